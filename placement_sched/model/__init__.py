@@ -1,0 +1,8 @@
+"""Immutable values: hosts, resources, rules, and the cluster that holds them."""
+
+from placement_sched.model.cluster import Cluster
+from placement_sched.model.host import Host
+from placement_sched.model.resource import Resource
+from placement_sched.model.rule import Affinity, AntiAffinity, HostAffinity, Rule
+
+__all__ = ["Affinity", "AntiAffinity", "Cluster", "Host", "HostAffinity", "Resource", "Rule"]

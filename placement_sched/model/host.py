@@ -1,0 +1,53 @@
+"""A machine that runs resources."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from placement_sched.model import fields
+from placement_sched.model.fields import NO_AMOUNTS, NOTHING, Amounts, AmountsLike, Parser
+from placement_sched.model.value import Value
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Host(Value):
+    """A host. Amounts are cores and bytes; only an `online` host takes work."""
+
+    name: str
+    capacity: Amounts = NO_AMOUNTS
+    state: str = "online"
+    reserved: Amounts = NO_AMOUNTS
+    overcommit: Mapping[str, float] = NOTHING
+    usage: Amounts = NO_AMOUNTS
+    traits: tuple[str, ...] = ()
+    labels: Mapping[str, str] = NOTHING
+
+    _NOUN = "host"
+    _PARSERS: ClassVar[Mapping[str, Parser]] = {
+        "name": fields.name,
+        "state": fields.choice("online", "maintenance", "offline", "unknown"),
+        "capacity": fields.amounts,
+        "reserved": fields.amounts,
+        "overcommit": fields.ratios,
+        "usage": fields.amounts,
+        "traits": fields.names,
+        "labels": fields.labels,
+    }
+    # When it last reported anything, and when it last reported its usage.
+    _UNLISTED = ("_reported_at", "_measured_at")
+    _reported_at: ClassVar[float | None] = None
+    _measured_at: ClassVar[float] = 0.0
+
+    def __init__(
+        self,
+        name: str,
+        capacity: AmountsLike = NO_AMOUNTS,
+        *,
+        state: str = "online",
+        reserved: AmountsLike = NO_AMOUNTS,
+        overcommit: Mapping[str, float] = NOTHING,
+        usage: AmountsLike | None = NO_AMOUNTS,
+        traits: Iterable[str] = (),
+        labels: Mapping[str, object] = NOTHING,
+    ) -> None:
+        self._init(locals())
