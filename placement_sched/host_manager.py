@@ -1,0 +1,260 @@
+"""The host manager: each host's state, and every change to it."""
+
+import time
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Self
+
+from oslo_config import cfg
+
+from placement_sched import conf as options
+from placement_sched.exceptions import InvalidInput
+from placement_sched.ledger import Ledger
+from placement_sched.model import Cluster, Host, Resource, Rule, fields
+from placement_sched.model.fields import AmountsLike
+from placement_sched.session import Session, open_store
+from placement_sched.state import ClusterState, changes_of, cluster_of
+from placement_sched.wording import listed, quoted, suggestion
+
+
+class HostManager:
+    """Tracks hosts, resources and rules. Threads may share one.
+
+    A change costs in proportion to itself, and a call that raises has changed nothing.
+    """
+
+    def __init__(self, cluster: Cluster | None = None, conf: cfg.ConfigOpts | None = None) -> None:
+        cluster = Cluster() if cluster is None else _expect(cluster, Cluster)
+        self.conf = options.prepared(conf)
+        count_stopped = options.option(self.conf, "count_stopped")
+        state = ClusterState(Ledger(_overcommit(self.conf), count_stopped, len(cluster.hosts)))
+        for change in changes_of(cluster):
+            state.put(*change)
+        state.index.check(state.index.of)
+        state.holds.check()
+        # The rest of this package works through the session; it is not for users.
+        self._session = Session(state)
+
+    @classmethod
+    def open(cls, url: str, conf: cfg.ConfigOpts | None = None) -> Self:
+        """A manager whose state is in a store, durable and shared with other processes."""
+        manager = cls(conf=conf)
+        manager._session.store = open_store(url, manager.conf, ClusterState.kinds)
+        try:
+            manager._session.read(lambda: None)
+        except BaseException:
+            manager.close()
+            raise
+        return manager
+
+    def close(self) -> None:
+        """Let go of the store, if there is one."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def _state(self) -> ClusterState:
+        return self._session.state
+
+    def snapshot(self) -> Cluster:
+        """The whole state, as a value."""
+        return cluster_of(self._session.read(lambda: list(self._state.items())))
+
+    def host(self, name: str) -> Host:
+        return self._session.read(self._state.host, name)
+
+    def resource(self, resource_id: str) -> Resource:
+        return self._session.read(self._state.resource, resource_id)
+
+    def consume(self, resource: Resource | str, host: str) -> None:
+        """Record that a resource is on a host. No filter runs."""
+
+        def work() -> None:
+            self._state.host(host)
+            self._put_resource(arrived(unplaced(self._state, resource), host))
+
+        self._session.write(work)
+
+    def release(self, resource_id: str) -> Resource:
+        """Forget a resource, give back what it used, and return it."""
+
+        def work() -> Resource:
+            resource = self._state.resource(resource_id)
+            self._state.put("resource", resource.id, None)
+            return resource
+
+        return self._session.write(work)
+
+    def update_resource(self, resource_id: str, /, **changes: Any) -> None:
+        """Set fields of a resource, each replaced whole. No filter runs."""
+
+        def work() -> None:
+            old = self._state.resource(resource_id)
+            new = old._edited(changes)
+            for name in (new.host, new.target):
+                if name is not None:
+                    self._state.host(name)
+            if new.host != old.host or (new.state == "running" and old.state != "running"):
+                new = new._with(_arrived_at=time.time())
+            self._put_resource(new)
+
+        self._session.write(work)
+
+    def _put_resource(self, resource: Resource) -> None:
+        self._state.put("resource", resource.id, resource)
+        if resource.labels:
+            self._state.index.check([resource.id])
+
+    def finish_move(self, resource_id: str) -> None:
+        """The resource is at its target: free its source."""
+
+        def work() -> None:
+            resource = self._moving(resource_id)
+            self._state.put("resource", resource.id, arrived(resource, resource.target or ""))
+
+        self._session.write(work)
+
+    def abort_move(self, resource_id: str) -> None:
+        """The resource stays where it was: free its target."""
+
+        def work() -> None:
+            resource = self._moving(resource_id)
+            self._state.put("resource", resource.id, resource._with(target=None))
+
+        self._session.write(work)
+
+    def _moving(self, resource_id: str) -> Resource:
+        resource = self._state.resource(resource_id)
+        if resource.target is None:
+            raise InvalidInput(f"resource {resource.id!r} is not moving")
+        return resource
+
+    def report_host(
+        self,
+        name: str,
+        *,
+        timestamp: datetime | float | None = None,
+        capacity: AmountsLike | None = None,
+        usage: AmountsLike | None = None,
+        reserved: AmountsLike | None = None,
+        traits: Iterable[str] | None = None,
+        labels: Mapping[str, object] | None = None,
+    ) -> bool:
+        """Take in what a host says of itself; return False if a newer report came first.
+
+        Mappings merge over what is known, and a label of None goes. `traits` replaces.
+        """
+        at = (
+            time.time()
+            if timestamp is None
+            else fields.argument("timestamp", fields.epoch, timestamp)
+        )
+        figures = {
+            key: fields.argument(key, fields.amounts, given)
+            for key, given in (("capacity", capacity), ("usage", usage), ("reserved", reserved))
+            if given is not None
+        }
+        fixed = (
+            {} if traits is None else {"traits": fields.argument("traits", fields.names, traits)}
+        )
+
+        def work() -> bool:
+            host = self._state.host(name)
+            if host._reported_at is not None and at < host._reported_at:
+                return False
+            changes = fixed | {key: getattr(host, key).merged(new) for key, new in figures.items()}
+            if labels is not None:
+                merged = {**host.labels, **fields.argument("labels", fields.mapping, labels)}
+                changes["labels"] = {k: v for k, v in merged.items() if v is not None}
+            measured_at = at if usage else host._measured_at
+            host = host._edited(changes)._with(_reported_at=at, _measured_at=measured_at)
+            self._state.put("host", name, host)
+            return True
+
+        return self._session.write(work)
+
+    def set_host_state(self, name: str, state: str) -> None:
+        """`online`, `maintenance`, `offline` (fenced: nothing runs there) or `unknown`."""
+        changes = {"state": fields.argument("state", Host._PARSERS["state"], state)}
+        self._session.write(
+            lambda: self._state.put("host", name, self._state.host(name)._edited(changes))
+        )
+
+    def add_host(self, host: Host) -> None:
+        def work() -> None:
+            if _expect(host, Host).name in self._state.hosts:
+                raise InvalidInput(f"host {host.name!r} already exists")
+            self._state.put("host", host.name, host)
+
+        self._session.write(work)
+
+    def remove_host(self, name: str) -> None:
+        """Remove a host that has nothing on it, stopped or not, and that no lease holds."""
+
+        def work() -> None:
+            self._state.host(name)
+            if residents := self._state.ledger.accounts[name].residents:
+                raise InvalidInput(f"host {name!r} still has {listed(residents)}")
+            self._state.holds.check_removable(name)
+            self._state.put("host", name, None)
+
+        self._session.write(work)
+
+    def add_rule(self, rule: Rule) -> None:
+        """Add a rule. It binds from now on; nothing is moved for it."""
+
+        def work() -> None:
+            index = self._state.index
+            if _expect(rule, Rule).name in index.rules:
+                raise InvalidInput(f"rule {rule.name!r} already exists")
+            self._state.put("rule", rule.name, rule)
+            index.check(index.members.get(rule.name, ()))
+
+        self._session.write(work)
+
+    def remove_rule(self, name: str) -> None:
+        def work() -> None:
+            rules = self._state.index.rules
+            if not isinstance(name, str) or name not in rules:
+                raise InvalidInput(f"unknown rule {quoted(name)}{suggestion(name, rules)}")
+            self._state.put("rule", name, None)
+
+        self._session.write(work)
+
+
+def unplaced(state: ClusterState, given: Resource | str) -> Resource:
+    """The resource to place, unless its id is placed already."""
+    resource = given if isinstance(given, Resource) else state.resource(given)
+    recorded = state.resources.get(resource.id)
+    if recorded is not None and recorded.host is not None:
+        raise InvalidInput(f"resource {resource.id!r} is already placed, on {recorded.host}")
+    return resource
+
+
+def arrived(resource: Resource, host: str) -> Resource:
+    """The resource once it is on `host`."""
+    if resource.target is None and resource.maintenance_host is None:
+        return resource._with(host=host, _arrived_at=time.time())
+    away_from = None if resource.maintenance_host == host else resource.maintenance_host
+    return resource._with(
+        host=host, target=None, maintenance_host=away_from, _arrived_at=time.time()
+    )
+
+
+def _overcommit(conf: cfg.ConfigOpts) -> dict[str, float]:
+    given = options.option(conf, "overcommit") or {}
+    try:
+        return {**options.DEFAULT_OVERCOMMIT, **fields.ratios(given)}
+    except InvalidInput as error:
+        raise options.bad_option(conf, "overcommit", error) from None
+
+
+def _expect(value: fields.T, kind: type) -> fields.T:
+    if not isinstance(value, kind):
+        raise InvalidInput(f"expected a {kind.__name__}, got {quoted(value)}")
+    return value

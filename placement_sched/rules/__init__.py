@@ -1,0 +1,1 @@
+"""Index rules by resource, and work out what they say about one."""

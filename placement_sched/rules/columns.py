@@ -1,0 +1,131 @@
+"""Rules as arrays over hosts."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from placement_sched.grid import Floats, Rows
+from placement_sched.host_table import HostTable
+from placement_sched.model import HostAffinity, Resource, Rule
+from placement_sched.rules.index import RuleIndex
+from placement_sched.rules.ties import binds_together
+
+# Up to this many members, looking at each one beats keeping a tally.
+_SMALL = 8
+
+
+def places(resource: Resource, *, stopped: bool) -> Iterator[str]:
+    """The hosts that a resource occupies; with `stopped`, also the one it rests on."""
+    if resource.host is not None and (stopped or resource.state != "stopped"):
+        yield resource.host
+    if resource.target is not None:
+        yield resource.target
+
+
+class _Tally:
+    """A large rule's members: the plain ones counted by row, the rest by id."""
+
+    def __init__(self) -> None:
+        self.by_row: Counter[int] = Counter()
+        self.others: dict[str, None] = {}
+
+
+class RuleColumns:
+    """Says where a rule's members and hosts are, without a Python step for each."""
+
+    def __init__(
+        self, index: RuleIndex, resources: Mapping[str, Resource], hosts: HostTable
+    ) -> None:
+        self._index, self._resources, self._hosts = index, resources, hosts
+        self._tallies: dict[str, _Tally] = {}
+        self._listed: dict[str, tuple[Rows, Floats]] = {}
+
+    def rows_changed(self, *, renumbered: bool) -> None:
+        self._listed.clear()
+        if renumbered:
+            self._tallies.clear()
+
+    def rule_changed(self, name: str) -> None:
+        """Call before and after the index takes the change."""
+        self._listed.pop(name, None)
+        self._tallies.pop(name, None)
+        if name in self._index.members and binds_together(self._index.rules[name]):
+            for member in self._index.members[name] if self._tallies else ():
+                for rule in self._index.of[member]:
+                    self._tallies.pop(rule.name, None)
+
+    def count(self, member: str, resource: Resource | None, sign: int) -> None:
+        """Add a member to the tallies of the rules it is in now, or take it out."""
+        for rule in self._index.of[member]:
+            if tally := self._tallies.get(rule.name):
+                self._count(tally, member, resource, sign)
+
+    def _count(self, tally: _Tally, member: str, resource: Resource | None, sign: int) -> None:
+        if (row := self._plain_row(resource)) is not None:
+            tally.by_row[row] += sign
+        elif sign > 0:
+            tally.others[member] = None
+        else:
+            del tally.others[member]
+
+    def _plain_row(self, resource: Resource | None) -> int | None:
+        if not resource or not resource.host or resource.target or resource.state == "stopped":
+            return None
+        return None if self._index.is_grouped(resource.id) else self._hosts.row(resource.host)
+
+    def _tally(self, rule: Rule) -> _Tally:
+        tally = self._tallies.get(rule.name)
+        if tally is None:
+            tally = self._tallies[rule.name] = _Tally()
+            for member in self._index.members[rule.name]:
+                self._count(tally, member, self._resources.get(member), 1)
+        return tally
+
+    def crowding(self, rule: Rule, own: tuple[str, ...], *, stopped: bool) -> Floats:
+        """For each host, how many of the rule's members, outside group `own`, are in its domain.
+
+        A group counts wherever any of its resources is, once for each member it has in the rule.
+        """
+        across = getattr(rule, "across", None)
+        domains = None if across is None else self._hosts.domains(across)
+        members = self._index.members[rule.name]
+        one_by_one: Iterable[str] = members
+        counts = np.zeros(len(self._hosts))
+        if len(members) > _SMALL:
+            tally = self._tally(rule)
+            one_by_one, size = tally.others, len(tally.by_row)
+            rows = np.fromiter(tally.by_row, np.intp, size)
+            counts[rows] = np.fromiter(tally.by_row.values(), np.float64, size)
+            for member in own:
+                resource = self._resources.get(member) if member in members else None
+                if (row := self._plain_row(resource)) is not None:
+                    counts[row] -= 1
+        for weight, group in self._groups(rule, one_by_one, set(own)):
+            found = [self._hosts.row(h) for r in group for h in places(r, stopped=stopped)]
+            for row in {row if domains is None else domains[row]: row for row in found}.values():
+                counts[row] += weight
+        if domains is None:
+            return counts
+        return np.bincount(domains, counts).astype(np.float64, copy=False)[domains]
+
+    def partners(self, rule: Rule, own: tuple[str, ...]) -> Iterator[Resource]:
+        """Every resource in the groups of the rule's members, except group `own`."""
+        for _, group in self._groups(rule, self._index.members[rule.name], set(own)):
+            yield from group
+
+    def _groups(
+        self, rule: Rule, members: Iterable[str], own: Container[str]
+    ) -> Iterator[tuple[int, list[Resource]]]:
+        for ties in dict.fromkeys(self._index.ties(m) for m in members if m not in own):
+            group = [self._resources[m] for m in ties.group if m in self._resources]
+            yield len(ties.members[rule.name]), [r for r in group if r.id not in own]
+
+    def listed(self, rule: HostAffinity) -> tuple[Rows, Floats]:
+        """The rows of the rule's hosts that exist, and their priorities."""
+        found = self._listed.get(rule.name)
+        if found is None:
+            known = {name: rank for name, rank in rule.hosts.items() if name in self._hosts}
+            rows = np.fromiter(map(self._hosts.row, known), np.intp, len(known))
+            found = self._listed[rule.name] = rows, np.fromiter(known.values(), np.float64)
+        return found
