@@ -1,0 +1,23 @@
+"""Strict affinity."""
+
+from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.grid import Mask
+from placement_sched.request import destination
+from placement_sched.wording import listed
+
+
+class AffinityFilter(BaseFilter):
+    """Keeps a group on one host: `place` and `start` join it, and a move takes it along."""
+
+    whole_group = True
+
+    def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
+        if not request.mates or request.action not in ("place", "start"):
+            return None
+        # Without votes, the mates are stopped or on hosts that take no work.
+        return hosts.among(request.votes() or map(destination, request.mates))
+
+    def reason(self, host: HostView, request: Request) -> str:
+        rules = listed(repr(rule.name) for rule in request.ties.together)
+        mates = listed(f"{mate.id} on {destination(mate)}" for mate in request.mates)
+        return f"rule {rules} keeps {request.resource.id} with {mates}"

@@ -1,0 +1,53 @@
+"""Strict anti-affinity."""
+
+from collections.abc import Iterator
+
+from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.grid import Mask
+from placement_sched.model import AntiAffinity, Resource
+from placement_sched.wording import listed
+
+
+class AntiAffinityFilter(BaseFilter):
+    """Refuses hosts whose domain already has as many apart-partners as a rule allows."""
+
+    whole_group = True
+
+    def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
+        fits = None
+        for rule in request.ties.apart:
+            passes = _has_room(request, rule)
+            fits = passes if fits is None else fits & passes
+        return fits
+
+    def reason(self, host: HostView, request: Request) -> str:
+        faults = []
+        for rule, partners in blockers(request, host.name):
+            who = listed(_described(partner) for partner in partners)
+            where = f"{rule.across} {host.labels.get(rule.across, '(none)')}" if rule.across else ""
+            if rule.max_per_domain > 1:
+                limit = f"allows {rule.max_per_domain} per {rule.across or 'host'}"
+                faults.append(f"rule {rule.name!r} {limit}, and {where or 'this one'} has {who}")
+            else:
+                own = listed(request.ties.members[rule.name])
+                faults.append(
+                    f"rule {rule.name!r} keeps {own} apart from {who}{where and f', in {where}'}"
+                )
+        return " and ".join(faults)
+
+
+def blockers(request: Request, host: str) -> Iterator[tuple[AntiAffinity, list[Resource]]]:
+    """Each rule that keeps the request off this host, with the partners that are in the way."""
+    for rule in request.ties.apart:
+        if not _has_room(request, rule)[request.hosts.row(host)]:
+            yield rule, request.partners(rule, host)
+
+
+def _has_room(request: Request, rule: AntiAffinity) -> Mask:
+    return request.crowding(rule) <= rule.max_per_domain - len(request.ties.members[rule.name])
+
+
+def _described(partner: Resource) -> str:
+    if partner.target is not None:
+        return f"{partner.id} (moving from {partner.host} to {partner.target})"
+    return f"{partner.id} (stopped)" if partner.state == "stopped" else partner.id

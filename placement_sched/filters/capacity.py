@@ -1,0 +1,58 @@
+"""The demand must fit."""
+
+import numpy as np
+
+from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.grid import Floats, Mask
+from placement_sched.request import Arrival
+from placement_sched.units import describe_lack
+from placement_sched.wording import listed
+
+
+class CapacityFilter(BaseFilter):
+    """Refuses hosts without room for the resource and all that would follow it.
+
+    The limit is (capacity - reserved) * `overcommit`. No single demand may exceed the capacity.
+    """
+
+    whole_group = True
+
+    def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
+        usual, special = request.arrivals()
+        fits = None
+        for cls, largest in usual.largest.items():
+            if not largest:
+                continue
+            if usual.demand[cls] == largest:
+                passes = hosts.room(cls) >= largest
+            else:
+                passes = (hosts.free(cls) >= usual.demand[cls]) & (hosts.capacity(cls) >= largest)
+            fits = passes if fits is None else fits & passes
+        if fits is not None:
+            for row, arrival in special.items():
+                fits[row] = not _lacks(hosts, row, arrival)
+        return fits
+
+    def reason(self, host: HostView, request: Request) -> str:
+        usual, special = request.arrivals()
+        lacks = " and ".join(_lacks(request.hosts, host.row, special.get(host.row, usual)))
+        along = [c.id for c in request.companions if host.name not in (c.host, c.target)]
+        return f"{lacks} (with {listed(along)})" if along else lacks
+
+    def shortfall(self, hosts: HostTable, request: Request) -> Floats:
+        worst = np.zeros(len(hosts))
+        for cls, amount in request.arrivals()[0].demand.items():
+            if amount:
+                np.maximum(worst, 1 - hosts.room(cls) / amount, out=worst)
+        return worst
+
+
+def _lacks(hosts: HostTable, row: int, arrival: Arrival) -> list[str]:
+    lacks = []
+    for cls, largest in arrival.largest.items():
+        capacity, free = hosts.capacity(cls)[row], hosts.free(cls)[row]
+        if arrival.demand[cls] > free:
+            lacks.append(describe_lack(cls, arrival.demand[cls], free))
+        elif largest > capacity:
+            lacks.append(describe_lack(cls, largest, capacity, "installed"))
+    return lacks

@@ -1,0 +1,27 @@
+"""Strict host rules."""
+
+from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.grid import Mask
+from placement_sched.wording import listed
+
+
+class HostAffinityFilter(BaseFilter):
+    """Refuses hosts that a strict host rule of the resource's group does not allow."""
+
+    whole_group = True
+
+    def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
+        fits = None
+        for rule in request.ties.host_rules:
+            if rule.strict:
+                passes = request.permitted(rule)
+                fits = passes if fits is None else fits & passes
+        return fits
+
+    def reason(self, host: HostView, request: Request) -> str:
+        return " and ".join(
+            f"rule {rule.name!r} keeps {listed(request.ties.members[rule.name])} "
+            + (f"off {host.name}" if rule.avoid else f"on {listed(rule.hosts) or 'no host'}")
+            for rule in request.ties.host_rules
+            if rule.strict and (host.name in rule.hosts) == rule.avoid
+        )

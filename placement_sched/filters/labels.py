@@ -1,0 +1,24 @@
+"""Wanted host labels."""
+
+from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.grid import Mask
+from placement_sched.specs import match_spec
+
+
+class LabelsFilter(BaseFilter):
+    """Refuses hosts whose labels do not fit the resource's `host_labels`."""
+
+    def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
+        fits = None
+        for key, spec in request.resource.host_labels.items():
+            passes = hosts.label_matches(key, spec)
+            fits = passes if fits is None else fits & passes
+        return fits
+
+    def reason(self, host: HostView, request: Request) -> str:
+        return " and ".join(
+            f"needs label {key} {spec!r}, has "
+            + (repr(host.labels[key]) if key in host.labels else "none")
+            for key, spec in request.resource.host_labels.items()
+            if not match_spec(host.labels.get(key), spec)
+        )

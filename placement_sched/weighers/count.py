@@ -1,0 +1,11 @@
+"""Spread by number."""
+
+from placement_sched.grid import Floats
+from placement_sched.weighers import BaseWeigher, HostTable, Request
+
+
+class CountWeigher(BaseWeigher):
+    """Prefers hosts with fewer resources."""
+
+    def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
+        return -hosts.count
