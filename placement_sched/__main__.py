@@ -1,0 +1,5 @@
+import sys
+
+from placement_sched.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `placement-sched` command. Modules here import the library late, so `--help` is quick."""

@@ -1,0 +1,82 @@
+"""What every command shares: flags, exit codes, and the way to the cluster."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from placement_sched.exceptions import InvalidInput, RuleConflict
+from placement_sched.wording import redacted
+
+if TYPE_CHECKING:
+    from placement_sched.host_manager import HostManager
+
+    Commands = argparse._SubParsersAction[Any]
+
+YES, NO, BAD_INPUT, FAILED = range(4)
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    summary: str,
+    run: Callable[[argparse.Namespace], int],
+    *,
+    cluster: bool = True,
+) -> argparse.ArgumentParser:
+    """Add a command with the common flags. `run` finds the loaded options in `args.conf`."""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+    )
+    parser.set_defaults(run=run)
+    if cluster:
+        parser.add_argument(
+            "cluster",
+            metavar="CLUSTER",
+            help="a cluster document, a saved 'pvesh get /cluster/resources' answer, "
+            "a folder of Proxmox files, or a URL",
+        )
+    common = parser.add_argument_group("common options")
+    common.add_argument("--config-file", metavar="FILE", help="an ini file")
+    common.add_argument("--format", type=str.lower, choices=("table", "json"), default="table")
+    common.add_argument("--debug", action="store_true", help="log more, and show tracebacks")
+    return parser
+
+
+def add_save(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--save", metavar="FILE", help="write the cluster, with this change, as a cluster document"
+    )
+
+
+def save(args: argparse.Namespace, manager: HostManager) -> None:
+    """Honour `--save`."""
+    from placement_sched.io import save_cluster
+
+    if args.save:
+        save_cluster(manager.snapshot(), args.save, args.conf)
+
+
+@contextlib.contextmanager
+def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[HostManager]:
+    """A manager for `args.cluster`. Its changes reach a store only if the command `writes`."""
+    from placement_sched.host_manager import HostManager
+    from placement_sched.io import is_store, load_cluster
+
+    if writes and is_store(args.cluster):
+        with HostManager.open(args.cluster, args.conf) as manager:
+            yield manager
+        return
+    cluster = load_cluster(args.cluster, args.conf)
+    try:
+        manager = HostManager(cluster, args.conf)
+    except RuleConflict as error:
+        raise InvalidInput(f"{redacted(args.cluster)}: {error}") from None
+    yield manager
+
+
+def emit_json(data: object) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False))

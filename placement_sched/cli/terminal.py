@@ -1,0 +1,159 @@
+"""Text for people. Everything printed passes through here, so names cannot steer a terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from placement_sched import progress
+from placement_sched.wording import printable, redacted
+
+if TYPE_CHECKING:
+    from oslo_config import cfg
+
+BAR_WIDTH = 10
+# Work that ends sooner than this many seconds shows no progress bar.
+_PATIENCE = 0.5
+
+
+def say(*lines: str) -> None:
+    print("\n".join(map(printable, lines)))
+
+
+def complain(message: str) -> None:
+    print(f"placement-sched: {printable(message)}", file=sys.stderr)
+
+
+def show_traceback(error: BaseException) -> None:
+    import traceback
+
+    for line in "".join(traceback.format_exception(error)).splitlines():
+        print(printable(redacted(line)), file=sys.stderr)
+
+
+def can_draw() -> bool:
+    """Whether stdout's encoding has block characters."""
+    return "utf" in (sys.stdout.encoding or "").lower()
+
+
+def bar(share: float | None) -> str:
+    """`███░░░░░░░  30%`, with `!` after a share above 1."""
+    if share is None:
+        return "-"
+    full, empty = "█░" if can_draw() else "#."
+    filled = min(max(round(share * BAR_WIDTH), share > 0), BAR_WIDTH)
+    return f"{full * filled}{empty * (BAR_WIDTH - filled)} {share:4.0%}{'!' if share > 1 else ''}"
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+) -> None:
+    """Print aligned columns; those named in `right` align right.
+
+    rich's tables would take a millisecond a row, and a cluster can have 100,000.
+    """
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            " " * (width - _width(cell)) + cell
+            if title in right
+            else cell + " " * (width - _width(cell))
+            for title, cell, width in zip(header, line, widths, strict=True)
+        )
+        print("  ".join(cells).rstrip())
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(f"{record.levelname.lower()}: {record.getMessage()}")
+
+
+@contextlib.contextmanager
+def logs_and_progress(conf: cfg.ConfigOpts, *, debug: bool) -> Iterator[None]:
+    """Send our logs, and on a terminal progress bars, to stderr."""
+    logger, handler, bars = logging.getLogger("placement_sched"), _Handler(), _Bars()
+    level = logger.level
+    if _asks_for_oslo_log(conf):
+        _set_up_oslo_log(conf, debug)
+    else:
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG if debug else logging.WARNING)
+    try:
+        with progress.listening(bars.update) if sys.stderr.isatty() else contextlib.nullcontext():
+            yield
+    finally:
+        bars.stop()
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def _asks_for_oslo_log(conf: cfg.ConfigOpts) -> bool:
+    """Logging options go under [DEFAULT]. Without any, oslo.log's import time is saved."""
+    return "DEFAULT" in conf.list_all_sections()
+
+
+def _set_up_oslo_log(conf: cfg.ConfigOpts, debug: bool) -> None:
+    from oslo_config import cfg
+    from oslo_log import _options, log
+
+    from placement_sched.exceptions import InvalidInput
+
+    # `log.register_options` would add command-line options, which a parsed `conf` refuses.
+    for _, opts in _options.list_opts():
+        conf.register_opts(opts)
+    try:
+        conf.set_default("use_stderr", not (conf.log_file or conf.log_dir))
+        wanted = debug or conf.debug
+        # Other libraries' debug logs can hold credentials.
+        conf.set_override("debug", False)
+        log.setup(conf, "placement_sched", fix_eventlet=False)
+    except (OSError, ValueError, cfg.Error, log.LogConfigError) as error:
+        raise InvalidInput(f"[DEFAULT]: cannot set up logging: {error}") from None
+    if wanted:
+        logging.getLogger("placement_sched").setLevel(logging.DEBUG)
+
+
+class _Bars:
+    """One bar at a time, drawn only once the work turns out to be slow."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._display: Any = None
+
+    def update(self, title: str, done: float, total: float) -> None:
+        if done >= total:
+            self.stop()
+        elif self._display is None and time.monotonic() - self._began > _PATIENCE:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+            self._display = Progress(
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TimeElapsedColumn(),
+                console=Console(stderr=True),
+                transient=True,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._display.start()
+            self._display.add_task("")
+        if self._display is not None:
+            self._display.update(0, description=printable(title), completed=done, total=total)
+
+    def stop(self) -> None:
+        if self._display is not None:
+            self._display.stop()
+            self._display = None

@@ -1,0 +1,1 @@
+"""File formats: JSON and YAML, and the cluster document written in them."""

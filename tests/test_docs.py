@@ -1,0 +1,66 @@
+"""Run every snippet of the manual, page by page, in a folder with `examples/` and `etc/`.
+
+- `python` blocks run in order, in one namespace.
+- In `console` blocks each `$ ` line runs in a shell. It must exit 0, or N if it ends in
+  `# exits N`, and print each line shown below it, where `...` stands for anything.
+- `<!-- file: NAME -->` before a block saves the block as that file.
+- `<!-- needs: FIXTURE -->` before a block starts a service. The fixture maps text of the page,
+  such as an example URL, to what stands in for it from there on.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"((?:^<!-- .* -->\n+)*)^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
+
+
+def run_console(body, page):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for entry in re.split(r"^\$ ", body.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+        command, *shown = entry.splitlines()
+        code = re.search(r"# exits (\d)", command)
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", command],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            env=os.environ | {"PATH": path, "PYTHONUTF8": "1"},
+        )
+        context = f"{page.name}: $ {command}\n{done.stdout}"
+        assert done.returncode == (int(code[1]) if code else 0), context
+        printed = " ".join(done.stdout.split())
+        for line in shown:
+            pattern = ".*".join(re.escape(" ".join(part.split())) for part in line.split("..."))
+            assert re.search(pattern, printed), f"{context}\nlacks: {line}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_page(page, tmp_path, monkeypatch, request):
+    for folder in ("examples", "etc", "benchmarks"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    namespace, stand_ins = {"__name__": "manual"}, {}
+    for comments, language, body in BLOCK.findall(text):
+        notes = dict(re.findall(r"<!-- (\w+): (\S+) -->", comments))
+        if "needs" in notes:
+            stand_ins |= request.getfixturevalue(notes["needs"])
+        for example, real in stand_ins.items():
+            body = body.replace(example, real)
+        if "file" in notes:
+            Path(notes["file"]).parent.mkdir(parents=True, exist_ok=True)
+            Path(notes["file"]).write_text(body, encoding="utf-8")
+        elif language == "python":
+            exec(compile(body, page.name, "exec"), namespace)
+        elif language == "console":
+            run_console(body, page)
