@@ -1,0 +1,1 @@
+"""Durable homes for a state: SQL databases and OpenStack Placement."""
