@@ -1,0 +1,1 @@
+"""Leases: hosts and instance slots, held for a window of time."""
