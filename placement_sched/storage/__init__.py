@@ -1,0 +1,1 @@
+"""Place volumes on storage pools, from the capability reports of Cinder drivers."""
