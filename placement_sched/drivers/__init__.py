@@ -1,0 +1,5 @@
+"""Drivers do the real work that the scheduler decides on."""
+
+from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout, load_driver
+
+__all__ = ["BaseDriver", "MoveFailed", "MoveTimeout", "load_driver"]
