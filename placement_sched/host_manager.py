@@ -24,12 +24,8 @@ class HostManager:
     """
 
     def __init__(self, cluster: Cluster | None = None, conf: cfg.ConfigOpts | None = None) -> None:
-        cluster = Cluster() if cluster is None else _expect(cluster, Cluster)
         self.conf = options.prepared(conf)
-        count_stopped = options.option(self.conf, "count_stopped")
-        state = ClusterState(Ledger(_overcommit(self.conf), count_stopped, len(cluster.hosts)))
-        for change in changes_of(cluster):
-            state.put(*change)
+        state = build_state(Cluster() if cluster is None else cluster, self.conf)
         state.index.check(state.index.of)
         state.holds.check()
         # The rest of this package works through the session; it is not for users.
@@ -225,6 +221,18 @@ class HostManager:
             self._state.put("rule", name, None)
 
         self._session.write(work)
+
+
+def build_state(cluster: Cluster, conf: cfg.ConfigOpts) -> ClusterState:
+    """The cluster as a state, whether or not its rules agree."""
+    room, count_stopped = (
+        len(_expect(cluster, Cluster).hosts),
+        options.option(conf, "count_stopped"),
+    )
+    state = ClusterState(Ledger(_overcommit(conf), count_stopped, room))
+    for change in changes_of(cluster):
+        state.put(*change)
+    return state
 
 
 def unplaced(state: ClusterState, given: Resource | str) -> Resource:

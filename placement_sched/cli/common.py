@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.exceptions import InvalidInput, RuleConflict
-from placement_sched.wording import redacted
+from placement_sched.wording import quoted, redacted
 
 if TYPE_CHECKING:
     from placement_sched.host_manager import HostManager
@@ -50,6 +50,30 @@ def add_save(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--save", metavar="FILE", help="write the cluster, with this change, as a cluster document"
     )
+
+
+def add_exclude(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--exclude", metavar="HOST", action="append", default=[], help="a host not to choose"
+    )
+
+
+def excluded(args: argparse.Namespace, manager: HostManager) -> list[str]:
+    """The hosts of `--exclude`. A typo there must not quietly exclude nothing."""
+    return [manager.host(name).name for name in args.exclude]
+
+
+def pairs(flag: str, given: list[str]) -> dict[str, str]:
+    """The values of a repeatable `KEY=VALUE` flag."""
+    result: dict[str, str] = {}
+    for item in given:
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise InvalidInput(f"{flag}: expected KEY=VALUE, got {quoted(item)}")
+        if key in result:
+            raise InvalidInput(f"{flag}: {quoted(key)} is given twice")
+        result[key] = value
+    return result
 
 
 def save(args: argparse.Namespace, manager: HostManager) -> None:

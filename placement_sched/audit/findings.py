@@ -1,0 +1,23 @@
+"""One thing that an audit found."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`severity` is `error` or `warning`.
+
+    `kind` is `conflict`, `never-holds`, `no-effect`, `unknown-name`, `violation`, `overload`
+    or `missing-data`.
+    """
+
+    severity: str
+    kind: str
+    message: str
+    rules: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: list(v) if isinstance(v, tuple) else v for key, v in vars(self).items()}

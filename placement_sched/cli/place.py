@@ -1,0 +1,189 @@
+"""`place` and `explain`."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import secrets
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from placement_sched.cli import terminal
+from placement_sched.cli.common import (
+    NO,
+    YES,
+    add_command,
+    add_exclude,
+    add_save,
+    emit_json,
+    excluded,
+    open_manager,
+    pairs,
+    save,
+)
+from placement_sched.exceptions import InvalidInput, NoValidHost
+
+if TYPE_CHECKING:
+    from placement_sched.cli.common import Commands
+    from placement_sched.explanation import Explanation
+    from placement_sched.host_manager import HostManager
+    from placement_sched.model import Resource
+    from placement_sched.scheduler import Decision
+
+MAX_COUNT = 1_000_000
+_SIZES = ("cpu", "memory", "disk")
+
+
+def register(commands: Commands) -> None:
+    summary = "choose hosts for new resources, all or none (writes to a store)"
+    place = add_command(commands, "place", summary, run_place)
+    _add_request(place)
+    place.add_argument("--id", help="the new resource's id; with --count, ID-1, ID-2 and so on")
+    place.add_argument("--dry-run", action="store_true", help="do not write to a store")
+    add_save(place)
+    summary = "say why each host wins or loses, for a known resource or a new one"
+    explain = add_command(commands, "explain", summary, run_explain)
+    explain.add_argument("id", metavar="ID", nargs="?", help="a resource in the cluster")
+    explain.add_argument("--prefer", type=str.lower, choices=("best", "stay"), default="best")
+    _add_request(explain)
+
+
+def _add_request(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cpu", metavar="CORES")
+    parser.add_argument("--memory", metavar="SIZE", help="with a unit, such as 4G")
+    parser.add_argument("--disk", metavar="SIZE")
+    parser.add_argument("--reservation", metavar="ID", help="run inside this reservation")
+    parser.add_argument("--count", metavar="N", default="1", help="how many of them")
+    for flag, metavar, text in (
+        ("--demand", "CLASS=N", "any other class, such as gpu=1"),
+        ("--require", "TRAIT", "a trait that the host must have, or with ! must not"),
+        ("--host-label", "KEY=SPEC", "a label that the host must have"),
+        ("--label", "KEY=VALUE", "a label of the resource, which rules can match"),
+        ("--hint", "KEY=VALUE", "a hint for plugins"),
+    ):
+        parser.add_argument(flag, metavar=metavar, action="append", default=[], help=text)
+    add_exclude(parser)
+
+
+def _described(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields that the flags give, without the empty ones."""
+    from placement_sched.model import fields
+
+    demand = fields.argument("--demand", fields.amounts, pairs("--demand", args.demand))
+    for cls in _SIZES:
+        if (given := getattr(args, cls)) is not None:
+            try:
+                demand = demand.merged(fields.amounts({cls: given}))
+            except InvalidInput as error:
+                raise InvalidInput(f"--{error}") from None
+    described = {
+        "demand": demand,
+        "requires": list(dict.fromkeys(args.require)),
+        "host_labels": pairs("--host-label", args.host_label),
+        "labels": pairs("--label", args.label),
+        "reservation": args.reservation,
+    }
+    return {key: value for key, value in described.items() if value}
+
+
+def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resource]:
+    from placement_sched.io import is_store
+    from placement_sched.model import Resource, fields
+
+    count = fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
+    if args.id is not None:
+        ids = [args.id] if count == 1 else [f"{args.id}-{n + 1}" for n in range(count)]
+    else:
+        # On a store, another process may be choosing the next number at the same moment.
+        stem = f"new-{secrets.token_hex(4)}" if is_store(args.cluster) else "new"
+        taken = manager._state.resources.keys() | manager._state.index.of.keys()
+        free = (name for n in itertools.count(1) if (name := f"{stem}-{n}") not in taken)
+        ids = list(itertools.islice(free, count))
+    described = _described(args)
+    return [Resource(name, **described) for name in ids]
+
+
+def run_place(args: argparse.Namespace) -> int:
+    from placement_sched.scheduler import Scheduler
+
+    _described(args)  # a bad flag should not wait for a large cluster to load
+    with open_manager(args, writes=not args.dry_run) as manager:
+        resources = _new_resources(args, manager)
+        exclude, hints = excluded(args, manager), pairs("--hint", args.hint)
+        try:
+            decisions = Scheduler(manager).place_all(resources, exclude=exclude, hints=hints)
+        except NoValidHost as refusal:
+            _say_refused(args, refusal, resources)
+            return NO
+        save(args, manager)
+        if args.format == "json":
+            emit_json({"placements": [{"resource": d.resource, "host": d.host} for d in decisions]})
+        else:
+            _print_placements(manager, decisions, resources[0])
+    return YES
+
+
+def _say_refused(args: argparse.Namespace, refusal: NoValidHost, resources: list[Resource]) -> None:
+    if args.format == "json":
+        explanation = refusal.explanation.to_dict()
+        emit_json({"placements": [], "error": str(refusal), "explanation": explanation})
+        return
+    terminal.say(*str(refusal).split("\n"))
+    if len(resources) > 1:
+        fitting = [resource.id for resource in resources].index(refusal.explanation.resource)
+        terminal.say(f"Nothing was placed: {fitting:,} of {len(resources):,} would fit.")
+
+
+def _print_placements(manager: HostManager, decisions: list[Decision], sample: Resource) -> None:
+    hosts, classes = manager._state.hosts, [cls for cls, n in sample.demand.items() if n]
+    terminal.table(["RESOURCE", "HOST"], ([d.resource, d.host] for d in decisions))
+    gained = Counter(decision.host for decision in decisions)
+    rows = []
+    for host in hosts.views(map(hosts.row, sorted(gained))):
+        shares = (host.used[c] / host.limit[c] if host.limit[c] else None for c in classes)
+        rows.append([host.name, f"+{gained[host.name]}", *map(terminal.bar, shares)])
+    terminal.say("")
+    terminal.table(["HOST", "NEW", *(f"{c.upper()} AFTER" for c in classes)], rows, right=["NEW"])
+
+
+def run_explain(args: argparse.Namespace) -> int:
+    from placement_sched.scheduler import Scheduler
+
+    described = _described(args)
+    if args.id is not None and (described or args.count != "1"):
+        raise InvalidInput("give the ID of a known resource, or flags that describe a new one")
+    with open_manager(args) as manager:
+        scheduler = Scheduler(manager)
+        ask: dict[str, Any] = {
+            "exclude": excluded(args, manager),
+            "hints": pairs("--hint", args.hint),
+        }
+        *earlier, last = [args.id] if args.id is not None else _new_resources(args, manager)
+        try:
+            scheduler.place_all(earlier, **ask)
+            explanation = scheduler.explain(last, prefer=args.prefer, **ask)
+        except NoValidHost as refusal:
+            explanation = refusal.explanation
+    if args.format == "json":
+        emit_json(explanation.to_dict())
+    else:
+        print_explanation(explanation)
+    return NO if explanation.host is None else YES
+
+
+def print_explanation(explanation: Explanation, noun: str = "host") -> None:
+    weighers = list(dict.fromkeys(name for v in explanation.hosts for name in v.scores))
+    rows = []
+    for verdict in explanation.hosts:
+        if verdict.total is None:
+            outcome = f"refused by {', '.join(verdict.filters)}" if verdict.filters else "set aside"
+            figures = ["-"] * (len(weighers) + 1)
+        else:
+            outcome = "chosen" if verdict.host == explanation.host else "passed"
+            figures = [
+                f"{n:.3f}" for n in (verdict.total, *map(verdict.scores.__getitem__, weighers))
+            ]
+        rows.append([verdict.host, outcome, *figures, "; ".join(verdict.reasons)])
+    scores = ["TOTAL", *(name.upper() for name in weighers)]
+    terminal.say(explanation.summary.partition("\n")[0], "")
+    terminal.table([noun.upper(), "OUTCOME", *scores, "WHY"], rows, right=scores)

@@ -1,0 +1,65 @@
+"""`plugins`: what is installed, and what the configuration turns on."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from placement_sched.cli import terminal
+from placement_sched.cli.common import YES, add_command, emit_json
+from placement_sched.exceptions import PlacementError
+
+if TYPE_CHECKING:
+    from placement_sched.cli.common import Commands
+
+KINDS = (
+    "filters",
+    "weighers",
+    "storage_filters",
+    "storage_weighers",
+    "policies",
+    "lb_drivers",
+    "drivers",
+    "stores",
+)
+
+
+def register(commands: Commands) -> None:
+    add_command(commands, "plugins", "list the installed plugins", run, cluster=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    from placement_sched import loader
+    from placement_sched.engine import build_chain
+
+    chain = build_chain(args.conf, None, None, None)
+    enabled = {"filters": chain.filters, "weighers": chain.weighers}
+    found: dict[str, list[dict[str, Any]]] = {kind: [] for kind in KINDS}
+    for kind, plugins in found.items():
+        namespace = f"placement_sched.{kind}"
+        for name, point in loader.installed(namespace).items():
+            try:
+                summary = loader.load_class(namespace, name, "plugin").__doc__ or ""
+            except PlacementError as error:
+                summary = f"unavailable: {error}"
+            plugins.append(
+                {
+                    "name": name,
+                    "enabled": name in enabled[kind] if kind in enabled else None,
+                    "target": point.value,
+                    "summary": summary.strip().partition("\n")[0],
+                }
+            )
+    if args.format == "json":
+        emit_json(found)
+    else:
+        marks = {True: "yes", False: "no", None: ""}
+        terminal.table(
+            ["KIND", "NAME", "ON", "WHAT IT DOES"],
+            (
+                [kind, plugin["name"], marks[plugin["enabled"]], plugin["summary"]]
+                for kind, plugins in found.items()
+                for plugin in plugins
+            ),
+        )
+    return YES
