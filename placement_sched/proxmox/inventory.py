@@ -1,0 +1,161 @@
+"""The rows of `/cluster/resources`, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from placement_sched import units
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import fields
+from placement_sched.model.cluster import MAX_HOSTS, MAX_ITEMS
+from placement_sched.model.fields import FieldError
+from placement_sched.proxmox.values import items, node_name, optional, unwrapped, word
+from placement_sched.wording import counted, quoted
+
+FULL_DUMP = "pvesh get /cluster/resources --output-format json"
+PREFIXES = {"qemu": "vm", "lxc": "ct", "openvz": "ct"}
+_vmid = fields.integer(1, 999_999_999)
+_bytes = fields.integer(0, units.MAX_EXACT)
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Thousandths of a core, and bytes. A figure that the row lacks is None."""
+
+    cpu: int | None
+    memory: int | None
+    used_cpu: int | None
+    used_memory: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    status: str
+    ha_state: str | None
+    arch: str | None
+    figures: Figures
+
+
+@dataclass(frozen=True, slots=True)
+class Guest:
+    id: str
+    node: str
+    status: str
+    ha_state: str | None
+    lock: str | None
+    template: bool
+    name: str | None
+    pool: str | None
+    tags: tuple[str, ...]
+    figures: Figures
+
+    @property
+    def is_container(self) -> bool:
+        return self.id.startswith("ct:")
+
+
+@dataclass
+class Inventory:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    guests: dict[str, Guest] = field(default_factory=dict)
+    # By node, the storages that it can use now.
+    storages: dict[str, set[str]] = field(default_factory=dict)
+    # By storage, whether all nodes see the same content in it.
+    shared: dict[str, bool] = field(default_factory=dict)
+
+
+def parse_inventory(answer: Any) -> Inventory:
+    """Read the answer, with or without its wrapper. Rows of other types are skipped."""
+    rows, path = unwrapped(answer)
+    if not isinstance(rows, list):
+        raise FieldError(f"expected the list that `{FULL_DUMP}` prints, got {quoted(rows)}", path)
+    if len(rows) > MAX_ITEMS:
+        raise InvalidInput(f"over the limit of {counted(MAX_ITEMS, 'row')}")
+    inventory = Inventory()
+    for index, row in enumerate(rows):
+        try:
+            _add(inventory, fields.mapping(row))
+        except InvalidInput as error:
+            known = row.get("id") if isinstance(row, dict) else None
+            owner = f"row {quoted(known)}" if known else ""
+            raise fields.located(error, *path, index, owner=owner) from None
+    if not inventory.nodes:
+        raise InvalidInput(
+            "it has no node rows, so no capacity is known; "
+            f"take a full dump, without --type: {FULL_DUMP}"
+        )
+    return inventory
+
+
+def _add(inventory: Inventory, row: Mapping[str, Any]) -> None:
+    # An id such as `qemu/100` says what a trimmed row may leave out.
+    prefix, _, rest = (optional(row, "id", fields.text) or "").partition("/")
+    kind = optional(row, "type", word) or (prefix.lower() if rest else None)
+    if kind is None:
+        raise InvalidInput(f"'type' is missing; expected a row that `{FULL_DUMP}` prints")
+    if kind == "node":
+        node = _node(row, rest)
+        if inventory.nodes.setdefault(node.name, node) is not node:
+            raise InvalidInput(f"node {node.name!r} is repeated")
+        if len(inventory.nodes) > MAX_HOSTS:
+            raise InvalidInput(f"over the limit of {counted(MAX_HOSTS, 'node')}")
+    elif kind in PREFIXES:
+        guest = _guest(row, PREFIXES[kind], rest)
+        if inventory.guests.setdefault(guest.id, guest) is not guest:
+            raise InvalidInput(f"{guest.id} is repeated")
+    elif kind == "storage":
+        name, host = optional(row, "storage", fields.name), optional(row, "node", node_name)
+        if name and host:
+            inventory.shared[name] = bool(optional(row, "shared", fields.boolean))
+            if optional(row, "status", word) == "available":
+                inventory.storages.setdefault(host, set()).add(name)
+
+
+def _node(row: Mapping[str, Any], named: str) -> Node:
+    return Node(
+        name=optional(row, "node", node_name) or fields.argument("node", node_name, named),
+        status=optional(row, "status", word) or "unknown",
+        ha_state=optional(row, "hastate", word),
+        arch=optional(row, "host-arch", word),
+        figures=_figures(row),
+    )
+
+
+def _guest(row: Mapping[str, Any], prefix: str, numbered: str) -> Guest:
+    node = optional(row, "node", node_name)
+    if node is None:
+        raise InvalidInput("'node' is missing")
+    vmid = optional(row, "vmid", _vmid) or fields.argument("vmid", _vmid, numbered)
+    return Guest(
+        id=f"{prefix}:{vmid}",
+        node=node,
+        status=optional(row, "status", word) or "unknown",
+        ha_state=optional(row, "hastate", word),
+        lock=optional(row, "lock", word),
+        template=bool(optional(row, "template", fields.boolean)),
+        name=optional(row, "name", fields.text),
+        pool=optional(row, "pool", fields.text),
+        tags=optional(row, "tags", items) or (),
+        figures=_figures(row),
+    )
+
+
+def _figures(row: Mapping[str, Any]) -> Figures:
+    cpu = optional(row, "maxcpu", lambda value: units.to_exact("cpu", value)) or None
+    share = optional(row, "cpu", fields.number)
+    return Figures(
+        cpu=cpu,
+        memory=optional(row, "maxmem", _size) or None,
+        # A sample may stray a little outside 0..1.
+        used_cpu=None if cpu is None or share is None else round(cpu * min(max(share, 0), 1)),
+        # With ballooning, `mem` is the guest's own view; `memhost` is what it costs the node.
+        used_memory=optional(row, "memhost", _size) or optional(row, "mem", _size),
+    )
+
+
+def _size(value: object) -> int:
+    """Proxmox's bare numbers are bytes, however small."""
+    if isinstance(value, str) and value.strip()[-1:].isalpha():
+        return units.to_exact("memory", value)
+    return _bytes(value)

@@ -1,0 +1,38 @@
+"""Options for the Proxmox API, shared by the live reader and the driver."""
+
+from oslo_config import cfg
+
+GROUP = "placement_sched_proxmox"
+
+OPTS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "url",
+        secret=True,
+        help="The API that the proxmox driver moves guests through, such as "
+        "proxmox://pve1.example.com. Not needed when the cluster itself is given as a URL.",
+    ),
+    cfg.StrOpt("token_id", help="An API token's id: USER@REALM!NAME. Or set PROXMOX_TOKEN_ID."),
+    cfg.StrOpt("token_secret", secret=True, help="Its secret. Or set PROXMOX_TOKEN_SECRET."),
+    cfg.StrOpt("user", help="USER@REALM, to log in without a token. Or set PROXMOX_USER."),
+    cfg.StrOpt("password", secret=True, help="That user's password. Or set PROXMOX_PASSWORD."),
+    cfg.BoolOpt("verify_tls", default=True, help="Check the server's certificate."),
+    cfg.StrOpt("ca_file", help="The CA to trust, such as a copy of /etc/pve/pve-root-ca.pem."),
+    cfg.FloatOpt("timeout", default=30.0, min=0.01, help="Seconds to wait for one API answer."),
+    cfg.BoolOpt(
+        "read_pins",
+        default=True,
+        help="Ask about each guest's disks and devices, at up to two requests a guest.",
+    ),
+    cfg.BoolOpt(
+        "copy_local_disks",
+        default=False,
+        help="Guests with local disks may move to nodes with the same storage, copying the disks. "
+        "Otherwise they are pinned.",
+    ),
+    cfg.FloatOpt(
+        "move_timeout", default=1800.0, min=0.01, help="Seconds to wait for a guest to arrive."
+    ),
+    cfg.FloatOpt(
+        "poll_interval", default=2.0, min=0.001, help="Seconds between looks at a moving guest."
+    ),
+]

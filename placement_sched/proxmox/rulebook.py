@@ -1,0 +1,57 @@
+"""HA rules and tags in one set, with those disabled that cannot apply."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from placement_sched.model import Affinity, Cluster, Host, Rule
+from placement_sched.proxmox.ha import HaSetup
+from placement_sched.proxmox.ignored import CAUSES, ignored_rules
+from placement_sched.proxmox.notes import Notes
+from placement_sched.rules.index import RuleIndex
+from placement_sched.wording import listed
+
+
+def usable_rules(
+    setup: HaSetup, tagged: Sequence[Rule], hosts: Iterable[Host], notes: Notes
+) -> list[Rule]:
+    """Rules that any `HostManager` accepts."""
+    rules = {rule.name: rule for rule in setup.rules}
+
+    def disable(name: str, why: str) -> None:
+        if rules[name].enabled:
+            rules[name] = rules[name]._with(enabled=False)
+            notes.warn(f"rule {name!r} is disabled: {why}")
+
+    for name, causes in ignored_rules(Cluster(hosts, (), setup.rules)).items():
+        why = " and ".join(f"{CAUSES[cause]} ({cause})" for cause in causes)
+        disable(name, f"Proxmox ignores it, because {why}")
+    for name, error in setup.rule_errors.items():
+        disable(name, f"Proxmox ignores it: {error}")
+
+    # In a conflict a tag gives way to an HA rule, and otherwise "together" gives way to "apart".
+    for apart, together in _conflicts(list(rules.values())):
+        for name in together:
+            disable(name, f"it joins resources that {apart!r} keeps apart")
+    for joining in (False, True):
+        added = [rule for rule in tagged if isinstance(rule, Affinity) == joining]
+        for rule in added:
+            if rules.setdefault(rule.name, rule) is not rule:
+                notes.warn(f"skipping the tag {rule.name}: an HA rule has the same name")
+        names = {rule.name for rule in added if rules[rule.name] is rule}
+        for apart, together in _conflicts(list(rules.values())):
+            if apart in names:
+                disable(apart, f"it splits resources that stay together under {listed(together)}")
+            for name in filter(names.__contains__, together):
+                disable(name, f"it joins resources that {apart!r} keeps apart")
+    return list(rules.values())
+
+
+def _conflicts(rules: Sequence[Rule]) -> Iterator[tuple[str, list[str]]]:
+    """Each anti-affinity rule that splits a group, with the rules that make the group."""
+    index = RuleIndex({})
+    for rule in rules:
+        index.put_rule(rule.name, rule)
+    joined = (rule.resources[0] for rule in rules if rule.enabled and isinstance(rule, Affinity))
+    for ties in dict.fromkeys(map(index.ties, joined)):
+        for apart in ties.apart:
+            if len(ties.members[apart.name]) > 1:
+                yield apart.name, [rule.name for rule in ties.together]

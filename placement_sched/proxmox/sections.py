@@ -1,0 +1,89 @@
+"""Proxmox's section files (`rules.cfg` and its kin), and the API rows that mirror them."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import fields
+from placement_sched.model.fields import Parser
+from placement_sched.proxmox.notes import Notes
+from placement_sched.wording import quoted, suggestion
+
+# By type of section, the parser of each key.
+Schema = Mapping[str, Mapping[str, Parser]]
+
+_LINE = re.compile(r"([^\s:]+)(\s*:)?\s*(.*)", re.DOTALL)
+
+
+@dataclass
+class Section:
+    kind: str
+    name: str
+    # Such as `rules.cfg: line 4`.
+    place: str
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+def parse_sections(text: str, source: str, schema: Schema, notes: Notes) -> list[Section]:
+    """As in Proxmox, an unknown, invalid or repeated key is dropped with a warning."""
+    sections: dict[tuple[str, str], Section] = {}
+    section = None
+    for number, line in enumerate(text.split("\n"), 1):
+        place, found = f"{source}: line {number}", _LINE.fullmatch(line.strip())
+        if not line.strip():
+            section = None
+        elif line.lstrip().startswith("#"):
+            continue
+        elif found and found[2] and (found[1].lower() in schema or not line[0].isspace()):
+            section = _opened(found[1].lower(), found[3], place, schema, notes)
+            if sections.setdefault((section.kind, section.name), section) is not section:
+                raise InvalidInput(f"{place}: {section.kind} {section.name!r} is repeated")
+        elif section is None or not found:
+            raise InvalidInput(
+                f"{place}: {quoted(line.strip())} is in no section; one starts with a line such "
+                f"as '{next(iter(schema))}: ID' and ends at an empty line"
+            )
+        elif section.kind in schema:
+            _set(section, found[1].lower(), found[3] or "1", place, schema, notes.warn)
+    return [section for section in sections.values() if section.kind in schema]
+
+
+def sections_of(
+    rows: Any, source: str, name_key: str, schema: Schema, notes: Notes
+) -> Iterator[Section]:
+    """The same sections from an API answer, whose rows carry further keys such as `digest`."""
+    for row in fields.each(fields.mapping, rows or ()):
+        kind = str(row.get("type", next(iter(schema))))
+        section = _opened(kind, row.get(name_key), source, schema, notes)
+        if kind in schema:
+            for key in schema[kind].keys() & row.keys():
+                _set(section, key, row[key], f"{source}: {section.name}", schema, notes.warn)
+            yield section
+
+
+def _opened(kind: str, name: object, place: str, schema: Collection[str], notes: Notes) -> Section:
+    try:
+        section = Section(kind, fields.name(name), place)
+    except InvalidInput as error:
+        raise InvalidInput(f"{place}: the id of this section: {error}") from None
+    if kind not in schema:
+        hint = suggestion(kind, schema)
+        notes.warn(f"{place}: skipping a section of the unknown type {quoted(kind)}{hint}")
+    return section
+
+
+def _set(
+    section: Section, key: str, value: Any, place: str, schema: Schema, warn: Callable[[str], None]
+) -> None:
+    parsers = schema[section.kind]
+    if key not in parsers:
+        warn(f"{place}: dropping the unknown key {quoted(key)}{suggestion(key, parsers)}")
+    elif key in section.values:
+        warn(f"{place}: dropping the repeated key {key!r}")
+    else:
+        try:
+            section.values[key] = parsers[key](value)
+        except InvalidInput as error:
+            warn(f"{place}: dropping {key!r}: {error}")

@@ -1,0 +1,41 @@
+"""ProxLB's tags, as rules."""
+
+from placement_sched.model import Affinity, AntiAffinity, HostAffinity, Rule, fields
+from placement_sched.proxmox.inventory import Guest, Inventory
+from placement_sched.proxmox.notes import Notes
+
+_TOGETHER = "plb_affinity_"
+_APART = ("plb_anti_affinity_", "plb_exclude_")
+_PIN = "plb_pin_"
+
+
+def ignore_tag(guest: Guest) -> str | None:
+    """The tag that forbids moving the guest, if it has one."""
+    return next((tag for tag in guest.tags if tag.lower().startswith("plb_ignore")), None)
+
+
+def tag_rules(inventory: Inventory, notes: Notes) -> list[Rule]:
+    """Strict rules named for their tags. Like Proxmox, this ignores letter case."""
+    nodes = {name.lower(): name for name in inventory.nodes}
+    sharing: dict[str, list[str]] = {}
+    pins: list[Rule] = []
+    for guest in inventory.guests.values():
+        if guest.template:
+            continue  # its tags are meant for its clones
+        homes = []
+        for tag in dict.fromkeys(tag.lower()[: fields.MAX_NAME] for tag in guest.tags):
+            if tag.startswith((_TOGETHER, *_APART)):
+                sharing.setdefault(tag, []).append(guest.id)
+            elif tag.startswith(_PIN) and tag.removeprefix(_PIN) in nodes:
+                homes.append(nodes[tag.removeprefix(_PIN)])
+            elif tag.startswith(_PIN):
+                notes.warn(f"skipping the tag {tag}: the cluster has no such node")
+        if homes:
+            pins.append(HostAffinity(f"{_PIN}{guest.id}", [guest.id], homes))
+    return [
+        *(
+            (Affinity if tag.startswith(_TOGETHER) else AntiAffinity)(tag, sorted(ids))
+            for tag, ids in sorted(sharing.items())
+        ),
+        *sorted(pins, key=lambda rule: rule.name),
+    ]

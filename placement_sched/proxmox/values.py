@@ -1,0 +1,79 @@
+"""Proxmox's small notations: lists, guest ids, node priorities and property strings."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import fields
+from placement_sched.model.fields import Null
+from placement_sched.wording import quoted
+
+T = TypeVar("T")
+
+_SEPARATORS = re.compile(r"[,;\s]+")
+_GUEST_ID = re.compile(r"(vm|ct):([0-9]{1,9})", re.IGNORECASE)
+_priority = fields.integer(0, 10**9)
+
+
+def optional(row: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T | None:
+    """A parsed field; None if it is missing, null or empty."""
+    value = row.get(key)
+    if value is None or value == "" or type(value) is Null:
+        return None
+    return fields.argument(key, parse, value)
+
+
+def unwrapped(answer: Any) -> tuple[Any, tuple[str, ...]]:
+    """An answer without HTTP's `{"data": ...}` around it, and the keys that lead to it."""
+    if isinstance(answer, dict) and "data" in answer:
+        return answer["data"], ("data",)
+    return answer, ()
+
+
+def word(value: object) -> str:
+    """A state or a type, in any letter case."""
+    return fields.name(value).strip().lower()
+
+
+def node_name(value: object) -> str:
+    return fields.name(value).strip()
+
+
+def items(value: object) -> tuple[str, ...]:
+    """The distinct items of a list, which is usually one string."""
+    given = _SEPARATORS.split(value) if isinstance(value, str) else value
+    if isinstance(given, int | float):
+        given = [given]
+    return tuple(dict.fromkeys(filter(None, fields.each(fields.text, given))))
+
+
+def guest_id(value: object) -> str:
+    found = _GUEST_ID.fullmatch(fields.text(value).strip())
+    if not found:
+        raise InvalidInput(f"{quoted(value)} is not an id such as vm:100 or ct:101")
+    return f"{found[1].lower()}:{int(found[2])}"
+
+
+def guest_ids(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(guest_id, items(value))))
+
+
+def priorities(value: object) -> dict[str, int]:
+    """`pve1:2,pve2` as `{"pve1": 2, "pve2": 0}`."""
+    nodes = {}
+    for item in items(value):
+        name, colon, priority = item.partition(":")
+        nodes[node_name(name)] = _priority(priority) if colon else 0
+    return nodes
+
+
+def properties(value: object, default_key: str) -> dict[str, str]:
+    """`local:vm-1-disk-0,size=8G` as a mapping; a bare value goes under `default_key`."""
+    if isinstance(value, Mapping):
+        return {str(key): str(item) for key, item in value.items()}
+    result: dict[str, str] = {}
+    for part in filter(None, map(str.strip, str(value).split(","))):
+        key, equals, item = part.partition("=")
+        result.setdefault(*((key.strip().lower(), item.strip()) if equals else (default_key, part)))
+    return result
