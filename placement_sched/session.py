@@ -1,43 +1,67 @@
 """One state shared by threads and, through a store, by processes."""
 
 import contextlib
+import re
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from oslo_config import cfg
 
-from placement_sched.exceptions import StoreConflict
+from placement_sched.exceptions import InvalidInput, StoreConflict
 from placement_sched.journal import Change, S
 from placement_sched.loader import load_class
+from placement_sched.wording import quoted
 
 T = TypeVar("T")
 
 ATTEMPTS = 8
+_SCHEME = re.compile(r"([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
+
+
+class News(NamedTuple):
+    """What happened in a store after some point in its history."""
+
+    # The point that these changes lead to. Only the store knows what is inside; None means
+    # that it has not been created yet.
+    cursor: Any
+    changes: Sequence[Change] = ()
+    # The changes are all that the store holds, so whatever they leave out is gone.
+    whole: bool = False
+
+
+class TryAgain(Exception):
+    """Nothing was written, for a cause that passes: another writer, or a lost connection."""
 
 
 class Store(Protocol):
     """A durable home for a state. Values cross this boundary as JSON-ready dicts."""
 
+    # For messages: the URL without its secrets.
+    name: str
+
     def __init__(self, url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> None: ...
 
-    def pull(self) -> Sequence[Change]:
-        """What others wrote since the last pull or push; the first time, everything."""
+    def pull(self, cursor: Any) -> News:
+        """What was written after `cursor`, oldest key first. After None: everything."""
 
-    def push(self, changes: Sequence[Change]) -> bool:
-        """Write durably, unless someone else has written since the last pull."""
+    def push(self, changes: Sequence[Change], cursor: Any) -> Any:
+        """Write durably and return the new cursor; `TryAgain` if `cursor` is out of date."""
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        """Keep other writers out, so that a writer that keeps losing gets its turn."""
+    def turn(self) -> AbstractContextManager[object]:
+        """Keep other writers out until the next push, so that one that lost can win."""
 
     def close(self) -> None: ...
 
 
 def open_store(url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> Store:
     """The store that the URL's scheme names, as an entry point."""
-    scheme = url.partition("://")[0].partition("+")[0]
-    store: Store = load_class("placement_sched.stores", scheme, "store")(url, conf, kinds)
+    found = _SCHEME.match(url) if isinstance(url, str) else None
+    if found is None:
+        # Not repeated here: a password in a malformed URL cannot be found and hidden.
+        raise InvalidInput("a store is named by a URL, such as sqlite:///state.db")
+    store: Store = load_class("placement_sched.stores", found[1].lower(), "store")(url, conf, kinds)
     return store
 
 
@@ -48,12 +72,21 @@ class Session(Generic[S]):
         self.state = state
         self.store = store
         self.lock = threading.RLock()
+        # It moves only after the state has, so an interrupt costs no more than a repeated pull.
+        self._cursor: Any = None
+        self._contended = False
+        self._closed = False
+
+    @property
+    def found(self) -> bool:
+        """Whether the store exists. One that does not reads as empty, until it is written to."""
+        return self._cursor is not None
 
     def read(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work` on the newest state."""
         with self.lock:
             if self.store is not None and self.state.journal is None:
-                self._catch_up(self.store)
+                self._retrying(self.store, self._catch_up)
             return work(*args)
 
     def write(self, work: Callable[..., T], *args: Any) -> T:
@@ -63,36 +96,70 @@ class Session(Generic[S]):
         effect but on the state.
         """
         with self.lock:
-            store = self.store
-            if store is None or self.state.journal is not None:
+            if self.store is None or self.state.journal is not None:
                 return self.state.all_or_nothing(work, *args)
-            for attempt in range(ATTEMPTS):
-                turn = store.exclusive() if attempt else contextlib.nullcontext()
-                with turn, contextlib.suppress(_Overtaken):
-                    self._catch_up(store)
-                    return self.state.all_or_nothing(lambda: self._commit(store, work, args))
-            raise StoreConflict(f"other writers came first {ATTEMPTS} times in a row")
-
-    def _commit(self, store: Store, work: Callable[..., T], args: tuple[Any, ...]) -> T:
-        result = work(*args)
-        final = {(kind, key): new for kind, key, _, new in self.state.journal or ()}
-        changes = [(*where, None if new is None else new._dump()) for where, new in final.items()]
-        if changes and not store.push(changes):
-            raise _Overtaken
-        return result
-
-    def _catch_up(self, store: Store) -> None:
-        kinds = self.state.kinds
-        self.state.apply(
-            (kind, key, None if data is None else kinds[kind]._load(data))
-            for kind, key, data in store.pull()
-        )
+            result: T = self._retrying(self.store, self._write, work, args)
+            return result
 
     def close(self) -> None:
         with self.lock:
+            self._closed = True
             if self.store is not None:
                 self.store.close()
 
+    def _retrying(self, store: Store, attempt: Callable[..., T], *args: Any) -> T:
+        if self._closed:
+            raise InvalidInput(f"{store.name}: the store has been closed")
+        for _ in range(ATTEMPTS):
+            try:
+                return attempt(store, *args)
+            except TryAgain as error:
+                self._contended, cause = True, str(error)
+        raise StoreConflict(f"{store.name}: gave up after {ATTEMPTS} attempts: {cause}")
 
-class _Overtaken(Exception):
-    """Another process wrote first."""
+    def _write(self, store: Store, work: Callable[..., T], args: tuple[Any, ...]) -> T:
+        def commit() -> tuple[T, Any]:
+            result = work(*args)
+            changes = _net_changes(self.state.journal or ())
+            return result, store.push(changes, self._cursor) if changes else self._cursor
+
+        # Deciding without a lock is wasted while others keep writing, so a writer that has lost
+        # waits for its turn first, until it finds the store quiet again.
+        with store.turn() if self._contended else contextlib.nullcontext():
+            if not self._catch_up(store):
+                self._contended = False
+            result, self._cursor = self.state.all_or_nothing(commit)
+            return result
+
+    def _catch_up(self, store: Store) -> bool:
+        """Take in what others wrote, and say whether there was anything."""
+        news = store.pull(self._cursor)
+        changes = [self._loaded(store, *change) for change in news.changes]
+        if news.whole:
+            kept = {change[:2] for change in changes}
+            changes += [(*old[:2], None) for old in self.state.items() if old[:2] not in kept]
+        if changes:
+            try:
+                self.state.apply(changes)
+            except KeyError as error:
+                raise InvalidInput(f"{store.name}: is damaged: it lacks {error}") from None
+        self._cursor = news.cursor
+        return bool(changes)
+
+    def _loaded(self, store: Store, kind: str, key: str, data: Any) -> Change:
+        try:
+            return kind, key, None if data is None else self.state.kinds[kind]._load(data)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InvalidInput(f"{store.name}: cannot read {kind} {quoted(key)}: {error}") from None
+
+
+def _net_changes(journal: Iterable[tuple[str, str, Any, Any]]) -> list[Change]:
+    """Removals, then each key's last value: a key that went and came back takes a new place."""
+    removed, final = {}, {}
+    for kind, key, _, new in journal:
+        if new is None:
+            removed[kind, key] = (kind, key, None)
+            final.pop((kind, key), None)
+        else:
+            final[kind, key] = new
+    return [*removed.values(), *((*where, new._dump()) for where, new in final.items())]

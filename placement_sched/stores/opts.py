@@ -10,15 +10,22 @@ OPTS: list[cfg.Opt] = [
         default=30.0,
         min=0.1,
         max=86400,
-        help="Seconds to wait for a store: for its reply, for a turn to write, or for it to come "
-        "back after a restart.",
+        help="Seconds to wait for a store's reply, or for a turn to write.",
+    ),
+    cfg.FloatOpt(
+        "reconnect_timeout",
+        default=10.0,
+        min=0,
+        max=86400,
+        help="Seconds to wait for PostgreSQL to come back after the connection was lost.",
     ),
     cfg.IntOpt(
         "log_length",
-        default=10_000,
+        default=100_000,
         min=1,
-        help="For how many writes a database remembers what was removed. A process that falls "
-        "further behind compares its keys with the database's.",
+        max=2**31 - 1,
+        help="Writes that a database's change log keeps. A process that falls further behind "
+        "reads the whole state again.",
     ),
     cfg.IntOpt(
         "parallel_requests",
@@ -26,5 +33,12 @@ OPTS: list[cfg.Opt] = [
         min=1,
         max=64,
         help="Requests that run at once while OpenStack Placement is read.",
+    ),
+    cfg.FloatOpt(
+        "refresh_interval",
+        default=60.0,
+        min=0,
+        help="Seconds after which all allocations are read from OpenStack Placement again. "
+        "It gives no other sign that someone else has freed room.",
     ),
 ]

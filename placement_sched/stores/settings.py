@@ -1,0 +1,26 @@
+"""The values of the store options."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from oslo_config import cfg
+
+from placement_sched.conf import option
+from placement_sched.stores.opts import GROUP, OPTS
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout: float
+    reconnect_timeout: float
+    log_length: int
+    parallel_requests: int
+    refresh_interval: float
+
+    @classmethod
+    def of(cls, conf: cfg.ConfigOpts) -> Self:
+        conf.register_opts(OPTS, group=GROUP)
+        values = {opt.dest: option(conf, opt.dest, GROUP) for opt in OPTS}
+        # oslo.config reads `timeout =` as None.
+        defaults = {opt.dest: opt.default for opt in OPTS if values[opt.dest] is None}
+        return cls(**(values | defaults))

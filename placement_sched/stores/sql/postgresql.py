@@ -1,0 +1,135 @@
+"""What is particular to PostgreSQL."""
+
+import contextlib
+import math
+import re
+import time
+from collections.abc import Generator
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.conninfo import make_conninfo
+
+from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
+from placement_sched.stores.settings import Settings
+from placement_sched.stores.sql.database import Database
+
+# Waiters for an advisory lock are served in order. One lock for each schema, so for each store.
+_BEGIN = """
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SELECT pg_advisory_xact_lock(1886151011, hashtext(coalesce(current_schema(), '')))
+"""
+# A process that freezes during its turn loses it, and a commit waits for the disk.
+_SET_UP = """
+SELECT set_config('lock_timeout', %(wait)s, false),
+       set_config('idle_in_transaction_session_timeout', %(wait)s, false),
+       set_config('synchronous_commit',
+                  replace(current_setting('synchronous_commit'), 'off', 'on'), false)
+"""
+# Where it is unclear which @ ends the password, part of that could be taken for the host.
+_AMBIGUOUS = re.compile(r"@.*@|\?\w+=.*@", re.DOTALL)
+_URL_FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+
+
+class _Connection(psycopg.Connection[Any]):
+    """Gives up on a silent server. libpq alone would wait for ever."""
+
+    patience = math.inf
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(self._watched(gen), *args, **kwargs)
+
+    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        heard = time.monotonic()
+        try:
+            wanted = next(steps)
+            while True:
+                if ready := (yield wanted):
+                    heard = time.monotonic()
+                elif time.monotonic() - heard > self.patience:
+                    self.pgconn.finish()
+                    raise psycopg.OperationalError("the server stopped answering")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return end.value
+
+
+class Postgresql(Database):
+    """A schema of a database, reached through psycopg whatever driver the URL names."""
+
+    TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        parsed = _parse(url)
+        shown = sa.URL.create(
+            "postgresql", parsed.username, None, parsed.host, parsed.port, parsed.database
+        )
+        super().__init__(str(shown), "postgresql+psycopg", settings)
+        try:
+            given = self._engine.dialect.create_connect_args(parsed)[1]
+            given.pop("context", None)
+            defaults = {
+                "application_name": "placement-sched",
+                "connect_timeout": math.ceil(settings.timeout),
+            }
+            self._conninfo = make_conninfo(**(defaults | given | {"client_encoding": "utf8"}))
+        except (psycopg.Error, sa.exc.ArgumentError, TypeError, ValueError):
+            raise InvalidInput(f"{self.name}: the URL has an option that libpq lacks") from None
+        self._secrets = [str(given[key]) for key in given if "password" in key and given[key]]
+        self._reached = False
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        # A server that was there is probably restarting. One that never was is a wrong URL.
+        deadline = time.monotonic() + (self.settings.reconnect_timeout if self._reached else 0)
+        pause = 0.05
+        while True:
+            try:
+                connection = self._connect_once()
+            except (psycopg.Error, UnicodeError) as error:
+                if time.monotonic() + pause > deadline:
+                    cause = self._cause(error)
+                    raise ServiceError(f"{self.name}: cannot connect: {cause}") from None
+                time.sleep(pause)
+                pause = min(pause * 2, 0.5)
+            else:
+                self._reached = True
+                return connection
+
+    def _connect_once(self) -> psycopg.Connection[Any]:
+        with contextlib.ExitStack() as on_failure:
+            connection = _Connection.connect(self._conninfo, autocommit=True)
+            on_failure.callback(connection.close)
+            # Longer than the server waits for a lock, so that we hear about that first.
+            connection.patience = self.settings.timeout + 1
+            connection.execute(_SET_UP, {"wait": str(round(self.settings.timeout * 1000))})
+            on_failure.pop_all()
+        return connection
+
+    def _begin(self) -> None:
+        try:
+            self.change(_BEGIN)
+        except PlacementError:
+            self.disconnect()  # the transaction has begun, though the turn has not
+            raise
+
+    def _cause(self, error: BaseException) -> str:
+        cause = str(error)
+        for secret in self._secrets:
+            cause = cause.replace(secret, "***")
+        return " ".join(cause.partition("\n")[0].split())
+
+    def _failure(self, error: Any) -> PlacementError:
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return self._no_turn()
+        return ServiceError(f"{self.name}: {self._cause(error)}")
+
+
+def _parse(url: str) -> sa.URL:
+    """Errors here leave the URL out, since they cannot tell which part of it is secret."""
+    if _AMBIGUOUS.search(url):
+        raise InvalidInput(f"in {_URL_FORM}, write any other @ as %40")
+    try:
+        return sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise InvalidInput(f"expected a URL of the form {_URL_FORM}") from None
