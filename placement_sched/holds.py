@@ -1,33 +1,160 @@
 """What leases hold on each host, and when."""
 
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import numpy as np
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.grid import Floats, read_only
+from placement_sched.holds_columns import HeldColumns, Hold, occupants
+from placement_sched.holds_timetable import Timetable
 from placement_sched.ledger import Ledger
 from placement_sched.model import Host, Resource
-from placement_sched.model.lease import Lease
+from placement_sched.model.lease import Lease, Reservation, check_leases
+from placement_sched.wording import listed
+
+# In `vacancies`, a host that the reservation does not hold.
+NOT_HELD = -math.inf
+_NEVER = datetime.max.replace(tzinfo=UTC)
+_MAX_CACHED = 64
+
+
+def wall_clock() -> datetime:
+    return datetime.now(UTC)
 
 
 class Holds:
+    """The leases, and indexes that follow from them whatever order changes arrive in."""
+
     def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.clock: Callable[[], datetime] = wall_clock
         self.leases: dict[str, Lease] = {}
+        self.reservations: dict[str, tuple[Lease, Reservation]] = {}
+        self.on: dict[str, tuple[Hold, ...]] = {}
+        # By reservation, the ids of the placed resources that name it.
+        self.members: dict[str, set[str]] = {}
+        self.degraded: set[str] = set()
+        self._quiet_until = _NEVER
+        self._columns = HeldColumns(ledger)
+        self._timetable: Timetable | None = None
+        self._vacancies: dict[str, Floats] = {}
 
     def copy(self, ledger: Ledger) -> "Holds":
         other = Holds(ledger)
-        other.leases = self.leases.copy()
+        other.clock, other._quiet_until = self.clock, self._quiet_until
+        other.leases, other.reservations = self.leases.copy(), self.reservations.copy()
+        other.on, other.degraded = self.on.copy(), self.degraded.copy()
+        other.members = {key: ids.copy() for key, ids in self.members.items()}
+        other._columns = self._columns.copy(ledger)
         return other
 
     def put_lease(self, key: str, lease: Lease | None) -> Lease | None:
-        old = self.leases.pop(key, None)
-        if lease is not None:
+        old = self.leases.get(key)
+        if old is not None:
+            self._remove(old)
+        if lease is None:
+            self.leases.pop(key, None)
+        else:
             self.leases[key] = lease
+            self._add(lease)
         return old
+
+    def _add(self, lease: Lease) -> None:
+        for reservation in lease.reservations:
+            self.reservations[reservation.id] = lease, reservation
+            self._vacancies.pop(reservation.id, None)
+            if lease.status == "terminated":
+                continue
+            for name, slots in reservation._slots().items():
+                self.on[name] = (*self.on.get(name, ()), Hold(lease, reservation, slots))
+            self._columns.stale.update(reservation.hosts)
+            if reservation.missing:
+                self.degraded.add(lease.id)
+        if agenda := lease._agenda():
+            self._quiet_until = min(self._quiet_until, agenda[0][0])
+        if self._timetable is not None:
+            self._timetable.add(lease)
+
+    def _remove(self, lease: Lease) -> None:
+        for reservation in lease.reservations:
+            # A store may bring the lease that reuses an id before the removal of the old one.
+            if self.reservations.get(reservation.id, (None,))[0] is lease:
+                del self.reservations[reservation.id]
+            self._vacancies.pop(reservation.id, None)
+            for name in set(reservation.hosts):
+                if others := [hold for hold in self.on.pop(name, ()) if hold.lease is not lease]:
+                    self.on[name] = tuple(others)
+            self._columns.stale.update(reservation.hosts)
+        self.degraded.discard(lease.id)
+        if self._timetable is not None:
+            self._timetable.remove(lease)
 
     def enter(self, resource: Resource, sign: int) -> None:
         """A placed resource that names a reservation was booked (1) or taken out (-1)."""
+        key = resource.reservation or ""
+        members = self.members.setdefault(key, set())
+        if sign > 0:
+            members.add(resource.id)
+        else:
+            members.discard(resource.id)
+            if not members:
+                del self.members[key]
+        vacancies = self._vacancies.get(key)
+        for name in filter(None, (resource.host, resource.target)):
+            self._columns.stale.add(name)
+            if vacancies is not None and self._ledger.occupies(resource, name):
+                vacancies[self._ledger.accounts[name].row] -= sign
 
     def host_changed(self, old: Host | None, new: Host | None) -> None:
         """Called after the ledger took the change."""
+        if old is None or new is None:
+            self._vacancies.clear()
+            if new is not None and new.name in self.on:
+                self._columns.stale.add(new.name)
+
+    def columns(self, now: datetime) -> HeldColumns:
+        self._columns.refresh(self.on, now)
+        return self._columns
+
+    @property
+    def timetable(self) -> Timetable:
+        """Built on first use: only a calendar searches it."""
+        if self._timetable is None:
+            self._timetable = Timetable(self._ledger, self.leases.values())
+        return self._timetable
+
+    def vacancies(self, reservation: Reservation) -> Floats:
+        """By row, how many more resources the reservation takes there, or `NOT_HELD`."""
+        if reservation.id not in self._vacancies:
+            if len(self._vacancies) >= _MAX_CACHED:
+                del self._vacancies[next(iter(self._vacancies))]
+            ledger = self._ledger
+            column = self._vacancies[reservation.id] = np.full(len(ledger.accounts), NOT_HELD)
+            for name, slots in reservation._slots().items():
+                if account := ledger.accounts.get(name):
+                    taken = len(occupants(ledger, account, reservation.id))
+                    column[account.row] = math.inf if reservation.type == "hosts" else slots - taken
+        return read_only(self._vacancies[reservation.id])
+
+    def due(self, now: datetime) -> list[Lease]:
+        """The leases that have an event to fire."""
+        if now < self._quiet_until:
+            return []
+        # Leases that are due count too: their events may yet be taken back, or never fired.
+        firsts = [(a[0][0], lease) for lease in self.leases.values() if (a := lease._agenda())]
+        self._quiet_until = min((time for time, _ in firsts), default=_NEVER)
+        return [lease for time, lease in firsts if time <= now]
 
     def check(self) -> None:
         """Raise `InvalidInput` if the leases that were just loaded do not fit the cluster."""
+        check_leases(self.leases.values(), self._ledger.accounts)
 
     def check_removable(self, host: str) -> None:
         """Raise `InvalidInput` if a lease still holds this host."""
+        if names := dict.fromkeys(repr(hold.lease.name) for hold in self.on.get(host, ())):
+            raise InvalidInput(
+                f"host {host!r} is held by lease {listed(names)}; swap it out, or end the lease"
+            )

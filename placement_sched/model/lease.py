@@ -1,19 +1,284 @@
-"""A lease as it is stored."""
+"""A lease and its reservations, as they are asked for and as they are stored."""
 
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from datetime import datetime
+from typing import Any, ClassVar, Self, cast
 
+from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.model.fields import Parser
+from placement_sched.model.fields import Amounts, AmountsLike, FieldError, Parser
+from placement_sched.model.lease_fields import Expression, expression, instant, shown
 from placement_sched.model.value import Value
+from placement_sched.wording import quoted, suggestion
+
+MAX_SEATS = 1_000_000
+MAX_RESERVATIONS = 10_000
+
+Properties = Sequence[Any] | str | None
+
+_count = fields.integer(1, MAX_SEATS)
+
+
+def slot_size(value: object) -> Amounts:
+    demand = fields.amounts(value)
+    if not any(demand.values()):
+        raise InvalidInput("must be above zero in at least one class, such as cpu or memory")
+    return demand
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Reservation(Value):
+    """Part of a lease. The calendar fills in `hosts`, and `id` unless one is given.
+
+    `missing` counts the hosts or slots that it lost to a failure and has not got back.
+    `resources_changed` says that one of its hosts was replaced while it ran.
+    """
+
+    id: str = ""
+    properties: Expression | None = None
+    hosts: tuple[str, ...] = ()
+    missing: int = 0
+    resources_changed: bool = False
+
+    type: ClassVar[str]
+    _NOUN = "reservation"
+    _KEY = "id"
+    _REQUIRED: ClassVar[tuple[str, ...]] = ()
+    _PARSERS: ClassVar[Mapping[str, Parser]] = {
+        "properties": expression,
+        "hosts": lambda value: fields.each(fields.name, value),
+        "missing": fields.integer(0, MAX_SEATS),
+        "resources_changed": fields.boolean,
+    }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        rest = dict(fields.mapping(data))
+        given = rest.pop("type", getattr(cls, "type", None))
+        if given is None:
+            raise FieldError(f"'type' is missing: one of {', '.join(_TYPES)}", owner=cls._NOUN)
+        value = object.__new__(_TYPES[fields.argument("type", fields.choice(*_TYPES), given)])
+        value._fill(rest)
+        return cast("Self", value)
+
+    def to_dict(self) -> dict[str, Any]:
+        return ({"id": self.id} if self.id else {}) | {"type": self.type} | super().to_dict()
+
+    def _bounds(self) -> tuple[int, int]:
+        """The fewest and the most entries that it asks for in `hosts`."""
+        raise NotImplementedError
+
+    def _slots(self) -> Mapping[str, int]:
+        """How many times `hosts` names each host."""
+        return dict.fromkeys(self.hosts, 1) if self.type == "hosts" else Counter(self.hosts)
+
+    def _check_seats(self) -> None:
+        """Raise unless `hosts` is an answer to what it asks for."""
+        least, most = self._bounds()
+        if not least <= len(self.hosts) + self.missing <= most:
+            wanted = least if least == most else f"{least} to {most}"
+            raise InvalidInput(f"{len(self.hosts)} listed and {self.missing} missing, not {wanted}")
+        affinity = getattr(self, "affinity", False)
+        if affinity is False:
+            fields.names(self.hosts)
+        elif affinity and len(set(self.hosts)) > 1:
+            raise InvalidInput("with affinity, every slot is on one host")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class HostReservation(Reservation):
+    """Whole hosts: as many as are free, from `min` to `max`. `max` defaults to `min`."""
+
+    min: int
+    max: int
+
+    type = "hosts"
+    _PARSERS: ClassVar[Mapping[str, Parser]] = {
+        "id": fields.name,
+        "min": _count,
+        "max": _count,
+        **Reservation._PARSERS,
+    }
+
+    def __init__(
+        self, min: int = 1, max: int | None = None, *, properties: Properties = None, id: str = ""
+    ) -> None:
+        self._fill({"id": id or None, "min": min, "max": max, "properties": properties})
+
+    def _check(self) -> None:
+        own = self.__dict__
+        own.setdefault("max", own.setdefault("min", 1))
+        if self.min > self.max:
+            raise FieldError(f"{self.min} is above max, which is {self.max}", ("min",))
+
+    def _bounds(self) -> tuple[int, int]:
+        return self.min, self.max
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class InstanceReservation(Reservation):
+    """`amount` slots of one size: on one host (`affinity` true), on distinct ones, or anywhere."""
+
+    amount: int
+    demand: Amounts
+    affinity: bool | None = None
+
+    type = "instances"
+    _REQUIRED = ("amount", "demand")
+    _PARSERS: ClassVar[Mapping[str, Parser]] = {
+        "id": fields.name,
+        "amount": _count,
+        "demand": slot_size,
+        "affinity": fields.boolean,
+        **Reservation._PARSERS,
+    }
+
+    def __init__(
+        self,
+        amount: int,
+        demand: AmountsLike,
+        *,
+        affinity: bool | None = None,
+        properties: Properties = None,
+        id: str = "",
+    ) -> None:
+        given = {"amount": amount, "demand": demand, "affinity": affinity, "properties": properties}
+        self._fill({"id": id or None, **given})
+
+    def _bounds(self) -> tuple[int, int]:
+        return self.amount, self.amount
+
+
+_TYPES: Mapping[str, type[Reservation]] = {
+    kind.type: kind for kind in (HostReservation, InstanceReservation)
+}
+
+
+def reservation_list(value: object) -> tuple[Reservation, ...]:
+    def parse(given: object) -> Reservation:
+        if not isinstance(given, Reservation | Mapping):
+            raise InvalidInput(f"expected a reservation, got {quoted(given)}")
+        return given if isinstance(given, Reservation) else Reservation.from_dict(given)
+
+    result = fields.each(parse, [value] if isinstance(value, Reservation) else value)
+    if not 0 < len(result) <= MAX_RESERVATIONS:
+        raise InvalidInput(f"a lease takes from 1 to {MAX_RESERVATIONS:,} reservations")
+    return result
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Lease(Value):
+    """Reservations that hold from `start` up to, but not including, `end`.
+
+    `status` says how far `Calendar.tick` has taken it. `updated_at` is when its hosts last changed.
+    """
+
     id: str
+    name: str
+    start: datetime
+    end: datetime
+    reservations: tuple[Reservation, ...]
+    status: str = "pending"
+    before_end: datetime | None = None
+    before_end_fired: bool = False
+    updated_at: datetime | None = None
 
     _NOUN = "lease"
     _KEY = "id"
-    _REQUIRED = ("id",)
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {"id": fields.name}
+    _REQUIRED = ("id", "start", "end", "reservations")
+    _PARSERS: ClassVar[Mapping[str, Parser]] = {
+        "id": fields.name,
+        "name": fields.name,
+        "start": instant,
+        "end": instant,
+        "status": fields.choice("pending", "active", "terminated", "error"),
+        "before_end": instant,
+        "before_end_fired": fields.boolean,
+        "updated_at": instant,
+        "reservations": reservation_list,
+    }
+
+    def __init__(
+        self,
+        id: str,
+        start: datetime | str,
+        end: datetime | str,
+        reservations: Iterable[Reservation | Mapping[str, Any]],
+        *,
+        name: str | None = None,
+        status: str = "pending",
+        before_end: datetime | str | None = None,
+        before_end_fired: bool = False,
+        updated_at: datetime | str | None = None,
+    ) -> None:
+        self._init(locals())
+
+    @property
+    def degraded(self) -> bool:
+        """Whether it lost a host or slot that could not be replaced."""
+        return any(reservation.missing for reservation in self.reservations)
+
+    def _check(self) -> None:
+        self.__dict__.setdefault("name", self.id)
+        check_window(self.start, self.end)
+        if self.before_end is not None and not self.start <= self.before_end < self.end:
+            raise FieldError(f"{shown(self.before_end)} is not inside the lease", ("before_end",))
+        for index, reservation in enumerate(self.reservations):
+            if not reservation.id:
+                raise FieldError("'id' is missing", ("reservations", index))
+            try:
+                reservation._check_seats()
+            except InvalidInput as error:
+                raise fields.located(error, "reservations", index, "hosts") from None
+
+    def _started(self, now: datetime) -> bool:
+        return self.start <= now or self.status != "pending"
+
+    def _over(self, now: datetime) -> bool:
+        return self.end <= now or self.status == "terminated"
+
+    def _agenda(self) -> list[tuple[datetime, str]]:
+        """The events that have yet to fire, in order."""
+        if self.status == "terminated":
+            return []
+        agenda = [(self.start, "start")] if self.status == "pending" else []
+        if self.before_end is not None and not self.before_end_fired and self.status != "error":
+            agenda.append((self.before_end, "before_end"))
+        return [*agenda, (self.end, "end")]
+
+
+def check_window(start: datetime, end: datetime) -> None:
+    if end <= start:
+        raise FieldError(f"{shown(end)} is not after the start, {shown(start)}", ("end",))
+
+
+def check_leases(leases: Iterable[Lease], hosts: Collection[str]) -> None:
+    """Raise if reservations share an id, name an unknown host, or share one that is held whole."""
+    ids: set[str] = set()
+    claims = defaultdict(list)
+    for number, lease in enumerate(leases):
+        # A host that joined a running lease may have been another's until then.
+        since = max(lease.start, lease.updated_at or lease.start)
+        for index, reservation in enumerate(lease.reservations):
+            path = ("leases", number, "reservations", index)
+            if reservation.id in ids:
+                raise FieldError(f"reservation {reservation.id!r} is repeated", (*path, "id"))
+            ids.add(reservation.id)
+            for host in dict.fromkeys(reservation.hosts if lease.status != "terminated" else ()):
+                if host not in hosts:
+                    cause = f"host {host!r} is not listed{suggestion(host, hosts)}"
+                    raise FieldError(cause, (*path, "hosts"), f"lease {lease.name!r}")
+                if since < lease.end:
+                    claims[host].append((since, path, reservation.type == "hosts", lease))
+    for host, on_host in claims.items():
+        # Of the leases so far, the last to end that holds it whole (True) and in part (False).
+        last: dict[bool, Lease] = {}
+        for since, path, whole, lease in sorted(on_host, key=lambda claim: claim[:2]):
+            for rival in (last.get(True), last.get(False) if whole else None):
+                if rival is not None and since < rival.end:
+                    cause = f"lease {rival.name!r} holds host {host!r} at {shown(since)} too"
+                    raise FieldError(cause, (*path, "hosts"), f"lease {lease.name!r}")
+            if whole not in last or last[whole].end < lease.end:
+                last[whole] = lease
