@@ -57,8 +57,8 @@ class BaseDriver(Plugin):
     def observe(self) -> Cluster | None:
         """The cluster as it is now, or None if the driver cannot tell. Asked before each wave.
 
-        `apply` takes over the states of hosts, the places, states and demands of resources, and
-        resources that are new. A resource that is on its way should have a `target`, if known.
+        `apply` takes over rules, the states of hosts, the places, states and demands of
+        resources, and whatever is new. A resource that is on its way should have its `target`.
         """
         return None
 
@@ -69,8 +69,8 @@ class BaseDriver(Plugin):
         """
         return None
 
-    def create(self, resource: Resource, host: str) -> str:
-        """Create a member of a scaling group, and return its address."""
+    def create(self, resource: Resource, host: str) -> str | None:
+        """Create a member of a scaling group, and return its address if it has one."""
         raise InvalidInput(f"{type(self).__name__} cannot create resources")
 
     def delete(self, resource: Resource) -> None:

@@ -1,0 +1,50 @@
+"""What came of applying a plan."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from placement_sched.planning.plan import Move
+
+
+@dataclass(frozen=True, slots=True)
+class MoveOutcome:
+    """What came of one move.
+
+    `status` is `moved`, `ready` (in a dry run), `skipped` (done before), `blocked`, `failed`,
+    `unknown` (both ends stay charged), `moving` or `pending` (not begun).
+    """
+
+    move: Move
+    status: str = "pending"
+    detail: str = ""
+    seconds: float = 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {"status": self.status, "detail": self.detail, "seconds": round(self.seconds, 3)}
+        return self.move.to_dict() | own
+
+    def __str__(self) -> str:
+        move, detail = self.move, self.detail and f": {self.detail}"
+        return f"{move.resource} from {move.source} to {move.target}: {self.status}{detail}"
+
+
+@dataclass(frozen=True, slots=True)
+class ApplyResult:
+    """`status` is `complete`, `partial` (all moves made, yet `stranded` has resources),
+    `blocked`, `failed` or `interrupted`. `reason` says why it is not complete.
+    """
+
+    status: str
+    moves: tuple[MoveOutcome, ...]
+    stranded: tuple[str, ...] = ()
+    reason: str = ""
+    dry_run: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "dry_run": self.dry_run,
+            "reason": self.reason,
+            "moves": [outcome.to_dict() for outcome in self.moves],
+            "stranded": list(self.stranded),
+        }
