@@ -1,0 +1,180 @@
+"""The store behind `placement://`."""
+
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from oslo_config import cfg
+
+from placement_sched.exceptions import InvalidInput, OutcomeUnknown, Refused, ServiceError
+from placement_sched.journal import Change
+from placement_sched.model import Resource
+from placement_sched.session import News, TryAgain
+from placement_sched.stores.placement.address import Address
+from placement_sched.stores.placement.claims import Claims
+from placement_sched.stores.placement.client import CONSUMER_TYPES, Client, NoAnswer
+from placement_sched.stores.placement.cloud import Allocations, Cloud, Record, Records
+from placement_sched.stores.placement.mirror import Mirror
+from placement_sched.stores.settings import Settings
+
+LOG = logging.getLogger(__name__)
+
+# The fields that are Placement's. It has no place for the others, so this process keeps them.
+_PLACEMENTS = {
+    "host": ("name", "capacity", "reserved", "overcommit", "traits"),
+    "resource": ("id", "demand", "host", "target"),
+}
+
+
+class PlacementStore:
+    """Hosts and resources from a cloud. A cursor is the records as they were last seen."""
+
+    def __init__(self, url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> None:
+        self._address, settings = Address.parse(url), Settings.of(conf)
+        self.name = str(self._address)
+        if "host" not in kinds:
+            raise InvalidInput(f"{self.name}: Placement holds hosts and resources, not storage")
+        self._client = Client(self._address, settings)
+        self._mirror = Mirror(self._client, settings)
+        self._cloud = Cloud({})
+        self._local: Records = {}
+        self._losses = 0
+
+    def pull(self, cursor: Records | None) -> News:
+        self._mirror.refresh()
+        if self._cloud.providers is not self._mirror.providers:
+            try:
+                self._cloud = Cloud(self._mirror.providers)
+            except InvalidInput as error:
+                raise InvalidInput(f"{self.name}: {error}") from None
+        records = self._cloud.records.copy()
+        for where, local in list(self._local.items()):
+            if where in records or where[0] == "rule":
+                merged = records.get(where, {}) | local
+                records[where] = {key: item for key, item in merged.items() if item is not None}
+            else:
+                del self._local[where]
+        seen = cursor or {}
+        changes: list[Change] = [(*where, None) for where in seen if where not in records]
+        changes += [(*where, data) for where, data in records.items() if seen.get(where) != data]
+        return News(records, changes)
+
+    def turn(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()  # Placement has no lock
+
+    def push(self, changes: Sequence[Change], cursor: Records) -> Records:
+        if not self._address.write:
+            raise InvalidInput(
+                f"{self.name}: is read-only; to write allocations, add ?write=true to the URL"
+            )
+        final = {(kind, key): data for kind, key, data in changes}
+        claims = Claims(self._cloud)
+        for (kind, key), data in final.items():
+            self._translate(claims, kind, key, data)
+        try:
+            if claims.wanted:
+                self._write(claims)
+        except OutcomeUnknown:
+            # If a new resource turns up after all, it should be the one that was asked for.
+            self._keep({where: data for where, data in final.items() if where not in cursor})
+            raise
+        self._keep(final)
+        return {where: data for where, data in (cursor | final).items() if data is not None}
+
+    def _translate(self, claims: Claims, kind: str, key: str, data: Record | None) -> None:
+        if kind == "resource":
+            claims.put(key, None if data is None else Resource._load(data))
+        elif kind == "host":
+            old = self._cloud.records.get((kind, key), {})
+            if data is None or any(old.get(f) != data.get(f) for f in _PLACEMENTS[kind]):
+                raise InvalidInput(
+                    f"{self.name}: host {key!r}: providers, inventories and traits are only read"
+                )
+        elif kind != "rule":
+            raise InvalidInput(f"{self.name}: Placement cannot hold a {kind}; use a database")
+
+    def _keep(self, final: dict[tuple[str, str], Record | None]) -> None:
+        """Remember what Placement has no place for."""
+        for (kind, key), data in final.items():
+            before = self._local.pop((kind, key), {}).items()
+            if data is None:
+                continue
+            theirs = self._cloud.records.get((kind, key), {})
+            local = self._local[kind, key] = {
+                field: data.get(field)
+                for field in {**theirs, **data}
+                if field not in _PLACEMENTS.get(kind, ()) and data.get(field) != theirs.get(field)
+            }
+            if kind == "host" and "state" in local and ("state", local["state"]) not in before:
+                LOG.warning(
+                    "%s: only this process knows that %s is now %s; Placement is not told",
+                    self.name,
+                    key,
+                    local["state"] or "online",
+                )
+
+    def _write(self, claims: Claims) -> None:
+        for consumer, allocations in claims.wanted.items():
+            self._mirror.doubt([*allocations, *self._cloud.consumers.get(consumer, ())])
+        body = {consumer: self._entry(claims, consumer) for consumer in claims.wanted}
+        version = self._client.version
+        # A consumer from before types reads as "unknown", which only an older version can write.
+        if version < CONSUMER_TYPES or any(e["consumer_type"] == "unknown" for e in body.values()):
+            version = min(version, CONSUMER_TYPES - 1)
+            for entry in body.values():
+                del entry["consumer_type"]
+        try:
+            reply = self._client.post("/allocations", body, version)
+        except NoAnswer as error:
+            self._confirm(claims, error)
+            return
+        if reply.status == 409:
+            if "violate inventory constraints" in reply.detail:
+                raise Refused(f"{self.name}: {reply.detail}")
+            raise self._lost(reply.detail)
+        if reply.status != 204:
+            raise self._client.failure("POST /allocations", reply)
+        self._losses = 0
+
+    def _entry(self, claims: Claims, consumer: str) -> dict[str, Any]:
+        """One consumer's part of the request. It keeps its owner, and a mover gets the same."""
+        owner = now = self._unchanged(consumer)
+        if consumer in claims.movers and not now.get("allocations"):
+            owner = self._unchanged(claims.movers[consumer]) | {"consumer_type": "MIGRATION"}
+        return {
+            **{key: owner.get(key, default) for key, default in self._client.owner().items()},
+            "consumer_generation": now.get("consumer_generation"),
+            "allocations": {p: {"resources": part} for p, part in claims.wanted[consumer].items()},
+        }
+
+    def _unchanged(self, consumer: str) -> dict[str, Any]:
+        """The consumer as Placement has it now, which must be as the decision saw it."""
+        answer, allocations = self._consumer(consumer)
+        if allocations != (seen := self._cloud.consumers.get(consumer, {})):
+            self._mirror.doubt([*allocations, *seen])
+            raise self._lost(f"someone else changed consumer {consumer}")
+        return answer
+
+    def _consumer(self, consumer: str) -> tuple[dict[str, Any], Allocations]:
+        answer = self._client.get(f"/allocations/{consumer}") or {}
+        return answer, {p: part["resources"] for p, part in answer.get("allocations", {}).items()}
+
+    def _lost(self, cause: str) -> TryAgain:
+        """With no lock to queue on, rivals get out of step by waiting at random."""
+        self._losses = min(self._losses + 1, 6)
+        time.sleep(random.uniform(0, 0.01 * 2**self._losses))
+        return TryAgain(cause)
+
+    def _confirm(self, claims: Claims, error: NoAnswer) -> None:
+        """A request is all or nothing, but one that shows no effect may still be on its way."""
+        with contextlib.suppress(ServiceError):
+            if all(self._consumer(c)[1] == wanted for c, wanted in claims.wanted.items()):
+                return
+        raise OutcomeUnknown(f"{error}; the allocations may have been written") from None
+
+    def close(self) -> None:
+        self._client.close()
