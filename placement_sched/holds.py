@@ -126,6 +126,15 @@ class Holds:
             self._timetable = Timetable(self._ledger, self.leases.values())
         return self._timetable
 
+    def leases_on(self, host: str, now: datetime, kind: str | None = None) -> list[Lease]:
+        """The current and future leases that hold a host, or hold it in one way; soonest first."""
+        found = {
+            hold.lease.id: hold.lease
+            for hold in self.on.get(host, ())
+            if kind in (None, hold.reservation.type) and not hold.lease._over(now)
+        }
+        return sorted(found.values(), key=lambda lease: (lease.start, lease.id))
+
     def vacancies(self, reservation: Reservation) -> Floats:
         """By row, how many more resources the reservation takes there, or `NOT_HELD`."""
         if reservation.id not in self._vacancies:

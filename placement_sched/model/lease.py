@@ -172,7 +172,7 @@ def reservation_list(value: object) -> tuple[Reservation, ...]:
 class Lease(Value):
     """Reservations that hold from `start` up to, but not including, `end`.
 
-    `status` says how far `Calendar.tick` has taken it. `updated_at` is when its hosts last changed.
+    `status` says how far `Calendar.tick` has taken it. `updated_at` is its last update or healing.
     """
 
     id: str

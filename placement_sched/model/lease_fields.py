@@ -27,7 +27,7 @@ _ISO = re.compile(
 )
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d{2,4}\b")
 _SPELLING = "write it as 2030-04-03 14:00 or 2030-04-03T14:00:00+02:00"
-_FIRST, _LAST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+FIRST, LAST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 def instant(value: object) -> datetime:
@@ -40,8 +40,8 @@ def instant(value: object) -> datetime:
         raise InvalidInput(f"expected a date and time, got {quoted(value)}")
     if result.tzinfo is None:
         result = result.replace(tzinfo=UTC)
-    if not _FIRST <= result < _LAST:
-        raise InvalidInput(f"the year must be from {_FIRST.year} to {_LAST.year - 1}")
+    if not FIRST <= result < LAST:
+        raise InvalidInput(f"the year must be from {FIRST.year} to {LAST.year - 1}")
     return result.astimezone(UTC)
 
 

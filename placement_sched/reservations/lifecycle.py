@@ -1,0 +1,111 @@
+"""What time and failures do to leases."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from placement_sched.model.lease import Lease, Reservation
+from placement_sched.reservations.records import members, record, record_seats
+from placement_sched.reservations.results import Event
+from placement_sched.reservations.seating import Want, seat, with_hosts
+from placement_sched.reservations.vacancy import Site, Vacancy
+from placement_sched.state import ClusterState
+
+_EFFECTS: dict[str, dict[str, object]] = {
+    "start": {"status": "active"},
+    "before_end": {"before_end_fired": True},
+    "end": {"status": "terminated"},
+}
+
+
+def advance(site: Site) -> list[Event]:
+    """Fire what is due, in order of time. At a handover the old lease ends first."""
+    state = site.state
+    due = sorted(
+        (time, time == lease.start, kind != "start", kind, lease.id)
+        for lease in state.holds.due(site.now)
+        for time, kind in lease._agenda()
+        if time <= site.now
+    )
+    return [fire(state, key, kind, time) for time, _, _, kind, key in due]
+
+
+def fire(state: ClusterState, key: str, kind: str, time: datetime) -> Event:
+    lease = state.holds.leases[key]._with(**_EFFECTS[kind])
+    record(state, key, lease)
+    return Event(kind, time, lease, (_intruders if kind == "start" else members)(state, lease))
+
+
+def _intruders(state: ClusterState, lease: Lease) -> tuple[str, ...]:
+    found = {
+        resource.id
+        for reservation in lease.reservations
+        for name in (reservation.hosts if reservation.type == "hosts" else ())
+        for resource in state.ledger.accounts[name].residents.values()
+        if resource.reservation != reservation.id and state.ledger.occupies(resource, name)
+    }
+    return tuple(sorted(found))
+
+
+def heal(site: Site, interval: timedelta) -> list[Event]:
+    """Replace the failed hosts of leases that run within `interval`, and refill degraded ones."""
+    holds, hosts, now = site.state.holds, site.state.hosts, site.now
+    failed = {host.name for host in hosts.views(np.flatnonzero(~hosts.online).tolist())}
+    struck = {
+        lease.id
+        for name in failed
+        for lease in holds.leases_on(name, now)
+        if not interval or lease._started(now) or lease.start < now + interval
+    }
+    events = []
+    # Whoever runs first has the first claim on what is left.
+    for key in sorted(struck | holds.degraded, key=lambda key: (holds.leases[key].start, key)):
+        lease = holds.leases[key]
+        if not lease._over(now) and lease.status != "error":
+            change = record_seats(
+                site, lease, _healed(site, lease, failed if key in struck else set())
+            )
+            if change.added or change.removed:
+                details = change.resources, change.added, change.removed
+                events.append(Event("heal", now, change.lease, *details))
+    return events
+
+
+def _healed(site: Site, lease: Lease, failed: set[str]) -> list[Reservation]:
+    vacancy, started, wants = site.vacancy(lease), lease._started(site.now), []
+    for reservation in lease.reservations:
+        kept = with_hosts(reservation, (name for name in reservation.hosts if name not in failed))
+        vacancy.take(kept, kept.hosts)
+        wants.append(Want(kept, 0, len(reservation.hosts) + kept.missing, site.eligible(kept)))
+    if started:
+        wants = [_back_to_strays(vacancy, want) for want in wants]
+    return [
+        new._with(
+            missing=want.most - len(new.hosts) or None,
+            resources_changed=new.resources_changed
+            or (started and len(new.hosts) > len(want.reservation.hosts))
+            or None,
+        )
+        for want, new in zip(wants, seat(vacancy, wants), strict=True)
+    ]
+
+
+def _back_to_strays(vacancy: Vacancy, want: Want) -> Want:
+    """A host that returns with the reservation's resources still on it is the best refill."""
+    state, reservation = vacancy.site.state, want.reservation
+    if len(reservation.hosts) == want.most:
+        return want
+    places = {state.resources[key].host for key in state.holds.members.get(reservation.id, ())}
+    for name in sorted(filter(None, places - set(reservation.hosts))):
+        if want.eligible[state.hosts.row(name)]:
+            slots = vacancy.take_back(reservation, name, want.most - len(reservation.hosts))
+            reservation = with_hosts(reservation, (*reservation.hosts, *[name] * slots))
+    return want._replace(reservation=reservation)
+
+
+def mark_failed(state: ClusterState, keys: list[str]) -> None:
+    """Put leases whose start hook raised in error, unless they have gone or ended since."""
+    for key in keys:
+        lease = state.holds.leases.get(key)
+        if lease is not None and lease.status == "active":
+            record(state, key, lease._with(status="error"))

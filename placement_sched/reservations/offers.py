@@ -1,0 +1,181 @@
+"""The earliest window in which a request fits, and the refusal that offers it."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from placement_sched.exceptions import Refused
+from placement_sched.grid import Floats, Rows
+from placement_sched.model.lease import InstanceReservation, Lease
+from placement_sched.model.lease_fields import LAST, shown
+from placement_sched.reservations.properties import matching
+from placement_sched.reservations.results import Window
+from placement_sched.reservations.seating import Shortage, Want, afresh, seat, usable
+from placement_sched.reservations.vacancy import Site, Vacancy
+from placement_sched.wording import counted
+
+
+def next_minute(time: datetime) -> datetime:
+    return time + (datetime.min.replace(tzinfo=UTC) - time) % timedelta(minutes=1)
+
+
+def earliest(
+    site: Site,
+    wants: Sequence[Want],
+    after: datetime,
+    duration: timedelta,
+    without: str | None = None,
+) -> Window | None:
+    """The first window from `after` on that seats every want, if there will ever be one."""
+    empty = Vacancy(site, math.inf, math.inf)
+    try:
+        seat(empty, wants)
+    except Shortage:
+        return None
+    ceilings = [usable(empty, want) for want in wants]
+    start = after.timestamp()
+    while start + duration.total_seconds() < LAST.timestamp():
+        vacancy = Vacancy(site, start, start + duration.total_seconds(), without)
+        try:
+            seat(vacancy, wants)
+        except Shortage:
+            # Nothing gets better until some hold has ended and been cleaned up after.
+            first = vacancy.timetable.end[vacancy.entries].min()
+            ends = (_hope(vacancy, *pair) for pair in zip(wants, ceilings, strict=True))
+            start = max(max(first, *ends) + site.cleaning, math.nextafter(start, math.inf))
+        else:
+            found = datetime.fromtimestamp(start, UTC)
+            return Window(found, found + duration)
+    return None
+
+
+def _hope(vacancy: Vacancy, want: Want, ceiling: Floats) -> float:
+    """The first end of a hold that might free enough for a want: a bound, to skip ahead by."""
+    timetable, room = vacancy.timetable, usable(vacancy, want)
+    together = getattr(want.reservation, "affinity", None) is True
+    lack = want.least - (room.max() if together else room.sum())
+    if lack <= 0:
+        return 0
+    rows = timetable.rows_of(vacancy.entries)
+    useful = (rows >= 0) & (ceiling[rows] > 0)
+    entries, rows = vacancy.entries[useful], rows[useful]
+    order = np.lexsort((timetable.end[entries], rows))
+    entries, rows = entries[order], rows[order]
+    ends, firsts = timetable.end[entries], np.searchsorted(rows, rows)
+    if isinstance(want.reservation, InstanceReservation):
+        cap = np.minimum(ceiling[rows], want.least)
+        gain = np.minimum(_slots_in(vacancy, want.reservation, entries), cap)
+        earlier = gain.cumsum() - gain
+        before = room[rows] + earlier - earlier[firsts]
+        if together:
+            return float(ends[np.minimum(before + gain, cap) >= want.least].min())
+        gain = np.minimum(before + gain, cap) - np.minimum(before, cap)
+    else:
+        gain = np.diff(rows, append=-1) != 0  # a host is free once its last hold has ended
+    order = ends.argsort()
+    return float(ends[order][np.searchsorted(gain[order].cumsum(), lack)])
+
+
+def _slots_in(vacancy: Vacancy, reservation: InstanceReservation, entries: Rows) -> Floats:
+    """The most slots that each entry's end could free."""
+    gain = np.where(vacancy.timetable.whole[entries], np.inf, 0)
+    for cls, column in vacancy.timetable.held.items():
+        if amount := reservation.demand.exact.get(cls):
+            gain = np.maximum(gain, np.ceil(column[entries] / amount))
+    return gain
+
+
+class NotEnoughHosts(Refused):
+    """A lease cannot have what it asks for. The offer is worked out when first read."""
+
+    def __init__(self, offer: "Offer") -> None:
+        super().__init__()
+        self._offer = offer
+
+    @property
+    def earliest(self) -> Window | None:
+        """The first window of the same length, from the start asked for, in which it all fits."""
+        return self._offer.made()[1]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"error": str(self), "earliest": self.earliest and self.earliest.to_dict()}
+
+    def __str__(self) -> str:
+        return self._offer.made()[0]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._offer,)
+
+
+class Offer:
+    """Words a shortage and looks for a better window, against the state as it was."""
+
+    def __init__(
+        self,
+        lock: AbstractContextManager[Any],
+        site: Site,
+        lease: Lease,
+        shortage: Shortage,
+        barred: Sequence[str] = (),
+    ) -> None:
+        self._lock, self._moment, self._site = lock, site.state.moment(), site
+        self._lease, self._barred, self._cause = lease, barred, shortage.cause
+        self._short = shortage.want and shortage.want.reservation
+        self._made: tuple[str, Window | None] | None = None
+
+    def made(self) -> tuple[str, Window | None]:
+        if self._made is None:
+            with self._lock:
+                self._made = self._make(self._site._replace(state=self._moment.open()))
+        return self._made
+
+    def _make(self, site: Site) -> tuple[str, Window | None]:
+        lease, allowed = self._lease, ~site.state.hosts.among(self._barred)
+        wants = [
+            w._replace(eligible=w.eligible & allowed) for w in afresh(site, lease.reservations)
+        ]
+        start = lease.start if lease.start >= site.now else next_minute(site.now)
+        window = earliest(site, wants, start, lease.end - max(lease.start, site.now), lease.id)
+        ids = [reservation.id for reservation in lease.reservations]
+        part = ""
+        if self._short and len(ids) > 1:
+            part = f"reservation {ids.index(self._short.id) + 1} of "
+        lines = [f"{part}lease {lease.name!r}, {Window(lease.start, lease.end)}, {self._cause}"]
+        lines += self._census(site)
+        if window is None:
+            lines.append("it would not fit even if no other lease held anything")
+        else:
+            lines.append(
+                f"the earliest window that fits is {shown(window.start)} to {shown(window.end)}"
+            )
+        return "\n  ".join(lines), window
+
+    def _census(self, site: Site) -> list[str]:
+        """Where the hosts went, each counted under the first cause that applies."""
+        if self._short is None:
+            return []
+        hosts, vacancy = site.state.hosts, site.vacancy(self._lease)
+        empty = Vacancy(site, math.inf, math.inf)
+        whole = not isinstance(self._short, InstanceReservation)
+        causes = {
+            "not online": ~hosts.online,
+            "without the properties": ~matching(hosts, self._short.properties),
+            "occupied" if whole else "too small or too full": empty.room(self._short) == 0,
+            "held by other leases": vacancy.room(self._short) == 0,
+        }
+        left, counts = np.ones(len(hosts), np.bool_), []
+        for cause, mask in causes.items():
+            if count := np.count_nonzero(left & mask):
+                counts.append(f"{count:,} {cause}")
+            left &= ~mask
+        return [f"of {counted(len(hosts), 'host')}: {', '.join(counts)}"] if counts else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_made": self.made()}

@@ -1,0 +1,141 @@
+"""What is free on each host throughout one window."""
+
+import copy
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from placement_sched.grid import Floats, Mask
+from placement_sched.holds_columns import covered, occupants
+from placement_sched.model.fields import Amounts
+from placement_sched.model.lease import InstanceReservation, Lease, Reservation
+from placement_sched.reservations.properties import matching
+from placement_sched.state import ClusterState
+from placement_sched.units import scale_of
+
+
+class Site(NamedTuple):
+    """What every search starts from."""
+
+    state: ClusterState
+    now: datetime
+    cleaning: float  # seconds
+
+    def eligible(self, reservation: Reservation) -> Mask:
+        """A new mask of the online hosts that have the reservation's properties."""
+        hosts = self.state.hosts
+        if reservation.properties is None:
+            return hosts.online.copy()
+        return matching(hosts, reservation.properties) & hosts.online
+
+    def vacancy(self, lease: Lease) -> "Vacancy":
+        """What there is for the rest of a lease, its own holds aside."""
+        start = max(lease.start, self.now)
+        return Vacancy(self, start.timestamp(), lease.end.timestamp(), lease.id)
+
+
+class Vacancy:
+    """A scratch copy: `take` changes only this, so a search that fails leaves nothing to undo."""
+
+    def __init__(self, site: Site, start: float, end: float, without: str | None = None) -> None:
+        self.site, self.hosts = site, site.state.hosts
+        self.timetable = timetable = site.state.holds.timetable
+        now = site.now.timestamp()
+        self.entries = timetable.overlapping(start, end, site.cleaning, now, without)
+        # Held whole or in part.
+        self.leased = timetable.hosts_of(self.entries)
+        self._whole: Mask | None = None
+        self._peaks: dict[str, Floats] | None = None
+        self._free: dict[str, Floats] = {}
+
+    def copy(self) -> "Vacancy":
+        other = copy.copy(self)
+        other.leased, other._whole = self.leased.copy(), self.whole.copy()
+        other._free = {cls: column.copy() for cls, column in self._free.items()}
+        return other
+
+    @property
+    def whole(self) -> Mask:
+        """The hosts that are held whole."""
+        if self._whole is None:
+            self._whole = self.timetable.hosts_of(self.entries[self.timetable.whole[self.entries]])
+        return self._whole
+
+    @property
+    def outsiders(self) -> Floats:
+        """How many occupants each host has that no lease will see off."""
+        holds = self.site.state.holds
+        if not holds.members:
+            return self.hosts.count
+        return self.hosts.count - holds.columns(self.site.now).insiders
+
+    def unleased(self, cls: str) -> Floats:
+        """Each host's limit, less what outsiders use, in exact steps."""
+        scale, holds = scale_of(cls), self.site.state.holds
+        spare: Floats = np.rint((self.hosts.limit(cls) - self.hosts.used(cls)) * scale)
+        return spare + holds.columns(self.site.now).inside(cls) if holds.members else spare
+
+    def free(self, cls: str) -> Floats:
+        """`unleased`, less the most that slots hold at any one time."""
+        if cls not in self._free:
+            if self._peaks is None:
+                shared = self.entries[~self.timetable.whole[self.entries]]
+                self._peaks = self.timetable.peaks(shared, self.site.cleaning)
+            self._free[cls] = self.unleased(cls) - self._peaks.get(cls, 0)
+        return self._free[cls]
+
+    def free_hosts(self) -> Mask:
+        return np.logical_and(~self.leased, self.outsiders == 0)
+
+    def slots(self, size: Amounts) -> Floats:
+        """How many slots of this size fit on each host."""
+        room = np.where(self.whole, 0.0, np.inf)
+        for cls, amount in size.exact.items():
+            if amount:
+                np.minimum(room, np.floor(self.free(cls) / amount), out=room)
+                room[self.hosts.capacity(cls) < size[cls]] = 0
+        return np.maximum(room, 0)
+
+    def room(self, reservation: Reservation) -> Floats:
+        """How many times each host could stand in the reservation's `hosts`, affinity aside."""
+        if isinstance(reservation, InstanceReservation):
+            return self.slots(reservation.demand)
+        return self.free_hosts().astype(np.float64)
+
+    def take(self, reservation: Reservation, hosts: Iterable[str]) -> None:
+        rows = [self.hosts.row(name) for name in hosts]
+        self.leased[rows] = True
+        if isinstance(reservation, InstanceReservation):
+            for cls, amount in reservation.demand.exact.items():
+                np.subtract.at(self.free(cls), rows, amount)
+        else:
+            self.whole[rows] = True
+
+    def take_back(self, reservation: Reservation, name: str, most: int) -> int:
+        """Take a host on which the reservation's resources were left; say for how many slots.
+
+        They count as outsiders there, so no ordinary search would offer it.
+        """
+        ledger, row = self.site.state.ledger, self.hosts.row(name)
+        strays = occupants(ledger, ledger.accounts[name], reservation.id)
+        if not isinstance(reservation, InstanceReservation):
+            slots, fits = 1, not self.leased[row] and self.outsiders[row] == len(strays)
+            refund = {}
+        else:
+            slots = most if reservation.affinity else len(strays)
+            refund = dict(covered(strays, reservation, slots))
+            fits = not self.whole[row] and all(
+                self.free(cls)[row] + refund.get(cls, 0) >= amount * slots
+                for cls, amount in reservation.demand.exact.items()
+                if amount
+            )
+            apart, together = reservation.affinity is False, reservation.affinity is True
+            fits = fits and not (apart and slots > 1) and not (together and reservation.hosts)
+        if not strays or not fits or slots > most:
+            return 0
+        for cls, amount in refund.items():
+            self.free(cls)[row] += amount
+        self.take(reservation, [name] * slots)
+        return slots
