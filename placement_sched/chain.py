@@ -1,7 +1,7 @@
 """The one chain: filter and weigh the rows of any table."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +69,12 @@ class Chain:
 
     def passing(self, table: Table, request: Any, followers: Sequence[Follower] = ()) -> Mask:
         """A new mask of the rows that every filter lets through."""
-        shape = (len(table),)
+        left = self.left(table, request, followers)
+        return np.ones(len(table), _BOOL) if left is None else left.copy()
+
+    def left(self, table: Table, request: Any, followers: Sequence[Follower] = ()) -> Mask | None:
+        """As `passing`, to read only; None if no filter had anything to say."""
+        shape = (len(table._grid.names),)
         left: Mask | None = None
         if followers or self._easy:
             left = np.ones(shape, _BOOL)
@@ -85,11 +90,8 @@ class Chain:
                 continue
             if type(answer) is not np.ndarray or answer.dtype is not _BOOL or answer.shape != shape:
                 answer = _checked(f"filter {name!r}", answer, shape, _BOOL)
-            if left is None:
-                left = answer.copy()
-            else:
-                left &= answer
-        return np.ones(shape, _BOOL) if left is None else left
+            left = answer if left is None else left & answer
+        return left
 
     def objections(
         self,
@@ -149,31 +151,33 @@ class Chain:
 
     def best(self, table: Table, request: Any, left: Mask | None) -> int:
         """The row with the highest total, of at least one that is left."""
-        total = part = None
+        total, unit = None, 1.0
+        lines: tuple[Floats, ...] = ()
         for _, values, low, factor in self._weigh(table, request, left):
             if not factor:
                 continue
-            if abs(low * factor) > 1e3:  # a shift changes no ranking, but it saves precision
+            if not -1e3 < low * factor < 1e3:  # a shift changes no ranking, but saves precision
                 values = values - low
             if total is None:
-                buffers = table.scratch(Chain, 2)
-                total, part = np.multiply(values, factor, buffers[0]), buffers[1]
+                # Counting in the first weigher's own units saves a pass over the rows.
+                total, unit = values if factor > 0 else -values, abs(factor)
             else:
-                total += np.multiply(values, factor, part)
+                lines = lines or table._grid.spare()
+                total = np.add(total, np.multiply(values, factor / unit, lines[1]), lines[0])
         if total is None:
             return table._grid.first(np.ones(len(table), _BOOL) if left is None else left)
         row = total.argmax()
         if left is not None and not left[row]:
-            np.putmask(total, ~left, -np.inf)
+            total = np.where(left, total, -np.inf)
             row = total.argmax()
-        ties = total >= total.item(row) - TIE
+        ties = total >= total.item(row) - TIE / unit
         return table._grid.first(ties if left is None else ties & left)
 
     def _weigh(
         self, table: Table, request: Any, left: Mask | None
-    ) -> Iterator[tuple[str, Floats, float, float]]:
+    ) -> list[tuple[str, Floats, float, float]]:
         """For each weigher that answers: its values, the one that scores 0, and their factor."""
-        shape = (len(table),)
+        shape, weighed = (len(table._grid.names),), []
         for name, plugin, fast in self._scorers:
             if not fast:
                 rows = np.ones(shape, _BOOL) if left is None else left
@@ -198,14 +202,17 @@ class Chain:
             row = values.argmax()
             high = values.item(row) if left is None or left[row] else float(values[left].max())
             low, scale = 0.0, plugin.scale
-            if scale == "range":
+            if scale == "range" or scale == "reversed":
                 row = values.argmin()
                 low = values.item(row) if left is None or left[row] else float(values[left].min())
             span = high - low
             if not math.isfinite(span):
                 raise PluginError(f"weigher {name!r} returned NaN or infinity")
-            factor = 1.0 if scale == "none" else 1 / span if span > 1e-290 else 0.0
-            yield name, values, low, factor * self.multipliers[name]
+            factor = 1.0 if scale == "none" else 1 / span if span > 1e-100 else 0.0
+            if scale == "reversed":
+                low, factor = high, -factor
+            weighed.append((name, values, low, factor * self.multipliers[name]))
+        return weighed
 
 
 def _call(title: str, method: Callable[[Any, Any], Any], subject: Any, request: Any) -> Any:

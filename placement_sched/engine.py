@@ -80,17 +80,18 @@ class Engine:
         self, request: Request, prefer: str = "best", left: Mask | None = None
     ) -> str | None:
         """The winning host, or None. `left` stands in for what `passing` gives."""
+        hosts = request.hosts
         if left is None:
-            left = self.passing(request)
-        count = np.count_nonzero(left)
-        if not count:
+            followers = self.followers(request) if request.companions else ()
+            left = self.chain.left(hosts, request, followers)
+        if not hosts._grid.names or (left is not None and not left.item(left.argmax())):
             return None
         ties, resource = request.ties, request.resource
         if prefer != "best" or ties.host_rules or request.mates or resource.maintenance_host:
-            for kept, _ in self._narrow(request, prefer, left):
-                left, count = kept, np.count_nonzero(kept)
-        row = self.chain.best(request.hosts, request, None if count == len(left) else left)
-        return request.hosts._grid.names[row]
+            passed = np.ones(len(hosts), np.bool_) if left is None else left
+            for kept, _ in self._narrow(request, prefer, passed):
+                left = kept
+        return hosts._grid.names[self.chain.best(hosts, request, left)]
 
     def explain(
         self, request: Request, prefer: str = "best", *, brief: bool = False

@@ -59,6 +59,7 @@ class Grid:
         self._room = max(room, 8)
         self._in_name_order = True
         self._by_name: Rows | None = None
+        self._spare: tuple[Floats, Floats] | None = None
         self._name_column: NDArray[Any] | None = None
 
     def define(self, key: Hashable, fill: Any = 0.0, dtype: DTypeLike = np.float64) -> None:
@@ -103,7 +104,13 @@ class Grid:
     def _rows_changed(self) -> None:
         self.layout += 1
         self.views.clear()
-        self._by_name = self._name_column = None
+        self._by_name = self._name_column = self._spare = None
+
+    def spare(self) -> tuple[Floats, Floats]:
+        """Two work columns, for the chain's totals."""
+        if self._spare is None:
+            self._spare = aligned(len(self.names)), aligned(len(self.names))
+        return self._spare
 
     def name_column(self) -> NDArray[Any]:
         if self._name_column is None:

@@ -27,7 +27,6 @@ class HostManager:
         self.conf = options.prepared(conf)
         state = build_state(Cluster() if cluster is None else cluster, self.conf)
         state.index.check(state.index.of)
-        state.holds.check()
         # The rest of this package works through the session; it is not for users.
         self._session = Session(state)
 

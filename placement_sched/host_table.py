@@ -88,6 +88,10 @@ class HostTable(Table):
         return self._columns["online"]
 
     @property
+    def all_online(self) -> bool:
+        return not self._ledger.not_online
+
+    @property
     def count(self) -> Floats:
         """How many resources occupy each host."""
         return self._columns["count"]

@@ -46,6 +46,10 @@ def _exactly(ratio: float) -> tuple[int, int]:
     return Fraction(repr(ratio)).as_integer_ratio()
 
 
+def _not_online(host: Host | None) -> bool:
+    return host is not None and host.state != "online"
+
+
 class Ledger:
     """Integers are the truth. Columns are written from them, never added to, so none drifts."""
 
@@ -57,16 +61,22 @@ class Ledger:
         grid.define("online", False, np.bool_)
         for key in ("count", "in_flight", "reported_at", "cpu_load_extra"):
             grid.define(key)
-        self.unlimited = 0
+        self.unlimited = self.not_online = 0
         self.derived: dict[Hashable, Callable[[Host], Any]] = {}
         # By class, the hosts whose measured load has to be worked out again.
         self._stale: dict[str, set[str]] = {}
+        self._reset_writers()
+
+    def _reset_writers(self) -> None:
+        self._writers: dict[str, tuple[Any, ...]] = {}
+        self._counts: Any = self.grid.data["count"].data
 
     def copy(self) -> "Ledger":
         other = Ledger(self.ratios, self.count_stopped)
         other.accounts = {name: account.copy() for name, account in self.accounts.items()}
         other.classes, other.unlimited = self.classes.copy(), self.unlimited
-        other.grid = self.grid.copy()
+        other.grid, other.not_online = self.grid.copy(), self.not_online
+        other._reset_writers()
         other._stale = {cls: names.copy() for cls, names in self._stale.items()}
         for key in self.derived:
             other.grid.drop(key)
@@ -75,12 +85,15 @@ class Ledger:
     def put_host(self, name: str, host: Host | None) -> Host | None:
         account = self.accounts.get(name)
         old = None if account is None else account.host
+        self.not_online += _not_online(host) - _not_online(old)
         if host is None:
             if account is not None:
                 self._remove(account)
             return old
         if account is None:
             account = self.accounts[name] = Account(host, self.grid.append(name))
+            if self.grid.data["count"] is not self._counts.obj:  # the columns grew
+                self._reset_writers()
         account.host = host
         data, row = self.grid.data, account.row
         data["online"][row] = host.state == "online"
@@ -155,7 +168,7 @@ class Ledger:
         return name == resource.target
 
     def _charge(self, account: Account, resource: Resource, sign: int) -> None:
-        self.grid.data["count"][account.row] += sign
+        self._counts[account.row] += sign
         for cls, amount in resource.demand.exact.items():
             self._add(account, cls, sign * amount)
         if resource.cpu_unlimited:
@@ -165,15 +178,23 @@ class Ledger:
             self._write_unlimited(account)
 
     def _add(self, account: Account, cls: str, amount: int) -> None:
-        scale = self.classes.get(cls) or self._add_class(cls)
+        writer = self._writers.get(cls) or self._writer(cls)
+        scale, used_column, free_column, room_column, unused_column = writer
         used = account.used[cls] = account.used.get(cls, 0) + amount
         capacity, usable, limit = account.bounds.get(cls, _NO_BOUNDS)
         free = limit - used if limit > used else 0
-        data, row = self.grid.data, account.row
-        data["used", cls][row] = used / scale
-        data["free", cls][row] = free / scale
-        data["room", cls][row] = (free if free < capacity else capacity) / scale
-        data["unused", cls][row] = (usable - used) / scale if usable > used else 0.0
+        row = account.row
+        used_column[row] = used / scale
+        free_column[row] = free / scale
+        room_column[row] = (free if free < capacity else capacity) / scale
+        unused_column[row] = (usable - used) / scale if usable > used else 0.0
+
+    def _writer(self, cls: str) -> tuple[Any, ...]:
+        """A class's scale and changing columns, as memory views, which are quicker to write to."""
+        scale = self.classes.get(cls) or self._add_class(cls)
+        columns = (self.grid.data[key, cls].data for key in ("used", "free", "room", "unused"))
+        writer = self._writers[cls] = (scale, *columns)
+        return writer
 
     def _write_unlimited(self, account: Account) -> None:
         count, demand = account.unlimited

@@ -58,8 +58,9 @@ class Filter(Plugin, Generic[TableT, RowT, RequestT]):
 class Weigher(Plugin, Generic[TableT, RowT, RequestT]):
     """Implement `weigh_hosts` (fast) or `weigh_host` (easy). Higher wins."""
 
-    # How values become 0..1 over the hosts left: lowest to highest, 0 to highest, or as they are.
-    scale: ClassVar[Literal["range", "from-zero", "none"]] = "range"
+    # How values become 0..1 over the hosts left: from the lowest to the highest, from the highest
+    # to the lowest, from 0 to the highest, or as they are.
+    scale: ClassVar[Literal["range", "reversed", "from-zero", "none"]] = "range"
 
     def weigh_hosts(self, hosts: TableT, request: RequestT) -> ArrayLike | None:
         """A number for each row, or None if this request is not the weigher's concern."""

@@ -1,12 +1,13 @@
 """What plugins see of the question."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from placement_sched.grid import Floats, Mask
+from placement_sched.holds import Holds
 from placement_sched.host_table import HostTable
 from placement_sched.model import HostAffinity, Resource, Rule
 from placement_sched.model.fields import NOTHING, Amounts
@@ -71,7 +72,7 @@ class Request:
         self.ties: Ties = state.index.ties_for(resource) if state.index.rules else NO_TIES
         self.mates: tuple[Resource, ...] = ()
         self.companions: tuple[Resource, ...] = ()
-        self._arrivals: tuple[Arrival, dict[int, Arrival]] | None = None
+        self._arrivals: tuple[Arrival, Mapping[int, Arrival]] | None = None
 
     def _for_companion(self, index: int) -> "Request":
         resource, others = self.companions[index], self.companions
@@ -80,16 +81,27 @@ class Request:
         request.companions = (self.resource, *others[:index], *others[index + 1 :])
         return request
 
-    def arrivals(self) -> tuple[Arrival, Mapping[int, Arrival]]:
-        """What most hosts would gain; and by row, what those would that hold part of it now."""
-        if self._arrivals is None:
-            if self.source is None and not self.companions:
-                demand = self.resource.demand
-                return Arrival(demand, demand, 1), {}
-            movers = (self.resource, *self.companions)
+    @property
+    def holds(self) -> Holds:
+        """What leases hold, for the `reservation` filter."""
+        return self._state.holds
+
+    def arrivals(
+        self, movers: Sequence[Resource] | None = None
+    ) -> tuple[Arrival, Mapping[int, Arrival]]:
+        """What most hosts would gain; and by row, what those would that hold part of it now.
+
+        `movers` narrows the question to some of the resource and its companions.
+        """
+        if movers is not None:
             held = {name for mover in movers for name in places(mover, stopped=True)}
             special = {self.hosts.row(name): self._arrival(movers, name) for name in held}
-            self._arrivals = self._arrival(movers, None), special
+            return self._arrival(movers, None), special
+        if self.source is None and not self.companions:
+            demand = self.resource.demand
+            return Arrival(demand, demand, 1), {}
+        if self._arrivals is None:
+            self._arrivals = self.arrivals((self.resource, *self.companions))
         return self._arrivals
 
     def _arrival(self, movers: Iterable[Resource], host: str | None) -> Arrival:

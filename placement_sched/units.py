@@ -88,9 +88,6 @@ def describe(cls: str, amount: float) -> str:
 
 
 def describe_lack(cls: str, needed: float, there: float, state: str = "free") -> str:
-    """`needs 8 GiB memory, 5.5 GiB free`, with enough digits to tell the two apart."""
-    for digits in (2, 4, 16):
-        wanted, had = (format_amount(cls, max(n, 0), digits) for n in (needed, there))
-        if wanted != had:
-            break
-    return f"needs {wanted} {cls}, {had} {state}"
+    """`needs 8 GiB memory, 5.5 GiB free`, with the gap too where rounding would hide it."""
+    text = f"needs {describe(cls, needed)}, {format_amount(cls, there)} {state}"
+    return f"{text} ({format_amount(cls, needed - there)} short)" if there > 0.99 * needed else text

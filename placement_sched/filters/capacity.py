@@ -21,10 +21,12 @@ class CapacityFilter(BaseFilter):
         usual, special = request.arrivals()
         fits = None
         for cls, largest in usual.largest.items():
-            if not largest:
+            room = hosts.room(cls)
+            # Finding that even the fullest host has room is quicker than comparing them all.
+            if not len(room) or room.item(room.argmin()) >= usual.demand[cls] >= largest:
                 continue
             if usual.demand[cls] == largest:
-                passes = hosts.room(cls) >= largest
+                passes = room >= largest
             else:
                 passes = (hosts.free(cls) >= usual.demand[cls]) & (hosts.capacity(cls) >= largest)
             fits = passes if fits is None else fits & passes

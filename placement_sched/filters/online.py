@@ -18,9 +18,9 @@ class OnlineFilter(BaseFilter):
         super().__init__(prepared(conf))
         self._max_age: float = option(self.conf, "max_report_age")
 
-    def filter_hosts(self, hosts: HostTable, request: Request) -> Mask:
+    def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         if not self._max_age:
-            return hosts.online
+            return None if hosts.all_online else hosts.online
         return hosts.online & (hosts.reported_at >= time.time() - self._max_age)
 
     def reason(self, host: HostView, request: Request) -> str:

@@ -27,7 +27,8 @@ def write_document(cluster: Cluster, path: StrPath) -> None:
     if Path(path).suffix.lower() in (".yaml", ".yml"):
         from placement_sched.formats import yaml_text
 
-        for item in (*data["hosts"], *data["resources"]):
+        reservations = (each for lease in data.get("leases", ()) for each in lease["reservations"])
+        for item in (*data["hosts"], *data["resources"], *reservations):
             _add_units(item)
         write_text(path, yaml_text.dump(data))
     else:

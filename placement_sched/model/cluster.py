@@ -9,7 +9,7 @@ from placement_sched.model import fields
 from placement_sched.model.fields import FieldError, Parser
 from placement_sched.model.group import Group
 from placement_sched.model.host import Host
-from placement_sched.model.lease import Lease
+from placement_sched.model.lease import Lease, check_leases
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Rule
 from placement_sched.model.value import Value
@@ -113,3 +113,4 @@ class Cluster(Value):
                         ("resources", index, key),
                         f"resource {resource.id!r}",
                     )
+        check_leases(self.leases, names)

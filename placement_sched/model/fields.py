@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NoReturn, TypeVar
 
@@ -72,7 +72,9 @@ class Amounts(FrozenMap[float]):
 
     __slots__ = ("exact",)
 
-    def __init__(self, exact: Mapping[str, int]) -> None:
+    def __init__(self, exact: Mapping[str, int] | Iterator[tuple[str, float]]) -> None:
+        if isinstance(exact, Iterator):  # `dataclasses.asdict` rebuilds a dict from its items
+            exact = {cls: round(amount * units.scale_of(cls)) for cls, amount in exact}
         super().__init__({cls: units.from_exact(cls, n) for cls, n in exact.items()})
         self.exact: Mapping[str, int] = FrozenMap(exact)
 

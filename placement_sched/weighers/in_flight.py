@@ -7,5 +7,7 @@ from placement_sched.weighers import BaseWeigher, HostTable, Request
 class InFlightWeigher(BaseWeigher):
     """Prefers hosts with fewer starts and moves under way."""
 
+    scale = "reversed"
+
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
-        return -hosts.in_flight
+        return hosts.in_flight

@@ -31,20 +31,22 @@ class StaticWeigher(BaseWeigher):
         return hosts.load(cls)
 
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
-        online = hosts.online
-        count = int(np.count_nonzero(online))
-        rows = slice(None) if count == len(hosts) else np.flatnonzero(online)
-        work = hosts.scratch(StaticWeigher, 8)[:, :count]
+        rows = None if hosts.all_online else np.flatnonzero(hosts.online)
+        work = hosts.scratch(type(self), 8)
+        if rows is not None:
+            work = work[:, : len(rows)]
+        criteria, spare = work[:4], work[4:]
         for line, cls in enumerate(CLASSES):
-            load, capacity = self.load(hosts, cls)[rows], hosts.capacity(cls)[rows]
-            if not count or not capacity[capacity.argmin()] or np.isnan(load[load.argmax()]):
+            load, capacity = self.load(hosts, cls), hosts.capacity(cls)
+            if rows is not None:
+                load, capacity = load[rows], capacity[rows]
+            size = _size(request.resource, cls)
+            if not _outcomes(load, capacity, size, criteria[line], criteria[line + 2], spare):
                 return self._by_count(hosts)
-            _outcomes(load, capacity, _size(request.resource, cls), work[line::2])
-        closeness = _closeness(work[:4], work[4:])
-        if count == len(hosts):
-            return closeness
+        if rows is None:
+            return _closeness(criteria, spare)
         scores = np.zeros(len(hosts))
-        scores[rows] = closeness
+        scores[rows] = _closeness(criteria, spare)
         return scores
 
     def _by_count(self, hosts: HostTable) -> Floats:
@@ -69,43 +71,52 @@ def _size(resource: Resource, cls: str) -> float | None:
     return None if cls == "cpu" and resource.cpu_unlimited else resource.demand[cls]
 
 
-def _outcomes(load: Floats, capacity: Floats, size: float | None, out: Floats) -> None:
-    """Fill `out[0]` and `out[1]` with the root mean square and the maximum of the shares."""
-    rms, peak, share, after = out
-    np.divide(load, capacity, share)
-    if size is None:
-        np.add(share, 1.0, after)
-    else:
-        np.divide(np.add(load, size, after), capacity, after)
-    np.maximum(after, share.item(share.argmax()), out=peak)
-    np.multiply(share, share, share)
-    np.multiply(after, after, rms)
-    rms -= share
-    rms += np.add.reduce(share)
-    rms *= 1 / len(share)
-    np.sqrt(rms, rms)
+def _outcomes(
+    load: Floats, capacity: Floats, size: float | None, squares: Floats, peak: Floats, spare: Floats
+) -> bool:
+    """Fill in each outcome's sum of squared shares and its highest share, if figures allow."""
+    if not len(capacity) or not capacity.item(capacity.argmin()):
+        return False
+    share, step = np.divide(load, capacity, spare[0]), spare[1]
+    highest = share.item(share.argmax())
+    if highest != highest:
+        return False
+    np.divide(capacity if size is None else size, capacity, step)
+    np.add(share, step, peak)
+    # after^2 - before^2, in the form that loses no digits.
+    np.multiply(np.add(share, peak, squares), step, squares)
+    squares += np.add.reduce(np.square(share, share))
+    step.fill(highest)  # maximum is far quicker between two arrays than against a scalar
+    np.maximum(peak, step, out=peak)
+    return True
 
 
 def _closeness(criteria: Floats, spare: Floats) -> Floats:
     """From 0 for the worst outcome to 1 for the best; 0 where all are the same."""
-    to_best, to_worst, term, _ = spare
-    to_best.fill(0)
-    to_worst.fill(0)
-    for values, weight in zip(criteria, WEIGHTS, strict=True):
-        best, worst = values.item(values.argmin()), values.item(values.argmax())
-        # What is left of a difference this small is rounding.
-        if worst - best <= 1e-15 * worst:
-            continue
-        # Each criterion is 1 + its value, which matters only to its length.
-        np.add(values, 1.0, term)
-        factor = weight / float(np.einsum("i,i", term, term)) ** 0.5
-        values -= best
-        values *= factor
-        to_best += np.multiply(values, values, term)
-        values -= (worst - best) * factor
-        to_worst += np.multiply(values, values, term)
-    np.sqrt(to_best, to_best)
-    np.sqrt(to_worst, to_worst)
-    to_best += to_worst
-    closeness: Floats = np.divide(to_worst, to_best, to_worst) if to_best[0] else to_worst
+    count = criteria.shape[1]
+    roots = criteria[:2]
+    np.sqrt(roots, roots)
+    lowest, highest = criteria.argmin(1).tolist(), criteria.argmax(1).tolist()
+    sums = np.add.reduce(criteria, 1).tolist()
+    sums_of_squares = np.add.reduce(np.square(criteria, spare), 1).tolist()
+    steps = []
+    for line, weight in enumerate(WEIGHTS):
+        # A root of a sum of squares becomes a root mean square.
+        unit = count**-0.5 if line < 2 else 1.0
+        best, worst = criteria.item(line, lowest[line]), criteria.item(line, highest[line])
+        # A criterion is 1 + its value, which matters only to its Euclidean length.
+        length = (count + 2 * unit * sums[line] + unit * unit * sums_of_squares[line]) ** 0.5
+        # A difference as small as this is only rounding.
+        factor = weight * unit / length if worst - best > 1e-15 * worst else 0.0
+        steps += (best, factor, (worst - best) * factor)
+    if not any(steps[1::3]):
+        return np.zeros(count)
+    columns = np.array(steps).reshape(4, 3, 1)
+    criteria -= columns[:, 0]
+    criteria *= columns[:, 1]
+    np.einsum("kn,kn->n", criteria, criteria, out=spare[0])
+    criteria -= columns[:, 2]
+    np.einsum("kn,kn->n", criteria, criteria, out=spare[1])
+    to_best, to_worst = np.sqrt(spare[:2], spare[:2])
+    closeness: Floats = np.divide(to_worst, np.add(to_best, to_worst, to_best), to_worst)
     return closeness

@@ -1,0 +1,134 @@
+"""For the tests of plugins: small builders, and one check of a plugin's good behaviour."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from oslo_config import cfg
+
+from placement_sched.catalog import PluginSpec
+from placement_sched.chain import Chain
+from placement_sched.filters import BaseFilter
+from placement_sched.host_manager import HostManager
+from placement_sched.model import Cluster, Host, Resource, Rule
+from placement_sched.plugin import Filter, Weigher
+from placement_sched.request import Request
+from placement_sched.scheduler import Scheduler
+from placement_sched.state import ClusterState
+from placement_sched.weighers import BaseWeigher
+
+__all__ = ["check_plugin", "make_host", "make_resource", "make_scheduler"]
+
+
+def make_host(name: str, *, cpu: float = 16, memory: float | str = "64GiB", **fields: Any) -> Host:
+    """A host of a handy size. `capacity` adds classes; other fields are as in `Host`."""
+    return Host(name, {"cpu": cpu, "memory": memory, **fields.pop("capacity", {})}, **fields)
+
+
+def make_resource(
+    id: str, host: str | None = None, *, cpu: float = 1, memory: float | str = "1GiB", **fields: Any
+) -> Resource:
+    """A small resource. `demand` adds classes; other fields are as in `Resource`."""
+    demand = {"cpu": cpu, "memory": memory, **fields.pop("demand", {})}
+    return Resource(id, demand, host=host, **fields)
+
+
+def make_scheduler(
+    hosts: Iterable[Host | str],
+    resources: Iterable[Resource] = (),
+    rules: Iterable[Rule] = (),
+    *,
+    conf: cfg.ConfigOpts | None = None,
+    filters: Iterable[PluginSpec] | None = None,
+    weighers: Iterable[PluginSpec] | None = None,
+) -> Scheduler:
+    """A real scheduler on a new manager. A name stands for `make_host(name)`."""
+    built = [make_host(host) if isinstance(host, str) else host for host in hosts]
+    manager = HostManager(Cluster(built, resources, rules), conf)
+    return Scheduler(manager, filters=filters, weighers=weighers)
+
+
+def check_plugin(
+    plugin: BaseFilter | BaseWeigher,
+    cluster: Cluster,
+    resources: Iterable[Resource] | None = None,
+    *,
+    hints: Mapping[str, Any] | None = None,
+) -> None:
+    """Raise `AssertionError` unless the plugin's two forms agree and it changes no state.
+
+    It is asked about each of `resources`, by default the cluster's and one new one, on every
+    host. A filter must also word each refusal. A plugin that fails raises `PluginError`.
+    """
+    manager = HostManager(cluster, plugin.conf)
+    scheduler = Scheduler(manager)
+    state, before = manager._state, manager.snapshot().to_dict()
+    columns = {key: column.copy() for key, column in state.ledger.grid.data.items()}
+    for resource in [*cluster.resources, make_resource("new")] if resources is None else resources:
+        given = scheduler._given(resource)
+        request = scheduler._ask(given, "select" if given.host else "place", hints)(state)
+        _compare_forms(plugin, state, request)
+    changed = [
+        key
+        for key, column in columns.items()
+        if column[: len(state.hosts)].tobytes() != state.ledger.grid.views[key].tobytes()
+    ]
+    if changed or manager.snapshot().to_dict() != before:
+        raise AssertionError(f"{type(plugin).__name__} changed the state: {changed or 'a value'}")
+
+
+class _EasyFilter(Filter[Any, Any, Any]):
+    def __init__(self, plugin: BaseFilter) -> None:
+        self._plugin = plugin
+
+    def host_passes(self, host: Any, request: Any) -> bool:
+        return self._plugin.host_passes(host, request)
+
+
+class _FastFilter(_EasyFilter):
+    def filter_hosts(self, hosts: Any, request: Any) -> Any:
+        return self._plugin.filter_hosts(hosts, request)
+
+
+class _EasyWeigher(Weigher[Any, Any, Any]):
+    scale = "none"
+
+    def __init__(self, plugin: BaseWeigher) -> None:
+        self._plugin = plugin
+
+    def weigh_host(self, host: Any, request: Any) -> float:
+        return self._plugin.weigh_host(host, request)
+
+
+class _FastWeigher(_EasyWeigher):
+    def weigh_hosts(self, hosts: Any, request: Any) -> Any:
+        return self._plugin.weigh_hosts(hosts, request)
+
+
+def _compare_forms(plugin: BaseFilter | BaseWeigher, state: ClusterState, request: Request) -> None:
+    hosts, title = state.hosts, type(plugin).__name__
+    answers: dict[str, Any] = {}
+    if isinstance(plugin, BaseFilter):
+        for form, wrapper in (("filter_hosts", _FastFilter), ("host_passes", _EasyFilter)):
+            if getattr(type(plugin), form) is not getattr(BaseFilter, form):
+                answers[form] = Chain({title: wrapper(plugin)}, {}, {}).passing(hosts, request)
+                for host in hosts.views(np.flatnonzero(~answers[form]).tolist()):
+                    reason = plugin.reason(host, request)
+                    if not isinstance(reason, str) or not reason:
+                        raise AssertionError(f"{title} gives no reason for refusing {host.name}")
+    else:
+        for form, scorer in (("weigh_hosts", _FastWeigher), ("weigh_host", _EasyWeigher)):
+            if getattr(type(plugin), form) is not getattr(BaseWeigher, form):
+                scores = Chain({}, {title: scorer(plugin)}, {}).scores(hosts, request, None)
+                answers[form] = scores.get(title)
+    if not answers:
+        raise AssertionError(f"{title} implements neither form")
+    if len(answers) == 2 and len(hosts):
+        (fast_name, fast), (easy_name, easy) = answers.items()
+        if fast is None:  # "not my concern" means that every host weighs the same
+            fast = np.full(len(hosts), easy[0])
+        for row in np.flatnonzero(~np.isclose(fast, easy, rtol=1e-9, atol=0)):
+            raise AssertionError(
+                f"{title} disagrees with itself about {request.resource.id} on {hosts.names[row]}: "
+                f"{fast_name} gives {fast[row]}, {easy_name} gives {easy[row]}"
+            )
