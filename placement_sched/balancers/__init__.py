@@ -1,0 +1,1 @@
+"""Load balancer drivers for the `load_balance` policy, found through their entry points."""

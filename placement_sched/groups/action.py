@@ -1,0 +1,68 @@
+"""What a policy sees: the action under way, and its own tie to the group."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from placement_sched.groups.member import Member
+from placement_sched.groups.roster import Roster
+from placement_sched.model import fields
+from placement_sched.model.fields import NOTHING
+from placement_sched.model.group import Group, PolicyRecord
+
+ACTIONS = ("scale_out", "scale_in", "add", "remove", "replace", "recover", "discard", "move")
+
+
+@dataclass
+class Action:
+    """One step of a group's work. `cause` is the call that it is part of, such as `resize`.
+
+    `members` are those it concerns; before `scale_out` there are none yet, only a `count`.
+    `data` passes from policy to policy, and on to the group.
+    """
+
+    name: str
+    cause: str
+    count: int
+    members: list[Member] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def fail(self, member: Member, reason: str) -> None:
+        """Give up on one member in `after`. Later policies skip it, and a newcomer is discarded."""
+        self.failures[member.id] = reason
+
+
+class Binding:
+    """A policy's view of one group."""
+
+    def __init__(self, roster: Roster, policy_type: str) -> None:
+        self._roster, self._type = roster, policy_type
+        # For connections and the like: it lasts as long as the manager, and is never saved.
+        self.cache: dict[str, Any] = {}
+
+    @property
+    def group(self) -> Group:
+        """The group's name, limits and template."""
+        return self._roster.record()
+
+    def members(self) -> list[Member]:
+        return self._roster.members()
+
+    @property
+    def data(self) -> Mapping[str, str]:
+        """What the policy has saved."""
+        return next((p.data for p in self.group.policies if p.type == self._type), NOTHING)
+
+    def save(self, **values: str | None) -> None:
+        """Keep text in the cluster document or store, at once. None removes a key."""
+
+        def merged(record: PolicyRecord) -> PolicyRecord:
+            data = {k: v for k, v in {**record.data, **values}.items() if v is not None}
+            return record._with(data=fields.labels(data) or None)
+
+        self._roster.edit(
+            lambda group: group._with(
+                policies=tuple(merged(p) if p.type == self._type else p for p in group.policies)
+            )
+        )

@@ -1,0 +1,55 @@
+"""The `deletion` policy: who goes first, and how."""
+
+import heapq
+import random
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.groups.action import Action, Binding
+from placement_sched.groups.member import Member
+from placement_sched.groups.policy import Policy
+from placement_sched.groups.schema import Key, boolean, choice, seconds
+from placement_sched.groups.victims import BY_AGE
+
+_CRITERIA = choice("RANDOM", "OLDEST_FIRST", "YOUNGEST_FIRST", "OLDEST_PROFILE_FIRST")
+
+
+def _no_hooks(given: object) -> None:
+    if given:
+        raise InvalidInput("lifecycle hooks are not supported; use grace_period, or write a policy")
+
+
+class DeletionPolicy(Policy):
+    """Chooses among healthy members. Broken ones go first, whatever the criteria."""
+
+    versions = ("1.0", "1.1")
+    priority = 400
+    targets = (("before", "scale_in"),)
+    schema: ClassVar[Mapping[str, Key]] = {
+        "criteria": Key(_CRITERIA, "RANDOM"),
+        "destroy_after_deletion": Key(boolean, True),
+        "grace_period": Key(seconds, 0),
+        # For Senlin's files. A group here has no desired size apart from its members.
+        "reduce_desired_capacity": Key(boolean, True),
+        "hooks": Key(_no_hooks),
+    }
+
+    def choose(
+        self, binding: Binding, candidates: Sequence[Member], count: int
+    ) -> Sequence[Member]:
+        match self.properties["criteria"]:
+            case "OLDEST_FIRST":
+                return heapq.nsmallest(count, candidates, BY_AGE)
+            case "YOUNGEST_FIRST":
+                return heapq.nlargest(count, candidates, BY_AGE)
+            case "OLDEST_PROFILE_FIRST":
+                current = binding.group.demand
+                return heapq.nsmallest(
+                    count, candidates, lambda m: (m.resource.demand == current, m.number)
+                )
+        return random.sample(candidates, count)
+
+    def before(self, binding: Binding, action: Action) -> None:
+        action.data["destroy"] = self.properties["destroy_after_deletion"]
+        action.data["grace_period"] = self.properties["grace_period"]

@@ -1,0 +1,40 @@
+"""A member, read from the labels of its resource."""
+
+from typing import NamedTuple
+
+from placement_sched.model import Resource
+from placement_sched.model.group import LABEL
+
+ADDRESS = f"{LABEL}.address"
+# The member's place in the order of joining.
+NUMBER = f"{LABEL}.number"
+# Present only while the driver is at work, or after it failed or was interrupted.
+STATUS = f"{LABEL}.status"
+CREATING, DELETING = "creating", "deleting"
+
+
+class Member(NamedTuple):
+    """`problem` says why it cannot be serving, as far as the manager knows; else it is None."""
+
+    resource: Resource
+    problem: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.resource.id
+
+    @property
+    def host(self) -> str | None:
+        return self.resource.host
+
+    @property
+    def address(self) -> str | None:
+        return self.resource.labels.get(ADDRESS)
+
+    @property
+    def number(self) -> int:
+        """Higher for those that joined later. One that was labelled by hand counts as oldest."""
+        try:
+            return int(self.resource.labels[NUMBER])
+        except (KeyError, ValueError):
+            return 0

@@ -1,0 +1,61 @@
+"""What came of a group's action, member by member."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from placement_sched.wording import counted, listed
+
+FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`status` is `created`, `deleted`, `added`, `removed`, `restored` or `failed`."""
+
+    member: str
+    status: str
+    host: str | None = None
+    address: str | None = None
+    reason: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True, slots=True)
+class ActionResult:
+    """`errors` are the failures that belong to no one member."""
+
+    group: str
+    action: str
+    outcomes: tuple[Outcome, ...] = ()
+    errors: tuple[str, ...] = ()
+
+    @property
+    def succeeded(self) -> list[str]:
+        return [outcome.member for outcome in self.outcomes if outcome.status != FAILED]
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """The reason, by member."""
+        return {o.member: o.reason or "" for o in self.outcomes if o.status == FAILED}
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors and not self.failed
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "group": self.group,
+            "action": self.action,
+            "ok": self.ok,
+            "outcomes": [outcome.to_dict() for outcome in self.outcomes],
+            "errors": list(self.errors),
+        }
+
+    def __str__(self) -> str:
+        title = f"{self.action} of group {self.group!r}"
+        if self.ok:
+            return f"{title} changed {counted(len(self.outcomes), 'member')}"
+        reasons = [*self.errors, *(f"{member}: {why}" for member, why in self.failed.items())]
+        return f"{title} {'partly ' if self.succeeded else ''}failed: {listed(reasons, 3)}"

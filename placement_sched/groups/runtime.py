@@ -1,0 +1,73 @@
+"""What all users of one group in this process share: its loaded policies, and turn-taking."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator
+
+from placement_sched.groups.bindings import Bindings
+from placement_sched.groups.errors import ActionRefused
+from placement_sched.groups.roster import Roster
+from placement_sched.host_manager import HostManager
+
+
+class Runtime:
+    """An action has the group to itself. Moves run side by side, but few restarts at a time."""
+
+    def __init__(self, name: str, manager: HostManager) -> None:
+        # Nothing here may refer to the manager itself, or it would never be freed.
+        self.roster = Roster(name, manager._session)
+        self.bindings = Bindings(self.roster, manager.conf)
+        self._changed = threading.Condition()
+        self._acting = False
+        self._moves = self._restarts = self._failed_restarts = 0
+
+    @contextlib.contextmanager
+    def acting(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._acting and not self._moves)
+            self._acting = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._acting = False
+                self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def moving(self, restarts: bool) -> Iterator[None]:
+        # Whatever the setting, never all of the group, unless it has only one member.
+        most = max(1, min(self.roster.record().max_unavailable, self.roster.size() - 1))
+        with self._changed:
+            failures = self._failed_restarts
+            self._changed.wait_for(
+                lambda: not self._acting and (not restarts or self._restarts < most)
+            )
+            if restarts and self._failed_restarts > failures:
+                raise ActionRefused(
+                    f"another member of group {self.roster.name!r} has just failed to restart"
+                )
+            self._moves += 1
+            self._restarts += restarts
+        failed = restarts
+        try:
+            yield
+            failed = False
+        finally:
+            with self._changed:
+                self._moves -= 1
+                self._restarts -= restarts
+                self._failed_restarts += failed
+                self._changed.notify_all()
+
+
+_runtimes: weakref.WeakKeyDictionary[HostManager, dict[str, Runtime]] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def runtime_of(name: str, manager: HostManager) -> Runtime:
+    with _lock:
+        known = _runtimes.setdefault(manager, {})
+        if name not in known:
+            known[name] = Runtime(name, manager)
+        return known[name]
