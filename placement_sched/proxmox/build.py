@@ -24,16 +24,19 @@ _UNMANAGED, _NO_SERVICE = Managed(), Service()
 
 @dataclass
 class Detail:
-    """What only a guest's own configuration tells."""
+    """What only the live API tells about a guest."""
 
     pins: list[str] = field(default_factory=list)
     requires: set[str] = field(default_factory=set)
     # Thousandths of a core; 0 for a container without a limit.
     cpu: int | None = None
+    # Where a migration that HA does not manage is taking it.
+    target: str | None = None
 
 
-def storage_trait(name: str) -> str:
-    return f"storage:{name}"[: fields.MAX_NAME]
+def trait(kind: str, name: str) -> str:
+    """`storage:ceph` for a storage; `pci:gpu`, `usb:key` or `dir:share` for a mapping."""
+    return f"{kind}:{name}"[: fields.MAX_NAME]
 
 
 def build_cluster(
@@ -50,7 +53,7 @@ def build_cluster(
     }
     mixed = len({node.arch for node in inventory.nodes.values()} - {None}) > 1
     resources = []
-    for guest in sorted(inventory.guests.values(), key=lambda g: (int(g.id[3:]), g.id)):
+    for guest in sorted(inventory.guests.values(), key=lambda g: (g.vmid, g.id)):
         if guest.node not in hosts:
             hosts[guest.node] = Host(guest.node, state="unknown")
         resource = _resource(guest, inventory, setup, details.get(guest.id) or Detail())
@@ -80,12 +83,13 @@ def _host(node: Node, inventory: Inventory, setup: HaSetup, traits: Iterable[str
         state = "maintenance"
     else:
         state = "online" if _has_figures(node) else "unknown"
+    storages = (trait("storage", name) for name in inventory.storages.get(node.name, ()))
     return Host(
         node.name,
         _amounts(node.figures.cpu, node.figures.memory),
         state=state,
         usage=_amounts(node.figures.used_cpu, node.figures.used_memory),
-        traits=sorted({*map(storage_trait, inventory.storages.get(node.name, ())), *traits}),
+        traits=sorted({*storages, *traits}),
         labels={"arch": node.arch} if node.arch else {},
     )
 
@@ -102,8 +106,9 @@ def _resource(guest: Guest, inventory: Inventory, setup: HaSetup, detail: Detail
     # A template never runs, so it takes nothing even where stopped guests count.
     sized = not guest.template
     unknown = sized and (cpu is None or figures.memory is None)
-    target = service.target if service.target in inventory.nodes else None
-    target = None if target == guest.node else target
+    target = service.target or detail.target
+    if target == guest.node or target not in inventory.nodes:
+        target = None
     pins = [*_holds(guest, ha_state, target), *detail.pins]
     if unknown:
         pins.append("its size is unknown")
@@ -142,7 +147,8 @@ def _cpu(guest: Guest, inventory: Inventory, detail: Detail) -> int | None:
         return detail.cpu
     # A container without a limit reports all the cores of its node.
     node, cpu = inventory.nodes.get(guest.node), guest.figures.cpu
-    return 0 if guest.is_container and cpu and node and cpu == node.figures.cpu else cpu
+    cores = node.figures.cpu if node else None
+    return 0 if guest.is_container and cpu and cores and cpu >= cores else cpu
 
 
 def _holds(guest: Guest, ha_state: str | None, target: str | None) -> Iterator[str]:

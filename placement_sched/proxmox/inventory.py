@@ -9,11 +9,11 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.cluster import MAX_HOSTS, MAX_ITEMS
 from placement_sched.model.fields import FieldError
-from placement_sched.proxmox.values import items, node_name, optional, unwrapped, word
+from placement_sched.proxmox.values import flag, items, node_name, optional, unwrapped, word
 from placement_sched.wording import counted, quoted
 
 FULL_DUMP = "pvesh get /cluster/resources --output-format json"
-PREFIXES = {"qemu": "vm", "lxc": "ct", "openvz": "ct"}
+_PREFIXES = {"qemu": "vm", "lxc": "ct"}
 _vmid = fields.integer(1, 999_999_999)
 _bytes = fields.integer(0, units.MAX_EXACT)
 
@@ -54,6 +54,15 @@ class Guest:
     def is_container(self) -> bool:
         return self.id.startswith("ct:")
 
+    @property
+    def vmid(self) -> int:
+        return int(self.id[3:])
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """Where the API has it."""
+        return "nodes", self.node, "lxc" if self.is_container else "qemu", str(self.vmid)
+
 
 @dataclass
 class Inventory:
@@ -66,7 +75,18 @@ class Inventory:
 
 
 def parse_inventory(answer: Any) -> Inventory:
-    """Read the answer, with or without its wrapper. Rows of other types are skipped."""
+    """Read a whole answer, with or without its wrapper."""
+    inventory = parse_rows(answer)
+    if not inventory.nodes:
+        raise InvalidInput(
+            "it has no node rows, so no capacity is known; "
+            f"take a full dump, without --type: {FULL_DUMP}"
+        )
+    return inventory
+
+
+def parse_rows(answer: Any) -> Inventory:
+    """Rows of other types than nodes, guests and storages are skipped."""
     rows, path = unwrapped(answer)
     if not isinstance(rows, list):
         raise FieldError(f"expected the list that `{FULL_DUMP}` prints, got {quoted(rows)}", path)
@@ -80,11 +100,6 @@ def parse_inventory(answer: Any) -> Inventory:
             known = row.get("id") if isinstance(row, dict) else None
             owner = f"row {quoted(known)}" if known else ""
             raise fields.located(error, *path, index, owner=owner) from None
-    if not inventory.nodes:
-        raise InvalidInput(
-            "it has no node rows, so no capacity is known; "
-            f"take a full dump, without --type: {FULL_DUMP}"
-        )
     return inventory
 
 
@@ -100,14 +115,14 @@ def _add(inventory: Inventory, row: Mapping[str, Any]) -> None:
             raise InvalidInput(f"node {node.name!r} is repeated")
         if len(inventory.nodes) > MAX_HOSTS:
             raise InvalidInput(f"over the limit of {counted(MAX_HOSTS, 'node')}")
-    elif kind in PREFIXES:
-        guest = _guest(row, PREFIXES[kind], rest)
+    elif kind in _PREFIXES:
+        guest = _guest(row, _PREFIXES[kind], rest)
         if inventory.guests.setdefault(guest.id, guest) is not guest:
             raise InvalidInput(f"{guest.id} is repeated")
     elif kind == "storage":
         name, host = optional(row, "storage", fields.name), optional(row, "node", node_name)
         if name and host:
-            inventory.shared[name] = bool(optional(row, "shared", fields.boolean))
+            inventory.shared[name] = bool(optional(row, "shared", flag))
             if optional(row, "status", word) == "available":
                 inventory.storages.setdefault(host, set()).add(name)
 
@@ -133,7 +148,7 @@ def _guest(row: Mapping[str, Any], prefix: str, numbered: str) -> Guest:
         status=optional(row, "status", word) or "unknown",
         ha_state=optional(row, "hastate", word),
         lock=optional(row, "lock", word),
-        template=bool(optional(row, "template", fields.boolean)),
+        template=bool(optional(row, "template", flag)),
         name=optional(row, "name", fields.text),
         pool=optional(row, "pool", fields.text),
         tags=optional(row, "tags", items) or (),

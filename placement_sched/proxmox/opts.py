@@ -7,7 +7,6 @@ GROUP = "placement_sched_proxmox"
 OPTS: list[cfg.Opt] = [
     cfg.StrOpt(
         "url",
-        secret=True,
         help="The API that the proxmox driver moves guests through, such as "
         "proxmox://pve1.example.com. Not needed when the cluster itself is given as a URL.",
     ),
@@ -17,7 +16,9 @@ OPTS: list[cfg.Opt] = [
     cfg.StrOpt("password", secret=True, help="That user's password. Or set PROXMOX_PASSWORD."),
     cfg.BoolOpt("verify_tls", default=True, help="Check the server's certificate."),
     cfg.StrOpt("ca_file", help="The CA to trust, such as a copy of /etc/pve/pve-root-ca.pem."),
-    cfg.FloatOpt("timeout", default=30.0, min=0.01, help="Seconds to wait for one API answer."),
+    cfg.FloatOpt(
+        "timeout", default=30.0, min=0.01, max=1e6, help="Seconds to wait for one API answer."
+    ),
     cfg.BoolOpt(
         "read_pins",
         default=True,
@@ -30,9 +31,10 @@ OPTS: list[cfg.Opt] = [
         "Otherwise they are pinned.",
     ),
     cfg.FloatOpt(
-        "move_timeout", default=1800.0, min=0.01, help="Seconds to wait for a guest to arrive."
-    ),
-    cfg.FloatOpt(
-        "poll_interval", default=2.0, min=0.001, help="Seconds between looks at a moving guest."
+        "poll_interval",
+        default=2.0,
+        min=0.001,
+        max=1e6,
+        help="Seconds between looks at a moving guest.",
     ),
 ]

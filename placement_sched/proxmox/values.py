@@ -36,6 +36,11 @@ def word(value: object) -> str:
     return fields.name(value).strip().lower()
 
 
+def flag(value: object) -> bool:
+    """0 or 1, which a data frame may have turned into 0.0 or 1.0."""
+    return bool(value) if value in (0, 1) else fields.boolean(value)
+
+
 def node_name(value: object) -> str:
     return fields.name(value).strip()
 

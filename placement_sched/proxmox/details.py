@@ -1,0 +1,144 @@
+"""Ask the live API about each guest, several at a time."""
+
+import contextlib
+import dataclasses
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from placement_sched import progress
+from placement_sched.model import fields
+from placement_sched.proxmox.api import FORBIDDEN, NODE_UNREACHABLE, Api, ApiError
+from placement_sched.proxmox.build import Detail, trait
+from placement_sched.proxmox.inventory import Guest, Inventory
+from placement_sched.proxmox.notes import Notes
+from placement_sched.proxmox.pins import Pins, Site
+from placement_sched.proxmox.tasks import running_migration
+from placement_sched.proxmox.values import optional, properties
+from placement_sched.wording import listed
+
+# pveproxy has three workers, so more would only queue there.
+_THREADS = 6
+
+
+class Details:
+    """Disks and devices seldom change, so a guest is asked about once in each state."""
+
+    def __init__(self, api: Api, notes: Notes) -> None:
+        self._api, self._notes = api, notes
+        self._known: dict[tuple[str, str], Detail] = {}
+        self._may_check = True
+        self._lock = threading.Lock()
+        self._mapping_kinds: set[str] = set()
+        self._live_mappings: set[str] = set()
+        # By node, the traits of the mappings that it has.
+        self.traits: dict[str, set[str]] = {}
+
+    def read(self, inventory: Inventory) -> dict[str, Detail]:
+        guests = inventory.guests.values()
+        if self._api.option("read_pins"):
+            self._ask_all([g for g in guests if _key(g) not in self._known], inventory)
+        elif guests:
+            self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
+        details = {guest.id: self._known.get(_key(guest)) or Detail() for guest in guests}
+        for guest in guests:
+            if guest.lock == "migrate":
+                details[guest.id] = dataclasses.replace(
+                    details[guest.id], target=self._destination(guest)
+                )
+        return details
+
+    def _destination(self, guest: Guest) -> str | None:
+        with contextlib.suppress(ApiError):  # then it counts where it is, and is pinned
+            if task := running_migration(self._api, guest):
+                return task.destination()
+        return None
+
+    def _ask_all(self, guests: list[Guest], inventory: Inventory) -> None:
+        site = Site(inventory.shared, self._api.option("copy_local_disks"), self._moves_live)
+        # A request about a node that is down would only wait for its time-out.
+        up = {name for name, node in inventory.nodes.items() if node.status == "online"}
+        unread: dict[str, list[str]] = {}
+        hidden: set[str] = set()
+
+        def ask(guest: Guest) -> Pins | str:
+            if guest.node not in up:
+                return "their node does not answer"
+            try:
+                return self._ask(guest, site)
+            except ApiError as error:
+                if error.status in (None, 401):
+                    raise
+                if error.status in NODE_UNREACHABLE:
+                    up.discard(guest.node)
+                    return "their node does not answer"
+                if error.status == FORBIDDEN:
+                    return "check the permissions (VM.Audit)"
+                return f"Proxmox answered {error.status}; perhaps they have just moved"
+
+        pool = ThreadPoolExecutor(_THREADS, "proxmox")
+        try:
+            for done, (guest, found) in enumerate(zip(guests, pool.map(ask, guests), strict=True)):
+                progress.report("Reading guests", done + 1, len(guests))
+                if isinstance(found, str):
+                    unread.setdefault(found, []).append(guest.id)
+                else:
+                    self._known[_key(guest)] = found.detail()
+                    hidden |= found.hidden_storages
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for cause, ids in unread.items():
+            self._notes.warn(f"the disks and devices of {listed(sorted(ids))} are unknown: {cause}")
+        if hidden:
+            self._notes.warn(
+                f"guests on the storage {listed(sorted(hidden))} count as pinned, since it is not "
+                "listed; check the permissions (Datastore.Audit)"
+            )
+
+    def _ask(self, guest: Guest, site: Site) -> Pins:
+        pins = Pins(guest, site)
+        with self._api.parsing(*guest.path, "config"):
+            pins.read_config(fields.mapping(self._api.get(*guest.path, "config", current=1)))
+        for needed in pins.detail().requires:
+            self._load_mappings(needed)
+        # For a container this check knows only HA rules, and for a locked VM it fails.
+        if self._may_check and not guest.is_container and not guest.lock:
+            try:
+                with self._api.parsing(*guest.path, "migrate"):
+                    pins.read_preconditions(fields.mapping(self._api.get(*guest.path, "migrate")))
+            except ApiError as error:
+                # It needs VM.Migrate, which a read-only token lacks. The configuration will do.
+                self._may_check &= error.status != FORBIDDEN
+        return pins
+
+    def _moves_live(self, needed: str) -> bool:
+        self._load_mappings(needed)
+        return needed in self._live_mappings
+
+    def _load_mappings(self, needed: str) -> None:
+        kind = needed.partition(":")[0]
+        with self._lock:
+            if kind == "storage":
+                return
+            if kind not in self._mapping_kinds:
+                self._mapping_kinds.add(kind)
+                with contextlib.suppress(ApiError), self._api.parsing("cluster", "mapping", kind):
+                    for row in self._api.get("cluster", "mapping", kind) or ():
+                        self._add_mapping(kind, row)
+            if not any(needed in traits for traits in self.traits.values()):
+                self._notes.warn(
+                    f"no node is known to have the mapping {needed}; "
+                    "check the permissions (Mapping.Audit)"
+                )
+
+    def _add_mapping(self, kind: str, given: Any) -> None:
+        row = fields.mapping(given)
+        name = trait(kind, fields.name(row.get("id")))
+        if optional(row, "live-migration-capable", fields.boolean):
+            self._live_mappings.add(name)
+        for entry in fields.each(fields.text, row.get("map") or ()):
+            self.traits.setdefault(properties(entry, "path").get("node", ""), set()).add(name)
+
+
+def _key(guest: Guest) -> tuple[str, str]:
+    return guest.id, guest.status

@@ -1,0 +1,105 @@
+"""What ties a guest to its node, or to some nodes: its disks and devices."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from placement_sched import units
+from placement_sched.model import fields
+from placement_sched.proxmox.build import Detail, trait
+from placement_sched.proxmox.inventory import Guest
+from placement_sched.proxmox.values import items, optional, properties
+
+_VOLUME_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootfs")
+_DEVICE_KEY = re.compile(r"(hostpci|usb|serial|parallel|virtiofs|dev)\d+|ivshmem")
+_ENCRYPTION = ("amd-sev", "intel-tdx")
+# The target makes its own.
+_ON_EVERY_NODE = ("socket", "spice", "/dev/net/tun", "/dev/fuse")
+
+
+@dataclass(frozen=True)
+class Site:
+    """The facts about the cluster that decide what pins."""
+
+    # By storage, whether it is shared.
+    shared: Mapping[str, bool]
+    copy_local_disks: bool
+    # Whether the device of a mapping's trait can move while its VM runs.
+    moves_live: Callable[[str], bool]
+
+
+class Pins:
+    """Collects what a guest's configuration, and Proxmox's own check, hold against a move."""
+
+    def __init__(self, guest: Guest, site: Site) -> None:
+        self._guest, self._site = guest, site
+        self._running = guest.status != "stopped"
+        # By volume or key, so that two sources name one obstacle once.
+        self._reasons: dict[str, str] = {}
+        self._requires: set[str] = set()
+        self._cpu: int | None = None
+        self.hidden_storages: set[str] = set()
+
+    def detail(self) -> Detail:
+        return Detail(list(self._reasons.values()), self._requires, self._cpu)
+
+    def read_config(self, config: Mapping[str, Any]) -> None:
+        for key, value in sorted(config.items()):
+            if _VOLUME_KEY.fullmatch(key):
+                given = properties(value, "file")
+                if not optional(given, "shared", fields.boolean):
+                    volume = given.get("file") or given.get("volume", "none")
+                    self._volume(volume, cdrom=given.get("media") == "cdrom")
+            elif _DEVICE_KEY.fullmatch(key):
+                self._device(key, properties(value, "host"))
+            elif key in _ENCRYPTION and self._running:
+                self._reasons[key] = f"encrypted memory ({key})"
+        if self._guest.is_container:
+            # As the HA scheduler counts it. The list of guests prefers `cores`.
+            sizes = (optional(config, key, _cores) for key in ("cpulimit", "cores"))
+            self._cpu = next(filter(None, sizes), 0)
+
+    def read_preconditions(self, answer: Mapping[str, Any]) -> None:
+        """This also knows the volumes of snapshots, and obstacles newer than this code."""
+        for disk in fields.each(fields.mapping, answer.get("local_disks") or ()):
+            self._volume(fields.text(disk.get("volid")), cdrom=bool(disk.get("cdrom")))
+        for key in items(answer.get("local_resources") or ()):
+            self._reasons.setdefault(key, f"local resource {key}")
+        for obstacles in fields.mapping(answer.get("not_allowed_nodes") or {}).values():
+            lacking = items(fields.mapping(obstacles).get("unavailable_storages") or ())
+            self._requires.update(trait("storage", name) for name in lacking)
+
+    def _volume(self, volume: str, *, cdrom: bool) -> None:
+        if volume == "none":
+            return
+        storage, colon, name = volume.partition(":")
+        if volume.startswith("/") or not colon:
+            kind = "bind mount" if self._guest.is_container else "host device"
+            self._reasons[volume] = f"{kind} {volume}"
+            return
+        self._requires.add(trait("storage", storage))
+        if storage not in self._site.shared:
+            self.hidden_storages.add(storage)
+            self._reasons[volume] = f"{volume} is on a storage that is not listed"
+        elif self._site.shared[storage] or re.search(r"vm-\d+-cloudinit", name):
+            pass  # a cloud-init image is made again on the target
+        elif cdrom:
+            self._reasons[volume] = f"local CD image {volume}"
+        elif not self._site.copy_local_disks:
+            self._reasons[volume] = f"local disk {volume}"
+
+    def _device(self, key: str, given: Mapping[str, str]) -> None:
+        kind = {"hostpci": "pci", "virtiofs": "dir"}.get(stem := key.rstrip("0123456789"), stem)
+        device = given.get("dirid") or given.get("path") or given.get("host", "")
+        mapping = device if kind == "dir" else given.get("mapping")
+        if mapping:
+            self._requires.add(needed := trait(kind, mapping))
+            if self._running and not self._site.moves_live(needed):
+                self._reasons[key] = f"{key} ({mapping}) cannot move while it runs"
+        elif device.lower() not in _ON_EVERY_NODE:
+            self._reasons[key] = f"passthrough device {key}"
+
+
+def _cores(value: object) -> int:
+    return units.to_exact("cpu", value)

@@ -1,0 +1,13 @@
+from tests.services.proxmox_model import GIB, guest_row, node_row, storage_row
+
+__all__ = ["GIB", "NODES", "by_key", "guest_row", "node_row", "storage_row", "without"]
+
+NODES = [node_row(name) for name in "abc"]
+
+
+def by_key(values):
+    return {getattr(value, "id", None) or value.name: value for value in values}
+
+
+def without(row, *keys):
+    return {key: value for key, value in row.items() if key not in keys}

@@ -1,0 +1,124 @@
+"""URLs, credentials and TLS."""
+
+import logging
+import sys
+
+import pytest
+
+from placement_sched import load_cluster
+from placement_sched.exceptions import InvalidInput, MissingExtra, ServiceError
+from placement_sched.proxmox.access import parse_url
+from tests.services.proxmox import PASSWORD, TOKEN_ID, TOKEN_SECRET, USER, StandIn
+
+SECTION = "placement_sched_proxmox"
+CA_FILE = "OS_PLACEMENT_SCHED_PROXMOX__CA_FILE"
+
+
+@pytest.mark.parametrize(
+    ("given", "url", "user"),
+    [
+        ("proxmox://pve1", "https://pve1:8006", None),
+        ("HTTPS://pve1:443/pve/api2/json/", "https://pve1:443/pve", None),
+        ("https://pve1:8006/#v1:0:18:4:::::::", "https://pve1:8006", None),
+        ("proxmox://root@pam@[fd00::1]:8007", "https://[fd00::1]:8007", "root@pam"),
+        ("proxmox://ops%40pve!sched@pve1", "https://pve1:8006", "ops@pve!sched"),
+        ("http://localhost:9", "http://localhost:9", None),
+    ],
+)
+def test_urls(given, url, user):
+    endpoint = parse_url(given)
+    assert (endpoint.url, endpoint.user) == (url, user)
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("http://pve1.example.com", "in clear"),
+        ("http://127.0.0.1.example.com", "in clear"),
+        ("proxmox://root@pam:hunter2@pve1", "takes no secret"),
+        ("proxmox://root:hunter2/x@pve1", "takes no secret"),
+        ("proxmox://ops@pve!t=hunter2@pve1", "takes no secret"),
+        ("proxmox://pve1?token=hunter2", "takes no secret"),
+        ("proxmox://", "expected a host"),
+        ("proxmox://pve1:port", "expected a host"),
+        ("pve1", "expected a URL"),
+    ],
+)
+def test_refused_urls(url, message):
+    with pytest.raises(InvalidInput, match=message) as caught:
+        parse_url(url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_token_from_the_ini_file_wins(proxmox, pve, configured, monkeypatch):
+    monkeypatch.setenv("PROXMOX_TOKEN_SECRET", "stale")
+    conf = configured(SECTION, token_id=TOKEN_ID, token_secret=TOKEN_SECRET)
+    assert len(load_cluster(proxmox.url, conf).hosts) == 3
+
+
+def test_a_password_for_the_user_in_the_url(proxmox, pve, monkeypatch, caplog):
+    monkeypatch.setenv("PROXMOX_PASSWORD", PASSWORD)
+    caplog.set_level(logging.DEBUG)
+    assert len(load_cluster(proxmox.url.replace("//", f"//{USER}@")).hosts) == 3
+    assert [path for path, _ in proxmox.posts] == ["/access/ticket"]
+    assert PASSWORD not in caplog.text
+    assert "TICKET" not in caplog.text
+
+
+LOGINS = {
+    "none": ({"TOKEN_ID": ""}, 2, "set PROXMOX_TOKEN_ID"),
+    "no secret": ({"TOKEN_SECRET": ""}, 2, "set PROXMOX_TOKEN_SECRET"),
+    "secret in the id": ({"TOKEN_ID": f"{TOKEN_ID}=hunter2"}, 2, "USER@REALM!NAME"),
+    "line break": ({"TOKEN_SECRET": "hunter2\nx"}, 2, "a character that no token has"),
+    "no realm": ({"TOKEN_ID": "", "USER": "root", "PASSWORD": "hunter2"}, 2, "needs its realm"),
+    "wrong token": ({"TOKEN_SECRET": "hunter2"}, 3, "credentials were refused"),
+    "wrong password": ({"TOKEN_ID": "", "USER": USER, "PASSWORD": "hunter2"}, 3, "were refused"),
+}
+
+
+@pytest.mark.parametrize(("settings", "code", "message"), LOGINS.values(), ids=LOGINS)
+def test_bad_credentials_are_not_shown(proxmox, cli, monkeypatch, settings, code, message):
+    for name, value in settings.items():
+        monkeypatch.setenv(f"PROXMOX_{name}", value)
+    done = cli("show", proxmox.url)
+    assert (done.code, done.out) == (code, "")
+    assert message in done.err
+    assert "hunter2" not in done.err
+
+
+def test_a_secret_that_the_server_repeats_is_hidden(proxmox):
+    proxmox.fail("resources", (500, f"bad header {TOKEN_SECRET}", b""))
+    with pytest.raises(ServiceError, match=r"bad header \*\*\*$"):
+        load_cluster(proxmox.url)
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_tls_is_verified_unless_turned_off(proxmox, pve, configured, monkeypatch, caplog):
+    monkeypatch.delenv(CA_FILE)
+    with pytest.raises(ServiceError, match=r"TLS failed: .*certificate.*set ca_file"):
+        load_cluster(proxmox.url)
+    assert proxmox.requests == []
+    assert load_cluster(proxmox.url, configured(SECTION, verify_tls=False)).hosts
+    assert "verify_tls is off" in caplog.text
+
+
+def test_a_missing_ca_file(proxmox, monkeypatch, tmp_path):
+    monkeypatch.setenv(CA_FILE, str(tmp_path / "gone.pem"))
+    with pytest.raises(InvalidInput, match=r"ca_file: .*gone\.pem does not exist"):
+        load_cluster(proxmox.url)
+
+
+@pytest.mark.parametrize("user", [TOKEN_ID, USER])
+def test_plain_http_to_loopback_goes_through_no_proxy(pve, monkeypatch, user):
+    monkeypatch.setenv("PROXMOX_PASSWORD", PASSWORD)
+    with StandIn(pve).running() as server, StandIn(pve).running() as proxy:
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert load_cluster(server.url.replace("//", f"//{user}@")).hosts
+        assert proxy.requests == []
+
+
+def test_the_extra_is_named(proxmox, monkeypatch):
+    monkeypatch.setitem(sys.modules, "proxmoxer.backends.https", None)
+    with pytest.raises(MissingExtra, match=r"placement-sched\[proxmox\]"):
+        load_cluster(proxmox.url)
