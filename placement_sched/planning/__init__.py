@@ -1,5 +1,25 @@
 """Plans: evacuate, repair, rebalance, and check that the cluster survives a loss."""
 
-from placement_sched.planning.plan import Move, Plan, Stranded, load_plan, save_plan
+from placement_sched.planning.execution import apply
+from placement_sched.planning.execution_result import ApplyResult, MoveOutcome
+from placement_sched.planning.losses import Failure, Resilience, resilience
+from placement_sched.planning.plan import HostUse, Move, Plan, Stranded, load_plan, save_plan
+from placement_sched.planning.planners import evacuate, rebalance, repair
 
-__all__ = ["Move", "Plan", "Stranded", "load_plan", "save_plan"]
+__all__ = [
+    "ApplyResult",
+    "Failure",
+    "HostUse",
+    "Move",
+    "MoveOutcome",
+    "Plan",
+    "Resilience",
+    "Stranded",
+    "apply",
+    "evacuate",
+    "load_plan",
+    "rebalance",
+    "repair",
+    "resilience",
+    "save_plan",
+]

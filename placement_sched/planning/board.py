@@ -1,0 +1,246 @@
+"""The cluster as arrays, on which a move costs microseconds to try and to take back."""
+
+import functools
+from collections.abc import Hashable, Iterable, Iterator
+
+import numpy as np
+
+from placement_sched.engine import Engine
+from placement_sched.grid import Floats, Mask, Rows
+from placement_sched.model import AntiAffinity, Resource, Rule
+from placement_sched.planning.gate import Gate
+from placement_sched.planning.unit import SPLIT, Step, Tally, Unit
+from placement_sched.request import Request, destination
+from placement_sched.state import ClusterState
+
+_MOBILITIES = ("free", "evacuate-only", "pinned")
+
+
+class Board:
+    """Owns the state it is given. Amounts are exact whole numbers, as class by host.
+
+    The rows of `free` are `classes`, and then the number of resources if a filter caps it.
+    """
+
+    def __init__(self, engine: Engine, state: ClusterState) -> None:
+        self._gate = gate = Gate(engine, state)
+        self.names, self.opaque = gate.names, gate.opaque
+        self.numbers = {name: number for number, name in enumerate(self.names)}
+        self.hosts = [state.host(name) for name in self.names]
+        self.classes = sorted(state.ledger.classes) if gate.checks_room else []
+        self.count_stopped = state.ledger.count_stopped
+        self.limit, self.free = self._bounds()
+        # The room that comes free when the moves under way end.
+        self.leaving = np.zeros_like(self.free)
+        self.tallies: dict[str, Tally] = {}
+        self.units: list[Unit] = []
+        self.residents: list[set[int]] = [set() for _ in self.names]
+        self._loads: dict[Hashable, Floats] = {}
+        self._domains: dict[str | None, Rows] = {None: np.arange(len(self.names))}
+        for members in self._groups():
+            self._add(members)
+        self.places = [unit.origin for unit in self.units]
+        # The units that are not at their origin, and those that the fork has yet to be told of.
+        self.moved: set[int] = set()
+        self._unshown: set[int] = set()
+        self._suitable: dict[tuple[int, bool], Mask] = {}
+
+    def _bounds(self) -> tuple[Floats, Floats]:
+        gate, most = self._gate, self._gate.most_resources
+        accounts = [gate.state.ledger.accounts[name] for name in self.names]
+        limit = np.zeros((len(self.classes) + (most is not None), len(accounts)))
+        used = np.zeros_like(limit)
+        for row, cls in enumerate(self.classes):
+            limit[row] = [a.bounds[cls][2] if cls in a.bounds else 0 for a in accounts]
+            used[row] = [a.used.get(cls, 0) for a in accounts]
+        if most is not None:
+            limit[-1], used[-1] = most, gate.state.hosts.count[gate.rows]
+        return limit, limit - used
+
+    def _groups(self) -> Iterator[tuple[Resource, ...]]:
+        state = self._gate.state
+        placed = {key: value for key, value in state.resources.items() if value.host is not None}
+        for key in sorted(placed):
+            if key in placed:
+                group = state.index.ties(key).group if self._gate.keeps_together else ()
+                yield tuple(placed.pop(member) for member in group or (key,) if member in placed)
+
+    def load_of(self, resource: Resource, *, in_flight: bool = False) -> Floats:
+        """The room that a resource takes on its host, or on its target. The array is shared."""
+        takes_room = in_flight or self.count_stopped or resource.state != "stopped"
+        key = resource.demand if takes_room else None
+        if (load := self._loads.get(key)) is None:
+            amounts = [*(resource.demand.exact.get(cls, 0) for cls in self.classes), 1]
+            load = self._loads[key] = np.array(amounts[: len(self.free)], np.float64) * takes_room
+        return load
+
+    def _add(self, members: tuple[Resource, ...]) -> None:
+        gate, numbers = self._gate, self.numbers
+        starts = tuple(numbers[destination(member) or ""] for member in members)
+        loads = tuple(map(self.load_of, members))
+        moving = [member for member in members if member.target is not None]
+        unit = Unit(
+            len(self.units),
+            members,
+            gate.state.index.ties(members[0].id),
+            starts,
+            loads,
+            functools.reduce(np.add, loads),
+            starts[0] if len(set(starts)) == 1 else SPLIT,
+            tuple(numbers[member.host or ""] for member in moving),
+            max((member.mobility for member in members), key=_MOBILITIES.index),
+        )
+        for member, source in zip(moving, unit.trail, strict=True):
+            self.leaving[:, source] += self.load_of(member)
+            extra = self.load_of(member, in_flight=True) - self.load_of(member)
+            self.leaving[:, numbers[member.target or ""]] += extra
+        if unit.ties.apart and gate.keeps_apart:
+            unit.apart = tuple(self._enrol(unit, unit.ties.apart))
+        if unit.ties.soft and gate.engine.chain.multipliers.get("soft_rules", 0) > 0:
+            unit.soft = tuple(self._enrol(unit, unit.ties.soft))
+        for host in starts:
+            self.residents[host].add(unit.index)
+        self.units.append(unit)
+
+    def _enrol(self, unit: Unit, rules: Iterable[Rule]) -> Iterator[tuple[Tally, int]]:
+        gate = self._gate
+        for rule in rules:
+            inside = unit.ties.members[rule.name]
+            weight = len(inside) if gate.keeps_together else inside.count(unit.members[0].id)
+            if not weight:
+                continue
+            if rule.name not in self.tallies:
+                across = getattr(rule, "across", None)
+                self.tallies[rule.name] = Tally(rule, self.domains(across))
+            tally = self.tallies[rule.name]
+            tally.weights[unit.index] = weight
+            tally.count(unit, unit.origin, 1)
+            yield tally, weight
+
+    def domains(self, label: str | None) -> Rows:
+        """For each host, a number from 0 up that it shares with hosts of the same label value."""
+        if label not in self._domains:
+            codes: dict[str | None, int] = {}
+            values = (host.labels.get(label or "") for host in self.hosts)
+            self._domains[label] = np.array([codes.setdefault(v, len(codes)) for v in values])
+        return self._domains[label]
+
+    def in_state(self, *states: str) -> Mask:
+        return np.array([host.state in states for host in self.hosts], np.bool_)
+
+    @property
+    def gate(self) -> Gate:
+        """The real chain, with its fork brought up to date."""
+        for index in sorted(self._unshown):
+            unit = self.units[index]
+            self._gate.put(unit, unit.spots(self.places[index]))
+        self._unshown.clear()
+        return self._gate
+
+    def move(self, index: int, place: int) -> None:
+        """Put a unit somewhere, unchecked."""
+        unit, old = self.units[index], self.places[index]
+        for host, load in unit.parts(old).items():
+            self.free[:, host] += load
+            self.residents[host].remove(index)
+        for host, load in unit.parts(place).items():
+            self.free[:, host] -= load
+            self.residents[host].add(index)
+        for tally, _ in unit.apart + unit.soft:
+            tally.count(unit, old, -1)
+            tally.count(unit, place, 1)
+        self.places[index] = place
+        self._unshown.add(index)
+        if place == unit.origin:
+            self.moved.discard(index)
+        else:
+            self.moved.add(index)
+
+    def layout(self) -> dict[int, int]:
+        """The place of each unit that is not at its origin."""
+        return {index: self.places[index] for index in sorted(self.moved)}
+
+    def arrange(self, layout: dict[int, int]) -> None:
+        """The reverse of `layout`."""
+        for index in self.moved | layout.keys():
+            place = layout.get(index, self.units[index].origin)
+            if place != self.places[index]:
+                self.move(index, place)
+
+    def replay(self, steps: Iterable[Step]) -> None:
+        """Be where these steps lead from the start."""
+        self.arrange(dict(steps))
+
+    def costs(self, steps: Iterable[Step]) -> Iterator[int]:
+        """How many resources each of these steps moves, taken from the start."""
+        places: dict[int, int] = {}
+        for index, host in steps:
+            unit = self.units[index]
+            yield unit.cost(places.get(index, unit.origin), host)
+            places[index] = host
+
+    def cost(self, steps: Iterable[Step]) -> int:
+        return sum(self.costs(steps))
+
+    def suitable(self, unit: Unit) -> Mask:
+        """The hosts that would take the unit if they were empty. Do not change the mask."""
+        split = self.places[unit.index] == SPLIT
+        if (mask := self._suitable.get((unit.index, split))) is None:
+            masks = [self._gate.suitable(member, unit.ties) for member in unit.members]
+            if split:  # a member that is there already is not asked
+                masks = [
+                    m | (self._domains[None] == at)
+                    for m, at in zip(masks, unit.starts, strict=True)
+                ]
+            mask = self._suitable[unit.index, split] = functools.reduce(np.logical_and, masks)
+        return mask
+
+    def fits(self, unit: Unit) -> Mask:
+        """A new mask of the other hosts that the fixed and modelled filters let it move to."""
+        place, mask = self.places[unit.index], self.suitable(unit).copy()
+        for row, amount in enumerate(unit.load.tolist()):
+            if amount:
+                mask &= self.free[row] >= amount
+        if place == SPLIT:
+            for host in unit.starts:
+                arrival = unit.arrival(SPLIT, host)
+                has_room = (self.free[:, host] >= arrival)[arrival > 0].all()
+                mask[host] = has_room and self.suitable(unit)[host]
+        else:
+            mask[place] = False
+        for tally, weight in unit.apart:
+            mask &= tally.crowding(unit, place) <= tally.most - weight
+        return mask
+
+    def unopposed(self, unit: Unit, among: Mask) -> Mask:
+        """Of these hosts, those that the opaque filters allow too."""
+        if not self.opaque or not among.any():
+            return among
+        left = self.gate.unopposed(unit.members[0].id, among)
+        if self.places[unit.index] == SPLIT and among[first := unit.starts[0]]:
+            left[first] = self.gate.unopposed(self.leader(unit, first), among)[first]
+        return left
+
+    def leader(self, unit: Unit, target: int) -> str:
+        """The member in whose name the chain is asked about a step."""
+        return unit.members[unit.movers(self.places[unit.index], target)[0]].id
+
+    def priorities(self, unit: Unit) -> Floats | None:
+        if not unit.ties.host_rules or not self._gate.keeps_host_rules:
+            return None
+        return Request(self._gate.state, unit.members[0], "plan").priorities()[self._gate.rows]
+
+    def soft_points(self, unit: Unit) -> Floats:
+        """How the soft_rules weigher scores each host."""
+        points = np.zeros(len(self.names))
+        for tally, weight in unit.soft:
+            crowding = tally.crowding(unit, self.places[unit.index])
+            if isinstance(tally.rule, AntiAffinity):
+                points -= np.maximum(crowding - max(tally.most - weight, 0), 0)
+            else:
+                points += crowding
+        return points
+
+    def only(self, host: int) -> Mask:
+        mask: Mask = self._domains[None] == host
+        return mask

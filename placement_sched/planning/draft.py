@@ -1,0 +1,186 @@
+"""A plan in the making: the steps so far, their reasons, and how they become a `Plan`."""
+
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from placement_sched.conf import option
+from placement_sched.exceptions import InvalidInput
+from placement_sched.planning import greedy, homing, opts, reasons
+from placement_sched.planning.board import Board
+from placement_sched.planning.clock import Clock
+from placement_sched.planning.gate import mode_of
+from placement_sched.planning.gauge import Gauge
+from placement_sched.planning.goal import Goal
+from placement_sched.planning.ordering import shortened
+from placement_sched.planning.plan import HostUse, Move, Plan
+from placement_sched.planning.strategy import Strategy
+from placement_sched.planning.unit import Step
+from placement_sched.planning.waves import Limits, in_waves
+from placement_sched.scheduler import Scheduler
+from placement_sched.state import ClusterState
+from placement_sched.wording import counted, listed, quoted
+
+LOG = logging.getLogger(__name__)
+
+CLASSES = ("cpu", "memory")
+
+
+def fork(scheduler: Scheduler) -> ClusterState:
+    if not isinstance(scheduler, Scheduler):
+        raise InvalidInput(f"expected a Scheduler, got {quoted(scheduler)}")
+    return scheduler._session.read(scheduler._state.copy)
+
+
+def gaps_in(board: Board) -> list[str]:
+    """What is not known about the cluster. Each is logged as a warning too."""
+    sized = any(host.capacity for host in board.hosts)
+    hosts = [
+        host.name
+        for host in board.hosts
+        if host.state == "unknown" or (host.state == "online" and sized and not host.capacity)
+    ]
+    resources = [m.id for unit in board.units for m in unit.members if m.demand_unknown]
+    gaps = [
+        f"{what} {listed(names)}; check the permissions of whatever read the cluster"
+        for what, names in (("no state or figures for", hosts), ("no size for", resources))
+        if names
+    ]
+    for gap in gaps:
+        LOG.warning("%s", gap)
+    return gaps
+
+
+class Draft:
+    def __init__(self, scheduler: Scheduler, goal: Goal, clock: Clock) -> None:
+        self.goal, self.board, self.clock = goal, goal.board, clock
+        conf = scheduler.manager.conf
+        conf.register_opts(opts.OPTS, group=opts.GROUP)
+        self._limits = Limits(*(option(conf, opt.dest, opts.GROUP) or 0 for opt in opts.OPTS))
+        self.steps: list[Step] = []
+        # By unit. One that has none moves for balance.
+        self.reasons: dict[int, str] = {}
+        self.notes: list[str] = []
+        # Whether something is left undone that no stranded resource shows.
+        self.gave_up = False
+        self._strategy = Strategy(goal, clock)
+
+    def mend(self) -> None:
+        """Begin with the best way to end the goal's faults."""
+        strategy = self._strategy
+        strategy.try_quickly((greedy.by_weighers, greedy.tightest))
+        strategy.try_exactly()
+        self.steps = homing.with_better_targets(self.goal, strategy.steps, self.clock)
+        self.reasons = reasons.for_steps(self.goal, self.steps)
+
+    def settle(self) -> bool:
+        """Add what failback would do, and mend what that lets be mended. True if anything moved."""
+        count, done = len(self.steps), -1
+        while done < len(self.steps):  # one unit's leaving may let another come home
+            done = len(self.steps)
+            self.steps += homing.bring_home(self.goal, self.clock, self.reasons)
+            if not self._strategy.strands_fewest and not self._strategy.is_decided:
+                more = greedy.Greedy(self.goal, self.clock, greedy.by_weighers).mend()
+                self.reasons = reasons.for_steps(self.goal, more) | self.reasons
+                self.steps += more
+        self.gave_up |= self.clock.cut_short and any(homing.wishes(self.goal))
+        added, self.steps = len(self.steps) > count, shortened(self.goal, self.steps)
+        return added
+
+    def cut_to(self, budget: float) -> bool:
+        """Keep only the first steps, for this many resources. True if any were dropped."""
+        count = len(self.steps)
+        spent = itertools.accumulate(self.board.costs(self.steps))
+        self.steps = [
+            step for step, total in zip(self.steps, spent, strict=True) if total <= budget
+        ]
+        self.board.replay(self.steps)
+        return len(self.steps) < count
+
+    def finish(
+        self,
+        *,
+        emptied: Sequence[str] = (),
+        classes: Sequence[str] = CLASSES,
+        basis: str = "demand",
+    ) -> Plan:
+        board, goal = self.board, self.goal
+        waves = in_waves(board, self.steps, self._limits)
+        stranded = sorted(reasons.stranded(goal), key=lambda entry: entry.resource)
+        if sum(map(len, waves)) < len(self.steps):
+            self.gave_up = True
+            self.notes.append("a filter refused a move that it had allowed, so the plan ends there")
+        status, notes = self._verdict(complete=not stranded)
+        board.replay(())
+        gauge = Gauge(board, classes, basis, goal.open)
+        before, shares = gauge.imbalance_over(board.in_state("online")), gauge.shares()
+        moves = list(self._moves(waves, gauge))
+        running = [
+            (move, resource)
+            for move in moves
+            if (resource := board.gate.state.resources[move.resource]).state != "stopped"
+        ]
+        if under_way := sum(len(unit.trail) for unit in board.units):
+            notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
+        return Plan(
+            status,
+            moves,
+            stranded,
+            imbalance={"before": before, "after": gauge.imbalance},
+            emptied=emptied,
+            hosts=map(HostUse, board.names, shares, gauge.shares()),
+            memory_to_copy=sum(int(r.demand["memory"]) for m, r in running if m.mode == "migrate"),
+            restarts=sum(move.mode != "migrate" for move, _ in running),
+            cut_short=self.clock.cut_short,
+            notes=map(
+                reasons.clipped, [*notes, *self.notes, *self.clock.finish(), *gaps_in(board)]
+            ),
+        )
+
+    def _verdict(self, *, complete: bool) -> tuple[str, list[str]]:
+        strategy = self._strategy
+        notes = [strategy.missing_extra] if strategy.missing_extra and not strategy.is_best else []
+        if complete:
+            if not strategy.is_best:
+                notes.append("a plan with fewer moves may exist")
+            return "gave-up" if self.gave_up else "complete", notes
+        if strategy.proof is None and not self.goal.hopeless():
+            if self.board.opaque and strategy.stranded:
+                notes.append(
+                    f"no proof can rest on filter {listed(self.board.opaque)}, except in small cases"
+                )
+            return "gave-up", notes
+        if not strategy.strands_fewest:
+            notes.append("a plan that strands fewer may exist")
+        return "impossible", [*filter(None, [strategy.proof]), *notes]
+
+    def _moves(self, waves: list[list[Step]], gauge: Gauge) -> Iterator[Move]:
+        board = self.board
+        remaining = Counter(index for wave in waves for index, _ in wave)
+        for number, wave in enumerate(waves, 1):
+            for index, host in wave:
+                unit, place, score = board.units[index], board.places[index], gauge.score
+                board.move(index, host)
+                gauge.move(index, place, host)
+                remaining[index] -= 1
+                reason = self.reasons.get(index) or _balancing(score, gauge.score)
+                if remaining[index]:
+                    reason += f"; waits on {board.names[host]} for a later move"
+                for n in unit.movers(place, host):
+                    member, source = unit.members[n], board.hosts[unit.spots(place)[n]]
+                    mates = listed(mate.id for mate in unit.members[:10] if mate is not member)
+                    mode = "recover" if source.state == "offline" else mode_of(member)
+                    text = f"{reason} (with {mates})" if mates else reason
+                    yield Move(
+                        member.id,
+                        source.name,
+                        board.names[host],
+                        number,
+                        mode,
+                        reasons.clipped(text),
+                    )
+
+
+def _balancing(before: float, after: float) -> str:
+    return f"evens out load: imbalance {before**0.5:.4f} to {after**0.5:.4f}"
