@@ -26,13 +26,14 @@ class Database(abc.ABC):
     # Selects the names of the tables that are there, ours or not.
     TABLES: ClassVar[str]
 
-    def __init__(self, name: str, dialect: str, settings: Settings) -> None:
+    def __init__(self, name: str, dialect: str, settings: Settings, **options: Any) -> None:
         self.name, self.settings = name, settings
         self._engine = sa.create_engine(
             f"{dialect}://",
             creator=self._connect,
             poolclass=sa.NullPool,
             isolation_level="AUTOCOMMIT",
+            **options,
         )
         self._connection: sa.Connection | None = None
         self._in_turn = False

@@ -65,7 +65,7 @@ class Postgresql(Database):
         shown = sa.URL.create(
             "postgresql", parsed.username, None, parsed.host, parsed.port, parsed.database
         )
-        super().__init__(str(shown), "postgresql+psycopg", settings)
+        super().__init__(str(shown), "postgresql+psycopg", settings, use_native_hstore=False)
         try:
             given = self._engine.dialect.create_connect_args(parsed)[1]
             given.pop("context", None)

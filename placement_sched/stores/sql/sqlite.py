@@ -17,6 +17,7 @@ from placement_sched.exceptions import (
 )
 from placement_sched.stores.settings import Settings
 from placement_sched.stores.sql.database import Database, Parameters
+from placement_sched.stores.sql.schema import revision_of
 from placement_sched.wording import redacted
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ T = TypeVar("T")
 # SQLite's own wait polls ever more rarely, so those who have waited longest starve. Short waits,
 # begun again and again, give everyone the same chance.
 _SHORT_WAIT = 0.02
+_SMALLEST = 512  # bytes: one page of the least size
 
 
 class Sqlite(Database):
@@ -35,11 +37,26 @@ class Sqlite(Database):
         super().__init__(redacted(url), "sqlite", settings)
         self._path = _path_of(url)
         self._identity: tuple[int, int] | None = None
-        self._may_create = self._in_wal_mode = False
+        self._mode, self._in_wal_mode = "rw", False
         if not os.path.isdir(self._path.parent):
             raise InvalidInput(f"{self.name}: there is no folder {self._path.parent}")
-        if self.exists() and not os.path.isfile(self._path):
+        if self.exists():
+            self._inspect()
+
+    def _inspect(self) -> None:
+        """Refuse the files that merely opening them would put at risk."""
+        if not self._path.is_file():
             raise InvalidInput(f"{self.name}: is not a file")
+        if 0 < self._path.stat().st_size < _SMALLEST:  # SQLite may take it for an empty one
+            raise InvalidInput(f"{self.name}: is not a placement-sched store: it is no database")
+        if os.path.exists(f"{self._path.resolve()}-wal"):
+            # Closing a connection that may write would move this log into the file.
+            self._mode = "ro"
+            try:
+                revision_of(self)
+            finally:
+                self.disconnect()
+                self._mode = "rw"
 
     def exists(self) -> bool:
         return self._identify() is not None
@@ -54,10 +71,14 @@ class Sqlite(Database):
         return status.st_dev, status.st_ino
 
     def _connect(self) -> sqlite3.Connection:
-        if not self.exists() and (self._identity or not self._may_create):
+        if self._identity and not self.exists():
             raise ServiceError(f"{self.name}: the file has been removed")
         connection = sqlite3.connect(
-            self._path, timeout=_SHORT_WAIT, isolation_level=None, check_same_thread=False
+            f"{self._path.as_uri()}?mode={self._mode}",
+            uri=True,
+            timeout=_SHORT_WAIT,
+            isolation_level=None,
+            check_same_thread=False,
         )
         self._identity, self._in_wal_mode = self._identify(), False
         return connection
@@ -66,7 +87,7 @@ class Sqlite(Database):
         return self._patiently(super().rows, sql, parameters)
 
     def _begin(self) -> None:
-        self._may_create = True
+        self._mode = "rwc"
         self._notice_new_file()
         if self._connection is None or not self._in_wal_mode:
             self.rows("PRAGMA journal_mode = WAL")
