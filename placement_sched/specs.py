@@ -53,6 +53,15 @@ def operator_of(spec: object) -> str | None:
     return None
 
 
+def numeric_bound(spec: object) -> tuple[str, float] | None:
+    """The operator and number of a spec such as `>= 2`, or None for any other spec."""
+    name = operator_of(spec)
+    if name is None or name not in NUMERIC:
+        return None
+    bound = as_number(str(spec).strip()[len(name) :])
+    return None if bound is None else (name, bound)
+
+
 def match_spec(value: object, spec: object) -> bool:
     """Whether `value` meets `spec`. A spec without an operator must equal the value."""
     return matcher(spec)(value) if isinstance(spec, str) else value == spec

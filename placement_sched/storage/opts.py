@@ -37,11 +37,6 @@ OPTS: list[cfg.Opt] = [
         default=-1.0,
         help="Multiplier of the volume_number weigher. Negative spreads; positive stacks.",
     ),
-    cfg.DictOpt(
-        "weight_multipliers",
-        default={},
-        help="Multiplier by weigher, for any weigher; it wins over the three options above.",
-    ),
     cfg.StrOpt(
         "max_over_subscription_ratio",
         default="20.0",
@@ -64,3 +59,8 @@ OPTS: list[cfg.Opt] = [
         help="Makes the chance weigher, the stochastic handler and backup hosts repeatable.",
     ),
 ]
+
+
+def named(*names: str) -> list[cfg.Opt]:
+    """Some of the options, for a plugin that reads them."""
+    return [opt for opt in OPTS if opt.dest in names]

@@ -1,0 +1,1 @@
+"""The language of `filter_function` and `goodness_function`."""

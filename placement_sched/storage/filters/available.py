@@ -1,0 +1,39 @@
+"""What no list of filters can turn off."""
+
+from oslo_config import cfg
+
+from placement_sched.conf import option
+from placement_sched.grid import Mask
+from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
+from placement_sched.storage.opts import GROUP, named
+
+
+class AvailableFilter(BaseFilter):
+    """Refuses pools that are set aside or excluded, or whose backend is not up or is silent."""
+
+    opts = named("service_down_time")
+
+    def __init__(self, conf: cfg.ConfigOpts | None = None) -> None:
+        super().__init__(conf)
+        self._patience: float = option(self.conf, "service_down_time", GROUP)
+
+    def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask:
+        usable: Mask = hosts._columns["usable"]
+        if self._patience:
+            usable = usable & (hosts._columns["reported_at"] >= request.now - self._patience)
+        if request.exclude:
+            of_backend = hosts._state.pools_of
+            names = (pool for name in request.exclude for pool in of_backend.get(name, (name,)))
+            usable = usable & ~hosts.among(names)
+        return usable
+
+    def reason(self, host: PoolView, request: VolumeRequest) -> str:
+        state = request.pools._state
+        if host.name in request.exclude or host.backend in request.exclude:
+            return "excluded by the request"
+        if (standing := state.standing(host.backend).state) != "up":
+            return f"backend {host.backend} is {standing}"
+        if fault := state.pools[host.name].fault:
+            return f"set aside for a malformed report: {fault}"
+        silence = request.now - state.reports[host.backend].at
+        return f"backend {host.backend} has not reported for {silence:,.0f} s"

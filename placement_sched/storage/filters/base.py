@@ -1,0 +1,31 @@
+"""The base class of pool filters."""
+
+from typing import ClassVar
+
+from oslo_config import cfg
+
+from placement_sched.catalog import Catalog
+from placement_sched.plugin import Filter
+from placement_sched.storage.opts import GROUP
+from placement_sched.storage.request import VolumeRequest
+from placement_sched.storage.table import PoolTable, PoolView
+
+
+class BaseFilter(Filter[PoolTable, PoolView, VolumeRequest]):
+    """Implement `host_passes(pool, request)` or, for speed, `filter_hosts(pools, request)`."""
+
+    opt_group: ClassVar[str | cfg.OptGroup] = GROUP
+
+
+FILTERS = Catalog(
+    "placement_sched.storage_filters",
+    "storage filter",
+    BaseFilter,
+    # Cinder's class names.
+    {
+        "AvailabilityZoneFilter": "zone",
+        "CapacityFilter": "capacity",
+        "CapabilitiesFilter": "capabilities",
+        "DriverFilter": "driver",
+    },
+)

@@ -1,0 +1,119 @@
+"""The values that make up the storage state. `_dump` gives the form that stores keep."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from placement_sched.model.value import plain
+from placement_sched.storage.capabilities import Capabilities, frozen
+from placement_sched.storage.figures import Figures
+
+SERVICE = "storage_service"
+REPORT = "storage_report"
+POOL = "storage_pool"
+CLAIM = "storage_claim"
+BACKUP = "storage_backup"
+
+
+class Service(NamedTuple):
+    """One volume service, such as `h1@lvm`. Those of one cluster serve the same pools."""
+
+    cluster: str | None = None
+    zone: str | None = None
+    state: str = "up"
+
+    def _dump(self) -> dict[str, Any]:
+        return self._asdict()
+
+    @classmethod
+    def _load(cls, data: Mapping[str, Any]) -> "Service":
+        return cls(**data)
+
+
+class Report(NamedTuple):
+    """The last accepted report of a backend: its time, and its pools' full names in order."""
+
+    at: float
+    pools: tuple[str, ...]
+    lists_pools: bool
+
+    def _dump(self) -> dict[str, Any]:
+        return self._asdict() | {"pools": list(self.pools)}
+
+    @classmethod
+    def _load(cls, data: Mapping[str, Any]) -> "Report":
+        return cls(data["at"], tuple(data["pools"]), data["lists_pools"])
+
+
+class Pool(NamedTuple):
+    """A pool as last reported. `backend` is the cluster, else the `service` that reported.
+
+    With a `fault`, the pool is set aside, and `figures` are the last good ones.
+    """
+
+    name: str
+    backend: str
+    service: str
+    capabilities: Capabilities
+    figures: Figures
+    fault: str | None = None
+
+    def _dump(self) -> dict[str, Any]:
+        nested = {"capabilities": plain(self.capabilities), "figures": self.figures._asdict()}
+        return self._asdict() | nested
+
+    @classmethod
+    def _load(cls, data: Mapping[str, Any]) -> "Pool":
+        nested = {
+            "capabilities": frozen(data["capabilities"]),
+            "figures": _figures(data["figures"]),
+        }
+        return cls(**{**data, **nested})
+
+
+class Claim(NamedTuple):
+    """All that was placed on a pool and that no report covers yet; `at` is the latest time.
+
+    A report from before that time may or may not include some of it. The claim then goes on
+    counting against the earlier report's figures, and keeps them in `base`.
+    """
+
+    size: float
+    volumes: int
+    at: float
+    base: Figures | None = None
+
+    def _dump(self) -> dict[str, Any]:
+        return self._asdict() | {"base": self.base and self.base._asdict()}
+
+    @classmethod
+    def _load(cls, data: Mapping[str, Any]) -> "Claim":
+        base = data["base"] and _figures(data["base"])
+        return cls(data["size"], data["volumes"], data["at"], base)
+
+
+class Backup(NamedTuple):
+    """A backup service."""
+
+    at: float
+    working: bool
+    zone: str | None
+    driver: str | None
+
+    def _dump(self) -> dict[str, Any]:
+        return self._asdict()
+
+    @classmethod
+    def _load(cls, data: Mapping[str, Any]) -> "Backup":
+        return cls(**data)
+
+
+def _figures(data: Mapping[str, Any]) -> Figures:
+    # JSON does not promise that 5.0 comes back as a float.
+    whole = {key: float(data[key]) for key in ("total", "free") if isinstance(data[key], int)}
+    return Figures(**{**data, **whole})
+
+
+def iso_time(seconds: float) -> str:
+    text: str = plain(datetime.fromtimestamp(seconds, UTC))
+    return text

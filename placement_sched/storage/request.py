@@ -1,0 +1,97 @@
+"""What is asked of the storage scheduler, and what it answers."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.grid import Mask
+from placement_sched.model import fields
+from placement_sched.model.fields import NOTHING, FrozenMap, argument
+from placement_sched.storage.capabilities import frozen
+from placement_sched.storage.figures import gibibytes
+from placement_sched.storage.reports import moment
+from placement_sched.storage.table import PoolTable
+from placement_sched.wording import quoted
+
+MAX_SIZE = 1e15
+Specs = Mapping[str, Any]
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True, slots=True)
+class PoolDecision:
+    """`size` GiB are claimed on `pool`."""
+
+    pool: str
+    backend: str
+    size: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"pool": self.pool, "backend": self.backend, "size": self.size}
+
+
+class VolumeRequest:
+    """What plugins know of a call. They must not change it.
+
+    `action` is "create", "extend" or "list". `size` is the GiB to claim: for "extend" the growth,
+    and for "list" 0. `volume` holds the volume's properties, with its full `size`.
+    """
+
+    # Set when the request is decided: the table, and for weighers the rows that passed.
+    pools: PoolTable
+    passing: Mask
+
+    def __init__(
+        self,
+        action: str,
+        size: float,
+        *,
+        zone: Names | None = None,
+        extra_specs: Specs | None = None,
+        qos_specs: Specs | None = None,
+        volume: Specs | None = None,
+        exclude: Names = (),
+        hints: Specs | None = None,
+        now: object = None,
+    ) -> None:
+        self.action = action
+        self.size = argument("size", size_of, size)
+        self.zones = () if zone is None else argument("zone", _names, zone)
+        self.extra_specs = _specs("extra_specs", extra_specs)
+        self.qos_specs = _specs("qos_specs", qos_specs)
+        self.volume: Specs = FrozenMap({"size": self.size, **_specs("volume", volume)})
+        self.exclude = argument("exclude", _names, exclude) if exclude else ()
+        self.hints: Specs = (
+            FrozenMap(argument("hints", fields.mapping, hints)) if hints else NOTHING
+        )
+        self.now = time.time() if now is None else argument("now", moment, now)
+        self.thick: bool = self.extra_specs.get("provisioning:type") == "thick"
+
+    def __str__(self) -> str:
+        return f"a volume of {gibibytes(self.size)}"
+
+
+def size_of(value: object) -> float:
+    """GiB, with whole numbers kept whole."""
+    number = value if type(value) is int else fields.number(value)
+    if not 0 <= number <= MAX_SIZE:
+        raise InvalidInput(f"expected GiB from 0 to {MAX_SIZE:g}, got {quoted(value)}")
+    return number
+
+
+def _names(value: object) -> tuple[str, ...]:
+    """No length limit but that of text: a pool's full name joins two names."""
+    if isinstance(value, str):
+        return (fields.text(value),) if value else ()
+    return fields.each(fields.text, value)
+
+
+def _specs(label: str, value: Specs | None) -> Specs:
+    if value is None:
+        return NOTHING
+    if type(value) is not dict:
+        argument(label, fields.mapping, value)
+    specs: Specs = argument(label, frozen, value)
+    return specs

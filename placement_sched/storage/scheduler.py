@@ -1,0 +1,222 @@
+"""Decide where volumes go."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+from oslo_config import cfg
+
+from placement_sched.chain import Chain
+from placement_sched.conf import option
+from placement_sched.exceptions import InvalidInput, NoValidHost
+from placement_sched.explanation import Explanation, Refusal
+from placement_sched.model import fields
+from placement_sched.model.fields import argument
+from placement_sched.model.value import plain
+from placement_sched.session import open_store
+from placement_sched.storage import backups, changes
+from placement_sched.storage.capabilities import equals, frozen
+from placement_sched.storage.engine import Engine, Plugins
+from placement_sched.storage.exceptions import NoBackendReported
+from placement_sched.storage.figures import gibibytes
+from placement_sched.storage.manager import BackendManager, Time, UsageCallback, optional
+from placement_sched.storage.opts import GROUP
+from placement_sched.storage.records import Pool, iso_time
+from placement_sched.storage.reports import moment
+from placement_sched.storage.request import Names, PoolDecision, Specs, VolumeRequest, size_of
+from placement_sched.storage.state import StorageState
+from placement_sched.wording import printable, quoted, suggestion
+
+LOG = logging.getLogger(__name__)
+
+
+class Ask(TypedDict, total=False):
+    """The keyword arguments of `rank`, `place`, `explain` and `extend`."""
+
+    zone: Names | None
+    extra_specs: Specs | None
+    qos_specs: Specs | None
+    volume: Specs | None
+    exclude: Names
+    hints: Specs | None
+    now: Time | None
+    filters: Plugins
+    weighers: Plugins
+
+
+class StorageScheduler(BackendManager):
+    """Tracks pools from their drivers' reports, and places volumes on them. Sizes are GiB."""
+
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts | None = None,
+        *,
+        filters: Plugins = None,
+        weighers: Plugins = None,
+        on_usage: UsageCallback | None = None,
+    ) -> None:
+        """`filters` and `weighers` replace the configured ones.
+
+        `on_usage(records)` is called after each report that changes some pool's usage.
+        """
+        super().__init__(conf, on_usage)
+        self._engine = Engine(self.conf, filters, weighers)
+
+    @classmethod
+    def open(
+        cls,
+        url: str,
+        conf: cfg.ConfigOpts | None = None,
+        *,
+        filters: Plugins = None,
+        weighers: Plugins = None,
+        on_usage: UsageCallback | None = None,
+    ) -> Self:
+        """A scheduler whose state is in a store, durable and shared with other processes."""
+        scheduler = cls(conf, filters=filters, weighers=weighers, on_usage=on_usage)
+        scheduler._session.store = open_store(url, scheduler.conf, StorageState.kinds)
+        try:
+            scheduler._session.read(lambda: None)
+        except BaseException:
+            scheduler.close()
+            raise
+        return scheduler
+
+    def _ask(self, action: str, size: float, ask: Ask) -> tuple[Chain, VolumeRequest]:
+        rest: dict[str, Any] = dict(ask)
+        chain = self._engine.chain(rest.pop("filters", None), rest.pop("weighers", None))
+        return chain, VolumeRequest(action, size, **rest)
+
+    def rank(self, size: float, **ask: Unpack[Ask]) -> list[tuple[str, float]]:
+        """The pools that pass and their weights, best first. Changes nothing."""
+        return self._session.read(self._engine.rank, self._state, *self._ask("create", size, ask))
+
+    def explain(self, size: float, **ask: Unpack[Ask]) -> Explanation:
+        """For each pool, the filters that refuse it and why, or its scores. Changes nothing."""
+        asked = self._ask("create", size, ask)
+        return self._session.read(self._engine.explain, self._state, *asked)
+
+    def place(self, size: float, **ask: Unpack[Ask]) -> PoolDecision:
+        """Choose a pool and claim the room, atomically, or raise `NoValidHost`."""
+        return self._session.write(self._place, *self._ask("create", size, ask))
+
+    def _place(self, chain: Chain, request: VolumeRequest) -> PoolDecision:
+        state, engine = self._state, self._engine
+        name = engine.choose(state, chain, request)
+        if name is None:
+            refusal = Refusal(
+                self._session.lock,
+                state.moment(),
+                lambda then, brief: engine.explain(then, chain, request, brief),
+            )
+            raise NoValidHost(refusal) if state.reports else NoBackendReported(refusal)
+        pool = state.pools[name]
+        changes.claim(state, pool, request.size, 1, request.now)
+        return PoolDecision(name, pool.backend, request.size)
+
+    def extend(
+        self, pool: str, size: float, new_size: float, *, attached: bool = False, **ask: Unpack[Ask]
+    ) -> PoolDecision:
+        """Claim a volume's growth on its own pool, if the filters agree, or raise `NoValidHost`."""
+        size, new_size = argument("size", size_of, size), argument("new_size", size_of, new_size)
+        if new_size <= size:
+            raise InvalidInput(f"new_size: {new_size:g} is not above the size, {size:g}")
+        given = optional("volume", fields.mapping, ask.get("volume")) or {}
+        status = "attached" if attached else "detached"
+        ask["volume"] = {**given, "size": new_size, "attach_status": status}
+        chain, request = self._ask("extend", new_size - size, ask)
+        subject = f"a volume from {gibibytes(size)} to {gibibytes(new_size)}"
+
+        def work() -> PoolDecision:
+            state, home = self._state, self._pool(pool)
+            verdict = self._engine.verdict(state, chain, request, home.name)
+            if verdict.filters:
+                summary = f"cannot extend {subject} on {home.name}: {'; '.join(verdict.reasons)}"
+                refused = dict.fromkeys(verdict.filters, 1)
+                found = Explanation(subject, None, summary, refused, (verdict,))
+                raise NoValidHost(Refusal(self._session.lock, state.moment(), lambda *_: found))
+            changes.claim(state, home, request.size, 0, request.now)
+            return PoolDecision(home.name, home.backend, request.size)
+
+        return self._session.write(work)
+
+    def _pool(self, given: object) -> Pool:
+        name, pools = argument("pool", fields.text, given), self._state.pools
+        if name not in pools:
+            raise InvalidInput(f"unknown pool {quoted(name)}{suggestion(name, pools)}")
+        return pools[name]
+
+    def revert(self, pool: str, size: float, *, extension: bool = False) -> bool:
+        """Give back the claim of a `place`, or of an `extend`, that came to nothing.
+
+        False, and no change, if that much is not claimed: a report may have taken its place.
+        """
+        name, size = argument("pool", fields.text, pool), argument("size", size_of, size)
+        done = self._session.write(changes.revert, self._state, name, size, 0 if extension else 1)
+        if not done:
+            LOG.info("%s has no claim of %s to revert", printable(name), gibibytes(size))
+        return done
+
+    def get_pools(
+        self, filters: Mapping[str, Any] | None = None, *, now: Time | None = None
+    ) -> list[dict[str, Any]]:
+        """The available pools by name, each with its capabilities as reported.
+
+        `filters` may hold a `name`, capabilities, and a `volume_type` with `extra_specs` and
+        `qos_specs`, which the configured filters judge.
+        """
+        given = optional("filters", fields.mapping, filters) or {}
+        wanted = dict(argument("filters", frozen, given))
+        name, kind = wanted.pop("name", None), wanted.pop("volume_type", None)
+        specs = optional("volume_type", fields.mapping, kind)
+        ask = Ask(filters=(), weighers=(), now=now)
+        if specs is not None:
+            ask = Ask(
+                extra_specs=specs.get("extra_specs"), qos_specs=specs.get("qos_specs"), now=now
+            )
+        chain, request = self._ask("list", 0, ask)
+
+        def work() -> list[tuple[Pool, float]]:
+            state = self._state
+            left = self._engine.passing(state, chain, request)
+            if name:
+                left &= state.table.among([name])
+            names = sorted(map(state.grid.names.__getitem__, np.flatnonzero(left).tolist()))
+            pools = map(state.pools.__getitem__, names)
+            return [(pool, state.reports[pool.backend].at) for pool in pools]
+
+        return [
+            {
+                "name": pool.name,
+                "capabilities": plain(pool.capabilities) | {"timestamp": iso_time(at)},
+            }
+            for pool, at in self._session.read(work)
+            if all(equals(pool.capabilities.get(key), value) for key, value in wanted.items())
+        ]
+
+    def backup_host(
+        self,
+        *,
+        zone: str | None = None,
+        pool: str | None = None,
+        driver: str | None = None,
+        now: Time | None = None,
+    ) -> str:
+        """A working backup service, at random, in `zone` or else in that of the volume's `pool`."""
+        zone, driver = optional("zone", fields.name, zone), optional("driver", fields.name, driver)
+        at = time.time() if now is None else argument("now", moment, now)
+        patience = option(self.conf, "service_down_time", GROUP)
+        same_host = option(self.conf, "backup_use_same_host", GROUP)
+
+        def work() -> str:
+            state, home = self._state, None if pool is None else self._pool(pool)
+            where = zone or (state.zone_of(home) if home else None)
+            machines = backups.machines_of(state, home.backend) if home and same_host else None
+            able = backups.candidates(
+                state, where, driver, machines, at - patience if patience else 0
+            )
+            return able[self._engine.random.integers(len(able))]
+
+        return self._session.read(work)

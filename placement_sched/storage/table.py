@@ -1,0 +1,109 @@
+"""Pools as read-only columns, and one at a time: what storage plugins see."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from placement_sched.grid import Floats, Mask, Table, read_only
+from placement_sched.specs import NUMERIC, numeric_bound
+from placement_sched.storage.capabilities import look_up, meets, path_of
+from placement_sched.storage.facets import Facet, Facets
+from placement_sched.storage.figures import Figures
+
+if TYPE_CHECKING:
+    from placement_sched.storage.state import StorageState
+
+
+@dataclass(frozen=True, slots=True)
+class PoolView:
+    """One pool. `capabilities` are as reported; `figures` include the claims since."""
+
+    name: str
+    row: int
+    backend: str
+    zone: str | None
+    capabilities: Mapping[str, Any]
+    figures: Figures
+
+
+class PoolTable(Table):
+    """Columns are in GiB, include claims, and are valid during the plugin's call."""
+
+    def __init__(self, state: StorageState) -> None:
+        super().__init__(state.grid)
+        self._state = state
+        self._columns = state.grid.views
+        self._facets = Facets(state.grid, state.pools)
+
+    @property
+    def total(self) -> Floats:
+        """Infinity where the driver says `infinite`, and NaN where it says `unknown`."""
+        return self._columns["total"]
+
+    @property
+    def free(self) -> Floats:
+        """Like `total`; NaN also where the driver gave null."""
+        return self._columns["free"]
+
+    @property
+    def allocated(self) -> Floats:
+        return self._columns["allocated"]
+
+    @property
+    def provisioned(self) -> Floats:
+        return self._columns["provisioned"]
+
+    @property
+    def volumes(self) -> Floats:
+        return self._columns["volumes"]
+
+    def room(self, thick: bool = False) -> Floats:
+        """What new volumes may still take; NaN where the figures do not say."""
+        return self._columns["thick_room" if thick else "room"]
+
+    def largest(self, thick: bool = False) -> Floats:
+        """The largest volume that each pool admits; it may be negative or infinite."""
+        return self._columns["thick_largest" if thick else "largest"]
+
+    def in_zones(self, zones: tuple[str, ...]) -> Mask:
+        facet = self._facets.get("zone", self._state.zone_of)
+        return facet.answer(zones, facet.where, zones, zones.__contains__)
+
+    def number(self, key: str) -> Floats:
+        """A capability, named as in an extra spec; NaN where it is not a number."""
+        numbers = self._capability(path_of(key) or (key,)).numbers
+        return np.where(np.isfinite(numbers), numbers, np.nan)
+
+    def matching(self, key: str, spec: object) -> Mask | None:
+        """The pools that meet an extra spec, or None if its key names no capability."""
+        path = _path_of(key)
+        if path is None:
+            return None
+        facet = self._capability(path)
+        return facet.answer(("spec", spec), _matching, facet, path, spec)
+
+    def views(self, rows: Iterable[int]) -> Iterator[PoolView]:
+        state, names = self._state, self._grid.names
+        for row in rows:
+            pool = state.pools[names[row]]
+            zone, figures = state.zone_of(pool), state.figures(pool)
+            yield PoolView(pool.name, row, pool.backend, zone, pool.capabilities, figures)
+
+    def _capability(self, path: tuple[str, ...]) -> Facet:
+        return self._facets.get(path, lambda pool: look_up(pool.capabilities, path))
+
+
+_path_of = functools.lru_cache(maxsize=1024)(path_of)
+
+
+def _matching(facet: Facet, path: tuple[str, ...], spec: object) -> Mask:
+    comparison = numeric_bound(spec)
+    if comparison is None or not facet.is_flat:
+        return facet.where(("spec", spec), lambda value: meets(path, value, spec))
+    sign, bound = comparison
+    return read_only(NUMERIC[sign](facet.numbers, bound) & np.isfinite(facet.numbers))

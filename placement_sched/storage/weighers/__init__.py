@@ -1,0 +1,7 @@
+"""Weighers rank pools. Subclass `BaseWeigher` and name it in `placement_sched.storage_weighers`."""
+
+from placement_sched.storage.request import VolumeRequest
+from placement_sched.storage.table import PoolTable, PoolView
+from placement_sched.storage.weighers.base import BaseWeigher
+
+__all__ = ["BaseWeigher", "PoolTable", "PoolView", "VolumeRequest"]

@@ -1,0 +1,26 @@
+"""Prefer the pool whose own `goodness_function` rates the volume highest."""
+
+from typing import Any
+
+import numpy as np
+
+from placement_sched.grid import Floats
+from placement_sched.storage import functions
+from placement_sched.storage.expression.columns import Values
+from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
+
+
+class GoodnessWeigher(BaseWeigher):
+    """Ratings run from 0 to 100, and true is 100. Anything else, or no function, is 0."""
+
+    def weigh_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Floats:
+        ratings = np.zeros(len(hosts))
+        for batch in functions.batches(hosts, "goodness_function"):
+            ratings[batch.rows] = functions.outcome(hosts, batch, request, _rating)
+        return ratings
+
+
+def _rating(results: Values) -> Any:
+    numbers = results.numbers
+    rating = np.where((numbers >= 0) & (numbers <= 100), numbers, 0.0)
+    return rating if results.truths is False else np.where(results.truths, 100 * rating, rating)
