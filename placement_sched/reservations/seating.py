@@ -119,7 +119,7 @@ def _pick(vacancy: Vacancy, want: Want, rivals: NDArray[Any] | None = None) -> l
         rows = rows[(vacancy.free_hosts() & want.eligible)[rows]]
         found = len(rows)
         rows = _for_hosts(vacancy, least, rows, rivals)
-    if found < least:
+    if len(rows) < least:
         raise Shortage(_lack(want, found + len(reservation.hosts)), want)
     return [grid.names[row] for row in rows[:most].tolist()]
 
