@@ -12,7 +12,7 @@ from placement_sched.holds_columns import HeldColumns, Hold, occupants
 from placement_sched.holds_timetable import Timetable
 from placement_sched.ledger import Ledger
 from placement_sched.model import Host, Resource
-from placement_sched.model.lease import Lease, Reservation, check_leases
+from placement_sched.model.lease import Lease, Reservation
 from placement_sched.wording import listed
 
 # In `vacancies`, a host that the reservation does not hold.
@@ -156,10 +156,6 @@ class Holds:
         firsts = [(a[0][0], lease) for lease in self.leases.values() if (a := lease._agenda())]
         self._quiet_until = min((time for time, _ in firsts), default=_NEVER)
         return [lease for time, lease in firsts if time <= now]
-
-    def check(self) -> None:
-        """Raise `InvalidInput` if the leases that were just loaded do not fit the cluster."""
-        check_leases(self.leases.values(), self._ledger.accounts)
 
     def check_removable(self, host: str) -> None:
         """Raise `InvalidInput` if a lease still holds this host."""

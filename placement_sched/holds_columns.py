@@ -45,7 +45,8 @@ class HeldColumns:
     @property
     def open(self) -> Mask:
         """A new mask of the hosts that no current or future lease holds whole."""
-        return np.equal(self._grid.views["held whole"], 0)
+        passes: Mask = self._grid.views["held whole"] == 0
+        return passes
 
     @property
     def insiders(self) -> Floats:

@@ -86,7 +86,7 @@ class _Timeline:
         return f"{' ' * cell}v now" if cell < 4 else f"{' ' * (cell - 4)}now v"
 
     def legend(self) -> str:
-        _, slots, whole = self._marks
+        slots, whole = self._marks[_SLOTS], self._marks[_WHOLE]
         return f"timeline: {self.window} UTC; {whole} whole hosts, {slots} slots"
 
 

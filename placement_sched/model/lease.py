@@ -28,7 +28,7 @@ def slot_size(value: object) -> Amounts:
     return demand
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, kw_only=True)
 class Reservation(Value):
     """Part of a lease. The calendar fills in `hosts`, and `id` unless one is given.
 

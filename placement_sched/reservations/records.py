@@ -39,7 +39,7 @@ def record_seats(site: Site, lease: Lease, reservations: Iterable[Reservation]) 
     new = lease._with(reservations=tuple(reservations))
     added, removed = gained(old, new), gained(new, old)
     if new != old:
-        new = new._with(updated_at=site.now)
+        new = new._with(updated_at=max(site.now, old.updated_at or site.now))
         record(state, new.id, new)
     left = {
         resource.id

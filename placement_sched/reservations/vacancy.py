@@ -87,7 +87,8 @@ class Vacancy:
         return self._free[cls]
 
     def free_hosts(self) -> Mask:
-        return np.logical_and(~self.leased, self.outsiders == 0)
+        empty: Mask = self.outsiders == 0
+        return empty & ~self.leased
 
     def slots(self, size: Amounts) -> Floats:
         """How many slots of this size fit on each host."""

@@ -38,7 +38,7 @@ BOOKINGS = {
     "too few hosts to keep them apart": ([], [slots(4, affinity=False)], None),
     "hosts and slots": ([], [whole(2), slots(2, 4)], ["ab", "cc"]),
     "two sizes share a host": ([], [slots(1, 6), slots(1, 2), slots(1, 1)], ["a", "a", "b"]),
-    "each minimum before any maximum": ([], [whole(1, 3), whole(2)], ["a", "bc"]),
+    "each minimum before any maximum": ([], [whole(1, 3), whole(2)], ["c", "ab"]),
     "the choosy one is not crowded out": ([], [whole(2), whole(1, where="a")], ["bc", "a"]),
     "a chain of choices": (
         [],

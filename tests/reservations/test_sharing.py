@@ -82,20 +82,28 @@ def test_leases_hold_between_managers_and_events_fire_once(connect):
     assert one.lease("run").status == "terminated" and not one.manager.host("a").labels
 
 
-def test_a_call_that_is_overtaken_runs_again_on_what_the_other_wrote(connect):
-    other, meanwhile, heard = connect(lambda: at(1)), [], []
+def overtaken(connect, rival, **more):
+    """A calendar whose first write loses to `rival`: its clock is read just before it commits."""
+    rivals = [rival]
 
     def clock():
-        """It is read inside the write, after catching up and before committing."""
-        while meanwhile:
-            meanwhile.pop()()
+        while rivals:
+            rivals.pop()()
         return at(1)
 
-    one = connect(clock, hooks=[heard.append])
-    meanwhile.append(lambda: other.create_lease("first", at(1), at(5), [whole()]))
+    return connect(clock, **more)
+
+
+def test_a_booking_that_is_overtaken_finds_another_host(connect):
+    other = connect(lambda: at(1))
+    one = overtaken(connect, lambda: other.create_lease("first", at(1), at(5), [whole()]))
     assert one.create_lease("second", at(1), at(5), [whole()]).reservations[0].hosts == ("b",)
-    meanwhile.append(other.tick)
-    assert one.tick() == heard == []
+
+
+def test_a_tick_that_is_overtaken_calls_no_hook(connect):
+    other, heard = connect(lambda: at(1)), []
+    other.create_lease("run", at(1), at(5), [whole()])
+    assert overtaken(connect, other.tick, hooks=[heard.append]).tick() == heard == []
 
 
 def test_a_reservation_id_may_pass_from_one_lease_to_another(connect):
@@ -147,7 +155,7 @@ BAD_DOCUMENTS = {
 @pytest.mark.parametrize(("leases", "message"), BAD_DOCUMENTS.values(), ids=BAD_DOCUMENTS)
 def test_bad_documents(leases, message):
     with pytest.raises(InvalidInput, match=message):
-        HostManager(Cluster.from_dict({"hosts": [{"name": "a"}, {"name": "b"}], "leases": leases}))
+        Cluster.from_dict({"hosts": [{"name": "a"}, {"name": "b"}], "leases": leases})
 
 
 def test_a_lease_marked_terminated_holds_nothing():
