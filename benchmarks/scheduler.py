@@ -16,10 +16,10 @@ from placement_sched import (
     HostAffinity,
     HostManager,
     Resource,
-    Rule,
     Scheduler,
 )
 from placement_sched.filters import BaseFilter, HostView, Request
+from placement_sched.model import Rule
 
 GIB = 1 << 30
 LIKE_NOVA = ["free_memory", "free_cpu", "count"]

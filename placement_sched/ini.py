@@ -9,6 +9,7 @@ from placement_sched.textfile import StrPath, read_text
 MAX_BYTES = 4 << 20
 
 _HEADER = re.compile(r"\[([^\]]+)\]\s*(?:[#;].*)?")
+_COMMENT = re.compile(r"\s[#;]")
 _ASSIGNMENT = re.compile(r"([\w.-]+)\s*([=:])\s*(.*)")
 
 
@@ -33,6 +34,8 @@ def read(path: StrPath) -> dict[str, Section]:
     for number, line in enumerate(read_text(path, limit=MAX_BYTES).split("\n"), 1):
         text = line.strip()
         depth = len(line) - len(line.lstrip())
+        if name == "placement_sched":  # elsewhere, a # may be part of a password or a command
+            text = _COMMENT.split(text, 1)[0].rstrip()
         found = _ASSIGNMENT.fullmatch(text)
         if not text or text[0] in "#;":
             continue

@@ -48,8 +48,6 @@ def test_page(page, tmp_path, monkeypatch, request):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), f"{page.name} links to {target}"
     namespace, stand_ins = {"__name__": "manual"}, {}
     for comments, language, body in BLOCK.findall(text):
         notes = dict(re.findall(r"<!-- (\w+): (\S+) -->", comments))
@@ -64,3 +62,16 @@ def test_page(page, tmp_path, monkeypatch, request):
             exec(compile(body, page.name, "exec"), namespace)
         elif language == "console":
             run_console(body, page)
+
+
+def test_links():
+    for page in (*PAGES, ROOT / "CONTRIBUTING.md"):
+        for path, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")
+        ):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, f"{page.name} links to {path}#{anchor}"

@@ -45,6 +45,11 @@ def read_data(path: StrPath, *, typed: bool = False) -> DataFile:
     name, text = str(path), read_text(path)
     if not text or text.isspace():
         raise InvalidInput(f"{name}: the file is empty")
+    if text.startswith(("┌", "+--")):
+        raise InvalidInput(
+            f"{name}: this is a table drawn for people; save JSON instead, "
+            "such as with: pvesh get /cluster/resources --output-format json"
+        )
     try:
         return DataFile(name, text, _parse(text, Path(name).suffix.lower(), typed))
     except InvalidInput as error:

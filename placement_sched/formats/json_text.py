@@ -52,9 +52,8 @@ def parse(text: str) -> Any:
     try:
         data = json.loads(text, parse_float=_float, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
-        raise NotJson(
-            f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
-        ) from None
+        place, hint = f"line {error.lineno}, column {error.colno}", _hint(text, error.pos)
+        raise NotJson(f"{place}: not valid JSON: {error.msg}{hint}") from None
     except _Repeated as error:
         raise _where_repeated(text, error.args[0]) from None
     except RecursionError:
@@ -63,6 +62,22 @@ def parse(text: str) -> Any:
         raise InvalidInput("holds a number with thousands of digits") from None
     _check_depth(data)
     return data
+
+
+def _hint(text: str, at: int) -> str:
+    rest = text[at : at + 3]
+    if rest.startswith(("]", "}")) and text[max(at - 200, 0) : at].rstrip().endswith(","):
+        return " (remove the comma before it)"
+    if rest.startswith(("//", "/*", "#")):
+        return " (JSON has no comments; YAML does)"
+    return paste_hint(rest) if rest else " (the file ends early)"
+
+
+def paste_hint(line: str) -> str:
+    """Name what copying from a web page leaves in a line, which is hard to see."""
+    if line.startswith("```"):
+        return " (remove the ``` lines)"
+    return " (there is a no-break space; use a plain one)" if "\xa0" in line else ""
 
 
 def _check_depth(data: Any) -> None:

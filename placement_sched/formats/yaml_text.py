@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.formats.json_text import MAX_DEPTH
+from placement_sched.formats.json_text import MAX_DEPTH, paste_hint
 from placement_sched.model.fields import Null
 from placement_sched.wording import quoted
 
@@ -43,8 +43,8 @@ def parse(text: str, *, typed: bool = False) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        tab = mark is not None and "\t" in "".join(text.split("\n")[mark.line : mark.line + 1])
-        hint = " (YAML is indented with spaces, not tabs)" if tab else ""
+        near = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
+        hint = " (YAML is indented with spaces, not tabs)" if "\t" in near else paste_hint(near)
         raise InvalidInput(f"{place}not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInput(f"not valid YAML: {str(error).splitlines()[0]}") from None

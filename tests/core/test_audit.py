@@ -12,42 +12,83 @@ XY, XYZ = ["x", "y"], ["x", "y", "z"]
 
 # resources, rules -> the first finding
 CASES = {
-    "together and apart": (SHARED, [Affinity("t", XY), AntiAffinity("r", XY)], "error conflict", "'r' keeps x, y apart"),
-    "no common host": (
-        SHARED, [Affinity("t", XY), HostAffinity("p", ["x"], ["a"]), HostAffinity("q", ["y"], ["b"])],
-        "error conflict", "no host is allowed for x, y",
+    "together and apart": (
+        SHARED,
+        [Affinity("t", XY), AntiAffinity("r", XY)],
+        "error conflict",
+        "'r' keeps x, y apart",
     ),
-    "too few racks": (SPREAD, [AntiAffinity("r", XYZ, across="rack")], "error never-holds", "3 members, at most 1 per rack value, and only 2"),
+    "no common host": (
+        SHARED,
+        [Affinity("t", XY), HostAffinity("p", ["x"], ["a"]), HostAffinity("q", ["y"], ["b"])],
+        "error conflict",
+        "no host is allowed for x, y",
+    ),
+    "too few racks": (
+        SPREAD,
+        [AntiAffinity("r", XYZ, across="rack")],
+        "error never-holds",
+        "3 members, at most 1 per rack value, and only 2",
+    ),
     "too few allowed hosts": (
-        SPREAD, [AntiAffinity("r", XYZ), HostAffinity("p", XY, ["a"])],
-        "error never-holds", "only 1 host under rule 'p'",
+        SPREAD,
+        [AntiAffinity("r", XYZ), HostAffinity("p", XY, ["a"])],
+        "error never-holds",
+        "only 1 host under rule 'p'",
     ),
     "group too large": (
-        [guest("x", "a", memory="40G"), guest("y", memory="40G")], [Affinity("t", XY)],
-        "error never-holds", "80 GiB memory",
+        [guest("x", "a", memory="40G"), guest("y", memory="40G")],
+        [Affinity("t", XY)],
+        "error never-holds",
+        "80 GiB memory",
     ),
     "one member": (SPREAD, [AntiAffinity("r", ["x"])], "warning no-effect", "only 1 member"),
-    "matches nothing": (SPREAD, [Affinity("r", match={"k": "v"})], "warning no-effect", "no resource has"),
+    "matches nothing": (
+        SPREAD,
+        [Affinity("r", match={"k": "v"})],
+        "warning no-effect",
+        "no resource has",
+    ),
     "every host": (SPREAD, [HostAffinity("r", XY, list("abc"))], "warning no-effect", "every host"),
     "disabled": (SPREAD, [Affinity("r", XY, enabled=False)], "warning no-effect", "disabled"),
     "unknown resource": (SPREAD, [AntiAffinity("r", ["x", "w"])], "warning unknown-name", ": w"),
     "unknown host": (SPREAD, [HostAffinity("r", ["x"], ["a", "d"])], "warning unknown-name", ": d"),
     "violation ignored": (SHARED, [AntiAffinity("r", XY)], "error violation", "x on a, y on a"),
-    "same rack": (SPREAD, [AntiAffinity("r", XY, across="rack")], "error violation", "x on a, y on b"),
+    "same rack": (
+        SPREAD,
+        [AntiAffinity("r", XY, across="rack")],
+        "error violation",
+        "x on a, y on b",
+    ),
     "soft": (SHARED, [AntiAffinity("r", XY, strict=False)], "warning violation", "x on a, y on a"),
     "stopped partner": (
-        [guest("x", "a"), guest("y", "a", state="stopped")], [AntiAffinity("r", XY)],
-        "warning violation", "y (stopped) on a",
+        [guest("x", "a"), guest("y", "a", state="stopped")],
+        [AntiAffinity("r", XY)],
+        "warning violation",
+        "y (stopped) on a",
     ),
     "split": (SPREAD, [Affinity("r", XY)], "error violation", "together: x on a, y on b"),
     "split through a ghost": (
-        SPREAD, [Affinity("p", ["x", "g"]), Affinity("q", ["g", "y"])], "error violation", "x on a, y on b",
+        SPREAD,
+        [Affinity("p", ["x", "g"]), Affinity("q", ["g", "y"])],
+        "error violation",
+        "x on a, y on b",
     ),
-    "off limits": (SPREAD, [HostAffinity("r", ["x"], ["a"], avoid=True)], "error violation", "off a: x on a"),
-    "overload": ([guest("x", "a", memory="40G"), guest("y", "a", memory="40G")], [], "error overload", "80 GiB memory allocated, and its limit is 64 GiB"),
+    "off limits": (
+        SPREAD,
+        [HostAffinity("r", ["x"], ["a"], avoid=True)],
+        "error violation",
+        "off a: x on a",
+    ),
+    "overload": (
+        [guest("x", "a", memory="40G"), guest("y", "a", memory="40G")],
+        [],
+        "error overload",
+        "80 GiB memory allocated, and its limit is 64 GiB",
+    ),
     "trait": ([guest("x", "a", requires=["SSD"])], [], "error violation", "trait SSD"),
     "no size": ([guest("x", "a", demand_unknown=True)], [], "warning missing-data", "size of x"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES)

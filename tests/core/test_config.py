@@ -21,11 +21,14 @@ SAVED = {
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "no final newline": CLEAN.strip().encode(),
     "indented": CLEAN.replace("\n", "\n\t").encode(),
-    "letter case": CLEAN.replace("placement_sched", "Placement_Sched").replace("enabled", "ENABLED").encode(),
+    "letter case": CLEAN.replace("placement_sched", "Placement_Sched")
+    .replace("enabled", "ENABLED")
+    .encode(),
+    "a comment after a value": CLEAN.replace("metric\n", "metric  # why not\n").encode(),
     "continued": CLEAN.replace("count,", "count,\n    ").encode(),
     "quoted": CLEAN.replace("count,metric", '"count, metric"').encode(),
     "shared with others": f"[DEFAULT]\ndebug = true\n[api]\nx = 1\nx = 2\n; hi\n{CLEAN}".encode(),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", SAVED)

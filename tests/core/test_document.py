@@ -73,7 +73,11 @@ def test_names_keep_their_source_text(tmp_path):
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 BAD = {
-    "unknown key": ("capacity", "capcity", r"line 5: hosts\[0\].capcity \(host 'nœud'\).*'capacity'"),
+    "unknown key": (
+        "capacity",
+        "capcity",
+        r"line 5: hosts\[0\].capcity \(host 'nœud'\).*'capacity'",
+    ),
     "unknown section": ("resources", "resource", "line 6: resource: .*did you mean 'resources'"),
     "repeated key": ("cpu: 8", "cpu: 8, cpu: 9", "line 5: key 'cpu' is repeated"),
     "repeated name": ("hosts:", "hosts:\n  - name: nœud", "line 4: .*host 'nœud' is repeated"),
@@ -92,8 +96,15 @@ BAD = {
     "python tag": ("4GiB", "!!python/name:os.system ''", "line 5: .*not supported"),
     "two documents": ("resources:", "---\nresources:", "line 6: a second document"),
     "rule without members": ("version: 1", "rules: [{name: r, type: affinity}]", "no members"),
-    "key of another type": ("version: 1", "rules: [{name: r, type: affinity, hosts: []}]", "unknown key"),
+    "key of another type": (
+        "version: 1",
+        "rules: [{name: r, type: affinity, hosts: []}]",
+        "unknown key",
+    ),
     "empty": (YAML, "\n", "the file is empty"),
+    "a drawn table": (YAML, "┌────┬──┐", "--output-format json"),
+    "pasted with its fence": ("version: 1", "```yaml", "line 1.*remove the ``` lines"),
+    "no-break space": ("version: ", "version:\xa0", "no-break space"),
     "only comments": (YAML, "# soon", "holds no data"),
     "not a mapping": (YAML, "hello", "not a cluster document"),
     "alias bomb": (YAML, BOMB, "line .*aliases expand past the limit"),
@@ -102,8 +113,12 @@ BAD = {
     "just too deep": (YAML, "hosts: " + "[" * 66 + "]" * 66, "nested more than 64"),
     "deep JSON": (YAML, "[" * 100_000, "nested more than 64"),
     "repeated in JSON": (YAML, '{"hosts": [],\n"hosts": []}', "line 2: key 'hosts' is repeated"),
-    "NaN in JSON": (YAML, '{"hosts":[{"name":"a",\n"usage":{"cpu":NaN}}]}', "line 2: .*not a number"),
-}  # fmt: skip
+    "NaN in JSON": (
+        YAML,
+        '{"hosts":[{"name":"a",\n"usage":{"cpu":NaN}}]}',
+        "line 2: .*not a number",
+    ),
+}
 
 
 @pytest.mark.parametrize("case", BAD)
@@ -116,6 +131,8 @@ def test_bad_documents(tmp_path, case):
 def test_unreadable_files(tmp_path):
     with pytest.raises(InvalidInput, match=r"c\.json: line 3, column 1: not valid JSON"):
         load(tmp_path, '{"hosts": [\n{"name": "a"},\n', "c.json")
+    with pytest.raises(InvalidInput, match="comma"):
+        load(tmp_path, '{"hosts": [],\n}', "c.json")
     with pytest.raises(InvalidInput, match="line 3: not valid UTF-8"):
         load(tmp_path, YAML.encode("cp1252"))
     with pytest.raises(InvalidInput, match=r"gone\.yaml: cannot read: No such file"):

@@ -17,26 +17,34 @@ BLOCKED = {
     "partner moving in": ([X, guest("y", "c", target="b")], [APART], "y (moving from c to b)"),
     "partner moving out": ([X, guest("y", "b", target="c")], [APART], "y (moving from b to c)"),
     "room for the group": (
-        [X, guest("m", "a", memory="40G"), guest("z", "b", memory="24G")], [PAIR],
+        [X, guest("m", "a", memory="40G"), guest("z", "b", memory="24G")],
+        [PAIR],
         "needs 41 GiB memory, 40 GiB free (with m)",
     ),
     "pinned": (
-        [guest("x", "a", mobility="pinned", pin_reason="local disk")], [],
+        [guest("x", "a", mobility="pinned", pin_reason="local disk")],
+        [],
         "x is pinned to a (local disk)",
     ),
     "pinned mate": (
-        [X, guest("m", "a", mobility="pinned")], [PAIR], "m, which would have to follow, is pinned",
+        [X, guest("m", "a", mobility="pinned")],
+        [PAIR],
+        "m, which would have to follow, is pinned",
     ),
     "mate's traits": (
-        [X, guest("m", "a", requires=["SSD"])], [PAIR], "m would have to follow: lacks the trait SSD",
+        [X, guest("m", "a", requires=["SSD"])],
+        [PAIR],
+        "m would have to follow: lacks the trait SSD",
     ),
     "mate's host rule": (
-        [X, guest("m", "a")], [PAIR, HostAffinity("home", ["m"], ["a"])], "'home' keeps m on a",
+        [X, guest("m", "a")],
+        [PAIR, HostAffinity("home", ["m"], ["a"])],
+        "'home' keeps m on a",
     ),
     "under way": ([guest("x", "a", target="c")], [], "x is already moving to c"),
     "already there": ([guest("x", "b")], [], "x is already there"),
     "unknown source": ([guest("x", "lost")], [], "may still be running on lost"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", BLOCKED)
