@@ -73,7 +73,7 @@ def _check_save(args: argparse.Namespace) -> None:
     from placement_sched.io import scheme_of
 
     def overwrites(path: str) -> bool:
-        return os.path.realpath(path) == os.path.realpath(args.save)
+        return os.path.realpath(path) == os.path.realpath(str(args.save))
 
     if not args.save:
         return

@@ -1,0 +1,169 @@
+"""Use against limits, and what is on each host."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from placement_sched.host_table import HostView
+from placement_sched.model import Resource
+from placement_sched.state import ClusterState
+from placement_sched.units import BYTE_CLASSES, describe, format_amount
+
+_DIGITS = re.compile("[0-9]+")
+_USUAL = ("cpu", "memory", "disk")
+# From this share of its limit, a host is marked as nearly full.
+_HIGH = 0.85
+# Bars are cut into their resources up to this many in the cluster, and down to this share.
+_MOST_BLOCKS, _THINNEST = 2000, 0.012
+
+
+@dataclass(frozen=True)
+class Meter:
+    """One class, in cores or bytes."""
+
+    cls: str
+    used: float
+    limit: float
+    capacity: float
+    measured: float | None = None
+    # Each occupant's share of the bar and its caption, the largest first.
+    blocks: Sequence[tuple[float, str]] = ()
+
+    @property
+    def level(self) -> str:
+        """`over`, `high`, or nothing."""
+        if self.used > self.limit:
+            return "over"
+        return "high" if self.share >= _HIGH else ""
+
+    @property
+    def share(self) -> float:
+        return self.used / self.limit if self.limit else float(self.used > 0)
+
+    @property
+    def percent(self) -> str:
+        if not self.limit:
+            return "no room" if self.used else "0%"
+        # Rounding must not hide an overload, or show one.
+        whole = round(self.share * 100)
+        return f"{max(whole, 101) if self.used > self.limit else whole:,}%"
+
+    @property
+    def figures(self) -> str:
+        """`12 / 64 GiB`."""
+        used, limit = (
+            f"{n:,.0f}"
+            if n >= 1000 and self.cls not in BYTE_CLASSES
+            else format_amount(self.cls, n, 1)
+            for n in (self.used, self.limit)
+        )
+        number, _, unit = used.partition(" ")
+        alike = not self.used or unit == limit.partition(" ")[2]
+        return f"{number if alike else used} / {limit}"
+
+
+@dataclass(frozen=True)
+class HostRow:
+    view: HostView
+    anchor: str
+    # One for each of the report's classes; None where the host has nothing of it.
+    meters: Sequence[Meter | None]
+    resources: Sequence[Resource]
+
+    @property
+    def fullest(self) -> Meter | None:
+        return max(filter(None, self.meters), key=lambda meter: meter.share, default=None)
+
+
+def natural(name: str) -> str:
+    """A sort key that puts node2 before node10."""
+    return _DIGITS.sub(lambda found: found[0].zfill(12), name)
+
+
+def classes_of(state: ClusterState) -> list[str]:
+    hosts = state.hosts
+    known = {c for c in state.ledger.classes if hosts.limit(c).any() or hosts.used(c).any()}
+    return _in_order(known)
+
+
+def _in_order(classes: set[str]) -> list[str]:
+    return [cls for cls in _USUAL if cls in classes] + sorted(classes - set(_USUAL))
+
+
+def columns(resources: Sequence[Resource]) -> tuple[bool, list[str]]:
+    """Whether any of these has a `name` label, and the classes that they ask for."""
+    named = any("name" in resource.labels for resource in resources)
+    return named, _in_order({cls for resource in resources for cls in resource.demand})
+
+
+def view_of(state: ClusterState, name: str) -> HostView:
+    return HostView(state.ledger.accounts[name])
+
+
+def meters(host: HostView, classes: Iterable[str]) -> list[Meter | None]:
+    used, limit, capacity, usage = host.used, host.limit, host.capacity, dict(host.usage)
+    if host.state != "online" and not capacity:
+        return [None for _ in classes]  # a dead host's figures are unknown, not 0
+    return [
+        Meter(cls, used[cls], limit[cls], capacity[cls], usage.get(cls))
+        if used[cls] or limit[cls]
+        else None
+        for cls in classes
+    ]
+
+
+def host_rows(state: ClusterState, classes: Sequence[str]) -> list[HostRow]:
+    rows = []
+    for number, name in enumerate(sorted(state.ledger.accounts, key=natural)):
+        view, residents = view_of(state, name), state.ledger.accounts[name].residents
+        resources = [residents[key] for key in sorted(residents, key=natural)]
+        found = meters(view, classes)
+        if len(state.resources) <= _MOST_BLOCKS:
+            occupants = [each for each in resources if state.ledger.occupies(each, name)]
+            found = [meter and _in_blocks(meter, occupants) for meter in found]
+        rows.append(HostRow(view, f"h{number}", found, resources))
+    return rows
+
+
+def _in_blocks(meter: Meter, occupants: Iterable[Resource]) -> Meter:
+    cls, whole = meter.cls, max(meter.used, meter.limit)
+    blocks = [
+        (each.demand[cls] / whole, f"{caption(each)}: {describe(cls, each.demand[cls])}")
+        for each in occupants
+        if each.demand[cls] >= whole * _THINNEST
+    ]
+    return replace(meter, blocks=sorted(blocks, reverse=True))
+
+
+def caption(resource: Resource) -> str:
+    """`vm:100 (db1)`, if it has a `name` label."""
+    name = resource.labels.get("name")
+    return f"{resource.id} ({name})" if name and name != resource.id else resource.id
+
+
+def totals(state: ClusterState, classes: Iterable[str]) -> list[Meter]:
+    """Sums over the hosts that are online."""
+    hosts = state.hosts
+    columns = (hosts.used, hosts.limit, hosts.capacity)
+    return [Meter(c, *(float(of(c)[hosts.online].sum()) for of in columns)) for c in classes]
+
+
+def remarks(resource: Resource, host: str | None) -> str:
+    """What sets a resource apart from one that simply runs."""
+    found = [] if resource.state == "running" else [resource.state]
+    if resource.target is not None:
+        arriving = resource.target == host
+        found.append(
+            f"arriving from {resource.host}" if arriving else f"leaving for {resource.target}"
+        )
+    if resource.mobility != "free":
+        found.append(
+            resource.mobility + (f" ({resource.pin_reason})" if resource.pin_reason else "")
+        )
+    if resource.demand_unknown:
+        found.append("size unknown")
+    if resource.maintenance_host:
+        found.append(f"returns to {resource.maintenance_host}")
+    if resource.reservation:
+        found.append(f"in reservation {resource.reservation}")
+    return ", ".join(found)

@@ -1,0 +1,116 @@
+"""Gather the facts and fill in the templates."""
+
+import base64
+import functools
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from placement_sched.audit import audit
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import Resource, fields
+from placement_sched.model.lease_fields import instant
+from placement_sched.planning.plan import Plan
+from placement_sched.report import hosts
+from placement_sched.report.losses import losses
+from placement_sched.report.preview import preview
+from placement_sched.report.rules import rule_rows
+from placement_sched.report.timeline import timeline
+from placement_sched.scheduler import Scheduler
+from placement_sched.units import format_amount
+from placement_sched.wording import counted, listed, printable, quoted
+
+# Every host and resource is on the page. Any other list stops at one of these, and says so.
+MOST_ROWS, MOST_LONG_ROWS = 1000, 250
+
+
+def render_report(
+    scheduler: Scheduler,
+    *,
+    plan: Plan | Mapping[str, Any] | None = None,
+    title: str = "Cluster",
+    notes: Iterable[str] = (),
+    lose: int = 1,
+    by: str | None = None,
+    time_limit: float = 20,
+    now: datetime | None = None,
+) -> str:
+    """The page's text, with `notes` among its findings.
+
+    `lose`, `by` and `time_limit` are those of `planning.resilience`.
+    """
+    if not isinstance(scheduler, Scheduler):
+        raise InvalidInput(f"expected a Scheduler, got {quoted(scheduler)}")
+    if plan is not None and not isinstance(plan, Plan):
+        plan = fields.argument("plan", Plan.from_dict, plan)
+    now = datetime.now(UTC) if now is None else fields.argument("now", instant, now)
+    state = scheduler._session.read(scheduler._state.copy)
+    classes, findings = hosts.classes_of(state), audit(scheduler.manager)
+    rows, script = hosts.host_rows(state, classes), _read("page.js")
+    return (
+        _environment(state.resources, {row.view.name: row.anchor for row in rows})
+        .get_template("page.html")
+        .render(
+            title=title,
+            now=now,
+            classes=classes,
+            totals=hosts.totals(state, classes),
+            hosts=rows,
+            resources=list(state.resources.values()),
+            findings=findings,
+            notes=[notes] if isinstance(notes, str) else list(notes),
+            rules=rule_rows(state, findings),
+            losses=losses(scheduler, state, lose, by, time_limit),
+            preview=None if plan is None else preview(plan, scheduler, state, classes),
+            leases=len(state.holds.leases),
+            timeline=timeline(state.holds.leases.values(), now, MOST_ROWS),
+            style=Markup(_read("page.css")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+def _read(name: str) -> str:
+    """One of our files without its indentation, which would be repeated for every row."""
+    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+    return re.sub(r"^ +", "", text, flags=re.MULTILINE)
+
+
+def _shown(value: object) -> object:
+    """Control characters in a name could reorder or hide the text around it."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _environment(known: Mapping[str, Resource], anchors: Mapping[str, str]) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.globals.update(
+        MOST_ROWS=MOST_ROWS,
+        MOST_LONG_ROWS=MOST_LONG_ROWS,
+        anchors=anchors,
+        columns=hosts.columns,
+        amount=functools.lru_cache(format_amount),
+        remarks=hosts.remarks,
+    )
+    environment.filters.update(
+        caption=lambda key: hosts.caption(known[key]) if key in known else key,
+        counted=counted,
+        listed=listed,
+        number="{:,}".format,
+        # For CSS, where 0 to 1 is the length of a bar.
+        part=lambda share: f"{min(max(share, 0), 1):.3f}".rstrip("0").rstrip("."),
+        moment=lambda time: f"{time.astimezone(UTC):%d %b %Y, %H:%M}".lstrip("0"),
+    )
+    return environment

@@ -1,0 +1,60 @@
+"""Rules in words, each with its verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from placement_sched.audit import Finding
+from placement_sched.model import AntiAffinity, HostAffinity, Rule
+from placement_sched.report.hosts import caption, natural
+from placement_sched.state import ClusterState
+from placement_sched.wording import listed
+
+_ORDER = ("broken", "not met", "in doubt", "holds", "disabled")
+
+
+@dataclass(frozen=True)
+class RuleRow:
+    rule: Rule
+    verdict: str
+    wish: str
+    members: str
+
+
+def rule_rows(state: ClusterState, findings: Iterable[Finding]) -> list[RuleRow]:
+    """The worst first."""
+    about = defaultdict(list)
+    for finding in findings:
+        for name in finding.rules:
+            about[name].append(finding)
+    rows = []
+    for name, rule in state.index.rules.items():
+        ids, known = state.index.members.get(name, rule.resources), state.resources
+        members = listed((caption(known[key]) if key in known else key for key in ids), 4)
+        if rule.match:
+            labels = ", ".join(f"{key}={value}" for key, value in rule.match.items())
+            members = f"{labels}: {members}" if members else labels
+        rows.append(RuleRow(rule, _verdict(rule, about[name]), _wish(rule), members))
+    return sorted(rows, key=lambda row: (_ORDER.index(row.verdict), natural(row.rule.name)))
+
+
+def _verdict(rule: Rule, findings: list[Finding]) -> str:
+    if not rule.enabled:
+        return "disabled"
+    if any(finding.severity == "error" for finding in findings):
+        return "broken"
+    if any(finding.kind == "violation" for finding in findings):
+        return "not met"
+    return "in doubt" if findings else "holds"
+
+
+def _wish(rule: Rule) -> str:
+    verb = "Keep" if rule.strict else "Prefer"
+    if isinstance(rule, HostAffinity):
+        ranked = sorted(rule.hosts, key=lambda name: -rule.hosts[name])
+        return f"{verb} {'off' if rule.avoid else 'on'} {listed(ranked, 4) or 'no host'}"
+    if not isinstance(rule, AntiAffinity):
+        return f"{verb} together"
+    if rule.max_per_domain > 1:
+        return f"{verb} at most {rule.max_per_domain} per {rule.across or 'host'}"
+    return f"{verb} apart" + (f", one per {rule.across}" if rule.across else "")

@@ -1,0 +1,86 @@
+"""The page in Chromium."""
+
+import re
+
+import pytest
+
+from placement_sched import HostManager, Scheduler
+from placement_sched.report import render_report
+from tests.report.samples import NOW, large, troubled
+
+MARK = "\"'></style></script></title><img src=x onerror=alert(1)>{{7*7}}&amp;\u202e"
+SHOWN = "[...document.querySelectorAll('#host-list > :not([hidden])')]"
+NAMES = f"{SHOWN}.map(host => host.querySelector('b').textContent)"
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    def open_page(sample, title="Cluster", **how):
+        cluster, plan = sample
+        scheduler = Scheduler(HostManager(cluster))
+        page = render_report(scheduler, plan=plan, title=title, notes=[title], now=NOW)
+        (tmp_path / "page.html").write_text(page, encoding="utf-8")
+        browser.open(tmp_path / "page.html", **how)
+        return browser.evaluate
+
+    return open_page
+
+
+def test_names_stay_text_and_nothing_is_fetched(show, browser):
+    tags = "[...document.querySelectorAll('*')].map(e => e.tagName + e.getAttributeNames())"
+    plain = show(troubled())(tags)
+    ask = show(troubled(MARK), MARK)
+    assert ask(tags) == plain
+    spelled = MARK.replace("\u202e", "\\u202e")
+    assert ask(NAMES) == [f"node{n}{spelled}" for n in (1, 2, 10)]
+    assert ask("document.title").startswith(spelled)
+    urls = [sent["request"]["url"] for sent in browser.heard("Network.requestWillBeSent")]
+    assert [url.rpartition("/")[2] for url in urls if url != "data:,"] == ["page.html"]
+    assert browser.heard("Log.entryAdded") == browser.heard("Runtime.exceptionThrown") == []
+
+
+def luminance(colour):
+    channels = [int(part) / 255 for part in re.findall(r"\d+", colour)[:3]]
+    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_all_text_has_contrast_and_the_switch_works(show, scheme):
+    ask = show(troubled(), scheme=scheme)
+    background = "getComputedStyle(document.body).backgroundColor"
+    ground = luminance(ask(background))
+    assert (ground < 0.5) == (scheme == "dark")
+    colours = ask("[...document.querySelectorAll('main *')].map(e => getComputedStyle(e).color)")
+    for ink in map(luminance, set(colours)):
+        assert max(ink / ground, ground / ink) >= 4.5
+    ask("document.getElementById('theme').click()")
+    assert (luminance(ask(background)) < 0.5) == (scheme == "light")
+
+
+def test_an_overload_shows_without_colour(show):
+    ask = show(large(20))
+    after = "getComputedStyle(document.querySelector('{}'), '{}').content".format
+    assert ask(after(".meter.over b", "::after")) == '" over"'
+    assert ask(after(".map .over", "::before")) == '"!"'
+
+
+def test_search_sort_and_links(show):
+    ask = show(large(20))
+    search = "{{const s = document.getElementById('search'); s.value = '{}';"
+    search += "s.dispatchEvent(new Event('input'))}}"
+    ask(search.format("Customer-App-599"))
+    assert ask(NAMES) == ["compute-0019"]
+    assert "customer-app-599" in ask("document.querySelector('[open] .hit').textContent")
+    ask("document.querySelector('.map a').click()")
+    assert ask(f"[{SHOWN}.length, document.getElementById('h0').open]") == [20, True]
+    ask("{const s = document.getElementById('order'); s.value = 'share';"
+        "s.dispatchEvent(new Event('change'))}")  # fmt: skip
+    assert ask(NAMES)[:2] == ["compute-0011", "compute-0003"]
+
+
+def test_it_reads_on_a_phone_without_scripts(show):
+    ask = show(troubled("-with-a-rather-long-name" * 3), width=380, scripts=False)
+    assert ask("document.documentElement.scrollWidth") == 380
+    assert not ask("document.getElementById('search').checkVisibility()")
+    assert "112%" in ask("document.getElementById('plan').innerText")

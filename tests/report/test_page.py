@@ -1,0 +1,171 @@
+"""What the page says, and the command that writes it."""
+
+import html
+import re
+from pathlib import Path
+
+import pytest
+
+from placement_sched import Cluster, Host, HostManager, Resource, Scheduler, save_cluster
+from placement_sched.cli.report import _title
+from placement_sched.planning import Move, Plan, evacuate, save_plan
+from placement_sched.report import render_report
+from placement_sched.report.hosts import Meter
+from tests.report.samples import NOW, large, lease, troubled
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def text_of(page, section=None):
+    if section:
+        page = re.search(f'<section id="{section}">(.*?)</section>', page, re.DOTALL)[1]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
+
+
+def render(cluster, **options):
+    return render_report(Scheduler(HostManager(cluster)), now=NOW, **options)
+
+
+@pytest.fixture(scope="module")
+def page():
+    cluster, plan = troubled()
+    return render(cluster, plan=plan)
+
+
+SAYS = [
+    (None, "3 hosts (2 online), 5 resources, 3 rules"),
+    (None, "memory allocated 56% 36 / 64 GiB"),
+    (None, "At risk 1 of 2 possible losses"),
+    ("hosts", "cpu 25% 8 / 32 memory 112% 36 / 32 GiB"),
+    ("hosts", "db 4 24 GiB pinned (local disk) web1 front 2 4 GiB"),
+    ("hosts", "20 GiB memory measured"),
+    ("hosts", "node10 maintenance"),
+    ("hosts", "Not placed 1 resource"),
+    ("rules", "error node1 is overloaded"),
+    ("rules", "broken apart Keep apart web1 (front), web2 holds home Keep on node1 db disabled"),
+    ("losses", "yes node2 no Losing node1 strands"),
+    ("plan", "Wave 1 · 1 move web2 node1 → node2 a reason restart Wave 2"),
+    ("plan", "node1 1 leaves, 1 arrives cpu 25% → 19% memory 112% → 88%"),
+    ("leases", "past ended 1 host (node10) 10 Mar 2030, 09:30 to 12 Mar 2030, 09:30"),
+    ("leases", "course active 2 slots of 1 GiB memory (node2)"),
+    ("leases", "next upcoming"),
+]
+
+
+@pytest.mark.parametrize(("section", "words"), SAYS)
+def test_it_says(page, section, words):
+    assert words in text_of(page, section)
+
+
+def test_leases_lie_along_one_axis(page):
+    assert re.findall(r"--from:([\d.]+);--to:([\d.]+)", page) == [
+        ("0", "0.2"),
+        ("0.3", "0.6"),
+        ("0.7", "1"),
+    ]
+    assert "--now:0.4" in page
+
+
+@pytest.mark.parametrize("days", [(0, 0.0001), (0, 0.5), (-900, -800), (1, 2_000_000)])
+def test_the_axis_has_a_few_ticks_at_any_scale(days):
+    leases = [lease("l", *days, type="hosts", hosts=["a"])]
+    page = render(Cluster.from_dict({"hosts": [{"name": "a"}], "leases": leases}))
+    assert 1 <= page.count('style="--at:') <= 8
+
+
+@pytest.mark.parametrize(
+    ("used", "limit", "percent", "level"),
+    [(1000, 1000, "100%", "high"), (1001, 1000, "101%", "over"), (1, 0, "no room", "over")],
+)
+def test_an_overload_never_rounds_away(used, limit, percent, level):
+    meter = Meter("cpu", used, limit, limit)
+    assert (meter.percent, meter.level) == (percent, level)
+
+
+def racks(**own):
+    hosts = [Host(n, {"cpu": 1}, labels={"rack": f"r{ord(n) // 99}"}) for n in "abc"]
+    return Cluster(hosts, [Resource(n * 2, {"cpu": 1}, host=n, **own) for n in "abc"])
+
+
+LOSSES = {
+    "safe": (racks(), {}, "yes a b c"),
+    "by rack": (racks(), {"by": "rack"}, "yes rack=r0 rack=r1"),
+    "two at once": (racks(), {"lose": 2}, "yes 3 of 3 cases"),
+    "all racks": (racks(), {"lose": 2, "by": "rack"}, "no Losing rack=r0, rack=r1 strands"),
+    "no time": (racks(), {"time_limit": 0}, "not proved a b c"),
+    "sizes unknown": (racks(demand_unknown=True), {}, "not proved a b c"),
+    "no hosts": (Cluster(), {}, "no host to lose"),
+}
+
+
+@pytest.mark.parametrize(("cluster", "options", "words"), LOSSES.values(), ids=LOSSES)
+def test_losses(cluster, options, words):
+    assert words in text_of(render(cluster, **options), "losses")
+
+
+def test_a_stale_plan_is_called_so():
+    plan = Plan("complete", [Move("aa", "b", "c"), Move("gone", "x", "y")]).to_dict()
+    said = text_of(render(racks(), plan=plan), "plan")
+    assert "no longer fits" in said and "it is now on a blocked" in said
+
+
+def test_what_a_plan_strands_is_listed_and_the_manager_is_untouched():
+    cluster = racks(mobility="pinned")
+    scheduler = Scheduler(HostManager(cluster))
+    said = text_of(render_report(scheduler, plan=evacuate(scheduler, ["a"])), "plan")
+    assert "Plan: empty a impossible" in said and "stranded aa" in said
+    assert scheduler.manager.snapshot() == cluster
+
+
+def test_a_dead_host_has_no_figures_rather_than_an_overload():
+    cluster = Cluster([Host("a", state="unknown")], [Resource("x", {"cpu": 1}, host="a")])
+    assert "a unknown 1 resource No figures" in text_of(render(cluster), "hosts")
+
+
+def test_thirty_thousand_resources_fit_in_five_mib():
+    cluster, plan = large(1000)
+    page = render(cluster, plan=plan, time_limit=0)
+    assert len(page.encode()) < 5 << 20
+    assert set(re.findall(r"<tr><td>([\w-]+)<td>", page)) == {r.id for r in cluster.resources}
+    assert "Not shown: 2,000 more rules" in page
+
+
+def test_the_command(cli, tmp_path):
+    output, plan = tmp_path / "page.html", tmp_path / "plan.json"
+    save_plan(Plan("complete", [Move("vm:110", "pve1", "pve8")]), plan)
+    done = cli("report", EXAMPLES / "proxmox", "--output", output, "--plan", plan, "--format=json")
+    assert (done.code, done.json["bytes"]) == (0, output.stat().st_size)
+    said = text_of(output.read_text(encoding="utf-8"))
+    assert "proxmox 8 hosts" in said and "web1 vm:110 pve1 → pve8" in said
+    assert done.err.partition("warning: ")[2].splitlines()[0] in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        (["--output", "c.yaml"], "would overwrite"),
+        (["--output", "no/page.html"], "cannot write"),
+        (["--output", "page.html", "--plan", "c.yaml"], "not a plan"),
+        (["--output", "page.html", "--by", "rak"], "did you mean 'rack'"),
+    ],
+)
+def test_bad_input_writes_nothing(cli, tmp_path, monkeypatch, arguments, why):
+    monkeypatch.chdir(tmp_path)
+    save_cluster(racks(), "c.yaml")
+    before = Path("c.yaml").read_text()
+    done = cli("report", "c.yaml", *arguments)
+    assert (done.code, [path.read_text() for path in tmp_path.iterdir()]) == (2, [before])
+    assert why in done.err
+
+
+@pytest.mark.parametrize(
+    ("source", "title"),
+    [
+        ("/home/ann/prod.yaml", "prod.yaml"),
+        ("postgresql+psycopg://ann:p@ss/w?@db:5432/state?password=x", "db:5432/state"),
+        ("https://root@pam!t=secret@pve:8006/", "pve:8006"),
+        ("sqlite:////home/ann/state.db", "state.db"),
+    ],
+)
+def test_the_title_gives_nothing_away(source, title):
+    assert _title(source) == title
