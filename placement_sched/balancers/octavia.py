@@ -105,7 +105,7 @@ class OctaviaDriver(Balancer):
         """The balancer and pool that the properties name."""
         api, spec = self._api, self.properties
         given, named = spec["pool"]["id"], spec["loadbalancer"]
-        pool = api.find("the pool", lambda lb: lb.find_pool(given))
+        pool = api.find("the pool", lambda lb: lb.find_pool(given, ignore_missing=False))
         if pool is None:
             raise _bad(f"there is no pool {given!r}", "pool", "id")
         owner = pool.loadbalancers[0]["id"]
@@ -125,7 +125,8 @@ class OctaviaDriver(Balancer):
         if address and not _within(address, cidr):
             raise _bad(f"{address} is outside the subnet, {cidr}", "vip", "address")
         if flavor:
-            if (found := api.find("the flavor", lambda lb: lb.find_flavor(flavor))) is None:
+            found = api.find("the flavor", lambda lb: lb.find_flavor(flavor, ignore_missing=False))
+            if found is None:
                 raise _bad(f"there is no flavor {flavor!r}", "flavor_id")
             flavor = found.id
         if zone and api.find("the zone", lambda lb: lb.get_availability_zone(zone)) is None:
@@ -150,20 +151,25 @@ class OctaviaDriver(Balancer):
             # Saved first and unique, so the balancer is found even if the reply to this is lost.
             binding.save(name=server_name(binding.group.name) + secrets.token_hex(6))
         name = binding.data["name"]
-        if not (built := self._built()):
-            attributes = self._placement() | {
-                "name": name,
-                "is_admin_state_up": self.properties["vip"]["admin_state_up"],
-            }
-            built = [
-                api.read("create a balancer", lambda lb: lb.create_load_balancer(**attributes))
-            ]
-        balancer_id = built[0].id
+        balancer_id = (self._built() or [self._create(name)])[0].id
         binding.save(loadbalancer=balancer_id)
         api.wait_active(balancer_id)
         pool_id = ensure_parts(api, balancer_id, name, self.properties)
         balancer = api.read("look up the balancer", lambda lb: lb.get_load_balancer(balancer_id))
         binding.save(pool=pool_id, vip_address=balancer.vip_address)
+
+    def _create(self, name: str) -> Any:
+        up = self.properties["vip"]["admin_state_up"]
+        attributes = self._placement() | {"name": name, "is_admin_state_up": up}
+        try:
+            return self._api.read(
+                "create a balancer", lambda lb: lb.create_load_balancer(**attributes)
+            )
+        except OctaviaError as error:
+            if error.status in (None, 502, 504):
+                # It may be at work on the request still. Let it show, so that it can be deleted.
+                any(self._built() for _ in polling(min(self._api.timeout, 10), slowest=POLL))
+            raise
 
     def _built(self) -> list[Any]:
         """The balancer that we made, if it is there: by its id, or else by its name."""

@@ -33,12 +33,12 @@ class OctaviaApi:
     def __init__(self, access: Mapping[str, str | None], timeout: float) -> None:
         self._sdk = require("openstack", "octavia", _PURPOSE)
         self._auth_errors = require("keystoneauth1.exceptions", "octavia", _PURPOSE)
-        self.timeout = timeout
+        self.timeout, self._request_timeout = timeout, min(timeout, _LONGEST_REQUEST)
         self._has_neutron = bool(access["cloud"] or access["network_endpoint"])
         where = access["cloud"] or redacted(access["endpoint"] or "")
         self._title = f"Octavia ({printable(where)})"
         with self.trying("log in"):
-            self._connection = self._connect(access, min(timeout, _LONGEST_REQUEST))
+            self._connection = self._connect(access, self._request_timeout)
 
     def __str__(self) -> str:
         return self._title
@@ -66,6 +66,12 @@ class OctaviaApi:
         except (self._sdk.exceptions.SDKException, self._auth_errors.ClientException) as error:
             status = getattr(error, "status_code", None) or getattr(error, "http_status", None)
             cause = printable(redacted(str(getattr(error, "details", None) or error))[:400])
+            if isinstance(error, self._sdk.exceptions.NotFoundException):
+                status = 404  # a search by name that finds nothing has none of its own
+            if isinstance(error, self._auth_errors.DiscoveryFailure):
+                cause = (
+                    f"it is unreachable, or timed out after {self._request_timeout:g} s: {cause}"
+                )
             code = f" (HTTP {status})" if status else ""
             raise OctaviaError(f"{self} could not {what}{code}: {cause}", status) from None
 
@@ -91,11 +97,13 @@ class OctaviaApi:
             return given, None
         with self.trying(f"look up {kind} {given!r}"):
             try:
-                found = getattr(self._connection.network, f"find_{kind}")(given)
+                found = getattr(self._connection.network, f"find_{kind}")(
+                    given, ignore_missing=False
+                )
+            except self._sdk.exceptions.NotFoundException:
+                raise InvalidInput(f"there is no {kind} {given!r}") from None
             except self._sdk.exceptions.DuplicateResource:
                 raise InvalidInput(f"several {kind}s are named {given!r}; give an id") from None
-        if found is None:
-            raise InvalidInput(f"there is no {kind} {given!r}")
         return found.id, getattr(found, "cidr", None)
 
     def status(self, balancer_id: str) -> str:

@@ -118,7 +118,7 @@ def split_port(given: str) -> tuple[str, int | None]:
 
 def polling(seconds: float, *, slowest: float) -> Iterator[None]:
     """Yields at once, then at growing intervals, and a last time when the time is up."""
-    deadline, pause = time.monotonic() + seconds, slowest / 32
+    deadline, pause = time.monotonic() + seconds, slowest / 10
     yield
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(pause, left))
