@@ -20,6 +20,7 @@ Capabilities = FrozenMap[Any]
 MAX_DEPTH = 16
 MAX_PROTOCOLS = 16
 PROTOCOL = "storage_protocol"
+_AS_IS, _NUMBERS = frozenset({str, bool}), frozenset({int, float})
 _SPELLINGS = {
     spelling: family
     for family in (
@@ -70,12 +71,12 @@ def _frozen_map(value: Mapping[Any, Any], depth: int) -> Capabilities:
     result = {}
     for key, item in value.items():
         kind = type(item)
+        # Nearly every value is one of these, and reports are many.
+        if type(key) is str and (kind in _AS_IS or (kind in _NUMBERS and -1e30 < item < 1e30)):
+            result[key] = item
+            continue
         try:
-            # Nearly every value is one of these, and reports are many.
-            plain = kind is str or kind is bool or (kind in (int, float) and -1e30 < item < 1e30)
-            result[key if type(key) is str else fields.text(key)] = (
-                item if plain else frozen(item, depth)
-            )
+            result[fields.text(key)] = frozen(item, depth)
         except InvalidInput as error:
             raise fields.located(error, str(key)[: fields.MAX_NAME]) from None
     return FrozenMap(result)

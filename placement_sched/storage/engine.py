@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,8 @@ class Engine:
         self._stochastic = _handler(conf) == "stochastic"
         # A stream of its own: the chance weigher has the same seed.
         self.random = np.random.default_rng(option(conf, "chance_seed", GROUP)).spawn(1)[0]
-        self._chain_of = functools.lru_cache(maxsize=64)(self._build)
-        self._default = self._chain_of(self._filters, self._weighers)
+        self._chain_of: Callable[..., Chain] = functools.lru_cache(maxsize=64)(self._build)
+        self._default = self._build(self._filters, self._weighers)
 
     def chain(self, filters: Plugins = None, weighers: Plugins = None) -> Chain:
         """The default chain, with a request's own filters or weighers in place of its own."""
@@ -95,10 +95,10 @@ class Engine:
         rows = rows[left[rows]]
         lots = np.cumsum(_lots(chain, request)[rows])
         if lots[-1] > 0:
-            return state.grid.names[
-                rows[np.searchsorted(lots, (1 - self.random.random()) * lots[-1])]
-            ]
-        return state.grid.names[rows[self.random.integers(count)]]
+            drawn = np.searchsorted(lots, (1 - self.random.random()) * lots[-1])
+        else:
+            drawn = self.random.integers(len(rows))
+        return state.grid.names[int(rows[drawn])]
 
     def rank(
         self, state: StorageState, chain: Chain, request: VolumeRequest

@@ -28,7 +28,7 @@ class Facet:
         # False once a value is a list or an infinity, which `numbers` cannot stand for.
         self.is_flat = True
         self._has_text = False
-        self._known: dict[Hashable, tuple[int, float, str]] = {
+        self._known: dict[tuple[type, Any], tuple[int, float, str]] = {
             (type(MISSING), MISSING): (0, FAILED, "")
         }
         self._by_value: dict[Hashable, list[Any]] = {}

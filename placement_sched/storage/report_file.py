@@ -67,7 +67,7 @@ def _report(item: object) -> Arguments:
 
 
 def _is_listed_pool(item: object) -> bool:
-    return isinstance(item, Mapping) and ("name" in item or "Name" in item)
+    return isinstance(item, Mapping) and "name" in item
 
 
 def _pools(items: object) -> list[Arguments]:
@@ -81,8 +81,7 @@ def _pools(items: object) -> list[Arguments]:
 
 
 def _pool(item: object) -> tuple[str, Mapping[str, Any]]:
-    # `openstack volume backend pool list --long -f json` capitalises the keys.
-    given = {str(key).lower(): value for key, value in fields.mapping(item).items()}
+    given = fields.mapping(item)
     if "name" not in given:
         raise InvalidInput("'name' is missing")
     name = argument("name", fields.text, given["name"])

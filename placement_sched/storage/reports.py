@@ -113,7 +113,10 @@ def _inherited(report: Mapping[str, Any], key: str) -> Any:
 def _figures(pool: Capabilities, default_ratio: float | str) -> Figures:
     def read(key: str, parse: fields.Parser, default: Any) -> Any:
         value = pool.get(key)
-        return default if value is None else fields.argument(key, parse, value)
+        try:
+            return default if value is None else parse(value)
+        except InvalidInput as error:
+            raise fields.located(error, key) from None
 
     total = read("total_capacity_gb", _capacity, 0.0)
     free = read("free_capacity_gb", _capacity, None if "free_capacity_gb" in pool else 0.0)
@@ -133,10 +136,10 @@ def _figures(pool: Capabilities, default_ratio: float | str) -> Figures:
 
 
 def _figure(value: object) -> float:
-    number = value if type(value) is float else fields.number(value)
+    number = value if type(value) is float or type(value) is int else fields.number(value)
     if not -MAX_FIGURE <= number <= MAX_FIGURE:
         raise InvalidInput(f"{quoted(value)} is too large")
-    return number
+    return float(number)
 
 
 def _capacity(value: object) -> float | str:

@@ -63,6 +63,8 @@ def _records(
         return {"type": kind, "name_to_id": name, **named, "reported_at": reported_at}
 
     reported_at = iso_time(state.reports[backend].at)
-    rows = {pool.name: [*pool.figures[:4], pool.figures.room()] for pool in every}
+    rows: dict[str, list[Any]] = {
+        pool.name: [*pool.figures[:4], pool.figures.room()] for pool in every
+    }
     sums = [sum((row[n] for row in rows.values()), 0.0) for n in range(len(_AMOUNTS))]
     return [*(record("pool", p.name, rows[p.name]) for p in some), record("backend", backend, sums)]

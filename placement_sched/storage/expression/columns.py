@@ -123,7 +123,7 @@ def _comparisons(operators: Sequence[str], operands: list[Values]) -> Values:
 
 
 def _compare(sign: str, left: Values, right: Values) -> Values:
-    holds = NUMERIC[sign](left.numbers, right.numbers)
+    holds: Any = NUMERIC[sign](left.numbers, right.numbers)
     failed = np.isnan(left.numbers) | np.isnan(right.numbers)
     if left.texts is not None or right.texts is not None:
         left_text, right_text = left.numbers == TEXT, right.numbers == TEXT

@@ -1,0 +1,212 @@
+"""`volume place`, `volume pools` and `volume explain`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from placement_sched.cli import terminal
+from placement_sched.cli.common import NO, YES, add_command, emit_json, pairs
+from placement_sched.cli.place import print_explanation
+from placement_sched.exceptions import InvalidInput, NoValidHost
+from placement_sched.wording import counted, quoted, redacted, suggestion
+
+if TYPE_CHECKING:
+    from placement_sched.cli.common import Commands
+    from placement_sched.storage import PoolDecision, StorageScheduler
+    from placement_sched.storage.table import PoolView
+
+MAX_COUNT = 100_000
+_SOURCE = "a file of reports, a saved answer of Cinder's get_pools?detail=true, or a store's URL"
+
+
+def register(commands: Commands) -> None:
+    summary = "place volumes on storage pools"
+    actions = commands.add_parser(
+        "volume",
+        help=summary,
+        description=f"{summary.capitalize()}.",
+        epilog="Only place writes to a store. A file is never changed.",
+        allow_abbrev=False,
+    ).add_subparsers(metavar="ACTION", required=True)
+
+    def action(
+        name: str, text: str, run: Callable[[argparse.Namespace], int]
+    ) -> argparse.ArgumentParser:
+        parser = add_command(actions, name, text, run, cluster=False)
+        parser.add_argument("source", metavar="REPORTS", help=_SOURCE)
+        _add_list(parser, "--spec", "KEY=SPEC", "an extra spec of the volume type")
+        _add_list(parser, "--qos", "KEY=VALUE", "a QoS spec, for driver functions")
+        return parser
+
+    place = action("place", "choose pools for volumes, all or none (writes to a store)", run_place)
+    _add_request(place)
+    place.add_argument("--count", metavar="N", default="1", help="how many volumes")
+    pools = action("pools", "list pools, by name, capability or volume type", run_pools)
+    pools.add_argument("--name", metavar="BACKEND#POOL")
+    _add_list(pools, "--capability", "KEY=VALUE", "a capability that the pool must report")
+    _add_request(action("explain", "say why each pool wins or loses a volume", run_explain))
+
+
+def _add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, text: str) -> None:
+    parser.add_argument(flag, metavar=metavar, action="append", default=[], help=text)
+
+
+def _add_request(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--size", required=True, help="GiB, or with a unit such as 2T")
+    _add_list(parser, "--zone", "ZONE", "an availability zone that will do")
+    _add_list(parser, "--exclude", "NAME", "a pool or backend not to choose")
+    _add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
+    _add_list(parser, "--filter", "NAME", "a filter to run, in place of the configured ones")
+    _add_list(parser, "--weigher", "NAME", "a weigher to use, in place of the configured ones")
+
+
+@contextlib.contextmanager
+def _opened(args: argparse.Namespace) -> Iterator[StorageScheduler]:
+    from placement_sched.io import scheme_of
+    from placement_sched.storage import StorageScheduler, load_reports
+
+    if scheme_of(args.source):
+        with StorageScheduler.open(args.source, args.conf) as scheduler:
+            if not scheduler._session.found:
+                raise InvalidInput(f"{redacted(args.source)}: there is no such store")
+            yield scheduler
+        return
+    scheduler = StorageScheduler(args.conf)
+    for report in load_reports(args.source):
+        scheduler.report(**report)
+    yield scheduler
+
+
+def _size(text: str) -> float:
+    from placement_sched import units
+    from placement_sched.model.fields import argument
+    from placement_sched.specs import as_number
+    from placement_sched.storage.request import size_of
+
+    def parse(given: str) -> float:
+        size = (
+            size_of(given)
+            if as_number(given) is not None
+            else units.to_exact("disk", given) / 2**30
+        )
+        return int(size) if size.is_integer() else size
+
+    return argument("--size", parse, text)
+
+
+def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any]:
+    known = [*scheduler._state.pools, *scheduler._state.members]
+    # A typo must not quietly exclude nothing.
+    if unknown := set(args.exclude).difference(known):
+        name = min(unknown)
+        raise InvalidInput(
+            f"--exclude: unknown pool or backend {quoted(name)}{suggestion(name, known)}"
+        )
+    return {
+        "zone": args.zone,
+        "extra_specs": pairs("--spec", args.spec),
+        "qos_specs": pairs("--qos", args.qos),
+        "hints": pairs("--hint", args.hint),
+        "exclude": args.exclude,
+        "filters": args.filter or None,
+        "weighers": args.weigher or None,
+    }
+
+
+def run_place(args: argparse.Namespace) -> int:
+    from placement_sched.model import fields
+
+    size = _size(args.size)
+    count = fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
+    placed: list[PoolDecision] = []
+    with _opened(args) as scheduler:
+        ask = _ask(args, scheduler)
+
+        def place_all() -> None:
+            placed.clear()  # a store may run this again
+            for _ in range(count):
+                placed.append(scheduler.place(size, **ask))
+
+        try:
+            scheduler._session.write(place_all)
+        except NoValidHost as refusal:
+            _say_refused(args, refusal, len(placed), count)
+            return NO
+    if args.format == "json":
+        emit_json({"placements": [decision.to_dict() for decision in placed]})
+    else:
+        rows = ([n, _gib(d.size), d.pool] for n, d in enumerate(placed, 1))
+        terminal.table(["VOLUME", "GIB", "POOL"], rows, right=["VOLUME", "GIB"])
+    return YES
+
+
+def _say_refused(args: argparse.Namespace, refusal: NoValidHost, fitting: int, count: int) -> None:
+    if args.format == "json":
+        explanation = refusal.explanation.to_dict()
+        emit_json({"placements": [], "error": str(refusal), "explanation": explanation})
+        return
+    terminal.say(*str(refusal).split("\n"))
+    if count > 1:
+        terminal.say(f"Nothing was placed: {fitting:,} of {count:,} would fit.")
+
+
+def run_explain(args: argparse.Namespace) -> int:
+    size = _size(args.size)
+    with _opened(args) as scheduler:
+        explanation = scheduler.explain(size, **_ask(args, scheduler))
+    if args.format == "json":
+        emit_json(explanation.to_dict())
+    elif explanation.hosts:
+        print_explanation(explanation, "pool")
+    else:
+        terminal.say(*explanation.summary.split("\n"))
+    return NO if explanation.host is None else YES
+
+
+def run_pools(args: argparse.Namespace) -> int:
+    query: dict[str, Any] = pairs("--capability", args.capability)
+    if args.name:
+        query["name"] = args.name
+    if args.spec or args.qos:
+        specs = {"extra_specs": pairs("--spec", args.spec), "qos_specs": pairs("--qos", args.qos)}
+        query["volume_type"] = specs
+    with _opened(args) as scheduler:
+        pools = scheduler.get_pools(query)
+        table = scheduler._state.table
+    if args.format == "json":
+        emit_json({"pools": pools})
+        return YES
+    figures = ["TOTAL GIB", "FREE", "PROVISIONED", "ROOM"]
+    rows = map(_row, table.views(table.row(pool["name"]) for pool in pools))
+    terminal.table(["POOL", "ZONE", "PROTOCOL", "TYPE", *figures, "USED"], rows, right=figures)
+    if len(pools) < len(table):
+        terminal.say("", f"{len(pools):,} of {counted(len(table), 'pool')} shown")
+    return YES
+
+
+def _row(pool: PoolView) -> list[object]:
+    figures, protocol = pool.figures, pool.capabilities.get("storage_protocol")
+    total, free = figures.total, figures.free
+    used = None
+    if isinstance(total, float) and isinstance(free, float) and total > 0:
+        used = max(1 - free / total, 0)
+    return [
+        pool.name,
+        pool.zone or "-",
+        protocol[0] if protocol and isinstance(protocol, tuple) else protocol or "-",
+        f"thin x{figures.ratio:.3g}" if figures.thin else "thick",
+        *map(_gib, (total, free, figures.provisioned, figures.room())),
+        terminal.bar(used),
+    ]
+
+
+def _gib(amount: float | str | None) -> str:
+    if isinstance(amount, str):
+        return amount
+    if amount is None or math.isnan(amount):
+        return "-"
+    return f"{amount:,.2f}".rstrip("0").rstrip(".")
