@@ -21,6 +21,8 @@ class State(abc.ABC):
     def __init__(self) -> None:
         # (kind, key, old, new) for each change since the outermost `all_or_nothing` began.
         self.journal: list[tuple[str, str, Any, Any]] | None = None
+        # Told of every change as (kind, key, old, new), to keep an index up to date. Not copied.
+        self.watchers: list[Callable[[str, str, Any, Any], None]] = []
         self._latest: weakref.ref[Moment[Any]] | None = None
 
     @abc.abstractmethod
@@ -37,6 +39,8 @@ class State(abc.ABC):
 
     def put(self, kind: str, key: str, value: Any) -> None:
         old = self._put(kind, key, value)
+        for watcher in self.watchers:
+            watcher(kind, key, old, value)
         if self.journal is not None:
             self.journal.append((kind, key, old, value))
         if self._latest is not None:
