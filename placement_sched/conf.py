@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -121,15 +121,14 @@ def _check_section(conf: cfg.ConfigOpts, name: str, settings: ini.Section, path:
                 raise InvalidInput(f"{path}: line {line}: {opt.dest} belongs under [{GROUP}]")
         return
     ours = [GROUP] if name == GROUP else [GROUP, *loader.installed(SECTIONS)]
-    if name not in ours and not suggestion(name, ours):
-        return  # another program's section, or a plugin's
-    opts = _section_opts(name) if name in ours else []
+    if name not in ours:
+        # Only a near miss is a typo: [placement] is Nova's, and a plugin may have a section.
+        if (hint := suggestion(name, ours, 0.9)) and not any(_plugin_opts(name)):
+            raise InvalidInput(f"{path}: unknown section [{name}]{hint}")
+        return
+    opts = _section_opts(name)
     if not settings.keys() <= {opt.dest for opt in opts}:
         opts = [*opts, *_plugin_opts(name)]
-    if not opts and settings:
-        if name.startswith(f"{GROUP}_") and not suggestion(name[len(GROUP) :], _suffixes(ours)):
-            return
-        raise InvalidInput(f"{path}: unknown section [{name}]{suggestion(name, ours)}")
     known = {opt.dest: opt for opt in opts}
     for key, setting in settings.items():
         if key not in known:
@@ -139,10 +138,6 @@ def _check_section(conf: cfg.ConfigOpts, name: str, settings: ini.Section, path:
             )
         conf.register_opt(known[key], group=name)
         option(conf, key, name)
-
-
-def _suffixes(sections: Iterable[str]) -> list[str]:
-    return [name[len(GROUP) :] for name in sections]
 
 
 def _plugin_opts(section: str) -> Iterator[cfg.Opt]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,6 +136,15 @@ class MoveCheck:
             "allowed": self.allowed,
             "reasons": list(self.reasons),
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy leaves the manager behind, so that a check can cross to another process."""
+        asked = self._survey.request
+        request = SimpleNamespace(
+            resource=asked.resource, mode=asked.mode, companions=asked.companions
+        )
+        arguments = (SimpleNamespace(request=request), self.host, self._row, self.allowed)
+        return MoveCheck, arguments, (None, {"_obstacles": self._worded()})
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, MoveCheck):

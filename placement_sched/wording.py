@@ -35,11 +35,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def suggestion(word: object, choices: Iterable[str]) -> str:
+def suggestion(word: object, choices: Iterable[str], likeness: float = 0.6) -> str:
     """`; did you mean 'x'?`, or nothing if no choice comes close."""
     # Comparing with millions of ids would turn a typo into a long wait.
     some = {choice.lower(): choice for choice, _ in zip(choices, range(2000), strict=False)}
-    close = difflib.get_close_matches(str(word)[:100].lower(), some, n=1)
+    close = difflib.get_close_matches(str(word)[:100].lower(), some, 1, likeness)
     return f"; did you mean {some[close[0]]!r}?" if close else ""
 
 

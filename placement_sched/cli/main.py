@@ -1,7 +1,7 @@
 """Parse the command line, run one command, and turn errors into exit codes."""
 
 import argparse
-import importlib.util
+import importlib
 import io
 import os
 import sys
@@ -55,8 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name in COMMANDS:
-        if importlib.util.find_spec(f"placement_sched.cli.{name}"):
-            importlib.import_module(f"placement_sched.cli.{name}").register(commands)
+        importlib.import_module(f"placement_sched.cli.{name}").register(commands)
     return parser
 
 
@@ -80,6 +79,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         terminal.complain("interrupted")
         return INTERRUPTED
+    except Exception as error:
+        # Python's own exit code for a crash is 1, which a script would read as "no".
+        if args.debug:
+            terminal.show_traceback(error)
+        terminal.complain(f"error: {type(error).__name__}: {redacted(str(error))} (see --debug)")
+        return FAILED
     return code
 
 

@@ -100,6 +100,13 @@ def test_a_plugin_that_raises_is_exit_3_and_saves_nothing(cli, tmp_path, monkeyp
     assert not (tmp_path / "c.json").exists()
 
 
+def test_a_crash_does_not_look_like_a_refusal(cli, monkeypatch):
+    monkeypatch.setattr("placement_sched.cli.terminal.table", lambda *_, **__: 1 / 0)
+    outcome = cli("show", EXAMPLE)
+    assert (outcome.code, outcome.err.count("\n")) == (3, 1)
+    assert "Traceback" in cli("show", EXAMPLE, "--debug").err
+
+
 def test_check_reads_a_conflict_that_other_commands_refuse(cli, tmp_path):
     cluster = load_cluster(EXAMPLE)
     rules = [*cluster.rules, AntiAffinity("no", ["db", "cache"])]

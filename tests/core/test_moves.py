@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 from placement_sched import Affinity, AntiAffinity, HostAffinity
@@ -56,6 +58,7 @@ def test_blocked(case):
         scheduler.move("x", "b")
     assert caught.value.check == scheduler.check_move("x", "b")
     assert reason in str(caught.value)
+    assert pickle.loads(pickle.dumps(caught.value)).check == caught.value.check
     assert scheduler.manager.snapshot() == before
 
 
