@@ -1,8 +1,11 @@
 """One state shared by threads and, through a store, by processes."""
 
 import contextlib
+import math
+import random
 import re
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -17,6 +20,8 @@ from placement_sched.wording import quoted
 T = TypeVar("T")
 
 ATTEMPTS = 8
+# Seconds. Two losses this close together mean a crowd, and the loser pauses for up to `_PAUSE`.
+_CROWDED, _PAUSE = 0.25, 0.08
 _SCHEME = re.compile(r"([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
 
 
@@ -74,7 +79,7 @@ class Session(Generic[S]):
         self.lock = threading.RLock()
         # It moves only after the state has, so an interrupt costs no more than a repeated pull.
         self._cursor: Any = None
-        self._contended = False
+        self._lost_at = -math.inf
         self._closed = False
 
     @property
@@ -86,7 +91,7 @@ class Session(Generic[S]):
         """Call `work` on the newest state."""
         with self.lock:
             if self.store is not None and self.state.journal is None:
-                self._retrying(self.store, self._catch_up)
+                self._retrying(self.store, lambda store, _: self._catch_up(store))
             return work(*args)
 
     def write(self, work: Callable[..., T], *args: Any) -> T:
@@ -98,8 +103,7 @@ class Session(Generic[S]):
         with self.lock:
             if self.store is None or self.state.journal is not None:
                 return self.state.all_or_nothing(work, *args)
-            result: T = self._retrying(self.store, self._write, work, args)
-            return result
+            return self._retrying(self.store, self._write, work, args)
 
     def close(self) -> None:
         with self.lock:
@@ -110,29 +114,33 @@ class Session(Generic[S]):
     def _retrying(self, store: Store, attempt: Callable[..., T], *args: Any) -> T:
         if self._closed:
             raise InvalidInput(f"{store.name}: the store has been closed")
-        for _ in range(ATTEMPTS):
+        for failures in range(ATTEMPTS):
             try:
-                return attempt(store, *args)
+                return attempt(store, failures, *args)
             except TryAgain as error:
-                self._contended, cause = True, str(error)
+                cause = str(error)
+            # Taking strict turns wastes a decision on each write. With the losers out of the
+            # way, the winner gets a run of them.
+            if failures or time.monotonic() - self._lost_at < _CROWDED:
+                time.sleep(random.SystemRandom().uniform(0, _PAUSE * (failures + 1)))
+            self._lost_at = time.monotonic()
         raise StoreConflict(f"{store.name}: gave up after {ATTEMPTS} attempts: {cause}")
 
-    def _write(self, store: Store, work: Callable[..., T], args: tuple[Any, ...]) -> T:
+    def _write(self, store: Store, failures: int, work: Callable[..., T], args: Any) -> T:
         def commit() -> tuple[T, Any]:
             result = work(*args)
             changes = _net_changes(self.state.journal or ())
             return result, store.push(changes, self._cursor) if changes else self._cursor
 
-        # Deciding without a lock is wasted while others keep writing, so a writer that has lost
-        # waits for its turn first, until it finds the store quiet again.
-        with store.turn() if self._contended else contextlib.nullcontext():
-            if not self._catch_up(store):
-                self._contended = False
+        self._catch_up(store)
+        # The first decision holds nobody up. One that lost is made again where it cannot lose.
+        with store.turn() if failures else contextlib.nullcontext():
+            if failures:
+                self._catch_up(store)
             result, self._cursor = self.state.all_or_nothing(commit)
-            return result
+        return result
 
-    def _catch_up(self, store: Store) -> bool:
-        """Take in what others wrote, and say whether there was anything."""
+    def _catch_up(self, store: Store) -> None:
         news = store.pull(self._cursor)
         changes = [self._loaded(store, *change) for change in news.changes]
         if news.whole:
@@ -144,7 +152,6 @@ class Session(Generic[S]):
             except KeyError as error:
                 raise InvalidInput(f"{store.name}: is damaged: it lacks {error}") from None
         self._cursor = news.cursor
-        return bool(changes)
 
     def _loaded(self, store: Store, kind: str, key: str, data: Any) -> Change:
         try:

@@ -2,23 +2,30 @@
 
 import contextlib
 import logging
+import math
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from placement_sched import HostManager, Scheduler, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementError, ServiceError
+from placement_sched.session import TryAgain
+from placement_sched.stores.sql import postgresql
 from tests.services import free_port
 from tests.services.postgres import PASSWORD, Postgres, Relay
 from tests.stores.helpers import agreed, hosts, ids, sql, vm
 
 SECTION = "placement_sched_store"
+# How the relay knows these requests.
+PULL, WRITE_ONE, COMMIT = b"newest", b"appended", b"COMMIT\0"
 
 
 @pytest.fixture
@@ -38,20 +45,72 @@ def through(relay, url):
     return url.replace(f":{relay.target}/", f":{relay.port}/")
 
 
+def consume(manager, names):
+    """One write. Unlike `place`, it would complain if it were made twice."""
+    manager._session.write(lambda: [manager.consume(vm(name), "h0") for name in names])
+
+
 @pytest.mark.parametrize("how", ["request", "reply"])
-@pytest.mark.parametrize("at", [b"newest", b"BEGIN", b"ON CONFLICT (name", b"COMMIT\0"])
-def test_a_cut_connection_ends_in_exactly_one_write(url, relay, at, how):
+@pytest.mark.parametrize(
+    ("names", "at"),
+    [("a", PULL), ("a", WRITE_ONE), ("ab", b"BEGIN"), ("ab", b"CONFLICT (name"), ("ab", COMMIT)],
+)
+def test_a_cut_connection_ends_in_exactly_one_write(url, relay, names, at, how):
     with HostManager.open(through(relay, url)) as manager:
         relay.fail(at, how)
-        manager.consume(vm("a"), "h0")  # unlike `place`, it would complain if it ran twice
+        consume(manager, names)
         assert relay.sprung == 1
+        assert ids(agreed(manager, url)) == list(names)
+
+
+def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeypatch):
+    with HostManager.open(url) as manager:
+        database, delayed = manager._session.store._database, []
+        change, step_back = database.change, time.sleep
+
+        def delay(*request):
+            if request[0] != database.WRITE_ONE or delayed:
+                return change(*request)
+            delayed.append(request)
+            raise TryAgain("the connection was lost")
+
+        def deliver(seconds):
+            delayed.append(change(*delayed[0]))
+            step_back(seconds)
+
+        monkeypatch.setattr(database, "change", delay)
+        monkeypatch.setattr("placement_sched.session._CROWDED", math.inf)
+        monkeypatch.setattr(manager._session, "_lost_at", 0)
+        monkeypatch.setattr(time, "sleep", deliver)
+        consume(manager, "a")
+        assert delayed[1:] == [0]
         assert ids(agreed(manager, url)) == ["a"]
+
+
+def test_a_write_that_waited_while_the_log_was_pruned_past_it_loses(url, configured):
+    conf = configured(SECTION, log_length=1)
+    with HostManager.open(url) as slow, HostManager.open(url, conf) as fast:
+        database = fast._session.store._database
+        # The same lock, but held across transactions.
+        lock = postgresql._LOCK.replace("_xact", "")
+        database.rows(f"SELECT {lock}")
+        with ThreadPoolExecutor(1) as pool:
+            decision = pool.submit(Scheduler(slow).place, vm("late"))
+            while not (
+                database.rows("SELECT 1 FROM pg_locks WHERE NOT granted") or decision.done()
+            ):
+                time.sleep(0.01)
+            for name in "abcd":
+                consume(fast, name)
+            database.disconnect()
+            assert decision.result().host == "h1"
+        assert ids(agreed(slow, url)) == [*"abcd", "late"]
 
 
 @pytest.mark.parametrize("how", ["request", "reply"])
 def test_a_cut_while_the_store_is_made(postgres, relay, how):
     url = postgres.new_url()
-    relay.fail(b"COMMIT\0", how)
+    relay.fail(COMMIT, how)
     save_cluster(hosts(), through(relay, url))
     assert (relay.sprung, load_cluster(url)) == (1, hosts())
 
@@ -59,7 +118,7 @@ def test_a_cut_while_the_store_is_made(postgres, relay, how):
 @pytest.mark.parametrize(("how", "written"), [("request", []), ("reply", ["a"])])
 def test_an_unknown_outcome_is_settled_by_placing_again(url, relay, configured, how, written):
     with HostManager.open(through(relay, url), configured(SECTION, reconnect_timeout=0)) as manager:
-        relay.fail(b"COMMIT\0", how, stay_down=True)
+        relay.fail(WRITE_ONE, how, stay_down=True)
         with pytest.raises(OutcomeUnknown, match="may have happened"):
             Scheduler(manager).place(vm("a"))
         assert ids(load_cluster(url)) == written
@@ -68,13 +127,13 @@ def test_an_unknown_outcome_is_settled_by_placing_again(url, relay, configured, 
         assert ids(agreed(manager, url)) == ["a"]
 
 
-@pytest.mark.parametrize("at", [b"newest", b"COMMIT\0"])
-def test_silence_is_not_waited_for_for_ever(url, relay, configured, at):
+@pytest.mark.parametrize(("names", "at"), [("a", WRITE_ONE), ("ab", COMMIT)])
+def test_silence_is_not_waited_for_for_ever(url, relay, configured, names, at):
     with HostManager.open(through(relay, url), configured(SECTION, timeout=1)) as manager:
         relay.fail(at, "silent")
-        manager.consume(vm("a"), "h0")
+        consume(manager, names)
         assert relay.sprung == 1
-        assert ids(agreed(manager, url)) == ["a"]
+        assert ids(agreed(manager, url)) == list(names)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGQUIT], ids=["shutdown", "crash"])

@@ -24,9 +24,14 @@ from placement_sched.exceptions import (
     Refused,
     ServiceError,
 )
+from placement_sched.filters import BaseFilter
+from placement_sched.storage import StorageScheduler
 from tests.services import free_port
 from tests.services.placement import TOKEN
 from tests.services.postgres import Relay
+
+# The SDK warns itself about its own defaults.
+pytestmark = pytest.mark.filterwarnings("ignore:Support for InfluxDB")
 
 READ, WRITE = "placement://test", "placement://test?write=true"
 ZONE = "aaaaaaaa-0000-4000-8000-000000000000"
@@ -160,6 +165,25 @@ def test_the_place_command_claims(placement, pair, cli):
     assert claimed == [{pair[0]: {"VCPU": 3}}, {pair[1]: {"VCPU": 3}}]
 
 
+def test_a_plan_is_applied_only_where_it_can_be_recorded(placement, pair, cli, tmp_path):
+    consumer = placement.claim({pair[0]: {"VCPU": 1}})
+    plan, conf, moved = (tmp_path / name for name in ("plan.json", "conf", "moved"))
+    plan.write_text(cli("evacuate", READ, "a", "--format", "json").out)
+    conf.write_text(f"[placement_sched_apply]\nmove_command = touch {moved}")
+    refused = cli("apply", READ, plan, "--execute", "--config-file", conf)
+    assert (refused.code, "write=true" in refused.err, moved.exists()) == (2, True, False)
+    assert cli("apply", WRITE, plan, "--execute", "--config-file", conf).code == 0
+    assert placement.allocations(consumer) == {pair[1]: {"VCPU": 1}}
+    assert placement.usage(pair[0]) == {"VCPU": 0}
+
+
+def test_leases_and_storage_have_no_place_there(placement, pair, cli):
+    refused = cli("lease", "create", WRITE, "run", "--duration", "1h", "--min", 1)
+    assert refused.code == 2 and "cannot hold a lease" in refused.err
+    with pytest.raises(InvalidInput, match="not storage"):
+        StorageScheduler.open(WRITE)
+
+
 def test_claim_resize_and_release(placement):
     node = placement.provider("node", VCPU=8, MEMORY_MB=8192, DISK_GB=100)
     resource = Resource(
@@ -243,8 +267,6 @@ def test_rivals_fill_the_cloud_exactly(placement, pair):
 
 
 def test_a_claim_that_loses_its_host_goes_to_another(placement, pair):
-    from placement_sched.filters import BaseFilter
-
     class Rival(BaseFilter):
         came = False
 

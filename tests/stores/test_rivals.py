@@ -30,16 +30,18 @@ def cluster():
 
 
 def die_at_third_commit(fate):
-    commit, count = Database.commit, itertools.count(1)
+    change, count = Database.change, itertools.count(1)
 
-    def fatal(database):
-        if next(count) < 3:
-            return commit(database)
-        if fate == "after commit":
-            commit(database)
-        os.kill(os.getpid(), signal.SIGKILL)
+    def fatal(database, sql, *parameters):
+        commits = sql in ("COMMIT", database.WRITE_ONE)
+        if commits and fate == "before commit" and next(count) == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        changed = change(database, sql, *parameters)
+        if commits and changed and fate == "after commit" and next(count) == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return changed
 
-    Database.commit = fatal
+    Database.change = fatal
 
 
 def rival(manager, fate, receipts, start, killed):

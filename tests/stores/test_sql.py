@@ -216,6 +216,7 @@ def test_retries_are_bounded(store_url, two, monkeypatch):
         raise TryAgain("another process wrote first")
 
     monkeypatch.setattr(SqlStore, "push", lose)
+    monkeypatch.setattr("placement_sched.session._PAUSE", 0)
     with pytest.raises(StoreConflict, match="another process wrote first"):
         two[0].consume(vm("a"), "h0")
     assert len(attempts) == ATTEMPTS
@@ -232,7 +233,7 @@ def test_waiting_for_a_turn_is_bounded_and_readers_do_not_wait(store_url, two, o
     assert ids(agreed(hasty, store_url)) == ["b"]
 
 
-@pytest.mark.parametrize(("step", "kept"), [("_put", []), ("push", ["a"])])
+@pytest.mark.parametrize(("step", "kept"), [("_put", []), ("push", ["a", "b"])])
 def test_an_interrupt_leaves_memory_and_store_agreeing(store_url, two, step, kept):
     real = getattr(SqlStore, step)
 
@@ -242,9 +243,9 @@ def test_an_interrupt_leaves_memory_and_store_agreeing(store_url, two, step, kep
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(SqlStore, step, interrupted)
-        two[0].consume(vm("a"), "h0")
-    two[1].consume(vm("b"), "h0")
-    assert ids(agreed(two[0], store_url)) == [*kept, "b"]
+        Scheduler(two[0]).place_all([vm("a"), vm("b")])
+    two[1].consume(vm("c"), "h0")
+    assert ids(agreed(two[0], store_url)) == [*kept, "c"]
 
 
 def test_catching_up_takes_only_the_changes(store_url, opened, pulled):

@@ -2,8 +2,6 @@
 
 import contextlib
 import logging
-import random
-import time
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -42,7 +40,6 @@ class PlacementStore:
         self._mirror = Mirror(self._client, settings)
         self._cloud = Cloud({})
         self._local: Records = {}
-        self._losses = 0
 
     def pull(self, cursor: Records | None) -> News:
         self._mirror.refresh()
@@ -135,10 +132,9 @@ class PlacementStore:
         if reply.status == 409:
             if "violate inventory constraints" in reply.detail:
                 raise Refused(f"{self.name}: {reply.detail}")
-            raise self._lost(reply.detail)
+            raise TryAgain(reply.detail)
         if reply.status != 204:
             raise self._client.failure("POST /allocations", reply)
-        self._losses = 0
 
     def _entry(self, claims: Claims, consumer: str) -> dict[str, Any]:
         """One consumer's part of the request. It keeps its owner, and a mover gets the same."""
@@ -156,18 +152,12 @@ class PlacementStore:
         answer, allocations = self._consumer(consumer)
         if allocations != (seen := self._cloud.consumers.get(consumer, {})):
             self._mirror.doubt([*allocations, *seen])
-            raise self._lost(f"someone else changed consumer {consumer}")
+            raise TryAgain(f"someone else changed consumer {consumer}")
         return answer
 
     def _consumer(self, consumer: str) -> tuple[dict[str, Any], Allocations]:
         answer = self._client.get(f"/allocations/{consumer}") or {}
         return answer, {p: part["resources"] for p, part in answer.get("allocations", {}).items()}
-
-    def _lost(self, cause: str) -> TryAgain:
-        """With no lock to queue on, rivals get out of step by waiting at random."""
-        self._losses = min(self._losses + 1, 6)
-        time.sleep(random.uniform(0, 0.01 * 2**self._losses))
-        return TryAgain(cause)
 
     def _confirm(self, claims: Claims, error: NoAnswer) -> None:
         """A request is all or nothing, but one that shows no effect may still be on its way."""

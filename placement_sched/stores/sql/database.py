@@ -2,12 +2,11 @@
 
 import abc
 import contextlib
-import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
 
@@ -15,16 +14,21 @@ from placement_sched.exceptions import PlacementError, StoreConflict
 from placement_sched.session import TryAgain
 from placement_sched.stores.settings import Settings
 
+T = TypeVar("T")
 Parameters = Mapping[str, Any]
-
-_statement = functools.lru_cache(maxsize=64)(sa.text)
 
 
 class Database(abc.ABC):
-    """Connects when needed. Outside a turn, each statement is a transaction of its own."""
+    """Connects when needed. Outside a turn, each statement is a transaction of its own.
+
+    SQLAlchemy makes the connection and compiles each statement, once. The driver's own cursor
+    then runs it, since SQLAlchemy's bookkeeping would cost more than the statement.
+    """
 
     # Selects the names of the tables that are there, ours or not.
     TABLES: ClassVar[str]
+    # Waits for the turn and writes one record, if the database can do that in one statement.
+    WRITE_ONE: ClassVar[str | None] = None
 
     def __init__(self, name: str, dialect: str, settings: Settings, **options: Any) -> None:
         self.name, self.settings = name, settings
@@ -36,7 +40,9 @@ class Database(abc.ABC):
             **options,
         )
         self._connection: sa.Connection | None = None
-        self._in_turn = False
+        self._cursor: Any = None
+        self._compiled: dict[str, str] = {}
+        self.in_turn = False
         self._in_use = threading.RLock()
         _databases.add(self)
 
@@ -59,62 +65,74 @@ class Database(abc.ABC):
     def exists(self) -> bool:
         return True
 
-    @contextlib.contextmanager
-    def connected(self) -> Iterator[sa.Connection]:
+    def use(self, work: Callable[[sa.Connection], T]) -> T:
+        """Call `work` with the connection. `TryAgain` means that it was lost on the way."""
+        dialect = self._engine.dialect
         with self._in_use:
             try:
-                if self._connection is None or self._connection.invalidated:
-                    self.disconnect()
+                if self._connection is None:
                     self._connection = self._engine.connect()
-                yield self._connection
+                    self._cursor = self._connection.connection.cursor()
+                return work(self._connection)
             except sa.exc.DBAPIError as error:
-                if not error.connection_invalidated:
-                    raise self._failure(error.orig) from None
-                self.disconnect()
-                cause = self._cause(error.orig or error)
-                raise TryAgain(f"the connection was lost: {cause}") from None
+                cause, lost = error.orig or error, error.connection_invalidated
+            except dialect.loaded_dbapi.Error as error:
+                driver = self._connection and self._connection.connection.dbapi_connection
+                cause, lost = error, dialect.is_disconnect(error, driver, None)
+            except BaseException:
+                self.disconnect()  # an interrupt may have come in the middle of anything
+                raise
+            if not lost:
+                raise self._failure(cause)
+            self.disconnect()
+            raise TryAgain(f"the connection was lost: {self._cause(cause)}")
 
     def rows(self, sql: str, parameters: Parameters | None = None) -> Sequence[Any]:
-        with self.connected() as connection:
-            return connection.execute(_statement(sql), parameters).all()
+        return self.use(lambda _: list(self._execute(sql, parameters).fetchall()))
 
     def change(self, sql: str, parameters: Parameters | list[Any] | None = None) -> int:
         """Run a statement, or one for each item of a list, and count the rows it changed."""
-        with self.connected() as connection:
-            return connection.execute(_statement(sql), parameters).rowcount
+        return self.use(lambda _: int(self._execute(sql, parameters).rowcount))
+
+    def _execute(self, sql: str, parameters: Parameters | list[Any] | None) -> Any:
+        if sql not in self._compiled:
+            self._compiled[sql] = str(sa.text(sql).compile(self._engine))
+        if isinstance(parameters, list):
+            self._cursor.executemany(self._compiled[sql], parameters)
+        else:
+            self._cursor.execute(self._compiled[sql], parameters or ())
+        return self._cursor
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
         """A transaction that keeps other writers out, and is rolled back unless committed."""
-        if self._in_turn:
+        if self.in_turn:
             yield
             return
         with self._in_use:
             try:
                 self._begin()
-                self._in_turn = True
+                self.in_turn = True
                 yield
-            except (PlacementError, TryAgain):
-                self._roll_back()
-                raise
             except BaseException:
-                # An interrupt may have come in the middle of anything.
-                self.disconnect()
+                if not self.in_turn:
+                    self.disconnect()  # the transaction may have begun, though the turn has not
                 raise
-            self._roll_back()
+            finally:
+                self._roll_back()
 
     def commit(self) -> None:
         """End the turn. Here alone, `TryAgain` leaves open whether anything was written."""
         self.change("COMMIT")
-        self._in_turn = False
+        self.in_turn = False
 
     def _roll_back(self) -> None:
-        if self._in_turn:
+        if self.in_turn:
             try:
                 self.change("ROLLBACK")
             except (PlacementError, TryAgain):
                 self.disconnect()  # which rolls back too
-            self._in_turn = False
+            self.in_turn = False
 
     def _no_turn(self) -> StoreConflict:
         return StoreConflict(
@@ -122,22 +140,23 @@ class Database(abc.ABC):
         )
 
     def disconnect(self) -> None:
-        connection, self._connection, self._in_turn = self._connection, None, False
+        connection, self._connection, self._cursor = self._connection, None, None
+        self.in_turn = False
         if connection is not None:
-            with contextlib.suppress(sa.exc.DBAPIError):
-                connection.close()
+            connection.invalidate()  # closes it without a last word, which might get no answer
+            connection.close()
 
 
 # A child must not inherit a connection. It would share PostgreSQL's socket with its parent, and
 # SQLite would count on file locks that only the parent holds, even for new connections.
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_inherited: list[sa.Connection | None] = []
+_inherited: list[object] = []
 
 
 def _before_fork() -> None:
     for database in list(_databases):
         if database._in_use.acquire(blocking=False):
-            if not database._in_turn:
+            if not database.in_turn:
                 database.disconnect()
             database._in_use.release()
 
@@ -145,8 +164,8 @@ def _before_fork() -> None:
 def _in_child() -> None:
     """Leave alone, unclosed, what another thread of the parent was using."""
     for database in _databases:
-        _inherited.append(database._connection)
-        database._connection, database._in_turn = None, False
+        _inherited.append((database._connection, database._cursor))
+        database._connection, database.in_turn = None, False
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,17 +13,18 @@ from psycopg.conninfo import make_conninfo
 
 from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
 from placement_sched.stores.settings import Settings
-from placement_sched.stores.sql.database import Database
+from placement_sched.stores.sql import statements
+from placement_sched.stores.sql.database import Database, Parameters
 
 # Waiters for an advisory lock are served in order. One lock for each schema, so for each store.
-_BEGIN = """
-BEGIN ISOLATION LEVEL READ COMMITTED;
-SELECT pg_advisory_xact_lock(1886151011, hashtext(coalesce(current_schema(), '')))
-"""
-# A process that freezes during its turn loses it, and a commit waits for the disk.
+_LOCK = "pg_advisory_xact_lock(1886151011, hashtext(coalesce(current_schema(), '')))"
+# A process that freezes or vanishes during its turn loses it, and a commit waits for the disk.
 _SET_UP = """
 SELECT set_config('lock_timeout', %(wait)s, false),
        set_config('idle_in_transaction_session_timeout', %(wait)s, false),
+       set_config('tcp_keepalives_idle', %(wait)s || 'ms', false),
+       set_config('tcp_keepalives_interval', '1', false),
+       set_config('default_transaction_isolation', 'read committed', false),
        set_config('synchronous_commit',
                   replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
@@ -59,6 +60,14 @@ class Postgresql(Database):
     """A schema of a database, reached through psycopg whatever driver the URL names."""
 
     TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    # It sees the log as it was before the wait, except that FOR KEY SHARE skips a pruned row.
+    WRITE_ONE = f"""
+    WITH appended AS (
+        {statements.APPEND_ROW} AND (SELECT {_LOCK}) IS NOT NULL FOR KEY SHARE
+        ON CONFLICT DO NOTHING RETURNING revision
+    )
+    {statements.put("SELECT :kind, :name, :data, revision, revision, 0 FROM appended")}
+    """
 
     def __init__(self, url: str, settings: Settings) -> None:
         parsed = _parse(url)
@@ -107,11 +116,14 @@ class Postgresql(Database):
         return connection
 
     def _begin(self) -> None:
-        try:
-            self.change(_BEGIN)
-        except PlacementError:
-            self.disconnect()  # the transaction has begun, though the turn has not
-            raise
+        self.change(f"BEGIN; SELECT {_LOCK}")
+
+    def _execute(self, sql: str, parameters: Parameters | list[Any] | None) -> Any:
+        cursor = super()._execute(sql, parameters)
+        if isinstance(parameters, list):
+            # A pipeline's last message stops the server's idle timer; a statement restarts it.
+            cursor.connection.execute("SELECT 1")
+        return cursor
 
     def _cause(self, error: BaseException) -> str:
         cause = str(error)

@@ -9,6 +9,8 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.wording import listed, quoted
 
 if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
     from placement_sched.stores.sql.database import Database
 
 # Oldest first. Listed here so that opening a current database need not import Alembic.
@@ -49,9 +51,12 @@ def upgrade(database: "Database") -> None:
     from alembic.script import ScriptDirectory
 
     scripts = ScriptDirectory(MIGRATIONS, version_locations=[MIGRATIONS])
-    with _migrating, database.connected() as connection:
+
+    def migrate(connection: "Connection") -> None:
         context = MigrationContext.configure(connection)
-        with Operations.context(context):
+        with _migrating, Operations.context(context):
             for script in reversed(list(scripts.iterate_revisions(REVISIONS[-1], current))):
                 script.module.upgrade()
         context.stamp(scripts, REVISIONS[-1])
+
+    database.use(migrate)

@@ -34,7 +34,7 @@ class Sqlite(Database):
     TABLES = "SELECT name FROM sqlite_master WHERE type != 'index' AND name NOT GLOB 'sqlite_*'"
 
     def __init__(self, url: str, settings: Settings) -> None:
-        super().__init__(redacted(url), "sqlite", settings)
+        super().__init__(redacted(url), "sqlite", settings, paramstyle="named")
         self._path = _path_of(url)
         self._identity: tuple[int, int] | None = None
         self._mode, self._in_wal_mode = "rw", False
@@ -84,6 +84,7 @@ class Sqlite(Database):
         return connection
 
     def rows(self, sql: str, parameters: Parameters | None = None) -> Sequence[Any]:
+        self._notice_new_file()
         return self._patiently(super().rows, sql, parameters)
 
     def _begin(self) -> None:
@@ -98,11 +99,10 @@ class Sqlite(Database):
 
     def _notice_new_file(self) -> None:
         """SQLite would go on with a file that was deleted or replaced, and lose every write."""
-        if not self._in_turn and self._identify() != self._identity:
+        if not self.in_turn and self._identify() != self._identity:
             self.disconnect()
 
     def _patiently(self, call: Callable[..., T], *args: Any) -> T:
-        self._notice_new_file()
         deadline = time.monotonic() + self.settings.timeout
         while True:
             try:

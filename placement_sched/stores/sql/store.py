@@ -5,10 +5,11 @@ serial, whatever they touch. Each record carries the number of the write that la
 a reader catches up by asking for the higher ones.
 """
 
+import contextlib
 import json
 import logging
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +20,7 @@ from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementEr
 from placement_sched.journal import Change
 from placement_sched.session import ATTEMPTS, News, TryAgain
 from placement_sched.stores.settings import Settings
-from placement_sched.stores.sql import schema
+from placement_sched.stores.sql import schema, statements
 from placement_sched.wording import quoted
 
 if TYPE_CHECKING:
@@ -30,38 +31,6 @@ LOG = logging.getLogger(__name__)
 _BATCH = 5000
 _PRUNE_EVERY = 256
 
-# One statement, so one snapshot: the newest write, the token of the reader's, and what changed.
-_PULL = """
-SELECT newest.revision, newest.token,
-       (SELECT token FROM placement_sched_log WHERE revision = :since),
-       r.added, r.ordinal, r.kind, r.name, r.data
-FROM (SELECT revision, token FROM placement_sched_log ORDER BY revision DESC LIMIT 1) AS newest
-LEFT JOIN placement_sched_records AS r
-  ON r.revision > :since AND r.revision <= newest.revision AND r.kind IN ({kinds})
-"""
-_APPEND = """
-INSERT INTO placement_sched_log (revision, token)
-SELECT revision + 1, :token FROM placement_sched_log WHERE revision = :since AND token = :seen
-ON CONFLICT DO NOTHING
-"""
-_PUT = """
-INSERT INTO placement_sched_records AS r (kind, name, data, revision, added, ordinal)
-VALUES (:kind, :name, :data, :revision, :revision, :ordinal)
-ON CONFLICT (name, kind) DO UPDATE SET
-  data = excluded.data,
-  revision = excluded.revision,
-  added = CASE WHEN r.data IS NULL THEN excluded.added ELSE r.added END,
-  ordinal = CASE WHEN r.data IS NULL THEN excluded.ordinal ELSE r.ordinal END
-"""
-_PRUNE = (
-    """
-    DELETE FROM placement_sched_records WHERE data IS NULL
-      AND revision > (SELECT min(revision) FROM placement_sched_log) AND revision <= :oldest
-    """,
-    "DELETE FROM placement_sched_log WHERE revision < :oldest",
-)
-_TOKENS = "SELECT revision, token FROM placement_sched_log WHERE revision IN (:since, :revision)"
-
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -70,6 +39,17 @@ class Write(NamedTuple):
 
     revision: int
     token: str
+
+    def successor(self) -> "Write":
+        return Write(self.revision + 1, secrets.token_hex(8))
+
+    def link(self, successor: "Write") -> dict[str, Any]:
+        return {"since": self.revision, "seen": self.token, "token": successor.token}
+
+
+class _Overtaken(TryAgain):
+    def __str__(self) -> str:
+        return "another process wrote first"
 
 
 _EMPTY = Write(0, "")
@@ -84,7 +64,7 @@ class SqlStore:
         self.name = self._database.name
         self._log_length = settings.log_length
         self._kinds = {f"kind{number}": kind for number, kind in enumerate(kinds)}
-        self._pull = _PULL.format(kinds=", ".join(f":{key}" for key in self._kinds))
+        self._pull = statements.PULL.format(kinds=", ".join(f":{key}" for key in self._kinds))
 
     def pull(self, cursor: Write | None) -> News:
         if cursor is not None:
@@ -127,65 +107,82 @@ class SqlStore:
 
     def push(self, changes: Sequence[Change], cursor: Write | None) -> Write:
         database, last = self._database, cursor or _EMPTY
-        ours = Write(last.revision + 1, secrets.token_hex(8))
+        ours = last.successor()
+        link = last.link(ours)
+        prunes = ours.revision % min(self._log_length, _PRUNE_EVERY) == 0
+        if database.WRITE_ONE and len(changes) == 1 and cursor and not (prunes or database.in_turn):
+            with self._settled(last, ours):
+                if not database.change(database.WRITE_ONE, link | _row(changes[0])):
+                    raise _Overtaken
+            return ours
         with database.turn():
             if cursor is None:
                 schema.upgrade(database)
-            link = {"since": last.revision, "seen": last.token, "token": ours.token}
-            if not database.change(_APPEND, link):
-                raise TryAgain("another process wrote first")
+            if not database.change(statements.APPEND, link):
+                raise _Overtaken
             self._put(changes, ours.revision)
-            if ours.revision % min(self._log_length, _PRUNE_EVERY) == 0:
-                for statement in _PRUNE:
-                    database.change(statement, {"oldest": ours.revision - self._log_length})
-            try:
+            for statement in statements.PRUNE if prunes else ():
+                database.change(statement, {"oldest": ours.revision - self._log_length})
+            with self._settled(last, ours):
                 database.commit()
-            except TryAgain as lost:
-                if not self._was_committed(last, ours, lost):
-                    raise
         return ours
 
     def _put(self, changes: Sequence[Change], revision: int) -> None:
         for start in range(0, len(changes), _BATCH):
             rows = [
-                {
-                    "kind": kind,
-                    "name": key,
-                    "data": None if data is None else _encode(data),
-                    "revision": revision,
-                    "ordinal": ordinal,
-                }
-                for ordinal, (kind, key, data) in enumerate(changes[start : start + _BATCH], start)
+                _row(change) | {"revision": revision, "ordinal": ordinal}
+                for ordinal, change in enumerate(changes[start : start + _BATCH], start)
             ]
-            self._database.change(_PUT, rows)
+            self._database.change(statements.PUT, rows)
             if len(changes) > _BATCH:
                 progress.report("Writing to the store", start + len(rows), len(changes))
 
-    def _was_committed(self, last: Write, ours: Write, lost: TryAgain) -> bool:
-        """The reply to a commit was lost. Ask the log what became of it."""
-        database, cause = self._database, str(lost)
-        around = {"since": last.revision, "revision": ours.revision}
-        for _ in range(ATTEMPTS):
-            try:
-                # The lost transaction holds the turn until it ends, so this waits for that.
-                with database.turn():
-                    if schema.revision_of(database) is None:
-                        return False
-                    tokens = {row[0]: row[1] for row in database.rows(_TOKENS, around)}
-            except TryAgain:
-                continue
-            except PlacementError as error:
-                cause = str(error).removeprefix(f"{self.name}: ")
-            else:
-                if tokens:
-                    return tokens.get(ours.revision) == ours.token
-            break
-        raise OutcomeUnknown(
-            f"{self.name}: the reply to a commit was lost, so the write may have happened: {cause}"
-        ) from None
+    @contextlib.contextmanager
+    def _settled(self, last: Write, ours: Write) -> Iterator[None]:
+        """If the reply to this commit is lost, find out what became of it."""
+        try:
+            yield
+        except _Overtaken:
+            raise
+        except TryAgain as lost:
+            committed, cause = None, str(lost)
+            for _ in range(ATTEMPTS):
+                try:
+                    committed = self._was_committed(last, ours)
+                except TryAgain:
+                    continue
+                except PlacementError as error:
+                    cause = str(error).removeprefix(f"{self.name}: ")
+                break
+            if committed is None:
+                raise OutcomeUnknown(
+                    f"{self.name}: the reply to a commit was lost, "
+                    f"so the write may have happened: {cause}"
+                ) from None
+            if not committed:
+                raise
+
+    def _was_committed(self, last: Write, ours: Write) -> bool | None:
+        """None if the log has been pruned past it."""
+        database = self._database
+        # A transaction holds the turn until it ends, so this waits for the lost one.
+        with database.turn():
+            if schema.revision_of(database) is None:
+                return False
+            # It may not even have arrived yet. An empty write takes its place in the log for good.
+            if database.change(statements.APPEND, last.link(last.successor())):
+                database.commit()
+                return False
+            rows = database.rows(statements.TOKEN, {"revision": ours.revision})
+        return bool(rows[0][0] == ours.token) if rows else None
 
     def close(self) -> None:
         self._database.disconnect()
+
+
+def _row(change: Change) -> dict[str, Any]:
+    kind, key, data = change
+    return {"kind": kind, "name": key, "data": None if data is None else _encode(data)}
 
 
 def _database(url: str, settings: Settings) -> "Database":
