@@ -51,6 +51,8 @@ class Bindings:
                     f"group {self._roster.name!r} has another {policy.type} policy; detach it first"
                 )
             self._loaded.setdefault(policy.type, self.bind(policy))
+            if enabled and not existing.set_up:  # an earlier attach did not get to the end
+                self.enable(policy.type)
             return
         self._loaded[policy.type] = self.bind(policy)
         record = policy._spec._with(enabled=False)

@@ -1,6 +1,5 @@
 """The `deletion` policy: who goes first, and how."""
 
-import heapq
 import random
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -10,7 +9,6 @@ from placement_sched.groups.action import Action, Binding
 from placement_sched.groups.member import Member
 from placement_sched.groups.policy import Policy
 from placement_sched.groups.schema import Key, boolean, choice, seconds
-from placement_sched.groups.victims import BY_AGE
 
 _CRITERIA = choice("RANDOM", "OLDEST_FIRST", "YOUNGEST_FIRST", "OLDEST_PROFILE_FIRST")
 
@@ -40,16 +38,16 @@ class DeletionPolicy(Policy):
     ) -> Sequence[Member]:
         match self.properties["criteria"]:
             case "OLDEST_FIRST":
-                return heapq.nsmallest(count, candidates, BY_AGE)
+                return candidates[:count]
             case "YOUNGEST_FIRST":
-                return heapq.nlargest(count, candidates, BY_AGE)
+                return candidates[-count:][::-1]
             case "OLDEST_PROFILE_FIRST":
                 current = binding.group.demand
-                return heapq.nsmallest(
-                    count, candidates, lambda m: (m.resource.demand == current, m.number)
-                )
+                return sorted(candidates, key=lambda m: m.resource.demand == current)[:count]
         return random.sample(candidates, count)
 
     def before(self, binding: Binding, action: Action) -> None:
+        if action.cause == "recover":
+            return  # a broken member is neither waited for nor spared
         action.data["destroy"] = self.properties["destroy_after_deletion"]
         action.data["grace_period"] = self.properties["grace_period"]

@@ -83,7 +83,7 @@ class Policy(Plugin):
     def choose(
         self, binding: Binding, candidates: Sequence[Member], count: int
     ) -> Sequence[Member] | None:
-        """Which `count` of the candidates a scale-in deletes; None leaves it to the next policy."""
+        """Which `count` of these, oldest first, a scale-in deletes. None passes the choice on."""
         return None
 
     def before(self, binding: Binding, action: Action) -> None:

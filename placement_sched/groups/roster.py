@@ -1,10 +1,11 @@
 """One group's record and members in the manager's state. Nothing here waits for a service."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.groups.errors import ActionRefused
+from placement_sched.groups.index import Candidates, Members, index_of
 from placement_sched.groups.member import ADDRESS, CREATING, NUMBER, STATUS, Member
 from placement_sched.model import Resource
 from placement_sched.model.fields import FrozenMap
@@ -32,29 +33,36 @@ class Roster:
     def edit(self, change: Callable[[Group], Group | None]) -> None:
         self.write(lambda: self._state.put("group", self.name, change(self.record())))
 
-    def _ids(self) -> Collection[str]:
-        index = self._state.index
-        if LABEL not in index._labelled:
-            from placement_sched.model import Affinity
-
-            index._matched_by(Affinity("members", match={LABEL: "x"}))
-        return index._labelled[LABEL].get(self.name, ())
+    def _members(self) -> Members:
+        return index_of(self._state).of(self.name)
 
     def size(self) -> int:
-        return self.read(lambda: len(self._ids()))
+        return self.read(lambda: len(self._members().oldest_first))
 
     def members(self) -> list[Member]:
-        """All of them, in no particular order."""
-        return self.read(lambda: self._described(self._ids()))
+        """Oldest first."""
+        return self.read(lambda: list(map(self.describe, self._members().oldest_first)))
+
+    def ids(self) -> list[str]:
+        return self.read(lambda: [resource.id for resource in self._members().oldest_first])
+
+    def broken_and_healthy(self) -> tuple[list[Member], Candidates]:
+        """Each oldest first, and without those that are moving."""
+
+        def work() -> tuple[list[Member], Candidates]:
+            unusual = self._members().unusual()
+            broken = [self.describe(resource) for resource in unusual if resource.target is None]
+            return broken, Candidates(self._members().oldest_first, unusual)
+
+        return self.read(work)
 
     def named(self, ids: Sequence[str]) -> list[Member]:
         def work() -> list[Member]:
-            own = self._ids()
             for given in ids:
-                if given not in own:
-                    raise InvalidInput(
-                        f"{quoted(given)} is not in group {self.name!r}{suggestion(given, own)}"
-                    )
+                resource = self._state.resources.get(given)
+                if resource is None or resource.labels.get(LABEL) != self.name:
+                    hint = suggestion(given, self.ids())
+                    raise InvalidInput(f"{quoted(given)} is not in group {self.name!r}{hint}")
             return self._described(ids)
 
         return self.read(work)

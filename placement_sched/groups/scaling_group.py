@@ -72,10 +72,7 @@ class ScalingGroup:
     @property
     def members(self) -> list[str]:
         """Ids, oldest first."""
-        return [member.id for member in self._oldest_first()]
-
-    def _oldest_first(self) -> list[Member]:
-        return sorted(self._roster.members(), key=lambda member: (member.number, member.id))
+        return self._roster.ids()
 
     @property
     def size(self) -> int:
@@ -106,7 +103,7 @@ class ScalingGroup:
         return self._roster.record().to_dict() | {
             "members": [
                 {"id": m.id, "host": m.host, "address": m.address, "problem": m.problem}
-                for m in self._oldest_first()
+                for m in self._roster.members()
             ]
         }
 
@@ -189,7 +186,7 @@ class ScalingGroup:
         for bound in self._bindings.enabled():
             reported |= bound.call(bound.policy.broken)
         doomed, broken = [], []
-        for member in self._oldest_first():
+        for member in self._roster.members():
             if member.resource.target is not None:
                 continue
             if member.resource.labels.get(STATUS) == DELETING:
@@ -215,7 +212,7 @@ class ScalingGroup:
         """Delete every member, detach every policy, and then forget the group."""
 
         def work(steps: Steps) -> None:
-            if members := self._oldest_first():
+            if members := self._roster.members():
                 steps.shrink(members, limited=False)
             if not self.size:
                 for name in reversed(self.policies):

@@ -11,6 +11,7 @@ from placement_sched.balancers import haproxy as driver_module
 from placement_sched.balancers.haproxy_socket import RuntimeSocket
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.groups import ActionFailed, ActionRefused, ScalingGroup, load_policy
+from placement_sched.planning import apply, evacuate
 from tests.groups.support import DEMAND, Driver, claims, make_group, make_scheduler, move, spy
 from tests.services.haproxy import wait_for
 
@@ -74,6 +75,23 @@ def test_no_request_fails_under_load(haproxy, web_driver, balanced):
     assert_serving(haproxy, group)
     group.delete()
     assert (haproxy.states(), web_driver.servers, claims(group)) == ({}, {}, [])
+
+
+def test_an_applied_evacuation_restarts_members_with_no_request_lost(haproxy, web_driver):
+    group = make_group(driver=web_driver, live_migration=False)
+    manager = group.scheduler.manager
+    group.attach(policy(haproxy, web_driver.port))
+    for state, count in (("maintenance", 3), ("online", 0)):  # all of them on node1
+        for host in ("node2", "node3", "node4"):
+            manager.set_host_state(host, state)
+        group.scale_out(count)
+    plan = evacuate(group.scheduler, ["node1"])
+    assert [(each.wave, each.mode) for each in plan.moves] == [(1, "relocate")] * 3
+    with haproxy.load() as answers:
+        assert apply(plan, group.scheduler, web_driver).status == "complete"
+    assert failures(answers) == {}
+    assert "node1" not in {group.member(member).host for member in group.members}
+    assert_serving(haproxy, group)
 
 
 def test_the_load_does_notice_a_member_that_is_not_drained(haproxy, balanced):
@@ -184,10 +202,10 @@ def test_reconcile_repairs_drift_and_spares_others_servers(haproxy, web_driver, 
     group = balanced(5)
     for command in (
         "set server web/group:web:web-1 state maint",
-        "set server web/group:web:web-2 addr 127.0.0.200",
+        f"set server web/group:web:web-2 addr {group.member('web-5').address}",
         "set server web/group:web:web-3 weight 0",
-        "add server web/group:web:web-77 127.0.0.201:80",
-        "add server web/group:web2:web2-1 127.0.0.202:80",
+        f"add server web/group:web:web-77 127.0.0.1:{haproxy.port}",
+        f"add server web/group:web2:web2-1 127.0.0.1:{haproxy.port}",
     ):
         haproxy.ask(command)
     group.scheduler.manager.update_resource("web-4", state="stopped")

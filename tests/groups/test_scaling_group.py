@@ -139,6 +139,18 @@ def test_broken_members_go_first_and_moving_ones_never():
             act()
 
 
+def test_changes_made_through_the_manager_are_seen():
+    group = make_group(4, scheduler=make_scheduler(5, rules=[APART]))
+    manager = group.scheduler.manager
+    for state in ("offline", "online"):
+        manager.set_host_state(group.member("web-1").host, state)
+    manager.update_resource("web-2", host=None)
+    manager.update_resource("web-3", labels={})
+    manager.consume(Resource("by-hand", labels={"scaling_group": "web"}), "node5")
+    assert group.members == ["by-hand", "web-1", "web-2", "web-4"]
+    assert group.scale_in(2).succeeded == ["web-2", "web-4"]
+
+
 def test_recover_replaces_the_broken_and_fills_up_to_the_minimum():
     group = make_group(3, scheduler=make_scheduler(6, rules=[APART]), min_size=4)
     manager = group.scheduler.manager
