@@ -163,6 +163,8 @@ def _lots(chain: Chain, request: VolumeRequest) -> Floats:
     lots = np.zeros(len(left))
     for name, values, _, _ in chain._weigh(request.pools, request, left):
         multiplier, own = chain.multipliers[name], values[left]
+        if chain.weighers[name].scale == "reversed":
+            multiplier = -multiplier
         # Where less is better, the share is the distance from the worst pool.
         lots[left] += abs(multiplier) * (np.maximum(own, 0) if multiplier > 0 else own.max() - own)
     return lots

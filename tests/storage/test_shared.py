@@ -23,31 +23,28 @@ from tests.storage.helpers import (
 )
 
 
-@pytest.fixture
-def url(tmp_path):
-    return f"sqlite:///{tmp_path / 'state.db'}"
-
-
-def test_everything_survives_a_reopen(url):
-    save_cluster(Cluster([Host("node1")]), url)
-    with StorageScheduler.open(url) as first:
-        first.report("h@a", space(hw={"disks": ["ssd"]}, storage_protocol="FC"), timestamp=at(10))
+def test_everything_survives_a_reopen(store_url):
+    save_cluster(Cluster([Host("node1")]), store_url)
+    with StorageScheduler.open(store_url) as first:
+        first.report(
+            "h@a", space(hw={"disks": ["s\x00\ud800"]}, storage_protocol="FC"), timestamp=at(10)
+        )
         first.place(30, now=at(20))
         first.report("h@a", space(free=90), timestamp=at(15), zone="az1")
         first.report("h@b", pools(bad=space(free="?"), vague=space("unknown", None)), cluster="c")
         first.add_backend("late")
         first.report_backup("b1", {"availability_zone": "az1"})
         before = sorted(first._state.items())
-    with StorageScheduler.open(url) as second:
+    with StorageScheduler.open(store_url) as second:
         assert sorted(second._state.items()) == before
         assert takes_exactly(second, 70, zone="az1")
         assert second.revert(ONLY, 30)
         assert takes_exactly(second, 100)
-    assert [host.name for host in load_cluster(url).hosts] == ["node1"]
+    assert [host.name for host in load_cluster(store_url).hosts] == ["node1"]
 
 
-def test_two_schedulers_share_claims_and_states(url):
-    with StorageScheduler.open(url) as one, StorageScheduler.open(url) as other:
+def test_two_schedulers_share_claims_and_states(store_url):
+    with StorageScheduler.open(store_url) as one, StorageScheduler.open(store_url) as other:
         one.report("h@a", space())
         for scheduler in (other, one, other):
             scheduler.place(30)
@@ -72,8 +69,8 @@ def overtake(scheduler, rival, monkeypatch):
     return pushed
 
 
-def test_a_claim_that_loses_the_race_is_decided_again_and_is_a_small_write(url, monkeypatch):
-    with StorageScheduler.open(url) as one, StorageScheduler.open(url) as other:
+def test_a_claim_that_loses_the_race_is_decided_again_and_is_a_small_write(store_url, monkeypatch):
+    with StorageScheduler.open(store_url) as one, StorageScheduler.open(store_url) as other:
         one.report("h@a", pools(a=space(), b=space(free=70)))
         pushed = overtake(one, lambda: other.place(60), monkeypatch)
         assert one.place(60).pool == "h@a#b"
@@ -82,11 +79,11 @@ def test_a_claim_that_loses_the_race_is_decided_again_and_is_a_small_write(url, 
         assert takes_exactly(other, 40)
 
 
-def test_the_callback_runs_once_and_after_the_commit(url, monkeypatch):
+def test_the_callback_runs_once_and_after_the_commit(store_url, monkeypatch):
     seen = []
     with (
-        StorageScheduler.open(url) as other,
-        StorageScheduler.open(url, on_usage=lambda _: seen.append(other.usage("h@a"))) as one,
+        StorageScheduler.open(store_url) as other,
+        StorageScheduler.open(store_url, on_usage=lambda _: seen.append(other.usage("h@a"))) as one,
     ):
         overtake(one, lambda: other.add_backend("late"), monkeypatch)
         one.report("h@a", pools(p=metered()))
