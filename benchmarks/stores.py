@@ -5,9 +5,9 @@ folder, so point TMPDIR at the disk that you want to measure.
 """
 
 import contextlib
+import importlib
 import itertools
 import multiprocessing
-import os
 import statistics
 import sys
 import tempfile
@@ -26,7 +26,7 @@ from placement_sched import Cluster, Host, HostManager, Resource, Scheduler, sav
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # for the tests' servers
 
 HOSTS = 100
-DEMAND = {"cpu": 1, "memory": "1GiB"}
+DEMAND = {"cpu": 1, "memory": 1 << 30}
 
 Claim = Callable[[], object]
 # Given a URL and the number of its process, opens a way to make one claim after another.
@@ -167,16 +167,16 @@ def api_rate(server: Any) -> float:
 def main() -> None:
     run, api = Run(__doc__), None
     if not run.quick:
-        from tests.services import placement, postgres
-
+        placement = importlib.import_module("tests.services.placement")
         run.check("Placement is installed", placement.installed())
         if placement.installed():
             api = api_rate(placement.Placement())
             run.figure("Placement's API: claims", api, "/s")
     with tempfile.TemporaryDirectory() as folder:
-        names = (f"sqlite:///{os.path.join(folder, f'{n}.db')}" for n in itertools.count())
+        names = (f"sqlite:///{folder}/{n}.db" for n in itertools.count())
         measure(run, "SQLite", lambda: next(names), api)
     if not run.quick:
+        postgres = importlib.import_module("tests.services.postgres")
         run.check("PostgreSQL is installed", postgres.find_programs() is not None)
         if postgres.find_programs():
             with postgres.Postgres() as server:

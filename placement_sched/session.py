@@ -103,7 +103,8 @@ class Session(Generic[S]):
         with self.lock:
             if self.store is None or self.state.journal is not None:
                 return self.state.all_or_nothing(work, *args)
-            return self._retrying(self.store, self._write, work, args)
+            result: T = self._retrying(self.store, self._write, work, args)
+            return result
 
     def close(self) -> None:
         with self.lock:
@@ -162,7 +163,8 @@ class Session(Generic[S]):
 
 def _net_changes(journal: Iterable[tuple[str, str, Any, Any]]) -> list[Change]:
     """Removals, then each key's last value: a key that went and came back takes a new place."""
-    removed, final = {}, {}
+    removed: dict[tuple[str, str], Change] = {}
+    final: dict[tuple[str, str], Any] = {}
     for kind, key, _, new in journal:
         if new is None:
             removed[kind, key] = (kind, key, None)

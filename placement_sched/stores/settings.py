@@ -1,7 +1,7 @@
 """The values of the store options."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from oslo_config import cfg
 
@@ -22,5 +22,7 @@ class Settings:
         conf.register_opts(OPTS, group=GROUP)
         values = {opt.dest: option(conf, opt.dest, GROUP) for opt in OPTS}
         # oslo.config reads `timeout =` as None.
-        defaults = {opt.dest: opt.default for opt in OPTS if values[opt.dest] is None}
+        defaults: dict[str, Any] = {
+            opt.dest: opt.default for opt in OPTS if values[opt.dest] is None
+        }
         return cls(**(values | defaults))

@@ -1,5 +1,7 @@
 """A real OpenStack Placement on loopback, and a clouds.yaml that leads nowhere else."""
 
+import contextlib
+import http.server
 import importlib.util
 import json
 import os
@@ -9,6 +11,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 import urllib.request
 import uuid
 from pathlib import Path
@@ -155,6 +158,36 @@ class Placement:
             for table in ("allocations", "consumers", "inventories", "resource_providers"):
                 database.execute(f"DELETE FROM {table}")
         database.close()
+
+
+@contextlib.contextmanager
+def keystone_for(port, password):
+    """A stand-in for Keystone, whose catalogue has Placement in region `here`. Gives its URL."""
+    endpoint = {"interface": "public", "region_id": "here", "url": f"http://127.0.0.1:{port}"}
+    token = {
+        "expires_at": "2999-01-01T00:00:00Z",
+        "user": {"id": "logged-in"},
+        "project": {"id": "their-project"},
+        "catalog": [{"type": "placement", "endpoints": [endpoint]}],
+    }
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            known = password.encode() in self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(201 if known else 401)
+            self.send_header("X-Subject-Token", TOKEN)
+            self.end_headers()
+            self.wfile.write(json.dumps({"token": token} if known else {}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v3"
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture(scope="session")

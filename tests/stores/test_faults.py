@@ -157,6 +157,18 @@ def test_a_restart(postgres, url, configured, how):
         assert ids(agreed(hasty, url)) == ids(agreed(patient, url)) == ["before", "after"]
 
 
+def test_an_account_that_may_only_select(postgres, url):
+    schema = url.rpartition("%3D")[2]
+    postgres.run(
+        f"CREATE USER viewer PASSWORD '{PASSWORD}'; GRANT USAGE ON SCHEMA {schema} TO viewer;"
+        f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO viewer"
+    )
+    with HostManager.open(url.replace("://sched", "+psycopg2://viewer")) as manager:
+        with pytest.raises(ServiceError, match="permission denied"):
+            manager.consume(vm("a"), "h0")
+        assert agreed(manager, url) == hosts()
+
+
 def test_no_password_shows(postgres, url, cli, caplog):
     caplog.set_level(logging.DEBUG)
     for name in ("sqlalchemy", "psycopg"):

@@ -27,7 +27,7 @@ from placement_sched.exceptions import (
 from placement_sched.filters import BaseFilter
 from placement_sched.storage import StorageScheduler
 from tests.services import free_port
-from tests.services.placement import TOKEN
+from tests.services.placement import TOKEN, keystone_for
 from tests.services.postgres import Relay
 
 # The SDK warns itself about its own defaults.
@@ -345,6 +345,24 @@ def test_bad_urls(placement, url, message):
     with pytest.raises(InvalidInput, match=message) as caught:
         load_cluster(url)
     assert "hunter2" not in str(caught.value)
+
+
+def test_logging_in_with_the_variables_of_an_openrc(placement, pair, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    with keystone_for(placement.port, "hunter2") as url:
+        login = {"auth_type": "v3password", "auth_url": url, "user_id": "u", "project_id": "p"}
+        for name, value in (login | {"password": "hunter2"}).items():
+            monkeypatch.setenv(f"OS_{name.upper()}", value)
+        with HostManager.open("placement://envvars?write=true&region=here") as manager:
+            claimed = Scheduler(manager).place(vm()).resource
+        with pytest.raises(ServiceError, match="elsewhere"):
+            load_cluster("placement://envvars?region=elsewhere")
+        monkeypatch.setenv("OS_PASSWORD", "hunter3")
+        with pytest.raises(ServiceError, match="401"):
+            load_cluster("placement://envvars")
+    answer = placement.call("GET", f"/allocations/{claimed}")
+    assert (answer["project_id"], answer["user_id"]) == ("their-project", "logged-in")
+    assert "hunter" not in caplog.text and "s3cret" not in caplog.text
 
 
 def test_failures_are_clear_and_show_no_secret(placement, point_sdk_at, cli, caplog, tmp_path):

@@ -77,7 +77,7 @@ class Database(abc.ABC):
             except sa.exc.DBAPIError as error:
                 cause, lost = error.orig or error, error.connection_invalidated
             except dialect.loaded_dbapi.Error as error:
-                driver = self._connection and self._connection.connection.dbapi_connection
+                driver = self._connection.connection.dbapi_connection if self._connection else None
                 cause, lost = error, dialect.is_disconnect(error, driver, None)
             except BaseException:
                 self.disconnect()  # an interrupt may have come in the middle of anything

@@ -78,11 +78,11 @@ class Postgresql(Database):
         try:
             given = self._engine.dialect.create_connect_args(parsed)[1]
             given.pop("context", None)
-            defaults = {
+            defaults: dict[str, Any] = {
                 "application_name": "placement-sched",
                 "connect_timeout": math.ceil(settings.timeout),
             }
-            self._conninfo = make_conninfo(**(defaults | given | {"client_encoding": "utf8"}))
+            self._conninfo = make_conninfo(**{**defaults, **given, "client_encoding": "utf8"})
         except (psycopg.Error, sa.exc.ArgumentError, TypeError, ValueError):
             raise InvalidInput(f"{self.name}: the URL has an option that libpq lacks") from None
         self._secrets = [str(given[key]) for key in given if "password" in key and given[key]]
