@@ -27,7 +27,7 @@ SAVED = {
     "a comment after a value": CLEAN.replace("metric\n", "metric  # why not\n").encode(),
     "continued": CLEAN.replace("count,", "count,\n    ").encode(),
     "quoted": CLEAN.replace("count,metric", '"count, metric"').encode(),
-    "shared with others": f"[DEFAULT]\ndebug = true\n[placement]\nx = 1\nx = 2\n; hi\n{CLEAN}".encode(),
+    "shared with others": f"[DEFAULT]\nx = 1\n[placement]\nx = 1\nx = 2\n; hi\n{CLEAN}".encode(),
 }
 
 
