@@ -107,7 +107,8 @@ def rate(claimant: Claimant, url: str, processes: int, seconds: float) -> float:
 
     def work(number: int) -> None:
         with claimant(url, number) as claim:
-            claim()
+            for _ in range(10):  # the driver prepares a statement once it has been repeated
+                claim()
             start.wait(600)
             counts.put(repeat(claim, seconds))
 
@@ -129,7 +130,7 @@ def stocked(url: str, resources: int) -> str:
 
 
 def measure(run: Run, title: str, new_url: Callable[[], str], api: float | None) -> None:
-    rounds, seconds, most = (1, 0.2, 2000) if run.quick else (5, 1.0, 100_000)
+    rounds, seconds, most = (1, 0.2, 2000) if run.quick else (3, 3.0, 100_000)
     small, large, plain = stocked(new_url(), 1000), stocked(new_url(), most), new_url()
     with bare_engine(plain) as engine, engine.begin() as connection:
         BARE.create_all(connection)
@@ -138,7 +139,7 @@ def measure(run: Run, title: str, new_url: Callable[[], str], api: float | None)
 
     # The two sides of a ratio take turns, so that a busy moment of the machine's hits both.
     with ours(small, 0) as on_small, ours(large, 0) as on_large:
-        pairs = [(repeat(on_small, seconds / 5), repeat(on_large, seconds / 5)) for _ in range(9)]
+        pairs = [(repeat(on_small, seconds / 9), repeat(on_large, seconds / 9)) for _ in range(9)]
     held = statistics.median(big / little for little, big in pairs)
     run.figure(f"{title}, with {most:,} stored against 1,000", held, "x", at_least=0.7)
 

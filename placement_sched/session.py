@@ -20,8 +20,9 @@ from placement_sched.wording import quoted
 T = TypeVar("T")
 
 ATTEMPTS = 8
-# Seconds. Two losses this close together mean a crowd, and the loser pauses for up to `_PAUSE`.
-_CROWDED, _PAUSE = 0.25, 0.08
+# A writer that loses again within `_CROWDED` seconds pauses at random: for up to `_YIELD` times
+# what the lost attempt took, and for `_PAUSE` seconds at most.
+_CROWDED, _YIELD, _PAUSE = 0.25, 50, 0.5
 _SCHEME = re.compile(r"([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
 
 
@@ -116,14 +117,16 @@ class Session(Generic[S]):
         if self._closed:
             raise InvalidInput(f"{store.name}: the store has been closed")
         for failures in range(ATTEMPTS):
+            started = time.monotonic()
             try:
                 return attempt(store, failures, *args)
             except TryAgain as error:
                 cause = str(error)
             # Taking strict turns wastes a decision on each write. With the losers out of the
             # way, the winner gets a run of them.
-            if failures or time.monotonic() - self._lost_at < _CROWDED:
-                time.sleep(random.SystemRandom().uniform(0, _PAUSE * (failures + 1)))
+            if failures or started - self._lost_at < _CROWDED:
+                longest = min(_YIELD * (time.monotonic() - started), _PAUSE)
+                time.sleep(random.SystemRandom().uniform(0, longest))
             self._lost_at = time.monotonic()
         raise StoreConflict(f"{store.name}: gave up after {ATTEMPTS} attempts: {cause}")
 

@@ -8,7 +8,15 @@ import signal
 import time
 from collections import Counter
 
-from placement_sched import AntiAffinity, Cluster, Host, HostManager, Scheduler, save_cluster
+from placement_sched import (
+    AntiAffinity,
+    Cluster,
+    Host,
+    HostManager,
+    Scheduler,
+    save_cluster,
+    session,
+)
 from placement_sched.exceptions import NoValidHost
 from placement_sched.stores.sql.database import Database
 from tests.stores.helpers import vm
@@ -33,7 +41,7 @@ def die_at_third_commit(fate):
     change, count = Database.change, itertools.count(1)
 
     def fatal(database, sql, *parameters):
-        commits = sql in ("COMMIT", database.WRITE_ONE)
+        commits = sql == "COMMIT" or (sql == database.WRITE_ONE and not database.in_turn)
         if commits and fate == "before commit" and next(count) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         changed = change(database, sql, *parameters)
@@ -47,6 +55,7 @@ def die_at_third_commit(fate):
 def rival(manager, fate, receipts, start, killed):
     chance, numbers = random.Random(receipts.name), itertools.count()
     scheduler = Scheduler(manager)
+    session._PAUSE = 0.005  # long pauses would leave little to fight over
     if fate in ("before commit", "after commit"):
         die_at_third_commit(fate)
     start.wait()

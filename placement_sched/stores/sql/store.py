@@ -110,22 +110,28 @@ class SqlStore:
         ours = last.successor()
         link = last.link(ours)
         prunes = ours.revision % min(self._log_length, _PRUNE_EVERY) == 0
-        if database.WRITE_ONE and len(changes) == 1 and cursor and not (prunes or database.in_turn):
+        one = database.WRITE_ONE if len(changes) == 1 else None
+        if one and cursor and not prunes and not database.in_turn:
             with self._settled(last, ours):
-                if not database.change(database.WRITE_ONE, link | _row(changes[0])):
-                    raise _Overtaken
+                self._append(one, link | _row(changes[0]))
             return ours
         with database.turn():
             if cursor is None:
                 schema.upgrade(database)
-            if not database.change(statements.APPEND, link):
-                raise _Overtaken
-            self._put(changes, ours.revision)
+            if one:
+                self._append(one, link | _row(changes[0]))
+            else:
+                self._append(statements.APPEND, link)
+                self._put(changes, ours.revision)
             for statement in statements.PRUNE if prunes else ():
                 database.change(statement, {"oldest": ours.revision - self._log_length})
             with self._settled(last, ours):
                 database.commit()
         return ours
+
+    def _append(self, statement: str, parameters: dict[str, Any]) -> None:
+        if not self._database.change(statement, parameters):
+            raise _Overtaken
 
     def _put(self, changes: Sequence[Change], revision: int) -> None:
         for start in range(0, len(changes), _BATCH):
