@@ -1,5 +1,6 @@
 """Turn what Proxmox said, from whichever source, into a cluster."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -70,6 +71,10 @@ def _amounts(cpu: int | None, memory: int | None) -> Amounts:
     return Amounts({k: v for k, v in (("cpu", cpu), ("memory", memory)) if v is not None})
 
 
+# Guests come in a few sizes, which they can share.
+_demand = functools.lru_cache(maxsize=1024)(_amounts)
+
+
 def _has_figures(node: Node) -> bool:
     return bool(node.figures.cpu and node.figures.memory)
 
@@ -114,7 +119,7 @@ def _resource(guest: Guest, inventory: Inventory, setup: HaSetup, detail: Detail
         pins.append("its size is unknown")
     return Resource(
         guest.id,
-        _amounts(cpu or None, figures.memory) if sized else {},
+        _demand(cpu or None, figures.memory) if sized else fields.NO_AMOUNTS,
         host=guest.node,
         state=state,
         target=target,

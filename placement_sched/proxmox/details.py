@@ -26,7 +26,7 @@ class Details:
 
     def __init__(self, api: Api, notes: Notes) -> None:
         self._api, self._notes = api, notes
-        self._known: dict[tuple[str, str], Detail] = {}
+        self._known: dict[tuple[object, ...], Detail] = {}
         self._may_check = True
         self._lock = threading.Lock()
         self._mapping_kinds: set[str] = set()
@@ -42,7 +42,7 @@ class Details:
             self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
         details = {guest.id: self._known.get(_key(guest)) or Detail() for guest in guests}
         for guest in guests:
-            if guest.lock == "migrate":
+            if guest.lock == "migrate" and guest.node in _up(inventory):
                 details[guest.id] = dataclasses.replace(
                     details[guest.id], target=self._destination(guest)
                 )
@@ -56,8 +56,7 @@ class Details:
 
     def _ask_all(self, guests: list[Guest], inventory: Inventory) -> None:
         site = Site(inventory.shared, self._api.option("copy_local_disks"), self._moves_live)
-        # A request about a node that is down would only wait for its time-out.
-        up = {name for name, node in inventory.nodes.items() if node.status == "online"}
+        up = _up(inventory)
         unread: dict[str, list[str]] = {}
         hidden: set[str] = set()
 
@@ -117,9 +116,9 @@ class Details:
 
     def _load_mappings(self, needed: str) -> None:
         kind = needed.partition(":")[0]
+        if kind == "storage":
+            return
         with self._lock:
-            if kind == "storage":
-                return
             if kind not in self._mapping_kinds:
                 self._mapping_kinds.add(kind)
                 with contextlib.suppress(ApiError), self._api.parsing("cluster", "mapping", kind):
@@ -140,5 +139,10 @@ class Details:
             self.traits.setdefault(properties(entry, "path").get("node", ""), set()).add(name)
 
 
-def _key(guest: Guest) -> tuple[str, str]:
-    return guest.id, guest.status
+def _up(inventory: Inventory) -> set[str]:
+    """A request about any other node would only wait for its time-out."""
+    return {name for name, node in inventory.nodes.items() if node.status == "online"}
+
+
+def _key(guest: Guest) -> tuple[object, ...]:
+    return guest.id, guest.status, guest.figures.cpu

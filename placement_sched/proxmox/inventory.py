@@ -109,6 +109,9 @@ def _add(inventory: Inventory, row: Mapping[str, Any]) -> None:
     kind = optional(row, "type", word) or (prefix.lower() if rest else None)
     if kind is None:
         raise InvalidInput(f"'type' is missing; expected a row that `{FULL_DUMP}` prints")
+    if kind != prefix and prefix in ("node", *_PREFIXES):
+        # Skipped as a type from the future, the row would vanish without a word.
+        raise FieldError(f"{quoted(kind)} does not fit the row's id", ("type",))
     if kind == "node":
         node = _node(row, rest)
         if inventory.nodes.setdefault(node.name, node) is not node:
@@ -171,6 +174,8 @@ def _figures(row: Mapping[str, Any]) -> Figures:
 
 def _size(value: object) -> int:
     """Proxmox's bare numbers are bytes, however small."""
+    if type(value) is int and 0 <= value <= units.MAX_EXACT:
+        return value
     if isinstance(value, str) and value.strip()[-1:].isalpha():
         return units.to_exact("memory", value)
     return _bytes(value)

@@ -37,7 +37,7 @@ def usable_rules(
             if rules.setdefault(rule.name, rule) is not rule:
                 notes.warn(f"skipping the tag {rule.name}: an HA rule has the same name")
         names = {rule.name for rule in added if rules[rule.name] is rule}
-        for apart, together in _conflicts(list(rules.values())):
+        for apart, together in _conflicts(list(rules.values())) if names else ():
             if apart in names:
                 disable(apart, f"it splits resources that stay together under {listed(together)}")
             for name in filter(names.__contains__, together):

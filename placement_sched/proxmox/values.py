@@ -1,5 +1,6 @@
 """Proxmox's small notations: lists, guest ids, node priorities and property strings."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -33,7 +34,7 @@ def unwrapped(answer: Any) -> tuple[Any, tuple[str, ...]]:
 
 def word(value: object) -> str:
     """A state or a type, in any letter case."""
-    return fields.name(value).strip().lower()
+    return node_name(value).lower()
 
 
 def flag(value: object) -> bool:
@@ -42,7 +43,13 @@ def flag(value: object) -> bool:
 
 
 def node_name(value: object) -> str:
-    return fields.name(value).strip()
+    return _trimmed(value) if type(value) is str else fields.name(value).strip()
+
+
+@functools.lru_cache(maxsize=4096)
+def _trimmed(text: str) -> str:
+    """Every row repeats the same few words, so they are checked and stored once."""
+    return fields.name(text).strip()
 
 
 def items(value: object) -> tuple[str, ...]:

@@ -7,9 +7,8 @@ from placement_sched.drivers import MoveFailed, MoveTimeout, load_driver
 from placement_sched.drivers import proxmox as driver_module
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Resource
-from placement_sched.planning import Move, Plan, save_plan
-from placement_sched.planning.execution import apply
-from tests.services.proxmox import PASSWORD, USER
+from placement_sched.planning import Move, Plan, apply, evacuate, save_plan
+from tests.services.proxmox import EXAMPLE, PASSWORD, USER
 
 either_way = pytest.mark.parametrize("ha", [False, True], ids=["plain", "HA"])
 # vm:101 fits on a only once vm:100 has left.
@@ -234,3 +233,13 @@ def test_the_command_moves_only_with_execute(proxmox, chain, pve, cli, tmp_path)
     assert (pve.where("vm:100"), pve.where("vm:101")) == ("b", "a")
     assert cli("apply", proxmox.url, plan, "--execute", "--reverse").code == 0
     assert (pve.where("vm:100"), pve.where("vm:101")) == ("a", "c")
+
+
+def test_a_planned_drain_of_the_example_cluster(proxmox):
+    pve = proxmox.model
+    pve.load(EXAMPLE)
+    run = Run(proxmox.url)
+    plan = evacuate(Scheduler(run.manager), ["pve1"])
+    assert apply(plan, Scheduler(run.manager), run.driver).status == "complete"
+    assert "pve1" not in map(pve.where, pve.guests)
+    assert all(run.ends(sid) == (pve.where(sid), None) for sid in pve.guests)

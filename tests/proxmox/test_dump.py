@@ -149,6 +149,7 @@ BAD = {
     "other rows": ([{"vmid": 100}], "'type' is missing"),
     "negative": ([node_row("a", maxmem=-1)], r"line 8: \[0\].maxmem \(row 'node/a'\)"),
     "words": ({"data": [node_row("a", maxcpu="many")]}, r"data\[0\].maxcpu.*'many'"),
+    "mistyped": ([guest_row("vm:100", "a", type="qmeu")], "'qmeu' does not fit the row's id"),
     "repeated node": ([node_row("a"), node_row("a")], "node 'a' is repeated"),
     "repeated guest": ([guest_row("vm:100", n) for n in "ab"], "vm:100 is repeated"),
     "homeless guest": ([without(guest_row("vm:100", "a"), "node")], "'node' is missing"),

@@ -1,6 +1,5 @@
 """The live reader, against the stand-in."""
 
-
 import pytest
 
 from placement_sched import HostAffinity, HostManager, Scheduler, load_cluster
