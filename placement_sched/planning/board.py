@@ -1,6 +1,7 @@
 """The cluster as arrays, on which a move costs microseconds to try and to take back."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ from placement_sched.model import AntiAffinity, Resource, Rule
 from placement_sched.planning.gate import Gate
 from placement_sched.planning.unit import SPLIT, Step, Tally, Unit
 from placement_sched.request import Request, destination
+from placement_sched.rules.ties import Ties
 from placement_sched.state import ClusterState
 
 _MOBILITIES = ("free", "evacuate-only", "pinned")
@@ -33,12 +35,12 @@ class Board:
         # The room that comes free when the moves under way end.
         self.leaving = np.zeros_like(self.free)
         self.tallies: dict[str, Tally] = {}
-        self.units: list[Unit] = []
         self.residents: list[set[int]] = [set() for _ in self.names]
         self._loads: dict[Hashable, Floats] = {}
         self._domains: dict[str | None, Rows] = {None: np.arange(len(self.names))}
-        for members in self._groups():
-            self._add(members)
+        self.units = list(self._units())
+        for unit in self.units:
+            self._enter(unit)
         self.places = [unit.origin for unit in self.units]
         # The units that are not at their origin, and those that the fork has yet to be told of.
         self.moved: set[int] = set()
@@ -57,50 +59,69 @@ class Board:
             limit[-1], used[-1] = most, gate.state.hosts.count[gate.rows]
         return limit, limit - used
 
-    def _groups(self) -> Iterator[tuple[Resource, ...]]:
-        state = self._gate.state
-        placed = {key: value for key, value in state.resources.items() if value.host is not None}
-        for key in sorted(placed):
-            if key in placed:
-                group = state.index.ties(key).group if self._gate.keeps_together else ()
-                yield tuple(placed.pop(member) for member in group or (key,) if member in placed)
+    def _units(self) -> Iterator[Unit]:
+        state, grouped, count = self._gate.state, set[str](), itertools.count()
+        for key in sorted(state.resources):
+            resource, ties = state.resources[key], state.index.ties(key)
+            if resource.host is None or key in grouped:
+                continue
+            if ties.together and self._gate.keeps_together:
+                grouped.update(ties.group)
+                group = filter(None, map(state.resources.get, ties.group))
+                yield self._group(next(count), tuple(m for m in group if m.host is not None), ties)
+            elif resource.target is not None:
+                yield self._group(next(count), (resource,), ties)
+            else:  # the same, only quicker
+                host, load = self.numbers[resource.host], self.load_of(resource)
+                yield Unit(
+                    next(count),
+                    (resource,),
+                    ties,
+                    (host,),
+                    (load,),
+                    load,
+                    host,
+                    (),
+                    resource.mobility,
+                )
+
+    def _group(self, index: int, members: tuple[Resource, ...], ties: Ties) -> Unit:
+        starts = tuple(self.numbers[destination(member) or ""] for member in members)
+        loads = tuple(map(self.load_of, members))
+        return Unit(
+            index,
+            members,
+            ties,
+            starts,
+            loads,
+            sum(loads[1:], loads[0]),
+            starts[0] if len(set(starts)) == 1 else SPLIT,
+            tuple(self.numbers[member.host or ""] for member in members if member.target),
+            max((member.mobility for member in members), key=_MOBILITIES.index),
+        )
 
     def load_of(self, resource: Resource, *, in_flight: bool = False) -> Floats:
         """The room that a resource takes on its host, or on its target. The array is shared."""
         takes_room = in_flight or self.count_stopped or resource.state != "stopped"
-        key = resource.demand if takes_room else None
+        key = tuple(resource.demand.items()) if takes_room else None
         if (load := self._loads.get(key)) is None:
             amounts = [*(resource.demand.exact.get(cls, 0) for cls in self.classes), 1]
             load = self._loads[key] = np.array(amounts[: len(self.free)], np.float64) * takes_room
         return load
 
-    def _add(self, members: tuple[Resource, ...]) -> None:
-        gate, numbers = self._gate, self.numbers
-        starts = tuple(numbers[destination(member) or ""] for member in members)
-        loads = tuple(map(self.load_of, members))
-        moving = [member for member in members if member.target is not None]
-        unit = Unit(
-            len(self.units),
-            members,
-            gate.state.index.ties(members[0].id),
-            starts,
-            loads,
-            functools.reduce(np.add, loads),
-            starts[0] if len(set(starts)) == 1 else SPLIT,
-            tuple(numbers[member.host or ""] for member in moving),
-            max((member.mobility for member in members), key=_MOBILITIES.index),
-        )
-        for member, source in zip(moving, unit.trail, strict=True):
-            self.leaving[:, source] += self.load_of(member)
-            extra = self.load_of(member, in_flight=True) - self.load_of(member)
-            self.leaving[:, numbers[member.target or ""]] += extra
+    def _enter(self, unit: Unit) -> None:
+        gate = self._gate
+        for host in unit.starts:
+            self.residents[host].add(unit.index)
+        for member in unit.members if unit.trail else ():
+            if member.host and member.target:
+                at_rest, moving = self.load_of(member), self.load_of(member, in_flight=True)
+                self.leaving[:, self.numbers[member.host]] += at_rest
+                self.leaving[:, self.numbers[member.target]] += moving - at_rest
         if unit.ties.apart and gate.keeps_apart:
             unit.apart = tuple(self._enrol(unit, unit.ties.apart))
         if unit.ties.soft and gate.engine.chain.multipliers.get("soft_rules", 0) > 0:
             unit.soft = tuple(self._enrol(unit, unit.ties.soft))
-        for host in starts:
-            self.residents[host].add(unit.index)
-        self.units.append(unit)
 
     def _enrol(self, unit: Unit, rules: Iterable[Rule]) -> Iterator[tuple[Tally, int]]:
         gate = self._gate

@@ -12,6 +12,8 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.wording import quoted
 
+_SECONDS_TO_FINISH_A_MOVE = 0.0003
+
 _stop: ContextVar[threading.Event | None] = ContextVar("stop_planning", default=None)
 
 
@@ -42,12 +44,15 @@ class Clock:
         self.cut_short = False
         # Work that knows how far along it is sets this, from 0 to 1.
         self.share_done: float | None = None
+        # Checking moves and putting them in waves comes after the search, but within the limit.
+        self.moves_to_finish = 0
         self._began = self._reported = time.monotonic()
         self._stop = _stop.get() or threading.Event()
 
     def is_up(self) -> bool:
         now = time.monotonic()
-        if self._stop.is_set() or now - self._began >= self.limit:
+        reserve = self.moves_to_finish * _SECONDS_TO_FINISH_A_MOVE
+        if self._stop.is_set() or now - self._began + reserve >= self.limit:
             self.cut_short = True
         elif now - self._reported > 0.1:
             self._reported = now

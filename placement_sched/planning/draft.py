@@ -116,10 +116,9 @@ class Draft:
         gauge = Gauge(board, classes, basis, goal.open)
         before, shares = gauge.imbalance_over(board.in_state("online")), gauge.shares()
         moves = list(self._moves(waves, gauge))
+        members = {m.id: m for wave in waves for i, _ in wave for m in board.units[i].members}
         running = [
-            (move, resource)
-            for move in moves
-            if (resource := board.gate.state.resources[move.resource]).state != "stopped"
+            (m, members[m.resource]) for m in moves if members[m.resource].state != "stopped"
         ]
         if under_way := sum(len(unit.trail) for unit in board.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
@@ -147,9 +146,8 @@ class Draft:
             return "gave-up" if self.gave_up else "complete", notes
         if strategy.proof is None and not self.goal.hopeless():
             if self.board.opaque and strategy.stranded:
-                notes.append(
-                    f"no proof can rest on filter {listed(self.board.opaque)}, except in small cases"
-                )
+                names = listed(self.board.opaque)
+                notes.append(f"in all but small cases, no proof can rest on filter {names}")
             return "gave-up", notes
         if not strategy.strands_fewest:
             notes.append("a plan that strands fewer may exist")

@@ -15,8 +15,8 @@ from placement_sched.wording import listed
 
 
 def fails_back(unit: Unit) -> bool:
-    wishes = unit.ties.host_rules or any(member.maintenance_host for member in unit.members)
-    return bool(wishes) and any(member.failback for member in unit.members)
+    ruled = bool(unit.ties.host_rules)
+    return any(member.failback and (ruled or member.maintenance_host) for member in unit.members)
 
 
 def _home(board: Board, unit: Unit) -> int | None:

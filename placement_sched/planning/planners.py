@@ -11,6 +11,7 @@ from placement_sched.model import fields
 from placement_sched.planning import homing
 from placement_sched.planning.balancer import Balancer
 from placement_sched.planning.board import Board
+from placement_sched.planning.candidates import Candidates
 from placement_sched.planning.clock import Clock, not_negative
 from placement_sched.planning.draft import CLASSES, Draft, fork
 from placement_sched.planning.gauge import Gauge
@@ -93,8 +94,8 @@ def rebalance(
 def _balance(draft: Draft, gauge: Gauge, threshold: float, budget: float) -> None:
     board, clock = draft.board, draft.clock
     while gauge.imbalance > threshold:
-        balancer = Balancer(draft.goal, gauge, clock, threshold)
-        steps = balancer.run(budget - board.cost(draft.steps))
+        pool = Candidates(draft.goal, gauge)
+        steps = Balancer(pool, clock, threshold, budget - board.cost(draft.steps)).run()
         draft.steps += steps
         # Balancing may free a home, and whoever returns to it upsets the balance again.
         again = bool(steps) and draft.settle()
@@ -112,7 +113,7 @@ def _balance(draft: Draft, gauge: Gauge, threshold: float, budget: float) -> Non
         else:
             within = "" if budget == math.inf else " within max_moves"
             draft.notes.append(f"{short}: no {'further ' * bool(steps)}move{within} would help")
-            held = itertools.islice(balancer.held_back(), _MAX_HELD_NOTES)
+            held = itertools.islice(Candidates(draft.goal, gauge).held_back(), _MAX_HELD_NOTES)
             draft.notes += [homing.held_by(board, unit) for unit in held]
         return
 

@@ -73,7 +73,7 @@ def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str:
         other = board.units[index]
         for tally, _ in unit.apart if other is not unit else ():
             if index in tally.weights and tally.domains[host] in tally.domains_of(unit.starts):
-                return f"makes way for {other.members[0].id}, which rule {tally.rule.name!r} keeps apart"
+                return f"makes way for {other.members[0].id} under rule {tally.rule.name!r}"
         if host in unit.starts and other is not unit:
             return f"makes room on {board.names[host]} for {other.members[0].id}"
     return "makes way for other moves"

@@ -72,11 +72,12 @@ class Unit:
     @property
     def burden(self) -> tuple[int, int]:
         """What a move costs its users: restarts, then memory to copy."""
-        running = [member for member in self.members if member.state != "stopped"]
-        return (
-            sum(not member.live_migration for member in running),
-            sum(member.demand.exact.get("memory", 0) for member in running),
-        )
+        restarts = memory = 0
+        for member in self.members:
+            if member.state != "stopped":
+                restarts += not member.live_migration
+                memory += member.demand.exact.get("memory", 0)
+        return restarts, memory
 
 
 class Tally:

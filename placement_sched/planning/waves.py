@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
-import numpy as np
-
 from placement_sched.grid import Floats
 from placement_sched.planning.board import Board
 from placement_sched.planning.unit import Step
@@ -78,7 +76,9 @@ class _Wave:
     def admit(self, step: Step) -> bool:
         board, (index, host) = self._board, step
         unit, place, limits = board.units[index], board.places[index], self._limits
-        if index in self._units or 0 < limits.outgoing <= self._outgoing[place]:
+        if index in self._units or not _within(limits.outgoing, self._outgoing[place], 1):
+            return False
+        if not _within(limits.incoming, self._incoming[host], 1):
             return False
         movers, spots = unit.movers(place, host), unit.spots(place)
         sources = Counter(spots[n] for n in movers)
@@ -88,7 +88,7 @@ class _Wave:
             return False
         # While it moves, even a stopped resource takes room on its target.
         loads = [board.load_of(unit.members[n], in_flight=True) for n in movers]
-        room = np.sum(loads, axis=0) + self._room.get(host, 0.0)
+        room = sum(loads[1:], loads[0]) + self._room.get(host, 0.0)
         if host in self._room and (room > board.free[:, host])[room > 0].any():
             return False
         domains = {(tally, tally.domains.item(host)): weight for tally, weight in unit.apart}
@@ -113,7 +113,7 @@ def _within(limit: int, so_far: int, more: int) -> bool:
 
 
 def _chain_allows(board: Board, wave: list[Step]) -> bool:
-    """Begin the steps in turn on the fork. Opaque filters also see each as the first and the last."""
+    """Ask about each step as the wave's first. Opaque filters also see it as the last."""
     gate = board.gate
 
     def passes(step: Step) -> bool:
@@ -123,19 +123,14 @@ def _chain_allows(board: Board, wave: list[Step]) -> bool:
         unit = board.units[step.unit]
         gate.put(unit, unit.spots(board.places[step.unit]), step.host if begun else None)
 
-    if board.opaque and not all(map(passes, wave[1:])):
-        return False
-    for done, step in enumerate(wave):
-        if not passes(step):
-            for earlier in wave[:done]:
-                show(earlier, begun=False)
-            return False
-        show(step, begun=True)
-    allowed = True
-    for step in wave[:-1] if board.opaque else ():
-        show(step, begun=False)
-        allowed = allowed and passes(step)
-        show(step, begun=True)
-    for step in () if allowed else wave:
-        show(step, begun=False)
+    allowed = all(map(passes, wave))
+    if allowed and board.opaque and len(wave) > 1:
+        for step in wave:
+            show(step, begun=True)
+        for step in wave:
+            show(step, begun=False)
+            allowed = allowed and passes(step)
+            show(step, begun=True)
+        for step in wave:
+            show(step, begun=False)
     return allowed

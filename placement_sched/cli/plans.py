@@ -1,0 +1,146 @@
+"""`evacuate`, `repair`, `rebalance` and `resilience`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from placement_sched.cli import plan_view
+from placement_sched.cli.common import NO, YES, add_command, emit_json, open_manager
+
+if TYPE_CHECKING:
+    from placement_sched.cli.common import Commands
+    from placement_sched.planning import Plan
+    from placement_sched.scheduler import Scheduler
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "evacuate", "plan the fewest moves that empty hosts", _evacuate)
+    parser.add_argument("hosts", metavar="HOST", nargs="+")
+    _add_plan_flags(parser)
+
+    summary = "plan the fewest moves that end broken rules and overload"
+    _add_plan_flags(add_command(commands, "repair", summary, _repair))
+
+    parser = add_command(commands, "rebalance", "plan moves that even out load", _rebalance)
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        default=0.1,
+        help="the imbalance to stop at (default: %(default)s)",
+    )
+    parser.add_argument("--max-moves", type=int, metavar="N", help="move at most N resources")
+    parser.add_argument(
+        "--classes",
+        type=lambda text: [cls.strip() for cls in text.split(",") if cls.strip()],
+        default="cpu,memory",
+        metavar="CLASS,...",
+        help="what to balance (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--basis",
+        type=str.lower,
+        choices=("demand", "usage"),
+        default="demand",
+        help="configured size or measured use (default: %(default)s)",
+    )
+    _add_plan_flags(parser)
+
+    summary = "check that the cluster survives any loss of hosts"
+    parser = add_command(commands, "resilience", summary, _resilience)
+    parser.add_argument(
+        "--lose", type=int, default=1, metavar="N", help="how many fail at once (default: 1)"
+    )
+    parser.add_argument(
+        "--by", metavar="LABEL", help="hosts that share a value of this label fail together"
+    )
+    _add_time_limit(parser, 60)
+
+
+def _add_time_limit(parser: argparse.ArgumentParser, seconds: int) -> None:
+    parser.add_argument(
+        "--time-limit",
+        type=float,
+        default=seconds,
+        metavar="SECONDS",
+        help="when to settle for the best so far, as Ctrl-C does (default: %(default)s)",
+    )
+
+
+def _add_plan_flags(parser: argparse.ArgumentParser) -> None:
+    _add_time_limit(parser, 10)
+    parser.add_argument("--output", metavar="FILE", help="also save the plan, for 'apply'")
+
+
+@contextlib.contextmanager
+def _planning(args: argparse.Namespace) -> Iterator[Scheduler]:
+    """Meanwhile, a first Ctrl-C only ends the search."""
+    from placement_sched.planning.clock import stopped_by
+    from placement_sched.scheduler import Scheduler
+
+    stop, usual = threading.Event(), signal.getsignal(signal.SIGINT)
+
+    def interrupt(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, usual)
+
+    with open_manager(args) as manager, stopped_by(stop), contextlib.ExitStack() as stack:
+        scheduler = Scheduler(manager)
+        if callable(usual) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, interrupt)
+            stack.callback(signal.signal, signal.SIGINT, usual)
+        yield scheduler
+
+
+def _evacuate(args: argparse.Namespace) -> int:
+    from placement_sched.planning import evacuate
+
+    with _planning(args) as scheduler:
+        plan = evacuate(scheduler, args.hosts, args.time_limit)
+    return _answer(args, plan)
+
+
+def _repair(args: argparse.Namespace) -> int:
+    from placement_sched.planning import repair
+
+    with _planning(args) as scheduler:
+        plan = repair(scheduler, args.time_limit)
+    return _answer(args, plan)
+
+
+def _rebalance(args: argparse.Namespace) -> int:
+    from placement_sched.planning import rebalance
+
+    with _planning(args) as scheduler:
+        plan = rebalance(
+            scheduler, args.threshold, args.max_moves, args.classes, args.basis, args.time_limit
+        )
+    return _answer(args, plan)
+
+
+def _answer(args: argparse.Namespace, plan: Plan) -> int:
+    from placement_sched.planning import save_plan
+
+    if args.output:
+        save_plan(plan, args.output)
+    if args.format == "json":
+        emit_json(plan.to_dict())
+    else:
+        plan_view.show_plan(plan)
+    return YES if plan.status == "complete" else NO
+
+
+def _resilience(args: argparse.Namespace) -> int:
+    from placement_sched.planning import resilience
+
+    with _planning(args) as scheduler:
+        result = resilience(scheduler, args.lose, args.by, args.time_limit)
+    if args.format == "json":
+        emit_json(result.to_dict())
+    else:
+        plan_view.show_resilience(result)
+    return YES if result.status == "safe" else NO
