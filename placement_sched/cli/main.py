@@ -49,7 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="placement-sched",
         description="Decide where resources run, and say why.",
         epilog="Exit codes: 0 yes; 1 no, with reasons; 2 bad input; 3 a service or plugin failed. "
-        "Only place, lease, convert and apply --execute write to a store.",
+        "Only place, volume place, lease, convert and apply --execute write to a store.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
