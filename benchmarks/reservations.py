@@ -14,7 +14,7 @@ import reservations_peer
 from harness import Run, isolated, peak_mib, timed
 
 from placement_sched import Cluster, Host, HostManager, Resource, Scheduler
-from placement_sched.reservations import Calendar, HostReservation, InstanceReservation
+from placement_sched.reservations import Calendar, HostReservation, InstanceReservation, Lease
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 LEASES_PER_HOST = 5
@@ -48,16 +48,16 @@ def theirs(size: int) -> tuple[list[int], float]:
 def ours(size: int, shared: bool, count: int) -> tuple[dict[str, tuple[list[Any], float]], float]:
     """Answers and seconds for each kind of call, and peak memory. `shared` bookings are slots."""
     hosts, bookings, windows = workload(size)
-    manager = HostManager(Cluster([Host(name, {"cpu": 64, "memory": "256G"}) for name in hosts]))
-    calendar, scheduler = Calendar(manager, clock=lambda: NOW), Scheduler(manager)
-    for start, end, host in bookings:
-        there = ["==", "$hypervisor_hostname", host]
-        held = (
-            InstanceReservation(6, SLOT, properties=there)
-            if shared
-            else HostReservation(properties=there)
+    kind = {"type": "instances", "amount": 6, "demand": SLOT} if shared else {"type": "hosts"}
+    leases = [
+        Lease(
+            f"l{n}", start, end, [{**kind, "id": f"r{n}", "hosts": [host] * (6 if shared else 1)}]
         )
-        calendar.create_lease("earlier", start, end, [held])
+        for n, (start, end, host) in enumerate(bookings)
+    ]
+    machines = [Host(name, {"cpu": 64, "memory": "256G"}) for name in hosts]
+    manager = HostManager(Cluster(machines, leases=leases))
+    calendar, scheduler = Calendar(manager, clock=lambda: NOW), Scheduler(manager)
 
     def book(asked: HostReservation | InstanceReservation) -> Callable[[int], int]:
         def call(n: int) -> int:
