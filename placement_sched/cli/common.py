@@ -92,6 +92,8 @@ def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[
 
     if writes and is_store(args.cluster):
         with HostManager.open(args.cluster, args.conf) as manager:
+            if not manager._session.found:
+                load_cluster(args.cluster, args.conf)  # says that there is no store here
             yield manager
         return
     cluster = load_cluster(args.cluster, args.conf)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import secrets
+import uuid
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
@@ -93,11 +93,12 @@ def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resou
     count = fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
     if args.id is not None:
         ids = [args.id] if count == 1 else [f"{args.id}-{n + 1}" for n in range(count)]
+    elif is_store(args.cluster):
+        # Another process may be choosing the next number, and Placement takes only UUIDs.
+        ids = [str(uuid.uuid4()) for _ in range(count)]
     else:
-        # On a store, another process may be choosing the next number at the same moment.
-        stem = f"new-{secrets.token_hex(4)}" if is_store(args.cluster) else "new"
         taken = manager._state.resources.keys() | manager._state.index.of.keys()
-        free = (name for n in itertools.count(1) if (name := f"{stem}-{n}") not in taken)
+        free = (name for n in itertools.count(1) if (name := f"new-{n}") not in taken)
         ids = list(itertools.islice(free, count))
     described = _described(args)
     return [Resource(name, **described) for name in ids]
