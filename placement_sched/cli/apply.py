@@ -125,7 +125,7 @@ def _show(args: argparse.Namespace, result: ApplyResult) -> None:
     lines = [f"{'Dry run' if result.dry_run else 'Run'} {result.status}: {tally}."]
     lines += [str(outcome) for outcome in result.moves if outcome.detail] or [result.reason]
     if result.status == "blocked":
-        lines.append("The plan no longer fits the cluster. Plan again.")
+        lines.append("If the cluster has changed since the plan was made, plan again.")
     elif counts["unknown"] or counts["moving"]:
         lines.append("What may still arrive is charged at both ends. Run this again to settle it.")
     elif counts["ready"]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from placement_sched.grid import Floats
 from placement_sched.host_table import HostView
 from placement_sched.model import Resource
 from placement_sched.state import ClusterState
@@ -13,8 +14,8 @@ _DIGITS = re.compile("[0-9]+")
 _USUAL = ("cpu", "memory", "disk")
 # From this share of its limit, a host is marked as nearly full.
 _HIGH = 0.85
-# Bars are cut into their resources up to this many in the cluster, and down to this share.
-_MOST_BLOCKS, _THINNEST = 2000, 0.012
+# Bars are cut into their resources up to this many hosts, and down to this share.
+_FEW_HOSTS, _THINNEST = 32, 0.012
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def host_rows(state: ClusterState, classes: Sequence[str]) -> list[HostRow]:
         view, residents = view_of(state, name), state.ledger.accounts[name].residents
         resources = [residents[key] for key in sorted(residents, key=natural)]
         found = meters(view, classes)
-        if len(state.resources) <= _MOST_BLOCKS:
+        if len(state.hosts) <= _FEW_HOSTS:
             occupants = [each for each in resources if state.ledger.occupies(each, name)]
             found = [meter and _in_blocks(meter, occupants) for meter in found]
         rows.append(HostRow(view, f"h{number}", found, resources))
@@ -144,8 +145,14 @@ def caption(resource: Resource) -> str:
 def totals(state: ClusterState, classes: Iterable[str]) -> list[Meter]:
     """Sums over the hosts that are online."""
     hosts = state.hosts
-    columns = (hosts.used, hosts.limit, hosts.capacity)
-    return [Meter(c, *(float(of(c)[hosts.online].sum()) for of in columns)) for c in classes]
+
+    def total(column: Floats) -> float:
+        return float(column[hosts.online].sum())
+
+    return [
+        Meter(cls, total(hosts.used(cls)), total(hosts.limit(cls)), total(hosts.capacity(cls)))
+        for cls in classes
+    ]
 
 
 def remarks(resource: Resource, host: str | None) -> str:
