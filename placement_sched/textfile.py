@@ -36,7 +36,8 @@ def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
                 if len(data) > limit:
                     raise too_big
                 if b"\0\0\0\0\0\0\0\0" in chunk:
-                    raise InvalidInput(f"{path}: not a text file")
+                    hint = f"; for a store, write sqlite:///{path}" if data[:6] == b"SQLite" else ""
+                    raise InvalidInput(f"{path}: not a text file{hint}")
     except OSError as error:
         raise InvalidInput(f"{path}: cannot read: {error.strerror or error}") from None
     return decode(data, str(path))

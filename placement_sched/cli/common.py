@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +92,10 @@ def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[
     from placement_sched.io import is_store, load_cluster
 
     if writes and is_store(args.cluster):
+        # Once the store has changed, it is too late to find that the copy cannot be saved.
+        copy = getattr(args, "save", None)
+        if copy and (os.path.isdir(copy) or not os.access(os.path.dirname(copy) or ".", os.W_OK)):
+            raise InvalidInput(f"--save: cannot write the file {redacted(copy)}")
         with HostManager.open(args.cluster, args.conf) as manager:
             if not manager._session.found:
                 load_cluster(args.cluster, args.conf)  # says that there is no store here

@@ -107,6 +107,14 @@ def test_a_crash_does_not_look_like_a_refusal(cli, monkeypatch):
     assert "Traceback" in cli("show", EXAMPLE, "--debug").err
 
 
+def test_a_store_is_left_alone_if_the_copy_cannot_be_saved(cli, tmp_path):
+    store = f"sqlite:///{tmp_path}/state.db"
+    assert cli("convert", EXAMPLE, store).code == 0
+    assert cli("place", store, "--save", tmp_path / "gone" / "c.json").code == 2
+    assert load_cluster(store) == load_cluster(EXAMPLE)
+    assert f"write {store}" in cli("show", tmp_path / "state.db").err
+
+
 def test_check_reads_a_conflict_that_other_commands_refuse(cli, tmp_path):
     cluster = load_cluster(EXAMPLE)
     rules = [*cluster.rules, AntiAffinity("no", ["db", "cache"])]
