@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from placement_sched.model import Cluster, Host, Resource, fields
-from placement_sched.model.fields import Amounts
+from placement_sched.model.fields import Amounts, FrozenMap
 from placement_sched.proxmox.ha import MOVING, HaSetup, Managed, Service
 from placement_sched.proxmox.inventory import Guest, Inventory, Node
 from placement_sched.proxmox.notes import Notes
@@ -53,11 +54,11 @@ def build_cluster(
         for name, node in sorted(inventory.nodes.items())
     }
     mixed = len({node.arch for node in inventory.nodes.values()} - {None}) > 1
-    resources = []
+    resources, unasked = [], Detail()
     for guest in sorted(inventory.guests.values(), key=lambda g: (g.vmid, g.id)):
         if guest.node not in hosts:
             hosts[guest.node] = Host(guest.node, state="unknown")
-        resource = _resource(guest, inventory, setup, details.get(guest.id) or Detail())
+        resource = _resource(guest, inventory, setup, details.get(guest.id, unasked))
         if mixed and "arch" in (labels := hosts[guest.node].labels):
             resource = resource._edited({"host_labels": {"arch": labels["arch"]}})
         resources.append(resource)
@@ -69,10 +70,6 @@ def build_cluster(
 
 def _amounts(cpu: int | None, memory: int | None) -> Amounts:
     return Amounts({k: v for k, v in (("cpu", cpu), ("memory", memory)) if v is not None})
-
-
-# Guests come in a few sizes, which they can share.
-_demand = functools.lru_cache(maxsize=1024)(_amounts)
 
 
 def _has_figures(node: Node) -> bool:
@@ -117,13 +114,10 @@ def _resource(guest: Guest, inventory: Inventory, setup: HaSetup, detail: Detail
     pins = [*_holds(guest, ha_state, target), *detail.pins]
     if unknown:
         pins.append("its size is unknown")
-    return Resource(
-        guest.id,
-        _demand(cpu or None, figures.memory) if sized else fields.NO_AMOUNTS,
-        host=guest.node,
+    usage = _amounts(figures.used_cpu, figures.used_memory) if state == "running" else None
+    shape = _shape(
+        (cpu or None, figures.memory) if sized else (None, None),
         state=state,
-        target=target,
-        usage=_amounts(figures.used_cpu, figures.used_memory) if state == "running" else None,
         cpu_unlimited=sized and cpu == 0,
         demand_unknown=unknown,
         ha=ha,
@@ -132,9 +126,22 @@ def _resource(guest: Guest, inventory: Inventory, setup: HaSetup, detail: Detail
         live_migration=not guest.is_container,
         failback=managed.failback,
         maintenance_host=service.maintenance_node,
-        requires=sorted(detail.requires),
-        labels=_labels(guest),
+        requires=tuple(sorted(detail.requires)),
     )
+    # These were checked when the row was read.
+    return shape._with(
+        id=guest.id,
+        host=guest.node,
+        target=target,
+        usage=usage or None,
+        labels=_labels(guest) or None,
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape(size: tuple[int | None, int | None], **rest: Any) -> Resource:
+    """Guests come in a few shapes. Checking each shape once is far quicker than each guest."""
+    return Resource("shape", _amounts(*size), **rest)
 
 
 def _state(guest: Guest, ha_state: str | None) -> str:
@@ -168,14 +175,15 @@ def _holds(guest: Guest, ha_state: str | None, target: str | None) -> Iterator[s
         yield f"tagged {tag}"
 
 
-def _labels(guest: Guest) -> dict[str, str]:
+def _labels(guest: Guest) -> FrozenMap[str]:
     labels = {
         "name": guest.name,
         "pool": guest.pool,
         "template": "true" if guest.template else None,
-        **{f"tag.{tag}"[: fields.MAX_NAME]: "true" for tag in guest.tags},
     }
-    return {key: value for key, value in labels.items() if value is not None}
+    for tag in guest.tags:
+        labels[f"tag.{tag}"[: fields.MAX_NAME]] = "true"
+    return FrozenMap({key: value for key, value in labels.items() if value is not None})
 
 
 def _gaps(

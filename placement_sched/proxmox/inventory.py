@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from placement_sched import units
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.cluster import MAX_HOSTS, MAX_ITEMS
 from placement_sched.model.fields import FieldError
-from placement_sched.proxmox.values import flag, items, node_name, optional, unwrapped, word
+from placement_sched.proxmox.values import cores, flag, items, node_name, optional, unwrapped, word
 from placement_sched.wording import counted, quoted
 
 FULL_DUMP = "pvesh get /cluster/resources --output-format json"
@@ -18,8 +18,7 @@ _vmid = fields.integer(1, 999_999_999)
 _bytes = fields.integer(0, units.MAX_EXACT)
 
 
-@dataclass(frozen=True, slots=True)
-class Figures:
+class Figures(NamedTuple):
     """Thousandths of a core, and bytes. A figure that the row lacks is None."""
 
     cpu: int | None
@@ -28,8 +27,7 @@ class Figures:
     used_memory: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     name: str
     status: str
     ha_state: str | None
@@ -37,8 +35,7 @@ class Node:
     figures: Figures
 
 
-@dataclass(frozen=True, slots=True)
-class Guest:
+class Guest(NamedTuple):
     id: str
     node: str
     status: str
@@ -95,7 +92,7 @@ def parse_rows(answer: Any) -> Inventory:
     inventory = Inventory()
     for index, row in enumerate(rows):
         try:
-            _add(inventory, fields.mapping(row))
+            _add(inventory, row if type(row) is dict else fields.mapping(row))
         except InvalidInput as error:
             known = row.get("id") if isinstance(row, dict) else None
             owner = f"row {quoted(known)}" if known else ""
@@ -160,7 +157,7 @@ def _guest(row: Mapping[str, Any], prefix: str, numbered: str) -> Guest:
 
 
 def _figures(row: Mapping[str, Any]) -> Figures:
-    cpu = optional(row, "maxcpu", lambda value: units.to_exact("cpu", value)) or None
+    cpu = optional(row, "maxcpu", cores) or None
     share = optional(row, "cpu", fields.number)
     return Figures(
         cpu=cpu,

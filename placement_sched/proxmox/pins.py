@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from placement_sched import units
 from placement_sched.model import fields
 from placement_sched.proxmox.build import Detail, trait
 from placement_sched.proxmox.inventory import Guest
-from placement_sched.proxmox.values import items, optional, properties
+from placement_sched.proxmox.values import cores, items, optional, properties
 
 _VOLUME_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootfs")
 _DEVICE_KEY = re.compile(r"(hostpci|usb|serial|parallel|virtiofs|dev)\d+|ivshmem")
@@ -57,7 +56,7 @@ class Pins:
                 self._reasons[key] = f"encrypted memory ({key})"
         if self._guest.is_container:
             # As the HA scheduler counts it. The list of guests prefers `cores`.
-            sizes = (optional(config, key, _cores) for key in ("cpulimit", "cores"))
+            sizes = (optional(config, key, cores) for key in ("cpulimit", "cores"))
             self._cpu = next(filter(None, sizes), 0)
 
     def read_preconditions(self, answer: Mapping[str, Any]) -> None:
@@ -99,7 +98,3 @@ class Pins:
                 self._reasons[key] = f"{key} ({mapping}) cannot move while it runs"
         elif device.lower() not in _ON_EVERY_NODE:
             self._reasons[key] = f"passthrough device {key}"
-
-
-def _cores(value: object) -> int:
-    return units.to_exact("cpu", value)

@@ -1,5 +1,7 @@
 """ProxLB's tags, as rules."""
 
+import functools
+
 from placement_sched.model import Affinity, AntiAffinity, HostAffinity, Rule, fields
 from placement_sched.proxmox.inventory import Guest, Inventory
 from placement_sched.proxmox.notes import Notes
@@ -11,11 +13,18 @@ _PIN = "plb_pin_"
 
 def ignore_tag(guest: Guest) -> str | None:
     """The tag that forbids moving the guest, if it has one."""
-    return next((tag for tag in guest.tags if tag.lower().startswith("plb_ignore")), None)
+    return next((tag for tag in _proxlb(guest.tags) if tag.startswith("plb_ignore")), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _proxlb(tags: tuple[str, ...]) -> tuple[str, ...]:
+    """ProxLB's tags among a guest's. Like Proxmox, this ignores letter case."""
+    lowered = dict.fromkeys(tag.lower()[: fields.MAX_NAME] for tag in tags)
+    return tuple(tag for tag in lowered if tag.startswith("plb_"))
 
 
 def tag_rules(inventory: Inventory, notes: Notes) -> list[Rule]:
-    """Strict rules named for their tags. Like Proxmox, this ignores letter case."""
+    """Strict rules named for their tags."""
     nodes = {name.lower(): name for name in inventory.nodes}
     sharing: dict[str, list[str]] = {}
     pins: list[Rule] = []
@@ -23,7 +32,7 @@ def tag_rules(inventory: Inventory, notes: Notes) -> list[Rule]:
         if guest.template:
             continue  # its tags are meant for its clones
         homes = []
-        for tag in dict.fromkeys(tag.lower()[: fields.MAX_NAME] for tag in guest.tags):
+        for tag in _proxlb(guest.tags):
             if tag.startswith((_TOGETHER, *_APART)):
                 sharing.setdefault(tag, []).append(guest.id)
             elif tag.startswith(_PIN) and tag.removeprefix(_PIN) in nodes:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from placement_sched import units
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import Null
@@ -22,7 +23,10 @@ def optional(row: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T |
     value = row.get(key)
     if value is None or value == "" or type(value) is Null:
         return None
-    return fields.argument(key, parse, value)
+    try:
+        return parse(value)
+    except InvalidInput as error:
+        raise fields.located(error, key) from None
 
 
 def unwrapped(answer: Any) -> tuple[Any, tuple[str, ...]]:
@@ -34,12 +38,17 @@ def unwrapped(answer: Any) -> tuple[Any, tuple[str, ...]]:
 
 def word(value: object) -> str:
     """A state or a type, in any letter case."""
-    return node_name(value).lower()
+    return _lowered(value) if type(value) is str else node_name(value).lower()
 
 
 def flag(value: object) -> bool:
     """0 or 1, which a data frame may have turned into 0.0 or 1.0."""
     return bool(value) if value in (0, 1) else fields.boolean(value)
+
+
+def cores(value: object) -> int:
+    """In thousandths."""
+    return units.to_exact("cpu", value)
 
 
 def node_name(value: object) -> str:
@@ -52,12 +61,22 @@ def _trimmed(text: str) -> str:
     return fields.name(text).strip()
 
 
+@functools.lru_cache(maxsize=256)
+def _lowered(text: str) -> str:
+    return _trimmed(text).lower()
+
+
 def items(value: object) -> tuple[str, ...]:
     """The distinct items of a list, which is usually one string."""
-    given = _SEPARATORS.split(value) if isinstance(value, str) else value
-    if isinstance(given, int | float):
-        given = [given]
+    if isinstance(value, str):
+        return _split(value)
+    given = [value] if isinstance(value, int | float) else value
     return tuple(dict.fromkeys(filter(None, fields.each(fields.text, given))))
+
+
+@functools.lru_cache(maxsize=1024)
+def _split(text: str) -> tuple[str, ...]:
+    return items(_SEPARATORS.split(text))
 
 
 def guest_id(value: object) -> str:

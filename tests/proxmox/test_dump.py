@@ -177,3 +177,16 @@ def test_the_example_is_sound_and_survives_a_document(tmp_path, cli):
     save_cluster(cluster, tmp_path / "saved.json")
     assert load_cluster(tmp_path / "saved.json") == cluster
     assert json.loads((tmp_path / "saved.json").read_text())["weigher"] == "static"
+
+
+def test_guests_of_one_shape_equal_resources_made_one_by_one(load):
+    rows = [
+        guest_row("vm:100", "a", name="x", tags="t"),
+        guest_row("vm:101", "b", mem=None, cpu=None),
+    ]
+    size, usage = {"cpu": 2, "memory": "4G"}, {"cpu": 0.5, "memory": "1G"}
+    labels = {"name": "x", "tag.t": "true"}
+    assert [resource.to_dict() for resource in load([*NODES, *rows]).resources] == [
+        Resource("vm:100", size, host="a", ha=False, usage=usage, labels=labels).to_dict(),
+        Resource("vm:101", size, host="b", ha=False).to_dict(),
+    ]
