@@ -248,7 +248,10 @@ class Strategy:
         """Improve the best plan's end, one stranded unit and a few hosts at a time."""
         goal, board, chance = self.goal, self.board, random.Random(0)
         failures = 0
-        while failures < _WINDOW_PATIENCE and not self.strands_fewest and not self._is_over():
+        # Once it is proved that some must stay, stranding one fewer does not merit a long wait.
+        for _ in range(_WINDOW_PATIENCE if self.proof else self.stranded * _WINDOW_PATIENCE):
+            if failures == _WINDOW_PATIENCE or self.strands_fewest or self._is_over():
+                return
             board.replay(self.steps)
             fault = chance.choice([fault for fault in goal.faults() if fault.blamed])
             unit = board.units[chance.choice(fault.blamed)]
