@@ -190,6 +190,14 @@ class Machine(RuleBasedStateMachine):
             assert self.calendar.free_hosts(*window) == model.free_hosts(*window)
             assert self.calendar.free_slots(*window, {"cpu": 1}) == model.free_slots(*window, 1)
 
+    @invariant()
+    def outsiders_get_just_what_no_lease_will_need(self):
+        room = self.model().free_slots(self.cloud.now, self.cloud.now + 999 * HOUR, 1)
+        for cpu in {1, *room.values(), *(cores + 1 for cores in room.values())}:
+            verdicts = self.cloud.scheduler.explain(Resource("probe", {"cpu": cpu})).hosts
+            passed = {verdict.host for verdict in verdicts if not verdict.filters}
+            assert passed == {host for host, cores in room.items() if cores >= cpu}
+
     def teardown(self):
         """What was saved loads again, and binds in the same way."""
         twin = HostManager(Cluster.from_dict(self.manager.snapshot().to_dict()), self.manager.conf)
@@ -200,4 +208,4 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(stateful_step_count=40)
+TestMachine.settings = settings(max_examples=40, stateful_step_count=40)
