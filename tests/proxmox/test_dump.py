@@ -182,7 +182,7 @@ def test_the_example_is_sound_and_survives_a_document(tmp_path, cli):
 def test_guests_of_one_shape_equal_resources_made_one_by_one(load):
     rows = [
         guest_row("vm:100", "a", name="x", tags="t"),
-        guest_row("vm:101", "b", mem=None, cpu=None),
+        without(guest_row("vm:101", "b"), "mem", "cpu"),
     ]
     size, usage = {"cpu": 2, "memory": "4G"}, {"cpu": 0.5, "memory": "1G"}
     labels = {"name": "x", "tag.t": "true"}
