@@ -12,7 +12,7 @@ from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Cluster, Resource, fields
 from placement_sched.proxmox.access import is_api_url
-from placement_sched.proxmox.api import Api, ApiError
+from placement_sched.proxmox.api import WITHHELD, Api, ApiError
 from placement_sched.proxmox.inventory import Guest
 from placement_sched.proxmox.live import LiveReader
 from placement_sched.proxmox.notes import Notes
@@ -192,14 +192,24 @@ class _Move:
             return sight.moved_by_ha
         if self._task_runs or (guest.node == self._target and not self._fault):
             return True
-        # A migration that died leaves its lock behind.
-        return running_migration(self._api, guest) is not None
+        try:
+            # A migration that died leaves its lock behind.
+            return running_migration(self._api, guest) is not None
+        except ApiError as error:
+            if error.status not in WITHHELD:
+                raise
+            return not self._fault
 
     def _is_running(self, guest: Guest) -> bool:
         """The node's own word: the cluster's list lags by up to ten seconds."""
         path = (*guest.path, "status", "current")
-        with self._api.parsing(*path):
-            return fields.mapping(self._api.get(*path)).get("status") != "stopped"
+        try:
+            with self._api.parsing(*path):
+                return fields.mapping(self._api.get(*path)).get("status") != "stopped"
+        except ApiError as error:
+            if error.status not in WITHHELD:
+                raise
+            return guest.status != "stopped"
 
     def _has_settled(self, sight: Sight) -> bool:
         expected = sight.ha_state == "started" if sight.ha_state else self._was_running

@@ -19,6 +19,7 @@ from placement_sched.wording import printable
 FORBIDDEN = 403
 # Proxmox answers 501 for a path that it does not have; a proxy before it may say 404.
 NO_SUCH_PATH = (404, 501)
+WITHHELD = (FORBIDDEN, *NO_SUCH_PATH)
 # The node that we talk to could not get an answer from the node that the request is about.
 NODE_UNREACHABLE = range(595, 600)
 _CONNECTIONS = 64
@@ -94,7 +95,7 @@ class Api:
 
     def _call(self, method: str, path: tuple[str, ...], **content: Any) -> Any:
         what = f"{method} /{'/'.join(path)}"
-        url = "/".join([self._base, *(quote(part, safe="") for part in path)])
+        url = "/".join([self._base, *(quote(part, safe=":@!") for part in path)])
 
         def send() -> Any:
             return self._session.request(

@@ -8,7 +8,7 @@ from typing import Any
 
 from placement_sched import progress
 from placement_sched.model import fields
-from placement_sched.proxmox.api import FORBIDDEN, NODE_UNREACHABLE, Api, ApiError
+from placement_sched.proxmox.api import FORBIDDEN, NO_SUCH_PATH, NODE_UNREACHABLE, Api, ApiError
 from placement_sched.proxmox.build import Detail, trait
 from placement_sched.proxmox.inventory import Guest, Inventory
 from placement_sched.proxmox.notes import Notes
@@ -31,7 +31,7 @@ class Details:
         self._lock = threading.Lock()
         self._mapping_kinds: set[str] = set()
         self._live_mappings: set[str] = set()
-        # By node, the traits of the mappings that it has.
+        # By node, the traits of its mappings, and of its storages that are not listed.
         self.traits: dict[str, set[str]] = {}
 
     def read(self, inventory: Inventory) -> dict[str, Detail]:
@@ -73,6 +73,8 @@ class Details:
                     return "their node does not answer"
                 if error.status == FORBIDDEN:
                     return "check the permissions (VM.Audit)"
+                if error.status in NO_SUCH_PATH:
+                    return "the API does not serve their configuration"
                 return f"Proxmox answered {error.status}; perhaps they have just moved"
 
         pool = ThreadPoolExecutor(_THREADS, "proxmox")
@@ -83,7 +85,10 @@ class Details:
                     unread.setdefault(found, []).append(guest.id)
                 else:
                     self._known[_key(guest)] = found.detail()
-                    hidden |= found.hidden_storages
+                    hidden.update(found.unlisted.values())
+                    with self._lock:
+                        for node, traits in found.traits.items():
+                            self.traits.setdefault(node, set()).update(traits)
         finally:
             pool.shutdown(cancel_futures=True)
         for cause, ids in unread.items():
@@ -96,19 +101,32 @@ class Details:
 
     def _ask(self, guest: Guest, site: Site) -> Pins:
         pins = Pins(guest, site)
-        with self._api.parsing(*guest.path, "config"):
-            pins.read_config(fields.mapping(self._api.get(*guest.path, "config", current=1)))
+        try:
+            with self._api.parsing(*guest.path, "config"):
+                pins.read_config(fields.mapping(self._api.get(*guest.path, "config", current=1)))
+        except ApiError as error:
+            # A gateway may withhold configurations, which hold secrets. Either source will do.
+            if error.status not in NO_SUCH_PATH or not self._check(guest, pins):
+                raise
+        else:
+            self._check(guest, pins)
         for needed in pins.detail().requires:
             self._load_mappings(needed)
-        # For a container this check knows only HA rules, and for a locked VM it fails.
-        if self._may_check and not guest.is_container and not guest.lock:
-            try:
-                with self._api.parsing(*guest.path, "migrate"):
-                    pins.read_preconditions(fields.mapping(self._api.get(*guest.path, "migrate")))
-            except ApiError as error:
-                # It needs VM.Migrate, which a read-only token lacks. The configuration will do.
-                self._may_check &= error.status != FORBIDDEN
         return pins
+
+    def _check(self, guest: Guest, pins: Pins) -> bool:
+        """Add Proxmox's own check, if it can be had."""
+        # For a container it knows only HA rules, and for a locked VM it fails.
+        if not self._may_check or guest.is_container or guest.lock:
+            return False
+        try:
+            with self._api.parsing(*guest.path, "migrate"):
+                pins.read_preconditions(fields.mapping(self._api.get(*guest.path, "migrate")))
+        except ApiError as error:
+            if error.status == FORBIDDEN:  # it needs VM.Migrate, which a read-only token lacks
+                self._may_check = False
+            return False
+        return True
 
     def _moves_live(self, needed: str) -> bool:
         self._load_mappings(needed)

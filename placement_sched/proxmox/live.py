@@ -19,6 +19,11 @@ from placement_sched.proxmox.values import optional
 RESOURCES = ("cluster", "resources")
 STATUS = ("cluster", "ha", "status", "manager_status")
 _OPTIONS = ("cluster", "options")
+# A gateway may let only some paths through.
+_UNKNOWN_WITHOUT: dict[tuple[str, ...], str] = {
+    STATUS: "the targets of HA's moves are unknown",
+    _OPTIONS: "the crs mode is unknown",
+}
 
 
 def read_live(url: str, conf: cfg.ConfigOpts | None = None) -> Cluster:
@@ -56,20 +61,22 @@ class LiveReader:
 
     def _setup(self) -> ha.HaSetup:
         rules = self._sections("rules", "rule", ha.RULES, absent=NO_SUCH_PATH)
-        resources = self._sections("resources", "sid", ha.RESOURCES)
+        resources = self._sections("resources", "sid", ha.RESOURCES) or []
         groups = []
         if any("group" in section.values for section in resources):
             # Version 9 answers 500 once it has turned the groups into rules.
-            groups = self._sections("groups", "group", ha.GROUPS, absent=[500] if rules else [])
+            absent = [] if rules is None else [500]
+            groups = self._sections("groups", "group", ha.GROUPS, absent) or []
         with self._api.parsing("cluster", "ha"):
-            return ha.parse_setup(rules, resources, groups, self._notes)
+            return ha.parse_setup(rules or [], resources, groups, self._notes)
 
     def _sections(
         self, name: str, id_key: str, schema: Schema, absent: Collection[int] = ()
-    ) -> list[Section]:
+    ) -> list[Section] | None:
         path = ("cluster", "ha", name)
         with self._api.parsing(*path):
-            rows = self._get(path, absent)
+            if (rows := self._get(path, absent)) is None:
+                return None
             return list(sections_of(rows, f"/{'/'.join(path)}", id_key, schema, self._notes))
 
     def _get(self, path: tuple[str, ...], absent: Collection[int] = ()) -> Any:
@@ -82,6 +89,10 @@ class LiveReader:
                     "HA's rules, state or settings are unknown, so a move may break a rule; "
                     "check the permissions (Sys.Audit on /)"
                 )
-            elif error.status not in absent:
+            elif error.status in absent:
+                pass
+            elif error.status in NO_SUCH_PATH and path in _UNKNOWN_WITHOUT:
+                self._notes.warn(f"{error}, so {_UNKNOWN_WITHOUT[path]}")
+            else:
                 raise
         return None

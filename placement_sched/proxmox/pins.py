@@ -1,7 +1,7 @@
 """What ties a guest to its node, or to some nodes: its disks and devices."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,10 +38,15 @@ class Pins:
         self._reasons: dict[str, str] = {}
         self._requires: set[str] = set()
         self._cpu: int | None = None
-        self.hidden_storages: set[str] = set()
+        self._mapped: set[str] = set()
+        # By volume, its storage, if nothing tells whether that is shared.
+        self.unlisted: dict[str, str] = {}
+        # By node, the unlisted storages that Proxmox's own check finds there.
+        self.traits: dict[str, set[str]] = {}
 
     def detail(self) -> Detail:
-        return Detail(list(self._reasons.values()), self._requires, self._cpu)
+        unsure = (f"{volume} is on a storage that is not listed" for volume in self.unlisted)
+        return Detail([*self._reasons.values(), *unsure], self._requires, self._cpu)
 
     def read_config(self, config: Mapping[str, Any]) -> None:
         for key, value in sorted(config.items()):
@@ -62,14 +67,32 @@ class Pins:
     def read_preconditions(self, answer: Mapping[str, Any]) -> None:
         """This also knows the volumes of snapshots, and obstacles newer than this code."""
         for disk in fields.each(fields.mapping, answer.get("local_disks") or ()):
-            self._volume(fields.text(disk.get("volid")), cdrom=bool(disk.get("cdrom")))
+            self._volume(fields.text(disk.get("volid")), cdrom=bool(disk.get("cdrom")), local=True)
+        for key, mapped in fields.mapping(answer.get("mapped-resource-info") or {}).items():
+            if name := optional(fields.mapping(mapped), "name", fields.name):
+                self._device(key, {"mapping": name, "dirid": name})
         for key in items(answer.get("local_resources") or ()):
-            self._reasons.setdefault(key, f"local resource {key}")
-        for obstacles in fields.mapping(answer.get("not_allowed_nodes") or {}).values():
-            lacking = items(fields.mapping(obstacles).get("unavailable_storages") or ())
-            self._requires.update(trait("storage", name) for name in lacking)
+            # The list has mapped devices even for a stopped VM, which they do not hold.
+            if self._running or key not in self._mapped:
+                self._reasons.setdefault(key, f"local resource {key}")
+        self._read_nodes(answer)
 
-    def _volume(self, volume: str, *, cdrom: bool) -> None:
+    def _read_nodes(self, answer: Mapping[str, Any]) -> None:
+        lacking = {
+            node: _storages(items(fields.mapping(obstacles).get("unavailable_storages") or ()))
+            for node, obstacles in fields.mapping(answer.get("not_allowed_nodes") or {}).items()
+        }
+        self._requires.update(*lacking.values())
+        # Some releases of version 8 judge the nodes only for a stopped VM.
+        if answer.get("allowed_nodes") is None:
+            return
+        self.unlisted.clear()  # what the check does not call local is shared
+        needed = {name for name in self._requires if name.startswith("storage:")}
+        needed -= _storages(self._site.shared)
+        for node in (self._guest.node, *items(answer["allowed_nodes"]), *lacking):
+            self.traits[node] = needed - lacking.get(node, set())
+
+    def _volume(self, volume: str, *, cdrom: bool, local: bool = False) -> None:
         if volume == "none":
             return
         storage, colon, name = volume.partition(":")
@@ -78,10 +101,10 @@ class Pins:
             self._reasons[volume] = f"{kind} {volume}"
             return
         self._requires.add(trait("storage", storage))
-        if storage not in self._site.shared:
-            self.hidden_storages.add(storage)
-            self._reasons[volume] = f"{volume} is on a storage that is not listed"
-        elif self._site.shared[storage] or re.search(r"vm-\d+-cloudinit", name):
+        shared = self._site.shared.get(storage, False if local else None)
+        if shared is None:
+            self.unlisted[volume] = storage
+        elif shared or re.search(r"vm-\d+-cloudinit", name):
             pass  # a cloud-init image is made again on the target
         elif cdrom:
             self._reasons[volume] = f"local CD image {volume}"
@@ -93,8 +116,13 @@ class Pins:
         device = given.get("dirid") or given.get("path") or given.get("host", "")
         mapping = device if kind == "dir" else given.get("mapping")
         if mapping:
+            self._mapped.add(key)
             self._requires.add(needed := trait(kind, mapping))
             if self._running and not self._site.moves_live(needed):
                 self._reasons[key] = f"{key} ({mapping}) cannot move while it runs"
         elif device.lower() not in _ON_EVERY_NODE:
             self._reasons[key] = f"passthrough device {key}"
+
+
+def _storages(names: Iterable[str]) -> set[str]:
+    return {trait("storage", name) for name in names}

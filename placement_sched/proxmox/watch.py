@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from placement_sched.proxmox import ha
-from placement_sched.proxmox.api import FORBIDDEN, Api, ApiError
+from placement_sched.proxmox.api import WITHHELD, Api, ApiError
 from placement_sched.proxmox.inventory import Guest, parse_rows
 from placement_sched.proxmox.live import RESOURCES, STATUS
 
@@ -64,6 +64,6 @@ class Watch:
                 with self._api.parsing(*STATUS):
                     status = ha.parse_status(self._api.get(*STATUS))
             except ApiError as error:
-                if error.status != FORBIDDEN:  # the guests' own `hastate` will do
+                if error.status not in WITHHELD:  # the guests' own `hastate` will do
                     raise
         self._guests, self._status = guests, status

@@ -243,3 +243,21 @@ def test_a_planned_drain_of_the_example_cluster(proxmox):
     assert apply(plan, Scheduler(run.manager), run.driver).status == "complete"
     assert "pve1" not in map(pve.where, pve.guests)
     assert all(run.ends(sid) == (pve.where(sid), None) for sid in pve.guests)
+
+
+@either_way
+@pytest.mark.parametrize(
+    ("fate", "outcomes"), [("slow", ["moved", "moved"]), ("fails", ["failed", "pending"])]
+)
+def test_the_list_the_request_and_its_task_are_enough(proxmox, chain, ha, fate, outcomes):
+    withheld = "/config|status/current|/tasks$|/log|/options|manager_status"
+    proxmox.fail(withheld, (501, "not implemented", b""))
+    assert chain(ha, fate).apply(CHAIN, timeout=20) == outcomes
+
+
+def test_without_the_task_list_a_lock_means_a_move_under_way(proxmox, chain, pve):
+    run = chain(False, "slow")
+    proxmox.fail("/tasks$", (501, "not implemented", b""))
+    pve.start_migration("vm:100", "b")
+    run.driver.move(Resource("vm:100"), "a", "b", "migrate")
+    assert (pve.where("vm:100"), proxmox.posts) == ("b", [])

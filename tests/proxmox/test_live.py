@@ -207,3 +207,63 @@ def test_a_failing_api_is_a_service_error(proxmox, pve, configured, where, fault
 def test_a_closed_connection_is_opened_again(proxmox, pve):
     proxmox.fail("ha/rules", "hang-up", times=1)
     assert len(load_cluster(proxmox.url).hosts) == 3
+
+
+NO_PATH = (501, "not implemented", b"")
+
+
+@pytest.mark.parametrize("device", [{"usb0": "mapping=key"}, {"virtiofs0": "key"}])
+@pytest.mark.parametrize(("status", "allowed"), [("stopped", "c"), ("running", "")])
+def test_the_check_lists_mapped_devices_that_hold_only_a_running_vm(
+    proxmox, pve, device, status, allowed
+):
+    pve.mappings["usb"] = pve.mappings["dir"] = [{"id": "key", "map": ["node=a", "node=c"]}]
+    pve.add_guest("vm:100", "a", status=status, config=device)
+    pve.preconditions["vm:100"] = {"local_resources": list(device)}
+    assert targets(load_cluster(proxmox.url), "vm:100") == allowed
+
+
+CHECKS = {
+    "clear": ({"allowed_nodes": ["b", "c"]}, "bc"),
+    "storage on some nodes": (
+        {"allowed_nodes": ["c"], "not_allowed_nodes": {"b": {"unavailable_storages": ["ceph"]}}},
+        "c",
+    ),
+    "local disk": (
+        {"allowed_nodes": ["b", "c"], "local_disks": [{"volid": "ceph:vm-100-disk-0"}]},
+        "",
+    ),
+    "local resource": ({"allowed_nodes": ["b", "c"], "local_resources": ["hostpci0"]}, ""),
+    "mapping on some nodes": (
+        {"allowed_nodes": ["b"], "mapped-resource-info": {"hostpci0": {"name": "vgpu"}}},
+        "b",
+    ),
+}
+
+
+@pytest.mark.parametrize("config", [True, False], ids=["with config", "alone"])
+@pytest.mark.parametrize(("answer", "allowed"), CHECKS.values(), ids=CHECKS)
+def test_the_check_stands_in_for_what_is_withheld(
+    proxmox, equipped, caplog, config, answer, allowed
+):
+    equipped.privileges.remove("Datastore.Audit")
+    equipped.add_guest("vm:100", "a")
+    equipped.preconditions["vm:100"] = answer
+    if not config:
+        proxmox.fail("/config", NO_PATH)
+    assert targets(load_cluster(proxmox.url), "vm:100") == allowed
+    assert caplog.messages == []
+
+
+def test_withheld_extras_are_warned_of(proxmox, pve, caplog):
+    pve.add_guest("ct:100", "a", ha=True)
+    proxmox.fail("/config|/options|manager_status", NO_PATH)
+    assert load_cluster(proxmox.url).resources[0].ha
+    for unknown in ("crs mode", "targets of HA's moves", "disks and devices of ct:100"):
+        assert unknown in caplog.text
+
+
+def test_a_deleted_group_on_a_version_9_without_rules(proxmox, pve, caplog):
+    pve.add_guest("vm:100", "a", ha={"group": "gone"})
+    assert load_cluster(proxmox.url).rules == ()
+    assert "HA group 'gone'" in caplog.text
