@@ -15,6 +15,7 @@ from placement_sched.groups.result import FAILED, ActionResult, Outcome
 from placement_sched.groups.runtime import Runtime
 from placement_sched.model import Resource, fields
 from placement_sched.scheduler import Scheduler
+from placement_sched.wording import printable, redacted
 
 
 class MemberDriver(Protocol):
@@ -254,4 +255,6 @@ def settled(members: Sequence[Member]) -> list[Member]:
 
 
 def _worded(error: Exception) -> str:
-    return str(error) if isinstance(error, PlacementError) else f"{type(error).__name__}: {error}"
+    """It goes to the log, and a driver's HTTP client may quote a URL with its password."""
+    kind = "" if isinstance(error, PlacementError) else f"{type(error).__name__}: "
+    return printable(redacted(f"{kind}{error}"))

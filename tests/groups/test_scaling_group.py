@@ -92,6 +92,14 @@ def test_a_partly_failed_scale_out_keeps_the_healthy(caplog):
     assert_whole(group, ["web-1", "web-4"])
 
 
+def test_a_drivers_error_is_logged_without_passwords_or_control_characters(caplog):
+    group = make_group()
+    group.driver.fail("create web-2", error=OSError("\x1b[2J https://me:s3cret@cloud.example/vms"))
+    for text in (group.scale_out(2).failed["web-2"], caplog.text):
+        assert "cloud.example/vms" in text
+        assert "s3cret" not in text and "\x1b[2J" not in text
+
+
 def test_an_old_member_stays_if_its_replacement_fails():
     group = make_group(2, max_size=2)
     group.driver.fail("create web-3", "create web-5")
