@@ -86,8 +86,13 @@ class HAProxyDriver(Balancer):
                 f"{link} has no backend {backend!r} (it has: {listed(known)})", (*here, "backend")
             )
         algorithm, method = known[backend].get("algo"), self.properties["pool"]["lb_method"]
-        if algorithm == "static-rr":
-            raise FieldError("'balance static-rr' takes no servers at run time", (*here, "backend"))
+        # With no address this adds nothing, but HAProxy looks at the backend first.
+        if "dynamic load balancing" in link.ask("add", "server", self._path("probe")):
+            raise FieldError(
+                f"'balance {algorithm}' takes no servers at run time; use roundrobin, leastconn, "
+                "or a hash with 'hash-type consistent'",
+                (*here, "backend"),
+            )
         if method and algorithm != _ALGORITHMS[method]:
             raise FieldError(
                 f"backend {backend!r} has 'balance {algorithm}', not {_ALGORITHMS[method]}",
@@ -113,8 +118,9 @@ class HAProxyDriver(Balancer):
         }
 
     def _stat(self, server_id: int) -> dict[str, Row]:
-        rows = self._socket.table("show", "stat", self._own["backend"], _SERVERS, server_id)
-        return {row["svname"]: row for row in rows}
+        # Asked for a proxy by name, HAProxy would answer for a frontend that is called the same.
+        rows = self._socket.table("show", "stat", -1, _SERVERS, server_id)
+        return {row["svname"]: row for row in rows if row["pxname"] == self._own["backend"]}
 
     def _rows(self, names: Collection[str]) -> dict[str, Row]:
         """The statistics of those of these servers that exist."""

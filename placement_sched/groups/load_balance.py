@@ -109,12 +109,12 @@ class LoadBalancePolicy(Policy):
             lost = [
                 member
                 for member in binding.members()
-                if member.id not in skipped
-                and member.resource.target is None
-                and server_name(group, member.id) not in found
+                if member.id not in skipped and server_name(group, member.id) not in found
             ]
-            self._admit(binding, lost, briefly=True)
-            binding.cache["token"] = token
+            self._admit(binding, [m for m in lost if m.resource.target is None], briefly=True)
+            # One that is moving may be out on purpose, so the next action has to look again.
+            if not any(member.resource.target for member in lost):
+                binding.cache["token"] = token
 
     def _check_enough_left(self, binding: Binding, leaving: Iterable[str]) -> None:
         if fewest := self.properties["min_serving"]:
@@ -157,7 +157,8 @@ class LoadBalancePolicy(Policy):
     def reconcile(self, binding: Binding) -> list[Outcome]:
         balancer, group = self._balancer(binding), binding.group.name
         balancer.build()
-        token, found = balancer.ping(), balancer.servers()
+        balancer.ping()
+        found = balancer.servers()
         members = {server_name(group, member.id): member for member in binding.members()}
         # A member that is moving may be out of the pool on purpose, by another process's doing.
         kept = {n: m for n, m in members.items() if not m.problem or m.resource.target}
@@ -171,7 +172,6 @@ class LoadBalancePolicy(Policy):
         # A stray's address may have passed to a member, and Octavia takes each address once.
         balancer.remove(strays)
         failures = self._admit(binding, wrong, briefly=True)
-        binding.cache["token"] = token
         return [
             Outcome(members[n].id if n in members else n, "removed", None, found[n].server.address)
             for n in strays

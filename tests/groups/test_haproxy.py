@@ -13,7 +13,7 @@ from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.groups import ActionFailed, ActionRefused, ScalingGroup, load_policy
 from placement_sched.planning import apply, evacuate
 from tests.groups.support import DEMAND, Driver, claims, make_group, make_scheduler, move, spy
-from tests.services.haproxy import wait_for
+from tests.services.haproxy import running_haproxy, wait_for
 
 UNCHECKED = {"admin_state_up": False}
 
@@ -198,6 +198,28 @@ def test_members_come_back_after_a_reload(haproxy, balanced, then):
     assert_serving(haproxy, group)
 
 
+@pytest.mark.parametrize("first", ["reconcile", "scale_out"])
+def test_a_member_that_was_moving_during_a_reload_comes_back_later(haproxy, balanced, first):
+    group = balanced(2)
+    group.scheduler.move("web-1")
+    haproxy.reload()
+    getattr(group, first)()
+    group.scheduler.manager.finish_move("web-1")
+    group.scale_out()
+    assert_serving(haproxy, group)
+
+
+def test_a_backend_named_like_a_frontend_and_without_httpchk(web_driver):
+    twins = "frontend twin\n bind {folder}/twin\nbackend twin\n balance roundrobin\n"
+    with running_haproxy(twins) as haproxy:
+        group = make_group(2, driver=web_driver)
+        group.attach(policy(haproxy, web_driver.port, {"backend": "twin"}))
+        assert group.replace("web-1").ok
+        assert group.reconcile().outcomes == ()
+        states = haproxy.ask("show servers state twin").splitlines()[2:]
+    assert [line.split()[3] for line in states] == ["group:web:web-2", "group:web:web-3"]
+
+
 def test_reconcile_repairs_drift_and_spares_others_servers(haproxy, web_driver, balanced):
     group = balanced(5)
     for command in (
@@ -296,6 +318,7 @@ def test_a_large_change_over_tcp_and_with_clashing_ids(haproxy, monkeypatch, col
     [
         ({"backend": "wbe"}, {}, r"properties.haproxy.backend: .* no backend 'wbe' .*web, mixed"),
         ({"backend": "fixed"}, {}, "properties.haproxy.backend: 'balance static-rr'"),
+        ({"backend": "hashed"}, {}, "properties.haproxy.backend: 'balance source' .*consistent"),
         ({"socket": "operator"}, {}, "properties.haproxy.socket: .* needs level admin"),
         ({}, {"lb_method": "SOURCE_IP"}, "properties.pool.lb_method: .* 'balance roundrobin'"),
     ],

@@ -44,6 +44,8 @@ backend mixed
     server static 127.0.0.1:{port}
 backend fixed
     balance static-rr
+backend hashed
+    balance source
 """
 
 
@@ -55,11 +57,11 @@ def wait_for(condition, seconds=20):
 
 
 class HAProxy:
-    def __init__(self, program, folder):
+    def __init__(self, program, folder, more):
         self.folder, self.socket = folder, f"{folder}/admin"
         self.port, self.tcp_port = free_port(), free_port()
         config = Path(folder, "haproxy.cfg")
-        config.write_text(CONFIG.format(**vars(self)))
+        config.write_text((CONFIG + more).format(**vars(self)))
         self._process = subprocess.Popen(
             [program, "-W", "-db", "-q", "-f", str(config)], start_new_session=True
         )
@@ -208,13 +210,14 @@ class WebDriver:
 
 
 @contextlib.contextmanager
-def running_haproxy():
+def running_haproxy(more=""):
+    """`more` is added to the configuration."""
     program = shutil.which("haproxy", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
     if program is None:
         missing("haproxy is not installed")
     # Not pytest's folder: a socket's path is limited to about 100 bytes.
     with tempfile.TemporaryDirectory(prefix="haproxy") as folder:
-        proxy = HAProxy(program, folder)
+        proxy = HAProxy(program, folder, more)
         try:
             wait_for(proxy.pid)
             yield proxy
