@@ -43,29 +43,32 @@ class Api:
         endpoint = parse_url(url)
         self.url, self._base = endpoint.url, f"{endpoint.url}/api2/json"
         self._requests = require("requests", "proxmox", "the Proxmox API")
-        https = require("proxmoxer.backends.https", "proxmox", "the Proxmox API")
-        login = find_login(endpoint, self._conf)
-        self._secret = login.secret
+        self._https = require("proxmoxer.backends.https", "proxmox", "the Proxmox API")
+        self._login = find_login(endpoint, self._conf)
         # What goes in clear to this machine must not take a detour through a proxy.
         self._proxies = {"no_proxy": endpoint.host} if endpoint.is_plain else {}
+        # ProxmoxAPI would join these same parts, but it follows redirects and knows only TLS.
+        self._session = self._https.ProxmoxHttpSession()
+        self._session.mount(self.url, self._requests.adapters.HTTPAdapter(1, _CONNECTIONS))
+        self._log_in()
+
+    def _log_in(self) -> None:
+        login = self._login
         common = {
             "timeout": self.option("timeout"),
             "verify_ssl": self._trust(),
             "proxies": dict(self._proxies),
         }
-        # ProxmoxAPI would join these same parts, but it follows redirects and knows only TLS.
         if login.token_name:
-            auth = https.ProxmoxHTTPApiTokenAuth(
+            auth = self._https.ProxmoxHTTPApiTokenAuth(
                 login.user, login.token_name, login.secret, **common
             )
         else:
             with self._failures("logging in"):
-                auth = https.ProxmoxHTTPAuth(
+                auth = self._https.ProxmoxHTTPAuth(
                     login.user, login.secret, base_url=self._base, **common
                 )
-        self._session = https.ProxmoxHttpSession()
         self._session.auth = auth
-        self._session.mount(self.url, self._requests.adapters.HTTPAdapter(1, _CONNECTIONS))
 
     def option(self, name: str) -> Any:
         return options.option(self._conf, name, GROUP)
@@ -99,11 +102,21 @@ class Api:
 
         def send() -> Any:
             return self._session.request(
-                method, url, allow_redirects=False, proxies=dict(self._proxies), **content
+                method,
+                url,
+                allow_redirects=False,
+                proxies=dict(self._proxies),
+                # Left to itself, proxmoxer drops the ticket once a load balancer sets a cookie.
+                cookies=self._session.auth.get_cookies(),
+                **content,
             )
 
         with self._failures(what):
             try:
+                response = send()
+            except self._https.AuthenticationError:
+                # Nothing was sent: the ticket, unused for two hours, was too old to renew.
+                self._log_in()
                 response = send()
             except self._requests.ConnectionError as error:
                 # The server closes idle connections, so a read gets a second try.
@@ -116,11 +129,9 @@ class Api:
 
     @contextlib.contextmanager
     def _failures(self, what: str) -> Iterator[None]:
-        from proxmoxer import AuthenticationError
-
         try:
             yield
-        except AuthenticationError:
+        except self._https.AuthenticationError:
             raise self._error(f"{what}: {_REFUSED_LOGIN}", 401) from None
         except self._requests.exceptions.SSLError as error:
             raise self._error(
@@ -138,7 +149,7 @@ class Api:
 
     def _error(self, message: str, status: int | None = None) -> ApiError:
         # A server may repeat what it was sent.
-        message = re.sub(rf"(?<!\w){re.escape(self._secret)}(?!\w)", "***", message)
+        message = re.sub(rf"(?<!\w){re.escape(self._login.secret)}(?!\w)", "***", message)
         return ApiError(printable(f"{self.url}: {message[:1000]}"), status)
 
 

@@ -1,5 +1,6 @@
 """URLs, credentials and TLS."""
 
+import contextlib
 import logging
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from placement_sched import load_cluster
 from placement_sched.exceptions import InvalidInput, MissingExtra, ServiceError
 from placement_sched.proxmox.access import parse_url
+from placement_sched.proxmox.api import Api
 from tests.services.proxmox import PASSWORD, TOKEN_ID, TOKEN_SECRET, USER, StandIn
 
 SECTION = "placement_sched_proxmox"
@@ -63,6 +65,24 @@ def test_a_password_for_the_user_in_the_url(proxmox, pve, monkeypatch, caplog):
     assert [path for path, _ in proxmox.posts] == ["/access/ticket"]
     assert PASSWORD not in caplog.text
     assert "TICKET" not in caplog.text
+
+
+@pytest.fixture
+def logged_in(proxmox, pve, monkeypatch):
+    monkeypatch.setenv("PROXMOX_PASSWORD", PASSWORD)
+    with contextlib.closing(Api(proxmox.url.replace("//", f"//{USER}@"))) as api:
+        yield api
+
+
+def test_a_ticket_too_old_to_renew_is_replaced(proxmox, logged_in):
+    logged_in._session.auth.birth_time -= 3 * 3600
+    assert logged_in.get("cluster", "options") == {}
+    assert [params["password"] == PASSWORD for _, params in proxmox.posts] == [True, False, True]
+
+
+def test_a_load_balancer_may_set_a_cookie(proxmox, logged_in):
+    proxmox.fail("options", (200, "OK", b'{"data": 1}', ("Set-Cookie", "lb=1; Path=/")), times=1)
+    assert [logged_in.get("cluster", "options") for _ in range(2)] == [1, {}]
 
 
 LOGINS = {

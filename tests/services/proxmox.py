@@ -72,7 +72,7 @@ class Handler(BaseHTTPRequestHandler):
         return 200, "OK", json.dumps({"data": data}).encode()
 
     def is_known(self):
-        if self.headers.get("Cookie") == f"PVEAuthCookie={_TICKET}":
+        if f"PVEAuthCookie={_TICKET}" in self.headers.get("Cookie", "").split("; "):
             return self.command == "GET" or self.headers.get("CSRFPreventionToken") == _CSRF
         return self.headers.get("Authorization") == f"PVEAPIToken={TOKEN_ID}={TOKEN_SECRET}"
 
