@@ -49,11 +49,12 @@ def build_cluster(
     traits: Mapping[str, Iterable[str]] = fields.NOTHING,
 ) -> Cluster:
     """`details` go by guest id, and further `traits` by node."""
-    hosts = {
-        name: _host(node, inventory, setup, traits.get(name, ()))
-        for name, node in sorted(inventory.nodes.items())
-    }
-    mixed = len({node.arch for node in inventory.nodes.values()} - {None}) > 1
+    nodes = sorted(inventory.nodes.values(), key=lambda node: node.name)
+    if any(node.arch for node in nodes):
+        # Before nodes named their architecture, there was only one.
+        nodes = [n._replace(arch=n.arch or "x86_64") if _has_figures(n) else n for n in nodes]
+    hosts = {node.name: _host(node, inventory, setup, traits.get(node.name, ())) for node in nodes}
+    mixed = len({node.arch for node in nodes} - {None}) > 1
     resources, unasked = [], Detail()
     for guest in sorted(inventory.guests.values(), key=lambda g: (g.vmid, g.id)):
         if guest.node not in hosts:

@@ -120,10 +120,11 @@ def test_disk_sizes_refuse_nothing(load):
     assert Scheduler(HostManager(cluster)).check_move("vm:100", "b").allowed
 
 
-def test_a_guest_keeps_to_its_architecture(load):
+@pytest.mark.parametrize("usual", ["x86_64", None])
+def test_a_guest_keeps_to_its_architecture(load, usual):
     nodes = [
         node_row(n, **{"host-arch": arch})
-        for n, arch in zip("abc", ["x86_64", "aarch64", "x86_64"], strict=True)
+        for n, arch in zip("abc", [usual, "aarch64", usual], strict=True)
     ]
     checks = Scheduler(HostManager(load([*nodes, guest_row("vm:100", "a")]))).motion_info("vm:100")
     assert {host: check.allowed for host, check in checks.items()} == {"b": False, "c": True}
