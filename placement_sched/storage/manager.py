@@ -112,16 +112,15 @@ class BackendManager:
     def add_backend(
         self, backend: str, *, cluster: str | None = None, zone: str | None = None
     ) -> None:
-        """Announce a backend before its first report, or give a known one a cluster and zone."""
+        """Announce a backend before its first report, or give a known one a cluster or zone."""
         name = argument("backend", reports.backend_name, backend)
         cluster = optional("cluster", reports.backend_name, cluster)
         zone = optional("zone", fields.name, zone)
 
         def work() -> None:
             known = self._state.services.get(name) or Service()
-            changes.set_service(
-                self._state, name, Service(cluster, zone or known.zone, known.state)
-            )
+            service = Service(cluster or known.cluster, zone or known.zone, known.state)
+            changes.set_service(self._state, name, service)
 
         self._session.write(work)
 

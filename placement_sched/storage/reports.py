@@ -126,7 +126,7 @@ def _figures(pool: Capabilities, default_ratio: float | str) -> Figures:
     thin = read("thin_provisioning_support", _flag, False)
     over = default_ratio
     if pool.get("max_over_subscription_ratio"):
-        over = read("max_over_subscription_ratio", ratio, default_ratio)
+        over = read("max_over_subscription_ratio", ratio, None) or default_ratio
     if isinstance(over, str):
         over = _FIRST_AUTO_RATIO
         if provisioned and isinstance(total, float) and isinstance(free, float):

@@ -154,3 +154,16 @@ def test_no_report_differs_from_no_pool():
     with pytest.raises(NoValidHost, match="the backends report no pools") as caught:
         scheduler.place(1)
     assert not isinstance(caught.value, NoBackendReported)
+
+
+def test_announcing_a_cluster_member_again_keeps_the_claims():
+    scheduler = StorageScheduler()
+    scheduler.report("h@a", space(), cluster="c")
+    scheduler.place(30)
+    scheduler.add_backend("h@a", zone="az2")
+    assert takes_exactly(scheduler, 70, zone="az2")
+
+
+@pytest.mark.parametrize("zero", [0, "0", "0.0"])
+def test_a_ratio_of_zero_means_the_configured_one(zero):
+    assert takes_exactly(reported(space(max_over_subscription_ratio=zero, **THIN)), 2000)
