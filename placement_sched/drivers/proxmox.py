@@ -37,12 +37,14 @@ class ProxmoxDriver(BaseDriver):
     def __init__(self, conf: cfg.ConfigOpts | None = None) -> None:
         super().__init__(conf)
         self._url: str | None = option(self.conf, "url", GROUP)
+        self._notes = Notes()
         self._lock = threading.Lock()
         self._link: tuple[Api, LiveReader, Watch] | None = None
 
     def use_cluster(self, source: str) -> None:
         if is_api_url(source):
-            self._url, self._link = source, None
+            # Whoever read the cluster from there has had the reader's warnings.
+            self._url, self._link, self._notes = source, None, Notes(logging.DEBUG)
         self._require_url()
 
     def observe(self) -> Cluster:
@@ -64,8 +66,7 @@ class ProxmoxDriver(BaseDriver):
         with self._lock:
             if self._link is None:
                 api = Api(self._require_url(), self.conf)
-                # Whoever read the cluster for the plan has had the reader's warnings.
-                self._link = api, LiveReader(api, Notes(logging.DEBUG)), Watch(api)
+                self._link = api, LiveReader(api, self._notes), Watch(api)
             return self._link
 
 

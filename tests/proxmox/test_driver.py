@@ -225,6 +225,15 @@ def test_a_saved_cluster_needs_the_url_option(proxmox, pve, configured):
     assert len(load_driver("proxmox", conf, cluster="cluster.yaml").observe().hosts) == 3
 
 
+def test_gaps_in_the_api_are_told_to_one_who_read_a_file(proxmox, pve, configured, caplog):
+    pve.privileges.remove("Sys.Audit")
+    conf = configured("placement_sched_proxmox", url=proxmox.url)
+    load_driver("proxmox", conf, cluster=proxmox.url).observe()
+    assert caplog.messages == []
+    load_driver("proxmox", conf, cluster="cluster.yaml").observe()
+    assert "a move may break a rule" in caplog.text
+
+
 def test_the_command_moves_only_with_execute(proxmox, chain, pve, cli, tmp_path):
     chain(True)
     save_plan(Plan("complete", CHAIN), plan := tmp_path / "plan.json")
