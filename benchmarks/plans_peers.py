@@ -18,6 +18,9 @@ from plans_replay import Document, Replay
 
 from placement_sched import Cluster, HostManager, Scheduler, planning
 
+# Rebalancer's binding takes the members of its enumerations only by number.
+RELATIVE_UTIL_VARIANCE = 6
+
 # Solves, and gives each resource's host.
 Solve = Callable[[], dict[str, str]]
 
@@ -47,9 +50,7 @@ def rebalancer(document: Document) -> Solve:
     solver.add_container_dimension("memory", capacities)
     memory = {"scope": "host", "dimension": "memory"}
     solver.add_constraint({"capacitySpec": {"name": "fit", **memory}})
-    solver.add_goal(
-        {"balanceSpec": {"name": "even", "formula": "RELATIVE_UTIL_VARIANCE", **memory}}
-    )
+    solver.add_goal({"balanceSpec": {"name": "even", "formula": RELATIVE_UTIL_VARIANCE, **memory}})
     search = {"moveTypeList": [{"singleMoveTypeSpec": {}}], "stopAfterMoves": len(resources) // 10}
     solver.add_solver({"localSearchSolverSpec": search})
     return lambda: dict(solver.solve()["assignment"])

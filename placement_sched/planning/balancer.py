@@ -7,6 +7,8 @@ afterwards some are taken back and spent again, for as long as that helps.
 
 import itertools
 import random
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +22,9 @@ from placement_sched.planning.unit import Step
 _NEARLY, _MISSES = 0.9, 6
 # How many moves one attempt takes back, and how many rounds all attempts together may use.
 _TAKEN_BACK, _ROUNDS_TO_REFINE = 6, 900
-_FRUITLESS_ATTEMPTS = 150
+_FRUITLESS_ATTEMPTS, _OUTLIERS = 150, 8
+# The share of the score that an attempt must gain if it adds moves that do not help by themselves.
+_WORTH_A_DETOUR = 0.01
 
 
 class Balancer:
@@ -35,9 +39,15 @@ class Balancer:
         """Steps from where the board is. It is left at their end."""
         pool, board = self.pool, self.pool.board
         start = board.layout()
+        self._descend(thorough=False)
+        if pool.steps and not self._is_done() and self.gauge.outliers():
+            mark = len(pool.steps)
+            if self._attempt(self._start_over, gently=True):
+                undone = len({index for index, _ in pool.steps[:mark]})
+                del pool.steps[: mark + undone]
         self._descend(thorough=True)
         unrefined = pool.steps.copy()
-        if unrefined and self._refine():
+        if pool.spent and self._refine():
             self._descend(thorough=True)
         ends = dict(pool.steps)
         if pool.steps == unrefined and len(ends) == len(unrefined):
@@ -58,7 +68,7 @@ class Balancer:
         return bool(self.pool.spent + self.pool.sizes[n] <= self._budget)
 
     def _estimates(self) -> Floats:
-        estimates = np.minimum(self.pool.estimates(), self._ceilings)
+        estimates: Floats = np.minimum(self.pool.estimates(), self._ceilings)
         estimates[self.pool.sizes > self._budget - self.pool.spent] = -np.inf
         return estimates
 
@@ -66,8 +76,41 @@ class Balancer:
         """If `thorough`, end short of the threshold only when no single move helps."""
         while self.pool.units and not self._is_done() and not self.clock.is_up():
             self.clock.moves_to_finish = self.pool.spent
-            if not self._round() and not (thorough and self._sweep()):
+            if not self._round() and not (thorough and (self._shake() or self._sweep())):
                 return
+
+    def _shake(self) -> bool:
+        """A small host with one large unit is stuck: moving that alone leaves it too empty.
+
+        So move it at a loss, and see whether filling up behind it more than makes up for that.
+        """
+        helped = False
+        for row, host in self.gauge.outliers()[:_OUTLIERS]:
+            if not self._is_done():
+                helped |= self._attempt(partial(self.pool.evict, row, host), gently=True)
+        return helped
+
+    def _attempt(self, upset: Callable[[], bool], *, gently: bool = False) -> bool:
+        """Upset the state and descend again. Keep the outcome only if it is better.
+
+        If `gently`, the descent begins with the moves that overfill no host.
+        """
+        pool = self.pool
+        before, places, mark = self._standing(), pool.places.copy(), len(pool.steps)
+        self._ceilings[:] = np.inf
+        self._rounds += 1
+        if upset():
+            for pool.cap in (1 + self._enough**0.5, None) if gently else (None,):
+                self._descend(thorough=False)
+                self._ceilings[:] = np.inf
+        after, least_gain = self._standing(), _WORTH_A_DETOUR * gently
+        worthwhile = after[2] <= before[2] * (1 - least_gain) or after[0] == self._enough
+        if after < before and worthwhile and pool.spent <= self._budget:
+            return True
+        for n in np.flatnonzero(pool.places != places).tolist():
+            pool.move(n, places.item(n))
+        del pool.steps[mark:]
+        return False
 
     def _round(self) -> bool:
         """False if the estimates promise nothing more."""
@@ -147,24 +190,24 @@ class Balancer:
         pool, chance, failures, first = self.pool, random.Random(0), 0, self._standing()
         # A round costs in proportion to the cluster, and a large one has little to gain.
         last = self._rounds + _ROUNDS_TO_REFINE * min(1, (6_000 / len(pool.units)) ** 2)
-        while self._rounds < last and failures < min(3 * pool.spent, _FRUITLESS_ATTEMPTS):
+        while (
+            self._rounds < last
+            and pool.spent
+            and failures < min(3 * pool.spent, _FRUITLESS_ATTEMPTS)
+        ):
             if self.clock.is_up():
                 break
-            before, places, mark = self._standing(), pool.places.copy(), len(pool.steps)
-            self._ceilings[:] = np.inf
-            self._take_back(chance)
-            self._descend(thorough=False)
-            self._rounds += 1
-            if self._standing() < before:
-                failures = 0
-                continue
-            failures += 1
-            for n in np.flatnonzero(pool.places != places).tolist():
-                pool.move(n, places.item(n))
-            del pool.steps[mark:]
+            failures = 0 if self._attempt(partial(self._take_back, chance)) else failures + 1
         return self._standing() < first
 
-    def _take_back(self, chance: random.Random) -> None:
+    def _start_over(self) -> bool:
+        """One step back for each unit that has made any."""
+        pool, stepped = self.pool, [index for index, _ in self.pool.steps]
+        for n in np.flatnonzero(np.isin(pool.indexes, stepped)).tolist():
+            pool.move(n, pool.base.item(n))
+        return True
+
+    def _take_back(self, chance: random.Random) -> bool:
         """Undo a few moves, mostly those that would be missed least."""
         pool = self.pool
         moved = np.flatnonzero(pool.places != pool.base)
@@ -175,3 +218,4 @@ class Balancer:
             base = pool.base.item(n)
             if pool.allowed(n)[base] and pool.goal.admits(pool.units[n].index, base):
                 pool.move(n, base)
+        return True

@@ -37,7 +37,7 @@ class Candidates:
 
     def __init__(self, goal: Goal, gauge: Gauge) -> None:
         self.goal, self.board, self.gauge = goal, goal.board, gauge
-        board, loaded, is_open = self.board, gauge.loads.any(axis=0).tolist(), goal.open.tolist()
+        board, loaded, is_open = self.board, gauge.loads.sum(axis=0).tolist(), goal.open.tolist()
         self.units = [
             unit
             for unit, place in zip(board.units, board.places, strict=True)
@@ -58,6 +58,8 @@ class Candidates:
         self._examples, self._bins = (everyone, everyone) if self.exact else _shapes_of(self._loads)
         self._rooms = np.array([self.units[n].load for n in self._examples]).T
         self._lasting: dict[int, Mask] = {}
+        # While this is set, no move may take a host's share past the mean by more than this factor.
+        self.cap: float | None = None
 
     def move(self, n: int, target: int) -> None:
         index, source, base = self.units[n].index, self.places.item(n), self.base.item(n)
@@ -71,6 +73,8 @@ class Candidates:
         """Where it fits, would not be brought back by failback, and suits soft rules as well."""
         unit = self.units[n]
         mask = self.board.fits(unit) & self.goal.open
+        if self.cap:
+            mask &= (self.gauge.room_below(self.cap) >= self._loads[:, n, None]).all(axis=0)
         if homing.fails_back(unit):
             if n not in self._lasting:  # so it is still at its base
                 self._lasting[n] = homing.lasting(self.board, unit)
@@ -90,12 +94,27 @@ class Candidates:
             host = int(gains.argmax())
         return gains.item(host) / len(unit.members), host
 
+    def evict(self, row: int, host: int) -> bool:
+        """Move the host's largest candidate to where it harms least."""
+        here = np.flatnonzero(self.places == host)
+        if not len(here):
+            return False
+        n = int(here[self._loads[row, here].argmax()])
+        unit = self.units[n]
+        targets = self.board.unopposed(unit, self.allowed(n))
+        if not targets.any():
+            return False
+        self.move(n, int(np.where(targets, self.gauge.gains(unit.index, host), -np.inf).argmax()))
+        return True
+
     def estimates(self) -> Floats:
         """About what `best_move` would find for each, if there were no rules."""
         places = self.places
         fits = np.tile(self.goal.open, (len(self._examples), 1))
         for free, amounts in zip(self.board.free, self._rooms, strict=True):
             fits &= np.maximum(free, 0) >= amounts[:, None]
+        for row, room in enumerate(self.gauge.room_below(self.cap)) if self.cap else ():
+            fits &= room >= self._loads[row, self._examples, None]
         if self.exact:
             fits[self._examples, places] = False
             gains = (self.gauge.gains(self.indexes[:, None], places[:, None]) * fits).max(axis=1)

@@ -53,7 +53,7 @@ class Gate:
         self.keeps_together = "affinity" in filters
         self.keeps_host_rules = "host_affinity" in filters
         cap = kinds.get(MaxResourcesFilter)
-        self.most_resources: int | None = cap and option(cap.conf, "max_resources_per_host")
+        self.most_resources = int(option(cap.conf, "max_resources_per_host")) if cap else None
         self._fixed = Chain({n: f for n, f in filters.items() if type(f) in _FIXED}, {}, {})
         self._opaque = Chain({n: f for n, f in filters.items() if self._is_opaque(f)}, {}, {})
         self.opaque = list(self._opaque.filters)

@@ -16,6 +16,8 @@ from placement_sched.planning.unit import SPLIT
 
 # Keeps a class that nothing uses from dividing by zero.
 _TINY = 1e-30
+# An outlier is this many times the imbalance above the mean.
+_FAR = 3
 
 
 class Gauge:
@@ -108,6 +110,21 @@ class Gauge:
             # It is never less, but for rounding when a class's whole load leaves the count.
             gains = gains - np.maximum(term, 1 / len(self.classes))
         return np.asarray(gains)
+
+    def outliers(self) -> list[tuple[int, int]]:
+        """The class and host of each share that is far above the rest, the farthest first."""
+        means = np.maximum(np.array(self._sums) / np.maximum(self._hosts, 1), _TINY)
+        above = self._shares / means[:, None] - 1
+        found = np.argwhere(above > _FAR * self.score**0.5 + 1e-6).tolist()
+        return sorted(((row, host) for row, host in found), key=lambda where: -above[where])
+
+    def room_below(self, factor: float) -> Floats:
+        """The load that each host can take before its share passes the mean by this factor."""
+        means = np.array(self._sums) / np.maximum(self._hosts, 1)
+        room = np.maximum(means[:, None] * factor - self._shares, 0)
+        loads = np.full(room.shape, np.inf)
+        np.divide(room, self._weights, loads, where=self._weights > 0)
+        return loads
 
     def slopes(self) -> tuple[Floats, Floats]:
         """Adding load x to a host raises the score by about x * first + x^2 * second."""

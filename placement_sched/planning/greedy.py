@@ -55,8 +55,10 @@ class Greedy:
     def __init__(self, goal: Goal, clock: Clock, pick: Picker) -> None:
         self.goal, self.board, self.clock, self.pick = goal, goal.board, clock, pick
         self.steps: list[Step] = []
-        scarcity = 1 / np.maximum(np.maximum(self.board.free[:, goal.open], 0).sum(axis=1), 1)
-        self._size = lambda index: float(self.board.units[index].load @ scarcity)
+        self._scarcity = 1 / np.maximum(np.maximum(self.board.free[:, goal.open], 0).sum(axis=1), 1)
+
+    def _size(self, index: int) -> float:
+        return float(self.board.units[index].load @ self._scarcity)
 
     def mend(self, *, postponed: int = 0) -> list[Step]:
         """Move what is at fault, the hardest first; but the `postponed` largest come last."""

@@ -9,6 +9,7 @@ there is, no unit gets stuck.
 from collections.abc import Hashable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from placement_sched.grid import Floats
 from placement_sched.planning.board import Board
@@ -55,5 +56,5 @@ def _shares_to_fill(board: Board, unit: Unit, displaced: Floats) -> Floats:
     return shares
 
 
-def _largest(values: Floats, count: int) -> float:
+def _largest(values: ArrayLike, count: int) -> float:
     return float(np.sort(values)[::-1][:count].sum())

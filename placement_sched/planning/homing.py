@@ -72,7 +72,7 @@ def lasting(board: Board, unit: Unit) -> Mask:
         return board.only(place)
     if priorities is None:
         return np.ones(len(board.names), np.bool_)
-    return np.greater_equal(priorities, priorities[place])
+    return priorities >= priorities.item(place)
 
 
 def held_by(board: Board, unit: Unit) -> str:

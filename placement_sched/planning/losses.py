@@ -190,9 +190,8 @@ class _Survey:
     def _offline(self, lost: list[int]) -> Iterator[None]:
         """Opaque filters must see the loss too."""
         hosts = [self.board.hosts[number] for number in lost] if self.board.opaque else []
-        state = self.board.gate.state if hosts else None
         for host in hosts:
-            state.put("host", host.name, host._with(state="offline"))
+            self.board.gate.state.put("host", host.name, host._with(state="offline"))
         yield
         for host in hosts:
-            state.put("host", host.name, host)
+            self.board.gate.state.put("host", host.name, host)

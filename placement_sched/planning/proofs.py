@@ -73,7 +73,7 @@ def _fitting(goal: Goal, units: list[Unit], lifted: list[Unit]) -> Iterator[tupl
         key = unit.index if unit.apart or len(unit.members) > 1 else (id(suitable), id(unit.load))
         if key not in known:
             asked = unit.load > 0
-            mask = (board.free[asked] >= unit.load[asked, None]).all(axis=0)
+            mask = np.asarray((board.free[asked] >= unit.load[asked, None]).all(axis=0))
             mask[list(unit.starts) if unit.origin == SPLIT else []] = True
             for tally, weight in unit.apart:
                 crowding = tally.crowding(unit, unit.origin)

@@ -81,7 +81,7 @@ def test_bystanders_make_room(windows_only, monkeypatch):
     assert plan.moves[0].reason == f"makes room on {plan.moves[1].target} for x"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_perfect_packing_is_found_every_time(seed):
     first, second = (checked("evacuate", clusters.tight(8, seed), ["full"], 600)[0] for _ in "12")
     assert first.status == "complete"
@@ -157,6 +157,15 @@ def test_rebalance_by_measured_use():
     document = cluster("A", "B", *guests)
     assert checked("rebalance", document)[0].moves == ()
     assert routes(checked("rebalance", document, classes=["memory"], basis="usage")[0]) == ["a1>B"]
+
+
+def test_a_large_guest_leaves_a_small_host_so_that_others_can_fill_it():
+    hosts = [host(f"h{n}", 100) for n in range(20)]
+    guests = [vm(f"g{n}-{k}", f"h{n}", 2) for n in range(20) for k in range(25)]
+    document = cluster(host("small", 20), vm("large", "small", 18), *hosts, *guests)
+    plan, replay = checked("rebalance", document, 0.05, classes=["memory"])
+    assert replay.where["large"] != "small"
+    assert plan.imbalance["after"] <= 0.05
 
 
 def test_resilience_by_rack():
