@@ -41,6 +41,9 @@ class Catalog:
             raise
         return given
 
+    def load(self, given: str) -> Any:
+        return loader.load_class(self.namespace, self.name_of(given), self.noun)
+
     def build(self, specs: Iterable[PluginSpec], conf: cfg.ConfigOpts) -> dict[str, Any]:
         """Plugins by name, in order. An instance or a class goes by its class's name."""
         if isinstance(specs, str) or not isinstance(specs, Iterable):
@@ -50,8 +53,7 @@ class Catalog:
             if isinstance(spec, str):
                 name = self.name_of(spec)
                 if name not in plugins:
-                    found = loader.load_class(self.namespace, name, self.noun)
-                    plugins[name] = self._instance(name, found, conf)
+                    plugins[name] = self._instance(name, self.load(name), conf)
                 continue
             kind = spec if isinstance(spec, type) else type(spec)
             if not issubclass(kind, self.base):

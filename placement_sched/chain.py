@@ -232,10 +232,10 @@ def _each(
 
 
 def _truths(title: str, answers: list[Any]) -> Mask:
-    if not set(map(type, answers)) <= {bool, np.bool_}:
-        for answer in answers:
-            if isinstance(answer, np.ndarray) or answer != answer:
-                raise PluginError(f"{title} returned {answer!r}, not true or false")
+    # Going by truthiness would let through "no" and (False, "too hot").
+    for kind in set(map(type, answers)):
+        if not issubclass(kind, int | np.integer | np.bool_):
+            raise PluginError(f"{title} returned a {kind.__name__}, not true or false")
     return np.fromiter(map(bool, answers), _BOOL, len(answers))
 
 

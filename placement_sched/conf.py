@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +152,17 @@ def _plugin_opts(section: str) -> Iterator[cfg.Opt]:
                 yield from getattr(plugin, "opts", ())
 
 
+def check_plugin_options(conf: cfg.ConfigOpts, group: str, opts: Sequence[cfg.Opt]) -> None:
+    """Others may share the plugin's section, so only a near miss there counts as a typo."""
+    for key in conf.origin[1].get(group, ()) if isinstance(conf, _Loaded) else ():
+        hint = suggestion(key, [opt.dest for opt in opts], 0.8)
+        if hint and key not in conf[group] and all(key != o.dest for o in _plugin_opts(group)):
+            raise bad_option(conf, key, f"unknown option{hint}", group)
+    for opt in opts:
+        if option(conf, opt.dest, group) is None and opt.required:
+            raise bad_option(conf, opt.dest, "this option is required", group)
+
+
 def prepared(conf: cfg.ConfigOpts | None) -> cfg.ConfigOpts:
     """The caller's `ConfigOpts`, or a new one, with our options registered."""
     if conf is None:
@@ -172,6 +183,8 @@ def option(conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> Any:
         else:
             cause = str(error).rpartition("is not valid: ")[2]
         raise bad_option(conf, name, cause, group) from None
+    if value is None and conf._get_opt_info(name, group)["opt"].default is not None:
+        raise bad_option(conf, name, "needs a value; leave the line out for the default", group)
     if isinstance(value, list):
         return [item for item in value if item != ""]  # a trailing comma
     if isinstance(value, float) and value != value:

@@ -1,27 +1,18 @@
 """The selection rules, on any state. Planners use this on their forks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from oslo_config import cfg
 
-from placement_sched import conf as options
-from placement_sched.catalog import Catalog, PluginSpec
 from placement_sched.chain import Chain, Follower
-from placement_sched.exceptions import InvalidInput
 from placement_sched.explanation import Explanation, explain
-from placement_sched.filters.base import FILTERS
-from placement_sched.filters.inherent import InherentFilter
 from placement_sched.grid import Mask
-from placement_sched.model import Resource, fields
+from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING
 from placement_sched.request import Request, destination
 from placement_sched.state import ClusterState
-from placement_sched.weighers.base import WEIGHERS
 
-# The name under which the call's own refusals appear: exclusions, pins, moves under way.
-INHERENT = "request"
 _STAY_PUT = ("place", "start", "resize")
 
 
@@ -138,39 +129,3 @@ class Engine:
             if is_left(name):
                 yield hosts.among([name]), why
                 return
-
-
-def build_chain(
-    conf: cfg.ConfigOpts,
-    filters: Iterable[PluginSpec] | None,
-    weighers: Iterable[PluginSpec] | None,
-    cluster_weigher: str | None,
-) -> Chain:
-    """The configured chain. Given filters add to the default ones; given weighers replace."""
-    disabled = _configured(conf, "disabled_filters", FILTERS)
-    wanted = _configured(conf, "enabled_filters", FILTERS) if filters is None else []
-    names = [name for name in (*options.DEFAULT_FILTERS, *wanted) if name not in disabled]
-    chosen = {INHERENT: InherentFilter(conf)} | FILTERS.build(names, conf)
-    if filters is not None:
-        chosen |= FILTERS.build(filters, conf)
-    if weighers is None:
-        weighers = _configured(conf, "enabled_weighers", WEIGHERS)
-        if cluster_weigher and options.is_default(conf, "enabled_weighers"):
-            weighers = [cluster_weigher if name == "static" else name for name in weighers]
-    scorers = WEIGHERS.build(weighers, conf)
-    multipliers = dict(options.DEFAULT_MULTIPLIERS)
-    given = options.option(conf, "weight_multipliers") or {}
-    try:
-        for name, value in fields.keyed(lambda _, item: fields.number(item), given).items():
-            multipliers[name if name in scorers else WEIGHERS.name_of(name)] = value
-    except InvalidInput as error:
-        raise options.bad_option(conf, "weight_multipliers", error) from None
-    return Chain(chosen, scorers, multipliers)
-
-
-def _configured(conf: cfg.ConfigOpts, option: str, catalog: Catalog) -> list[str]:
-    given = options.option(conf, option) or []
-    try:
-        return [catalog.name_of(name) for name in given]
-    except InvalidInput as error:
-        raise options.bad_option(conf, option, error) from None

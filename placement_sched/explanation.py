@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -151,7 +151,11 @@ class Refusal:
     def _get(self, brief: bool) -> Explanation:
         if brief not in self._built:
             with self._lock:
-                self._built[brief] = self._build(self._moment.open(), brief)
+                found = self._build(self._moment.open(), brief)
+            if found.host is not None:
+                summary = f"{found.resource} was refused by a filter that now answers otherwise"
+                found = replace(found, host=None, summary=summary)
+            self._built[brief] = found
         return self._built[brief]
 
     def explanation(self) -> Explanation:

@@ -16,6 +16,9 @@ from placement_sched.session import Session, open_store
 from placement_sched.state import ClusterState, changes_of, cluster_of
 from placement_sched.wording import listed, quoted, suggestion
 
+# Seconds. A first report that seems older than this comes from another clock, not a slow queue.
+_LONGEST_DELAY = 600
+
 
 class HostManager:
     """Tracks hosts, resources and rules. Threads may share one.
@@ -103,7 +106,7 @@ class HostManager:
     def _put_resource(self, resource: Resource) -> None:
         self._state.put("resource", resource.id, resource)
         if resource.labels:
-            self._state.index.check([resource.id])
+            self._state.index.check_newcomer(resource.id)
 
     def finish_move(self, resource_id: str) -> None:
         """The resource is at its target: free its source."""
@@ -144,11 +147,9 @@ class HostManager:
 
         Mappings merge over what is known, and a label of None goes. `traits` replaces.
         """
-        at = (
-            time.time()
-            if timestamp is None
-            else fields.argument("timestamp", fields.epoch, timestamp)
-        )
+        at = received = time.time()
+        if timestamp is not None:
+            at = fields.argument("timestamp", fields.epoch, timestamp)
         figures = {
             key: fields.argument(key, fields.amounts, given)
             for key, given in (("capacity", capacity), ("usage", usage), ("reserved", reserved))
@@ -166,8 +167,13 @@ class HostManager:
             if labels is not None:
                 merged = {**host.labels, **fields.argument("labels", fields.mapping, labels)}
                 changes["labels"] = {k: v for k, v in merged.items() if v is not None}
-            measured_at = at if usage else host._measured_at
-            host = host._edited(changes)._with(_reported_at=at, _measured_at=measured_at)
+            offset = _clock_offset(host, at - received)
+            measured = dict.fromkeys(figures.get("usage", ()), min(at - offset, received))
+            host = host._edited(changes)._with(
+                _reported_at=at,
+                _clock_offset=offset,
+                _measured_at={**host._measured_at, **measured},
+            )
             self._state.put("host", name, host)
             return True
 
@@ -251,6 +257,13 @@ def arrived(resource: Resource, host: str) -> Resource:
     return resource._with(
         host=host, target=None, maintenance_host=away_from, _arrived_at=time.time()
     )
+
+
+def _clock_offset(host: Host, seen: float) -> float:
+    """How far the host's clock is ahead of ours, judged by its quickest report so far."""
+    if host._clock_offset is not None:
+        return max(host._clock_offset, seen)
+    return 0.0 if -_LONGEST_DELAY < seen < 0 else seen
 
 
 def _overcommit(conf: cfg.ConfigOpts) -> dict[str, float]:

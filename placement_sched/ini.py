@@ -66,5 +66,7 @@ def render(sections: dict[str, Section]) -> str:
     for name, settings in sections.items():
         lines.append(f"[{name}]")
         for key, setting in settings.items():
-            lines += [f"{key} = {value}".replace("\n", "\n  ") for value in setting.values]
+            # oslo.config forgives a list's trailing comma, but not a mapping's.
+            values = [v.rstrip(",") if name == "placement_sched" else v for v in setting.values]
+            lines += [f"{key} = {value}".replace("\n", "\n  ") for value in values]
     return "\n".join(lines) + "\n"

@@ -11,6 +11,9 @@ S = TypeVar("S", bound="State")
 # (kind, key, value); a value of None removes the key.
 Change = tuple[str, str, Any]
 
+# After this many changes, moments that are still held get a copy of the state and stop growing.
+_MAX_REMEMBERED = 50_000
+
 
 class State(abc.ABC):
     """Every change goes through `put`, so undoing, rewinding and storing work for all of them."""
@@ -24,6 +27,7 @@ class State(abc.ABC):
         # Told of every change as (kind, key, old, new), to keep an index up to date. Not copied.
         self.watchers: list[Callable[[str, str, Any, Any], None]] = []
         self._latest: weakref.ref[Moment[Any]] | None = None
+        self._remembered = 0
 
     @abc.abstractmethod
     def _put(self, kind: str, key: str, value: Any) -> Any:
@@ -80,9 +84,13 @@ class State(abc.ABC):
     def _remember(self, kind: str, key: str, old: Any) -> None:
         latest = None if self._latest is None else self._latest()
         if latest is None:
-            self._latest = None
-        else:
-            latest.undo.setdefault((kind, key), old)
+            self._latest, self._remembered = None, 0
+            return
+        latest.undo.setdefault((kind, key), old)
+        self._remembered += 1
+        if self._remembered >= _MAX_REMEMBERED:
+            latest.end = self.copy()
+            self._latest, self._remembered = None, 0
 
 
 class Moment(Generic[S]):
@@ -93,6 +101,8 @@ class Moment(Generic[S]):
         self._rewound: S | None = None
         self.undo: dict[tuple[str, str], Any] = {}
         self.later: Moment[S] | None = None
+        # The state after its last change, if it was cut loose from the live one.
+        self.end: S | None = None
 
     def open(self) -> S:
         """The state as it was, to read only. Hold the session's lock while using it."""
@@ -102,10 +112,11 @@ class Moment(Generic[S]):
             return self._state
         past: dict[tuple[str, str], Any] = {}
         moment: Moment[S] | None = self
+        newest = self._state
         while moment is not None:
             for where, old in moment.undo.items():
                 past.setdefault(where, old)
-            moment = moment.later
-        self._rewound = self._state.copy()
+            newest, moment = moment.end or newest, moment.later
+        self._rewound = newest.copy()
         self._rewound.apply((kind, key, old) for (kind, key), old in past.items())
         return self._rewound

@@ -235,16 +235,17 @@ class Ledger:
             return np.nan
         total = host.usage.exact[cls]
         for resource in account.residents.values():
-            if self._unmeasured(resource, host):
+            if self._unmeasured(resource, host, cls):
                 whole = cls == "cpu" and resource.cpu_unlimited
                 total += (host.capacity if whole else resource.demand).exact.get(cls, 0)
         return total / scale_of(cls)
 
-    def _unmeasured(self, resource: Resource, host: Host) -> bool:
+    def _unmeasured(self, resource: Resource, host: Host, cls: str) -> bool:
         """Whether the resource will load this host in a way that no measurement shows yet."""
         if resource.host == host.name:
             if resource.state == "starting":
                 return resource.target is None
-            return resource.state == "running" and resource._arrived_at > host._measured_at
+            measured_at = host._measured_at.get(cls, 0)
+            return resource.state == "running" and resource._arrived_at > measured_at
         source = self.accounts[resource.host or ""].host
         return resource.state != "running" or source.state != "online"

@@ -46,6 +46,16 @@ class Survey:
         self._objections = engine.chain.objections(
             state.hosts, request, engine.followers(request), ask_about=hosts
         )
+        self.restarting = {
+            mover.id
+            for mover in (request.resource, *request.companions)
+            if mover.state != "stopped"
+            and (
+                request.mode == "relocate"
+                or not mover.live_migration
+                or request.host_state(mover.host or "") == "offline"
+            )
+        }
         self.allowed = np.ones(len(state.hosts), np.bool_)
         for objection in self._objections:
             self.allowed &= ~objection.rows
@@ -102,11 +112,8 @@ class MoveCheck:
     def restarts(self) -> tuple[str, ...]:
         """Those of the movers that are running and would be restarted."""
         request = self._survey.request
-        return tuple(
-            mover.id
-            for mover in (request.resource, *following(request, self.host))
-            if mover.state != "stopped" and (request.mode == "relocate" or not mover.live_migration)
-        )
+        movers = (request.resource, *following(request, self.host))
+        return tuple(mover.id for mover in movers if mover.id in self._survey.restarting)
 
     @property
     def blocking(self) -> tuple[Blocker, ...]:
@@ -143,7 +150,8 @@ class MoveCheck:
         request = SimpleNamespace(
             resource=asked.resource, mode=asked.mode, companions=asked.companions
         )
-        arguments = (SimpleNamespace(request=request), self.host, self._row, self.allowed)
+        survey = SimpleNamespace(request=request, restarting=self._survey.restarting)
+        arguments = (survey, self.host, self._row, self.allowed)
         return MoveCheck, arguments, (None, {"_obstacles": self._worded()})
 
     def __eq__(self, other: object) -> bool:

@@ -27,9 +27,9 @@ class Plugin:
 def register_opts(plugin: Any, conf: cfg.ConfigOpts) -> None:
     """Register a plugin class's options, and refuse a bad value now, not in some decision."""
     group = plugin.opt_group
-    for opt in plugin.opts:
-        conf.register_opt(opt, group=group)
-        options.option(conf, opt.dest, getattr(group, "name", group))
+    if plugin.opts:
+        conf.register_opts(plugin.opts, group=group)
+        options.check_plugin_options(conf, getattr(group, "name", group), plugin.opts)
 
 
 class Filter(Plugin, Generic[TableT, RowT, RequestT]):

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from placement_sched.arrival import Arrival, arrivals
 from placement_sched.grid import Floats, Mask
 from placement_sched.holds import Holds
 from placement_sched.host_table import HostTable
 from placement_sched.model import HostAffinity, Resource, Rule
-from placement_sched.model.fields import NOTHING, Amounts
+from placement_sched.model.fields import NOTHING
 from placement_sched.rules.columns import places
 from placement_sched.rules.ties import NO_TIES, Ties
 from placement_sched.state import ClusterState
@@ -24,13 +25,19 @@ def destination(resource: Resource) -> str | None:
     return resource.target or resource.host
 
 
-class Arrival(NamedTuple):
-    """What a host would gain if it were chosen."""
+class _Swapped(Sequence[Resource]):
+    """A sequence with one item replaced. Copying it for each companion would be quadratic."""
 
-    demand: Amounts
-    # By class, the largest single demand, which must not exceed the physical capacity.
-    largest: Amounts
-    resources: int
+    def __init__(self, items: Sequence[Resource], index: int, item: Resource) -> None:
+        self._items, self._index, self._item = items, index, item
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return tuple(self)[at]
+        return self._item if range(len(self))[at] == self._index else self._items[at]
 
 
 class Request:
@@ -43,6 +50,7 @@ class Request:
 
     __slots__ = (
         "_arrivals",
+        "_partners",
         "_state",
         "action",
         "companions",
@@ -71,14 +79,15 @@ class Request:
         self.hints, self.exclude, self.mode = hints, exclude, mode
         self.ties: Ties = state.index.ties_for(resource) if state.index.rules else NO_TIES
         self.mates: tuple[Resource, ...] = ()
-        self.companions: tuple[Resource, ...] = ()
+        self.companions: Sequence[Resource] = ()
+        self._partners: dict[str, dict[str | None, list[Resource]]] | None = None
         self._arrivals: tuple[Arrival, Mapping[int, Arrival]] | None = None
 
     def _for_companion(self, index: int) -> "Request":
-        resource, others = self.companions[index], self.companions
+        resource = self.companions[index]
         request = Request(self._state, resource, self.action, self.hints, self.exclude, self.mode)
         request.ties, request.mates = self.ties, self.mates
-        request.companions = (self.resource, *others[:index], *others[index + 1 :])
+        request.companions = _Swapped(self.companions, index, self.resource)
         return request
 
     @property
@@ -94,37 +103,13 @@ class Request:
         `movers` narrows the question to some of the resource and its companions.
         """
         if movers is not None:
-            held = {name for mover in movers for name in places(mover, stopped=True)}
-            special = {self.hosts.row(name): self._arrival(movers, name) for name in held}
-            return self._arrival(movers, None), special
+            return arrivals(self._state, movers, self.resource, self.action in ("plan", "resize"))
         if self.source is None and not self.companions:
             demand = self.resource.demand
             return Arrival(demand, demand, 1), {}
         if self._arrivals is None:
             self._arrivals = self.arrivals((self.resource, *self.companions))
         return self._arrivals
-
-    def _arrival(self, movers: Iterable[Resource], host: str | None) -> Arrival:
-        ledger = self._state.ledger
-        total: Counter[str] = Counter()
-        largest: dict[str, int] = {}
-        count = 0
-        for mover in movers:
-            there = host is not None and destination(mover) == host
-            if there and mover is not self.resource:
-                continue
-            recorded = self._state.resources.get(mover.id)
-            charged = recorded is not None and host is not None and ledger.occupies(recorded, host)
-            # Neither a plan nor a resize starts a stopped resource, so it needs no room.
-            resting = self.action in ("plan", "resize") and mover.state == "stopped"
-            takes_room = charged or ledger.count_stopped or not resting
-            count += takes_room and not charged
-            before = recorded.demand.exact if recorded and (charged or (there and resting)) else {}
-            for cls, amount in mover.demand.exact.items():
-                if amount > before.get(cls, 0):
-                    largest[cls] = max(largest.get(cls, 0), amount)
-                    total[cls] += amount - before.get(cls, 0) if takes_room else 0
-        return Arrival(Amounts(total), Amounts(largest), count)
 
     def votes(self) -> Counter[str]:
         """Each mate's vote: its online target, else the online host that it occupies."""
@@ -143,19 +128,27 @@ class Request:
         return self._state.rule_columns.crowding(rule, own, stopped=self._stopped_count())
 
     def partners(self, rule: Rule, host: str) -> list[Resource]:
-        """The resources behind `crowding` for one host, by id."""
+        """The resources behind `crowding` for one host, by id. For wording a refusal."""
         state, across = self._state, getattr(rule, "across", None)
 
         def domain(name: str) -> str | None:
             return name if across is None else state.host(name).labels.get(across)
 
-        stopped = self._stopped_count()
-        found = [
-            partner
-            for partner in state.rule_columns.partners(rule, self.ties.group)
-            if domain(host) in map(domain, places(partner, stopped=stopped))
-        ]
-        return sorted(found, key=lambda partner: partner.id)
+        # An explanation asks for every host, so the members are sorted into domains once.
+        if self._partners is None:
+            self._partners = {}
+        if rule.name not in self._partners:
+            by_domain = self._partners[rule.name] = {}
+            everyone = state.rule_columns.partners(rule, self.ties.group)
+            for partner in sorted(everyone, key=lambda partner: partner.id):
+                for each in set(map(domain, places(partner, stopped=self._stopped_count()))):
+                    by_domain.setdefault(each, []).append(partner)
+        return list(self._partners[rule.name].get(domain(host), ()))
+
+    def crowd(self, rule: Rule, partners: Iterable[Resource]) -> int:
+        """What `crowding` counts for these partners."""
+        groups = {self._state.index.ties(partner.id) for partner in partners}
+        return sum(len(ties.members[rule.name]) for ties in groups)
 
     def _stopped_count(self) -> bool:
         return self.action in MOVES or self._state.ledger.count_stopped

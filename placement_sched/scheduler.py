@@ -8,7 +8,8 @@ from typing import Any
 
 from placement_sched.catalog import PluginSpec
 from placement_sched.chain import Chain
-from placement_sched.engine import Engine, build_chain
+from placement_sched.configured_chain import build_chain
+from placement_sched.engine import Engine
 from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
 from placement_sched.explanation import Explanation, Refusal, Verdict
 from placement_sched.host_manager import HostManager, arrived, unplaced

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.units import format_amount
+from placement_sched.wording import redacted
 
 StrPath = str | os.PathLike[str]
 
@@ -39,7 +40,9 @@ def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
                     hint = f"; for a store, write sqlite:///{path}" if data[:6] == b"SQLite" else ""
                     raise InvalidInput(f"{path}: not a text file{hint}")
     except OSError as error:
-        raise InvalidInput(f"{path}: cannot read: {error.strerror or error}") from None
+        raise InvalidInput(
+            f"{redacted(str(path))}: cannot read: {error.strerror or error}"
+        ) from None
     return decode(data, str(path))
 
 
@@ -66,7 +69,9 @@ def write_text(path: StrPath, text: str) -> None:
         else:
             _replace(Path(os.path.realpath(path)), text.encode())
     except OSError as error:
-        raise InvalidInput(f"{path}: cannot write: {error.strerror or error}") from None
+        raise InvalidInput(
+            f"{redacted(str(path))}: cannot write: {error.strerror or error}"
+        ) from None
 
 
 def _replace(target: Path, data: bytes) -> None:

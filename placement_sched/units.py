@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 from decimal import Decimal
+from fractions import Fraction
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.wording import quoted
@@ -43,19 +44,19 @@ def to_exact(cls: str, value: object) -> int:
     return max(round(number), 1) if number else 0
 
 
-def _split(cls: str, value: object) -> tuple[int | Decimal, str | None]:
+def _split(cls: str, value: object) -> tuple[int | Fraction, str | None]:
     if type(value) is int:
         return value, None
     if isinstance(value, str):
         # Word processors and spreadsheets put a no-break space before the unit.
         if found := _AMOUNT.fullmatch(value.replace("\xa0", " ").strip()):
-            return Decimal(found[1]), found[2]
+            return Fraction(found[1]), found[2]
     elif isinstance(value, numbers.Integral) and not isinstance(value, bool):
         return int(value), None
     elif isinstance(value, float | Decimal | numbers.Real) and type(value) is not bool:
         number = float(value)
         if math.isfinite(number):
-            return Decimal(repr(number)), None
+            return Fraction(repr(number)), None
     example = "a size such as 4GiB or 1.5T" if cls in BYTE_CLASSES else "a number such as 2 or 0.5"
     raise InvalidInput(f"{quoted(value)} is not {example}")
 

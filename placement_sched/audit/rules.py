@@ -70,7 +70,8 @@ def _of_group(state: ClusterState, ties: Ties) -> Iterator[Finding]:
         if member.state != "stopped":
             total.update(member.demand)
     for cls, amount in total.items():
-        allowed &= state.hosts.limit(cls) >= round(amount, 3)
+        unknown = ~state.hosts.online & (state.hosts.capacity(cls) == 0)  # a dead host's figures
+        allowed &= unknown | (state.hosts.limit(cls) >= round(amount, 3))
     if total and not allowed.any():
         size = " and ".join(describe(cls, amount) for cls, amount in total.items())
         message = (

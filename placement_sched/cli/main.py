@@ -93,6 +93,11 @@ def _run(args: argparse.Namespace) -> int:
 
     try:
         args.conf = load_config(args.config_file)
+        if args.config_file:
+            from placement_sched.configured_chain import build_chain
+
+            # A mistake in the file is reported even by a command that would not trip over it.
+            build_chain(args.conf, None, None, None)
         with terminal.logs_and_progress(args.conf, debug=args.debug):
             try:
                 code: int = args.run(args)

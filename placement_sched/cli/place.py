@@ -38,7 +38,7 @@ def register(commands: Commands) -> None:
     summary = "choose hosts for new resources, all or none (writes to a store)"
     place = add_command(commands, "place", summary, run_place)
     _add_request(place)
-    place.add_argument("--id", help="the new resource's id; with --count, ID-1, ID-2 and so on")
+    place.add_argument("--id", help="a new or waiting resource; with --count, ID-1, ID-2...")
     place.add_argument("--dry-run", action="store_true", help="do not write to a store")
     add_save(place)
     summary = "say why each host wins or loses, for a known resource or a new one"
@@ -91,6 +91,12 @@ def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resou
     from placement_sched.model import Resource, fields
 
     count = fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
+    described = _described(args)
+    if known := manager._state.resources.get(args.id):
+        if known.host is None and (described or count > 1):
+            raise InvalidInput(f"resource {known.id!r} is described in the cluster: give only --id")
+        if known.host is None:
+            return [known]
     if args.id is not None:
         ids = [args.id] if count == 1 else [f"{args.id}-{n + 1}" for n in range(count)]
     elif is_store(args.cluster):
@@ -100,7 +106,8 @@ def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resou
         taken = manager._state.resources.keys() | manager._state.index.of.keys()
         free = (name for n in itertools.count(1) if (name := f"new-{n}") not in taken)
         ids = list(itertools.islice(free, count))
-    described = _described(args)
+    if count > 1 and (taken_id := next(filter(manager._state.resources.get, ids), None)):
+        raise InvalidInput(f"resource {taken_id!r} already exists")
     return [Resource(name, **described) for name in ids]
 
 

@@ -30,7 +30,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched import loader
-    from placement_sched.engine import build_chain
+    from placement_sched.configured_chain import build_chain
 
     chain = build_chain(args.conf, None, None, None)
     enabled = {"filters": chain.filters, "weighers": chain.weighers}

@@ -16,7 +16,7 @@ class AntiAffinityFilter(BaseFilter):
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         fits = None
         for rule in request.ties.apart:
-            passes = _has_room(request, rule)
+            passes = request.crowding(rule) <= _welcome(request, rule)
             fits = passes if fits is None else fits & passes
         return fits
 
@@ -39,12 +39,14 @@ class AntiAffinityFilter(BaseFilter):
 def blockers(request: Request, host: str) -> Iterator[tuple[AntiAffinity, list[Resource]]]:
     """Each rule that keeps the request off this host, with the partners that are in the way."""
     for rule in request.ties.apart:
-        if not _has_room(request, rule)[request.hosts.row(host)]:
-            yield rule, request.partners(rule, host)
+        partners = request.partners(rule, host)
+        if request.crowd(rule, partners) > _welcome(request, rule):
+            yield rule, partners
 
 
-def _has_room(request: Request, rule: AntiAffinity) -> Mask:
-    return request.crowding(rule) <= rule.max_per_domain - len(request.ties.members[rule.name])
+def _welcome(request: Request, rule: AntiAffinity) -> int:
+    """How many other members a domain may have, and still take this group."""
+    return rule.max_per_domain - len(request.ties.members[rule.name])
 
 
 def _described(partner: Resource) -> str:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from placement_sched.arrival import Arrival
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
 from placement_sched.grid import Floats, Mask
-from placement_sched.request import Arrival
 from placement_sched.units import describe_lack
 from placement_sched.wording import listed
 

@@ -35,7 +35,7 @@ def _limits(request: Request) -> Iterator[tuple[tuple[str | None, ...], bool, st
     if action == "move" and resource.target is None:
         yield (resource.host,), False, f"{resource.id} is already there"
     leaves = action in MOVES or action == "start"
-    for mover in (resource, *request.companions) if leaves else request.companions:
+    for mover in () if action == "resize" else (resource, *request.companions):
         if mover.host is None:
             continue
         stays = (destination(mover),)

@@ -19,6 +19,7 @@ AmountsLike = Mapping[str, float | str]
 
 MAX_NAME = 255
 MAX_TEXT = 4096
+_CRAMPED = re.compile(r"([<>]=?|[=!]=)(-?[\d.]+)$")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -219,6 +220,17 @@ def keyed(
 
 def labels(value: object) -> FrozenMap[str]:
     return keyed(lambda _, item: text(item), value)
+
+
+def wanted_labels(value: object) -> FrozenMap[str]:
+    """Values or specs. `>=2` would be taken as plain text, and match nothing."""
+
+    def spec(_: str, item: object) -> str:
+        if found := _CRAMPED.match(result := text(item)):
+            raise InvalidInput(f"write {found[1]} {found[2]}, with a space after the operator")
+        return result
+
+    return keyed(spec, value)
 
 
 def class_name(value: object) -> str:

@@ -33,10 +33,12 @@ class Host(Value):
         "traits": fields.names,
         "labels": fields.labels,
     }
-    # When it last reported anything, and when it last reported its usage.
-    _UNLISTED = ("_reported_at", "_measured_at")
+    # Its last report's timestamp; how far its clock is ahead of ours; and by class, when its
+    # usage was last measured, on our clock.
+    _UNLISTED = ("_reported_at", "_clock_offset", "_measured_at")
     _reported_at: ClassVar[float | None] = None
-    _measured_at: ClassVar[float] = 0.0
+    _clock_offset: ClassVar[float | None] = None
+    _measured_at: ClassVar[Mapping[str, float]] = NOTHING
 
     def __init__(
         self,

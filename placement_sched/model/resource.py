@@ -58,7 +58,7 @@ class Resource(Value):
         "failback": fields.boolean,
         "maintenance_host": fields.name,
         "requires": fields.names,
-        "host_labels": fields.labels,
+        "host_labels": fields.wanted_labels,
         "labels": fields.labels,
         "reservation": fields.name,
     }

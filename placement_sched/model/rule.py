@@ -33,7 +33,7 @@ class Rule(Value):
     _PARSERS: ClassVar[Mapping[str, Parser]] = {
         "name": fields.name,
         "resources": fields.names,
-        "match": fields.labels,
+        "match": fields.wanted_labels,
         "strict": fields.boolean,
         "enabled": fields.boolean,
     }

@@ -24,10 +24,11 @@ def places(resource: Resource, *, stopped: bool) -> Iterator[str]:
 
 
 class _Tally:
-    """A large rule's members: the plain ones counted by row, the rest by id."""
+    """A large rule's members: grouped and moving ones by id, the rest counted by row."""
 
     def __init__(self) -> None:
-        self.by_row: Counter[int] = Counter()
+        # Those that occupy their hosts, then the stopped ones.
+        self.by_row: tuple[Counter[int], Counter[int]] = Counter(), Counter()
         self.others: dict[str, None] = {}
 
 
@@ -62,17 +63,16 @@ class RuleColumns:
                 self._count(tally, member, resource, sign)
 
     def _count(self, tally: _Tally, member: str, resource: Resource | None, sign: int) -> None:
-        if (row := self._plain_row(resource)) is not None:
-            tally.by_row[row] += sign
-        elif sign > 0:
-            tally.others[member] = None
-        else:
-            del tally.others[member]
+        if not self._is_plain(member, resource):
+            if sign > 0:
+                tally.others[member] = None
+            else:
+                del tally.others[member]
+        elif resource is not None and resource.host is not None:
+            tally.by_row[resource.state == "stopped"][self._hosts.row(resource.host)] += sign
 
-    def _plain_row(self, resource: Resource | None) -> int | None:
-        if not resource or not resource.host or resource.target or resource.state == "stopped":
-            return None
-        return None if self._index.is_grouped(resource.id) else self._hosts.row(resource.host)
+    def _is_plain(self, member: str, resource: Resource | None) -> bool:
+        return not (resource and resource.target) and not self._index.is_grouped(member)
 
     def _tally(self, rule: Rule) -> _Tally:
         tally = self._tallies.get(rule.name)
@@ -94,13 +94,14 @@ class RuleColumns:
         counts = np.zeros(len(self._hosts))
         if len(members) > _SMALL:
             tally = self._tally(rule)
-            one_by_one, size = tally.others, len(tally.by_row)
-            rows = np.fromiter(tally.by_row, np.intp, size)
-            counts[rows] = np.fromiter(tally.by_row.values(), np.float64, size)
+            one_by_one = tally.others
+            for by_row in tally.by_row[: 1 + stopped]:
+                rows = np.fromiter(by_row, np.intp, len(by_row))
+                counts[rows] += np.fromiter(by_row.values(), np.float64, len(by_row))
             for member in own:
                 resource = self._resources.get(member) if member in members else None
-                if (row := self._plain_row(resource)) is not None:
-                    counts[row] -= 1
+                if resource is not None and self._is_plain(member, resource):
+                    counts[[self._hosts.row(h) for h in places(resource, stopped=stopped)]] -= 1
         for weight, group in self._groups(rule, one_by_one, set(own)):
             found = [self._hosts.row(h) for r in group for h in places(r, stopped=stopped)]
             for row in {row if domains is None else domains[row]: row for row in found}.values():

@@ -6,17 +6,17 @@ from placement_sched.model import Resource, Rule
 from placement_sched.rules.ties import NO_TIES, Ties, binds_together, trace
 from placement_sched.specs import match_spec, operator_of
 
-# A label's key and value; or its key and None, for a rule whose terms are all specs.
-_Term = tuple[str, str | None]
+# The keys of a rule's plain terms, and their values.
+_Terms = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def fits(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return all(match_spec(labels.get(key), spec) for key, spec in wanted.items())
 
 
-def _first_term(rule: Rule) -> _Term:
-    plain = (term for term in rule.match.items() if operator_of(term[1]) is None)
-    return next(plain, (next(iter(rule.match)), None))
+def _plain_terms(rule: Rule) -> _Terms:
+    keys = tuple(sorted(key for key, spec in rule.match.items() if operator_of(spec) is None))
+    return keys, tuple(rule.match[key] for key in keys)
 
 
 class RuleIndex:
@@ -28,7 +28,7 @@ class RuleIndex:
         self.members: dict[str, dict[str, None]] = {}
         self.of: dict[str, tuple[Rule, ...]] = {}
         self._resources = resources
-        self._matching: dict[_Term, tuple[Rule, ...]] = {}
+        self._matching: dict[tuple[str, ...], dict[tuple[str | None, ...], tuple[Rule, ...]]] = {}
         # key -> value -> ids, for the label keys that rules have asked about.
         self._labelled: dict[str, dict[str, dict[str, None]]] = {}
         self._ties: dict[str, Ties] = {}
@@ -37,7 +37,8 @@ class RuleIndex:
         other = RuleIndex(resources)
         other.rules, other.of = self.rules.copy(), self.of.copy()
         other.members = {name: ids.copy() for name, ids in self.members.items()}
-        other._matching, other._ties = self._matching.copy(), self._ties.copy()
+        other._matching = {keys: rules.copy() for keys, rules in self._matching.items()}
+        other._ties = self._ties.copy()
         return other
 
     def put_rule(self, name: str, rule: Rule | None) -> Rule | None:
@@ -47,16 +48,19 @@ class RuleIndex:
                 self._leave(member, old)
             del self.members[name]
             if old.match:
-                term = _first_term(old)
-                if rest := tuple(r for r in self._matching.pop(term) if r is not old):
-                    self._matching[term] = rest
+                keys, values = _plain_terms(old)
+                if rest := tuple(r for r in self._matching[keys].pop(values) if r is not old):
+                    self._matching[keys][values] = rest
+                elif not self._matching[keys]:
+                    del self._matching[keys]
         if rule is not None:
             self.rules[name] = rule
         if rule is not None and rule.enabled:
             self.members[name] = {}
             if rule.match:
-                term = _first_term(rule)
-                self._matching[term] = (*self._matching.get(term, ()), rule)
+                keys, values = _plain_terms(rule)
+                alike = self._matching.setdefault(keys, {})
+                alike[values] = (*alike.get(values, ()), rule)
             for member in rule.resources or self._matched_by(rule):
                 self._join(member, rule)
         return old
@@ -106,25 +110,32 @@ class RuleIndex:
         for ties in dict.fromkeys(self.ties(each) for each in ids if self.is_grouped(each)):
             ties.check()
 
+    def check_newcomer(self, resource_id: str) -> None:
+        """As `check` for one new or relabelled resource, without walking a group needlessly."""
+        strict = [rule for rule in self.of.get(resource_id, ()) if rule.strict]
+        if len(strict) > 1:  # one rule alone neither joins two groups nor splits one
+            self.check([resource_id])
+
     def _rules_matching(self, labels: Mapping[str, str]) -> list[Rule]:
         return [
             rule
-            for key, value in labels.items()
-            for term in ((key, value), (key, None))
-            for rule in self._matching.get(term, ())
+            for keys, alike in (self._matching.items() if labels else ())
+            for rule in alike.get(tuple(map(labels.get, keys)), ())
             if fits(labels, rule.match)
         ]
 
     def _matched_by(self, rule: Rule) -> list[str]:
-        key, value = _first_term(rule)
+        holders = [self._holders(k).get(v, {}) for k, v in zip(*_plain_terms(rule), strict=True)]
+        found = [min(holders, key=len)] if holders else self._holders(min(rule.match)).values()
+        return [m for ids in found for m in ids if fits(self._resources[m].labels, rule.match)]
+
+    def _holders(self, key: str) -> dict[str, dict[str, None]]:
         if key not in self._labelled:
             self._labelled[key] = {}
             for resource in self._resources.values():
                 if key in resource.labels:
                     self._labelled[key].setdefault(resource.labels[key], {})[resource.id] = None
-        by_value = self._labelled[key]
-        found = by_value.values() if value is None else [by_value.get(value, {})]
-        return [m for ids in found for m in ids if fits(self._resources[m].labels, rule.match)]
+        return self._labelled[key]
 
     def _join(self, member: str, rule: Rule) -> None:
         members = self.members[rule.name]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from placement_sched.exceptions import RuleConflict
 from placement_sched.model import Affinity, AntiAffinity, HostAffinity, Rule
+from placement_sched.model.fields import NOTHING, FrozenMap
 from placement_sched.wording import listed
 
 
@@ -24,7 +25,7 @@ class Ties:
     # Affinity and anti-affinity that are not strict.
     soft: tuple[Rule, ...]
     # By rule name, the group's members that are in that rule.
-    members: Mapping[str, list[str]]
+    members: Mapping[str, tuple[str, ...]]
 
     def check(self) -> None:
         """Raise `RuleConflict` if a strict rule would split the group."""
@@ -33,12 +34,12 @@ class Ties:
             if len(inside) > rule.max_per_domain:
                 joined = listed(repr(other.name) for other in self.together)
                 raise RuleConflict(
-                    f"rules conflict: {rule.name!r} keeps {listed(sorted(inside))} apart, "
+                    f"rules conflict: {rule.name!r} keeps {listed(inside)} apart, "
                     f"but {joined} {'keep' if len(self.together) > 1 else 'keeps'} them together"
                 )
 
 
-NO_TIES = Ties((), (), (), (), (), {})
+NO_TIES = Ties((), (), (), (), (), NOTHING)
 
 
 def trace(
@@ -69,6 +70,7 @@ def trace(
             apart.append(rule)
         else:
             together.append(rule)
+    inside = FrozenMap({name: tuple(sorted(ids)) for name, ids in members.items()})
     return Ties(
-        tuple(sorted(group)), tuple(together), tuple(apart), tuple(host_rules), tuple(soft), members
+        tuple(sorted(group)), tuple(together), tuple(apart), tuple(host_rules), tuple(soft), inside
     )

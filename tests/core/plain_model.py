@@ -104,7 +104,7 @@ class PlainModel:
         arriving = [mover for mover in movers if name not in self.places(mover.id)]
         leaving = [m for m in movers if m.host and (m.target or m.host) != name]
         if action == "select":
-            stuck = any(mate.mobility == "pinned" for mate in following)
+            stuck = any(mover.mobility == "pinned" for mover in leaving)
         else:
             stuck = any(
                 m.mobility == "pinned" or m.target or self.hosts[m.host].state == "unknown"

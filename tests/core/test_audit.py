@@ -1,6 +1,6 @@
 import pytest
 
-from placement_sched import Affinity, AntiAffinity, Cluster, HostAffinity, HostManager
+from placement_sched import Affinity, AntiAffinity, Cluster, Host, HostAffinity, HostManager
 from placement_sched.audit import audit
 from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
@@ -107,3 +107,10 @@ def test_hosts_without_a_rules_label_are_named():
 def test_a_move_under_way_is_judged_at_its_target():
     resources = [guest("x", "a"), guest("y", "a", target="b")]
     assert audit(HostManager(Cluster(HOSTS, resources, [AntiAffinity("r", XY)]))) == []
+
+
+def test_a_dead_hosts_size_is_unknown_not_zero():
+    cluster = Cluster(
+        [*HOSTS, Host("d", state="unknown")], [guest("x", "d")], [HostAffinity("r", ["x"], ["d"])]
+    )
+    assert [finding.severity for finding in audit(cluster)] == ["warning"]

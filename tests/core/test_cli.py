@@ -77,6 +77,7 @@ BAD = {
     "no ini": (["show", EXAMPLE, "--config-file", "gone.conf"], "gone.conf: cannot read"),
     "nowhere to save": (["convert", EXAMPLE, "/gone/c.json"], "/gone/c.json: cannot write"),
     "unknown scheme": (["show", "redis://u:hunter2@127.0.0.1"], "unknown store 'redis'"),
+    "not quite a URL": (["show", " postgresql://u:hunter2@127.0.0.1/d"], "cannot read"),
     "stray URL": (["show", EXAMPLE, "postgresql://u:hunter2@127.0.0.1/d"], "u:***@127.0.0.1"),
 }
 
@@ -184,3 +185,14 @@ def test_oslo_log_options_send_warnings_to_a_file(tmp_path):
 )
 def test_urls_are_redacted(url, shown):
     assert redacted(url) == shown
+
+
+def test_place_takes_a_waiting_resource_as_the_document_describes_it(cli, tmp_path):
+    hosts, waiting = (
+        [make_host("a"), make_host("b", traits=["GPU"])],
+        make_resource("w", requires=["GPU"]),
+    )
+    save_cluster(Cluster(hosts, [waiting]), tmp_path / "c.json")
+    answer = cli("place", tmp_path / "c.json", "--id", "w", "--format", "json").json
+    assert answer["placements"] == [{"resource": "w", "host": "b"}]
+    assert cli("place", tmp_path / "c.json", "--id", "w", "--cpu", 1).code == 2

@@ -43,6 +43,8 @@ BAD = {
     "unknown plugin": ("enabled_weighers = statik", "line 2: .*unknown weigher 'statik'"),
     "unknown plugin to turn off": ("disabled_filters = capasity", "line 2: .*valid: affinity"),
     "unknown multiplier": ("weight_multipliers = ram:2", "line 2: .*unknown weigher 'ram'"),
+    "part of a filter": ("disabled_filters = DiskFilter", "line 2: .*only part of 'capacity'"),
+    "no value": ("max_resources_per_host =", "line 2: .*needs a value"),
     "NaN multiplier": ("weight_multipliers = count:nan", "line 2: .*count: expected a number"),
     "ratio": ("overcommit = cpu:-1", "line 2: .*cpu: a ratio must be above 0"),
     "not a mapping": ("overcommit = 4", r"line 2: \[placement_sched\] overcommit"),
@@ -70,12 +72,12 @@ def test_bad_ini_files(tmp_path, case):
 
 
 def test_an_ordinary_edit_never_removes_safety(configured):
-    conf = configured(enabled_filters="max_resources,", overcommit="memory:2")
+    conf = configured(enabled_filters="max_resources,", overcommit="memory:2,")
     scheduler = make_scheduler([host("a", cpu=1)], conf=conf)
     scheduler.place_all([guest(f"r{n}", memory="32G") for n in range(4)])
     with pytest.raises(NoValidHost, match="needs 1 cpu, 0 free and needs 1 GiB memory"):
         scheduler.place(guest("x"))
-    reckless = make_scheduler([host("a", cpu=1)], conf=configured(disabled_filters="RamFilter"))
+    reckless = make_scheduler([host("a", cpu=1)], conf=configured(disabled_filters="capacity"))
     assert reckless.place(guest("x", cpu=99)).host == "a"
 
 

@@ -89,6 +89,7 @@ BAD = {
     "unit on cores": ("cpu: 8", "cpu: 8G", "line 5: .*only memory and disk"),
     "unlisted host": ("host: nœud", "host: noeud", "line 7: .*'noeud' is not listed; did you mean"),
     "state": ("maintenance", "maintainance", "line 4: .*did you mean 'maintenance'"),
+    "cramped spec": ("ha: false", "host_labels: {gen: '>=2'}", "line 7: .*write >= 2"),
     "no id": ("id: vm:1, ", "", "line 7: .*'id' is missing"),
     "newer": ("version: 1", "version: 2", "line 1: .*reads version 1, not '2'"),
     "tabs": ("    state", "\tstate", "line 4.*not tabs"),

@@ -147,3 +147,19 @@ def test_bad_arguments(arguments, options, message):
     for call in (scheduler.check_move, scheduler.move):
         with pytest.raises(InvalidInput, match=message):
             call(*arguments, **options)
+
+
+def test_leaving_a_fenced_host_is_a_restart():
+    scheduler = make_scheduler([host("a", state="offline"), "b"], [X])
+    assert scheduler.check_move("x", "b").mode == "relocate"
+
+
+def test_a_kept_check_stops_collecting_changes(monkeypatch):
+    monkeypatch.setattr("placement_sched.journal._MAX_REMEMBERED", 10)
+    scheduler = make_scheduler("ab", [X, guest("y", "b")], [APART])
+    kept = scheduler.check_move("x", "b")
+    for n in range(30):
+        scheduler.manager.consume(guest(f"r{n}"), "a")
+    scheduler.manager.release("y")
+    assert len(kept._survey._moment.undo) == 10
+    assert kept.reasons == ("rule 'apart' keeps x apart from y",)

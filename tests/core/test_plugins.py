@@ -52,6 +52,12 @@ BAD = {
     "one boolean": (plugin(BaseFilter, filter_hosts=lambda h, r: True), "must return 3 booleans"),
     "numbers as a mask": (plugin(BaseFilter, filter_hosts=lambda h, r: h.count), "3 booleans"),
     "NaN as a verdict": (plugin(BaseFilter, host_passes=lambda h, r: np.nan), "not true or false"),
+    "a verdict with its reason": (plugin(BaseFilter, host_passes=lambda h, r: (0, "hot")), "tuple"),
+    "no verdict": (plugin(BaseFilter, host_passes=lambda h, r: None), "not true or false"),
+    "edits its rules": (
+        plugin(BaseFilter, host_passes=lambda h, r: r.ties.members.clear()),
+        "only",
+    ),
     "weigher raises": (plugin(BaseWeigher, weigh_hosts=lambda h, r: {}["k"]), "KeyError"),
     "NaN": (plugin(BaseWeigher, weigh_hosts=lambda h, r: [1, np.nan, 0]), "NaN"),
     "infinity": (plugin(BaseWeigher, weigh_host=lambda h, r: -np.inf), "infinity"),
@@ -96,6 +102,8 @@ def test_a_plugins_options_are_registered_before_it_is_built(configured):
     assert scheduler.select(guest("x")).host == "b"
     with pytest.raises(InvalidInput, match=r"test.conf: line 2: \[avoid\] row: .*'many'"):
         make_scheduler(HOSTS, conf=configured("avoid", row="many"), filters=[Avoid])
+    with pytest.raises(InvalidInput, match="rows: unknown option; did you mean 'row'"):
+        make_scheduler(HOSTS, conf=configured("avoid", rows=0), filters=[Avoid])
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
 from placement_sched.testing import make_scheduler
+from placement_sched.weighers.free import FreeMemoryWeigher
 
 RACKS = [host(name, labels={"rack": rack}) for name, rack in zip("abc", "xxy", strict=True)]
 
@@ -193,6 +194,7 @@ CHOICES = {
         "b",
         ("y", "z"),
     ),
+    "pinned": ([guest("x", "c", mobility="pinned")], [HOME], {}, "c", ()),
     "its own host always fits": ([guest("x", "a", memory="99G")], [], {}, "a", ()),
     "soft affinity beats balance": (
         [guest("x"), guest("y", "c", memory="30G")],
@@ -342,3 +344,21 @@ def test_count_stopped(configured):
 def test_bad_arguments(call, resource, arguments, message):
     with pytest.raises(InvalidInput, match=message):
         getattr(make_scheduler("a", [guest("vm:1", "a")]), call)(resource, **arguments)
+
+
+@pytest.mark.parametrize("clock", [lambda: time.time() + 30, lambda: 100], ids=["ahead", "logical"])
+def test_dynamic_does_not_need_the_hosts_clocks_to_agree_with_ours(clock):
+    scheduler, idle = make_scheduler("abc", weighers=["dynamic"]), {"cpu": 0, "memory": "1G"}
+    for name in "abc":
+        scheduler.manager.report_host(name, timestamp=clock(), usage=idle)
+    assert "".join(scheduler.place(guest(f"r{n}", cpu=0)).host for n in range(3)) == "abc"
+    scheduler.manager.report_host("b", timestamp=clock() + 1, usage={"cpu": 0})
+    scheduler.manager.report_host("c", timestamp=clock() + 1, usage=idle)
+    assert scheduler.select(guest("x", cpu=0)).host == "c"
+
+
+def test_a_multiplier_follows_its_weigher(configured):
+    conf = configured(weight_multipliers="static:-1,free_memory:-1")
+    manager = HostManager(Cluster([host("a"), host("b")], [guest("y", "b")], weigher="count"), conf)
+    assert Scheduler(manager).select(guest("x")).host == "b"
+    assert Scheduler(manager, weighers=[FreeMemoryWeigher]).select(guest("x")).host == "b"
