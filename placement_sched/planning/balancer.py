@@ -25,6 +25,8 @@ _TAKEN_BACK, _ROUNDS_TO_REFINE = 6, 900
 _FRUITLESS_ATTEMPTS, _OUTLIERS = 150, 8
 # The share of the score that an attempt must gain if it adds moves that do not help by themselves.
 _WORTH_A_DETOUR = 0.01
+# A gentle descent fills no host past the mean by more than this many times the threshold.
+_OVERFILL = 4
 
 
 class Balancer:
@@ -100,7 +102,7 @@ class Balancer:
         self._ceilings[:] = np.inf
         self._rounds += 1
         if upset():
-            for pool.cap in (1 + self._enough**0.5, None) if gently else (None,):
+            for pool.cap in (1 + _OVERFILL * self._enough**0.5, None) if gently else (None,):
                 self._descend(thorough=False)
                 self._ceilings[:] = np.inf
         after, least_gain = self._standing(), _WORTH_A_DETOUR * gently
