@@ -8,7 +8,7 @@ import numpy as np
 
 from placement_sched.arrival import Arrival, arrivals
 from placement_sched.grid import Floats, Mask
-from placement_sched.holds import Holds
+from placement_sched.holds.index import Holds
 from placement_sched.host_table import HostTable
 from placement_sched.model import HostAffinity, Resource, Rule
 from placement_sched.model.fields import NOTHING

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.holds import Holds
+from placement_sched.holds.index import Holds
 from placement_sched.host_table import HostTable
 from placement_sched.journal import Change, State
 from placement_sched.ledger import Ledger

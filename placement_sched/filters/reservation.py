@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from placement_sched.arrival import Arrival
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
 from placement_sched.grid import Mask
-from placement_sched.holds import NOT_HELD
+from placement_sched.holds.index import NOT_HELD
 from placement_sched.model import Resource
 from placement_sched.model.lease import InstanceReservation, Reservation
 from placement_sched.model.lease_fields import shown
-from placement_sched.request import Arrival, destination
+from placement_sched.request import destination
 from placement_sched.units import describe_lack, from_exact, scale_of
 from placement_sched.wording import counted, listed, suggestion
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placement_sched.grid import Floats, Mask
-from placement_sched.holds_columns import covered, occupants
+from placement_sched.holds.columns import covered, occupants
 from placement_sched.model.fields import Amounts
 from placement_sched.model.lease import InstanceReservation, Lease, Reservation
 from placement_sched.reservations.properties import matching

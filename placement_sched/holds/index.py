@@ -8,8 +8,8 @@ import numpy as np
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.grid import Floats, read_only
-from placement_sched.holds_columns import HeldColumns, Hold, occupants
-from placement_sched.holds_timetable import Timetable
+from placement_sched.holds.columns import HeldColumns, Hold, occupants
+from placement_sched.holds.timetable import Timetable
 from placement_sched.ledger import Ledger
 from placement_sched.model import Host, Resource
 from placement_sched.model.lease import Lease, Reservation

@@ -1,0 +1,1 @@
+"""What leases hold on each host, and when."""
