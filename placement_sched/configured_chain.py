@@ -36,7 +36,8 @@ def build_chain(
         if cluster_weigher and options.is_default(conf, "enabled_weighers"):
             weighers = [cluster_weigher if name == "static" else name for name in weighers]
             multipliers.setdefault(cluster_weigher, multipliers.get("static", 1.0))
-    scorers, by_scorer = WEIGHERS.build(weighers, conf), {}
+    scorers = WEIGHERS.build(weighers, conf)
+    by_scorer: dict[str, float] = {}
     try:
         for name, value in multipliers.items():
             # A weigher that was given as an instance answers to its installed name too.

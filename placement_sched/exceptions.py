@@ -90,4 +90,4 @@ class StoreConflict(ServiceError):
 
 
 class OutcomeUnknown(ServiceError):
-    """The store's reply was lost, so the write may have happened. Repeat the call to find out."""
+    """A reply was lost, so the write may have happened. `Scheduler.place` is safe to repeat."""

@@ -64,7 +64,11 @@ def run(mode: str, args: argparse.Namespace) -> int:
                 raise
             reasons = [f"{v.host}: {why}" for v in refusal.explanation.hosts for why in v.reasons]
             blockers = [b for check in checks.values() for b in check.to_dict()[_BLOCKING]]
-            answer = {"sid": resource_id, "requested-node": None, "comigrated-resources": []}
+            answer: dict[str, object] = {
+                "sid": resource_id,
+                "requested-node": None,
+                "comigrated-resources": [],
+            }
             emit_json(answer | {_BLOCKING: blockers, "allowed": False, "reasons": reasons})
             return NO
         sources = {each: manager.resource(each).host for each in (resource_id, *moved.comigrated)}

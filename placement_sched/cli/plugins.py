@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     from placement_sched.configured_chain import build_chain
 
     chain = build_chain(args.conf, None, None, None)
-    enabled = {"filters": chain.filters, "weighers": chain.weighers}
+    enabled = {"filters": set(chain.filters), "weighers": set(chain.weighers)}
     found: dict[str, list[dict[str, Any]]] = {kind: [] for kind in KINDS}
     for kind, plugins in found.items():
         namespace = f"placement_sched.{kind}"

@@ -32,7 +32,7 @@ class StaticWeigher(BaseWeigher):
 
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
         rows = None if hosts.all_online else np.flatnonzero(hosts.online)
-        work = hosts.scratch(type(self), 8)
+        work = hosts.scratch(id(type(self)), 8)
         if rows is not None:
             work = work[:, : len(rows)]
         criteria, spare = work[:4], work[4:]
@@ -99,7 +99,7 @@ def _closeness(criteria: Floats, spare: Floats) -> Floats:
     lowest, highest = criteria.argmin(1).tolist(), criteria.argmax(1).tolist()
     sums = np.add.reduce(criteria, 1).tolist()
     sums_of_squares = np.add.reduce(np.square(criteria, spare), 1).tolist()
-    steps = []
+    steps: list[float] = []
     for line, weight in enumerate(WEIGHTS):
         # A root of a sum of squares becomes a root mean square.
         unit = count**-0.5 if line < 2 else 1.0
