@@ -15,6 +15,8 @@ from tests.services.haproxy import wait_for
 from tests.services.octavia import PROJECT
 from tests.services.octavia_server import NETWORK, PRIVATE, PUBLIC
 
+pytestmark = pytest.mark.xdist_group("octavia")
+
 SENLIN_FILE = """\
 # As Senlin's users have it.
 type: senlin.policy.loadbalance
@@ -219,7 +221,8 @@ def test_an_adopted_pool_keeps_what_is_not_ours(octavia):
         "POST", "pools", loadbalancer_id=balancer["id"], protocol="TCP", lb_algorithm="SOURCE_IP"
     )
     members = f"pools/{pool['id']}/members"
-    octavia.change("POST", members, name="theirs", address="192.0.2.99", protocol_port=80)
+    # It has no name, as Octavia allows.
+    octavia.change("POST", members, address="192.0.2.99", protocol_port=80)
     theirs = octavia.leftovers()
     group, own = make_group(2), {"network_endpoint": None}
     adopted = {"id": pool["id"], "subnet": PRIVATE}
@@ -243,10 +246,11 @@ def test_an_adopted_pool_keeps_what_is_not_ours(octavia):
     api.timeout = 0.1
     with pytest.raises(ServiceError, match=r"timed out after 0.1 s: .* is still PENDING_UPDATE"):
         api.wait_active(balancer["id"])
-    threading.Timer(2, octavia.sql, [status, "ACTIVE"]).start()
+    threading.Timer(1, octavia.sql, [status, "ACTIVE"]).start()
     group.attach(spec)
     assert group.vip_address == octavia.list("loadbalancers")[0]["vip_address"]
-    assert octavia.members().keys() == {"theirs", "web-1", "web-2"}
+    assert octavia.members().keys() == {"", "web-1", "web-2"}
+    assert group.reconcile().outcomes == ()
     group.detach(spec)
     assert octavia.leftovers() == theirs
 

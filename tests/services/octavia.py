@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,12 +57,19 @@ class Octavia:
         self.settle()
         return reply and reply[kind]
 
+    def _is_pending(self):
+        return self.sql("SELECT 1 FROM load_balancer WHERE provisioning_status LIKE 'PENDING%'")
+
+    def pause(self, seconds):
+        """Sleep, but only for as long as a balancer is pending."""
+        deadline = time.monotonic() + seconds
+        time.sleep(0.03)
+        while self._is_pending() and time.monotonic() < deadline:
+            time.sleep(0.03)
+
     def settle(self):
-        pending = "SELECT 1 FROM load_balancer WHERE provisioning_status LIKE 'PENDING%'"
-        deadline = time.monotonic() + 60
-        while self.sql(pending):
-            assert time.monotonic() < deadline, "a balancer is still pending"
-            time.sleep(0.05)
+        self.pause(60)
+        assert not self._is_pending(), "a balancer is still pending"
 
     def sql(self, statement, *values):
         """For what only a real amphora's heartbeats would set, and quick looks."""
@@ -70,7 +78,7 @@ class Octavia:
 
     def members(self):
         """Addresses by the last part of each member's name, over all pools."""
-        rows = self.sql("SELECT name, ip_address FROM member")
+        rows = self.sql("SELECT coalesce(name, ''), ip_address FROM member")
         return {name.rpartition(":")[2]: address for name, address in rows}
 
     def leftovers(self):
@@ -138,6 +146,11 @@ def no_ambient_cloud(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def octavia(octavia_service, no_ambient_cloud):
+def octavia(octavia_service, no_ambient_cloud, monkeypatch):
+    """Mark its users `xdist_group("octavia")`, or each worker starts a server."""
+    # The driver looks at once, and then when the worker is done: every look slows the worker.
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=octavia_service.pause)
+    monkeypatch.setattr("placement_sched.groups.balancer.time", clock)
+    monkeypatch.setattr("placement_sched.balancers.octavia_api.POLL", 20)
     yield octavia_service
     octavia_service.clear()

@@ -12,6 +12,7 @@ import sqlite3
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import parse_qs
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 
@@ -38,8 +39,6 @@ image_driver = image_noop_driver
 client_ca = {folder}/ca.pem
 [certificates]
 cert_manager = noop_cert_manager
-ca_certificate = {folder}/ca.pem
-ca_private_key = {folder}/ca.key
 """
 PRIVATE, PUBLIC, NETWORK = (f"00000000-0000-4000-8000-00000000000{n}" for n in (1, 2, 3))
 NEUTRON = {
@@ -51,18 +50,32 @@ NEUTRON = {
 }
 
 
-def write_throwaway_ca(folder):
+def use_one_certificate(folder):
+    """Octavia would make an RSA key for each amphora, though nothing here speaks TLS."""
     from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import rsa
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from octavia.certificates.generator.local import LocalCertGenerator
 
-    key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
-    name, now = x509.Name.from_rfc4514_string("CN=test"), datetime.now(UTC)
+    key, name, now = Ed25519PrivateKey.generate(), x509.Name([]), datetime.now(UTC)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(1))
-    (folder / "ca.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
-    (folder / "ca.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+    pem = builder.sign(key, None).public_bytes(serialization.Encoding.PEM)
+    (folder / "ca.pem").write_bytes(pem)
+    pair = SimpleNamespace(certificate=pem, private_key=b"")
+    LocalCertGenerator.generate_cert_key_pair = lambda *_, **__: pair
+
+
+def avoid_subqueries():
+    """Building them is the larger part of a request. Call it before importing Octavia."""
+    from sqlalchemy import orm
+
+    relationship = orm.relationship
+
+    def without_tags(*args, lazy="select", **kwargs):
+        # Only tags are loaded by subquery unasked, and the driver sets none.
+        return relationship(*args, lazy="noload" if lazy == "subquery" else lazy, **kwargs)
+
+    orm.relationship, orm.subqueryload = without_tags, orm.selectinload
 
 
 def start_octavia(folder):
@@ -186,7 +199,8 @@ def _never_connect(event, args):
 def main(folder, port):
     sys.addaudithook(_never_connect)
     gc.disable()  # it lives for minutes, and collecting takes much of its time
-    write_throwaway_ca(folder)
+    avoid_subqueries()
+    use_one_certificate(folder)
     front = Front(start_octavia(folder))
     from octavia.amphorae.drivers.noop_driver.driver import NoopManager as Amphorae
     from octavia.compute.drivers.noop_driver.driver import NoopManager as Compute
