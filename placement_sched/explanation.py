@@ -105,6 +105,14 @@ def explain(
     return Explanation(subject, None, summary, refused, tuple(misses))
 
 
+def verdict_on(
+    chain: Chain, table: Table, request: Any, name: str, followers: Sequence[Follower] = ()
+) -> Verdict:
+    """All that the filters have against one row."""
+    objections = chain.objections(table, request, followers, ask_about=table.among([name]))
+    return _refusal(chain, table, objections, table.row(name))
+
+
 def _refusal(chain: Chain, table: Table, objections: list[Objection], row: int) -> Verdict:
     own = [objection for objection in objections if objection.rows[row]]
     return Verdict(

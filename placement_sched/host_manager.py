@@ -9,10 +9,10 @@ from oslo_config import cfg
 
 from placement_sched import conf as options
 from placement_sched.exceptions import InvalidInput
+from placement_sched.keeper import Keeper
 from placement_sched.ledger import Ledger
 from placement_sched.model import Cluster, Host, Resource, Rule, fields
 from placement_sched.model.fields import AmountsLike
-from placement_sched.session import Session, open_store
 from placement_sched.state import ClusterState, changes_of, cluster_of
 from placement_sched.wording import listed, quoted, suggestion
 
@@ -20,7 +20,7 @@ from placement_sched.wording import listed, quoted, suggestion
 _LONGEST_DELAY = 600
 
 
-class HostManager:
+class HostManager(Keeper[ClusterState]):
     """Tracks hosts, resources and rules. Threads may share one.
 
     A change costs in proportion to itself, and a call that raises has changed nothing.
@@ -30,34 +30,12 @@ class HostManager:
         self.conf = options.prepared(conf)
         state = build_state(Cluster() if cluster is None else cluster, self.conf)
         state.index.check(state.index.of)
-        # The rest of this package works through the session; it is not for users.
-        self._session = Session(state)
+        super().__init__(state)
 
     @classmethod
     def open(cls, url: str, conf: cfg.ConfigOpts | None = None) -> Self:
         """A manager whose state is in a store, durable and shared with other processes."""
-        manager = cls(conf=conf)
-        manager._session.store = open_store(url, manager.conf, ClusterState.kinds)
-        try:
-            manager._session.read(lambda: None)
-        except BaseException:
-            manager.close()
-            raise
-        return manager
-
-    def close(self) -> None:
-        """Let go of the store, if there is one."""
-        self._session.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    @property
-    def _state(self) -> ClusterState:
-        return self._session.state
+        return cls(conf=conf)._opened(url)
 
     def snapshot(self) -> Cluster:
         """The whole state, as a value."""

@@ -11,7 +11,7 @@ from placement_sched.chain import Chain
 from placement_sched.configured_chain import build_chain
 from placement_sched.engine import Engine
 from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
-from placement_sched.explanation import Explanation, Refusal, Verdict
+from placement_sched.explanation import Explanation, Refusal, verdict_on
 from placement_sched.host_manager import HostManager, arrived, unplaced
 from placement_sched.model import Resource, fields
 from placement_sched.model.fields import NOTHING, AmountsLike
@@ -206,12 +206,10 @@ class Scheduler:
     def _no_room(self, ask: Ask, host: str) -> NoValidHost:
         def build(state: ClusterState, brief: bool) -> Explanation:
             request = ask(state)
-            filters, reasons = zip(*self._resizer.reasons(request, host), strict=True)
-            summary = f"{request.resource.id} cannot grow on {host}: {'; '.join(reasons)}"
-            verdict = Verdict(host, filters, reasons)
-            return Explanation(
-                request.resource.id, None, summary, dict.fromkeys(filters, 1), (verdict,)
-            )
+            verdict = verdict_on(self._resizer.chain, state.hosts, request, host)
+            summary = f"{request.resource.id} cannot grow on {host}: {'; '.join(verdict.reasons)}"
+            refused = dict.fromkeys(verdict.filters, 1)
+            return Explanation(request.resource.id, None, summary, refused, (verdict,))
 
         return NoValidHost(Refusal(self._session.lock, self._state.moment(), build))
 

@@ -1,4 +1,4 @@
-"""What leases hold on each host, and when."""
+"""The holds by host and by reservation, kept up to date as leases and resources change."""
 
 import math
 from collections.abc import Callable

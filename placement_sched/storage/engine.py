@@ -12,7 +12,7 @@ from placement_sched.catalog import Catalog, PluginSpec
 from placement_sched.chain import TIE, Chain, Objection
 from placement_sched.conf import bad_option, option
 from placement_sched.exceptions import InvalidInput
-from placement_sched.explanation import Explanation, Narrowing, Verdict, explain
+from placement_sched.explanation import Explanation, Narrowing, Verdict, explain, verdict_on
 from placement_sched.grid import Floats, Mask
 from placement_sched.loader import blamed
 from placement_sched.model import fields
@@ -149,12 +149,8 @@ class Engine:
         self, state: StorageState, chain: Chain, request: VolumeRequest, pool: str
     ) -> Verdict:
         """What the filters have against one pool."""
-        table = request.pools = state.table
-        row = table.row(pool)
-        found = chain.objections(table, request, ask_about=table.among([pool]))
-        own = [objection for objection in found if objection.rows[row]]
-        reasons = tuple(chain.reason(table, objection, row) for objection in own)
-        return Verdict(pool, tuple(objection.filter for objection in own), reasons)
+        request.pools = state.table
+        return verdict_on(chain, state.table, request, pool)
 
 
 def _lots(chain: Chain, request: VolumeRequest) -> Floats:

@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from oslo_config import cfg
 
 from placement_sched.conf import bad_option, option, prepared
 from placement_sched.exceptions import InvalidInput
+from placement_sched.keeper import Keeper
 from placement_sched.model import fields
 from placement_sched.model.fields import argument
-from placement_sched.session import Session
 from placement_sched.storage import changes, reports, usage
 from placement_sched.storage.backups import read_backup
 from placement_sched.storage.opts import GROUP, OPTS
@@ -28,7 +28,7 @@ UsageCallback = Callable[[list[dict[str, Any]]], object]
 _STATE = fields.choice("up", "down", "disabled")
 
 
-class BackendManager:
+class BackendManager(Keeper[StorageState]):
     """Threads may share one. A call that raises has changed nothing."""
 
     def __init__(self, conf: cfg.ConfigOpts | None, on_usage: UsageCallback | None) -> None:
@@ -38,18 +38,7 @@ class BackendManager:
         self.conf.register_opts(OPTS, group=GROUP)
         self._ratio = _default_ratio(self.conf)
         self._on_usage = on_usage
-        self._state = StorageState()
-        self._session = Session(self._state)
-
-    def close(self) -> None:
-        """Let go of the store, if there is one."""
-        self._session.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        super().__init__(StorageState())
 
     def report(
         self,

@@ -15,7 +15,6 @@ from placement_sched.explanation import Explanation, Refusal
 from placement_sched.model import fields
 from placement_sched.model.fields import argument
 from placement_sched.model.value import plain
-from placement_sched.session import open_store
 from placement_sched.storage import backups, changes
 from placement_sched.storage.capabilities import equals, frozen
 from placement_sched.storage.engine import Engine, Plugins
@@ -26,7 +25,6 @@ from placement_sched.storage.opts import GROUP
 from placement_sched.storage.records import Pool, iso_time
 from placement_sched.storage.reports import moment
 from placement_sched.storage.request import Names, PoolDecision, Specs, VolumeRequest, size_of
-from placement_sched.storage.state import StorageState
 from placement_sched.wording import printable, quoted, suggestion
 
 LOG = logging.getLogger(__name__)
@@ -75,14 +73,7 @@ class StorageScheduler(BackendManager):
         on_usage: UsageCallback | None = None,
     ) -> Self:
         """A scheduler whose state is in a store, durable and shared with other processes."""
-        scheduler = cls(conf, filters=filters, weighers=weighers, on_usage=on_usage)
-        scheduler._session.store = open_store(url, scheduler.conf, StorageState.kinds)
-        try:
-            scheduler._session.read(lambda: None)
-        except BaseException:
-            scheduler.close()
-            raise
-        return scheduler
+        return cls(conf, filters=filters, weighers=weighers, on_usage=on_usage)._opened(url)
 
     def _ask(self, action: str, size: float, ask: Ask) -> tuple[Chain, VolumeRequest]:
         rest: dict[str, Any] = dict(ask)
