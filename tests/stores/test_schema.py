@@ -1,5 +1,6 @@
 """Databases that are not ours, or not of this release, and URLs that name none."""
 
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -47,6 +48,17 @@ def test_another_programs_database(store_url, tmp_path, table):
     refused_untouched(store_url, f"not a placement-sched store.*{table}", tmp_path)
     with behind_its_back(store_url) as connection:
         assert connection.dialect.get_table_names(connection) == [table]
+
+
+@pytest.mark.parametrize("theirs", [[], [("abc",)]])
+def test_another_programs_tables_further_along_the_search_path(postgres, theirs):
+    url, other = postgres.new_url(), postgres.new_url()
+    rows = (f"INSERT INTO alembic_version VALUES ('{number}')" for (number,) in theirs)
+    sql(other, "CREATE TABLE alembic_version (version_num TEXT)", *rows)
+    both = f"{url},{other.rpartition('%3D')[2]}"
+    save_cluster(hosts(), both)
+    assert load_cluster(both) == load_cluster(url) == hosts()
+    assert sql(other, "SELECT * FROM alembic_version") == theirs
 
 
 def test_another_programs_database_with_a_log_that_it_has_yet_to_replay(tmp_path):
@@ -162,6 +174,21 @@ def test_file_names(url, name, tmp_path, monkeypatch):
         monkeypatch.chdir("/")
         manager.add_host(Host("h"))
     assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("postgresql:", "postgres:"),
+        ("postgresql:", "postgresql+psycopg2:"),
+        ("@127.0.0.1", "@127%2E0.0.1"),  # as the / of a socket's folder is written
+        (r"@(.*?)(/.*)", r"@\2&host=\1&host=\1"),
+    ],
+)
+def test_forms_of_a_postgresql_url(postgres, old, new):
+    url = postgres.new_url()
+    save_cluster(hosts(), re.sub(old, new, url))
+    assert load_cluster(url) == hosts()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Generator
 from typing import Any
+from urllib.parse import unquote
 
 import psycopg
 import sqlalchemy as sa
@@ -142,6 +143,8 @@ def _parse(url: str) -> sa.URL:
     if _AMBIGUOUS.search(url):
         raise InvalidInput(f"in {_URL_FORM}, write any other @ as %40")
     try:
-        return sa.make_url(url)
+        parsed = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
         raise InvalidInput(f"expected a URL of the form {_URL_FORM}") from None
+    # libpq takes a socket's folder as the host, with each / as %2F.
+    return parsed.set(host=unquote(parsed.host)) if parsed.host else parsed

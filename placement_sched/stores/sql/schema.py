@@ -53,7 +53,9 @@ def upgrade(database: "Database") -> None:
     scripts = ScriptDirectory(MIGRATIONS, version_locations=[MIGRATIONS])
 
     def migrate(connection: "Connection") -> None:
-        context = MigrationContext.configure(connection)
+        # Without a schema, Alembic would take another program's table from the search path.
+        here = connection.dialect.default_schema_name
+        context = MigrationContext.configure(connection, opts={"version_table_schema": here})
         with _migrating, Operations.context(context):
             for script in reversed(list(scripts.iterate_revisions(REVISIONS[-1], current))):
                 script.module.upgrade()
