@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
     for source in filter(None, (args.cluster, args.plan, args.config_file)):
         if os.path.realpath(source) == os.path.realpath(args.output):
-            raise InvalidInput(f"--output would overwrite {source}")
+            raise InvalidInput(f"--output would overwrite {redacted(source)}")
     plan = load_plan(args.plan) if args.plan else None
     with _warnings() as notes, common.open_manager(args) as manager:
         page = render_report(

@@ -94,12 +94,17 @@ class Execution:
         self._stranded: tuple[str, ...] = ()
 
     def run(self) -> ApplyResult:
-        # Hosts close first: half empty, they would draw every new placement.
-        switched = self._session.write(books.switch, self.state, self._hosts, *self._switch)
+        switched = None
         try:
+            # Hosts close first: half empty, they would draw every new placement.
+            switched = self._session.write(books.switch, self.state, self._hosts, *self._switch)
             self._run_waves()
-        except PlacementError as error:
+        except Exception as error:
             self._status, self._reason = "failed", described(error)
+            # A store that is closed or was opened to read is a bad argument, not a failed run.
+            unusable = switched is None and isinstance(error, InvalidInput)
+            if unusable or not isinstance(error, PlacementError):
+                raise
         finally:
             progress.report("", 1, 1)
             underway = ("moved", "ready", "skipped", "moving", "unknown")

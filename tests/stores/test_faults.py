@@ -169,6 +169,18 @@ def test_an_account_that_may_only_select(postgres, url):
         assert agreed(manager, url) == hosts()
 
 
+def test_apply_fails_without_a_move_if_it_may_not_record_one(url, cli, tmp_path):
+    with HostManager.open(url) as manager:
+        manager.consume(vm("a"), "h0")
+    plan, conf, moved = (tmp_path / name for name in ("plan.json", "conf", "moved"))
+    plan.write_text(cli("evacuate", url, "h0", "--format", "json").out)
+    conf.write_text(f"[placement_sched_apply]\nmove_command = touch {moved}")
+    read_only = f"{url}%20-cdefault_transaction_read_only%3Don"
+    done = cli("apply", read_only, plan, "--execute", "--config-file", conf, "--format", "json")
+    assert (done.code, done.json["status"], moved.exists()) == (3, "failed", False)
+    assert "read-only" in done.json["reason"]
+
+
 def test_no_password_shows(postgres, url, cli, caplog):
     caplog.set_level(logging.DEBUG)
     for name in ("sqlalchemy", "psycopg"):
@@ -194,7 +206,12 @@ def test_no_password_shows(postgres, url, cli, caplog):
         shown += cli("show", bad, "--debug").err
     with pytest.raises(InvalidInput) as caught:
         HostManager.open(f"postgresql:/sched:{secret}@{here}")
-    for command in (["convert", url, url], ["convert", url, url, "--replace"], ["show", url]):
+    for command in (
+        ["convert", url, url],
+        ["convert", url, url, "--replace"],
+        ["show", url],
+        ["report", url, "--output", url],
+    ):
         done = cli(*command, "--debug")
         shown += done.out + done.err
     shown += str(caught.value) + caplog.text
