@@ -1,7 +1,7 @@
 """The values of the store options."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from oslo_config import cfg
 
@@ -20,9 +20,4 @@ class Settings:
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> Self:
         conf.register_opts(OPTS, group=GROUP)
-        values = {opt.dest: option(conf, opt.dest, GROUP) for opt in OPTS}
-        # oslo.config reads `timeout =` as None.
-        defaults: dict[str, Any] = {
-            opt.dest: opt.default for opt in OPTS if values[opt.dest] is None
-        }
-        return cls(**(values | defaults))
+        return cls(**{opt.dest: option(conf, opt.dest, GROUP) for opt in OPTS})
