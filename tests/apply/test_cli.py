@@ -92,7 +92,7 @@ def test_a_stale_plan_is_a_no(cli):
     [([signal.SIGINT], "c"), ([signal.SIGINT] * 2, "a>c"), ([signal.SIGKILL], "a>c")],
     ids=["ctrl-c", "ctrl-c twice", "crash"],
 )
-def test_a_run_that_was_cut_short_can_be_repeated(cli, signals, left):
+def test_a_run_that_was_cut_short_can_be_repeated(cli, ctrl_c, signals, left):
     command = ("apply", "cluster.yaml", *EXECUTE, "--save", "cluster.yaml")
     Path("y.hold").touch()
     with open("err", "w") as err:

@@ -113,7 +113,7 @@ def test_a_move_from_an_earlier_run_stays_charged_until_the_driver_is_asked():
     assert places(scheduler)["y"] == "a>c"
 
 
-def test_ctrl_c_waits_for_what_is_under_way(caplog):
+def test_ctrl_c_waits_for_what_is_under_way(caplog, ctrl_c):
     scheduler, released = scheduler_of(*THREE), threading.Event()
 
     def interrupt():

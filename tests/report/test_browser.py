@@ -8,6 +8,8 @@ from placement_sched import HostManager, Scheduler
 from placement_sched.report import render_report
 from tests.report.samples import NOW, large, troubled
 
+pytestmark = pytest.mark.xdist_group("chromium")
+
 MARK = "\"'></style></script></title><img src=x onerror=alert(1)>{{7*7}}&amp;\u202e"
 SHOWN = "[...document.querySelectorAll('#host-list > :not([hidden])')]"
 NAMES = f"{SHOWN}.map(host => host.querySelector('b').textContent)"

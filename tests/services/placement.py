@@ -192,6 +192,7 @@ def keystone_for(port, password):
 
 @pytest.fixture(scope="session")
 def placement_server():
+    """Mark its users `xdist_group("placement")`, or each worker starts a server."""
     if not installed():
         missing("openstack-placement or openstacksdk is not installed")
     with Placement() as server:

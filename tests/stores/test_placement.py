@@ -31,7 +31,10 @@ from tests.services.placement import TOKEN, keystone_for
 from tests.services.postgres import Relay
 
 # The SDK warns itself about its own defaults.
-pytestmark = pytest.mark.filterwarnings("ignore:Support for InfluxDB")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Support for InfluxDB"),
+    pytest.mark.xdist_group("placement"),
+]
 
 READ, WRITE = "placement://test", "placement://test?write=true"
 ZONE = "aaaaaaaa-0000-4000-8000-000000000000"
