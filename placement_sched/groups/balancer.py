@@ -15,6 +15,8 @@ from placement_sched.model.fields import NOTHING
 from placement_sched.plugin import Plugin
 from placement_sched.wording import quoted
 
+__all__ = ["Balancer", "Listed", "Server"]
+
 _WITH_PORT = re.compile(r"(?:\[([^\]]*)\]|([^:]*)):([0-9]{1,5})")
 _UNSAFE = re.compile(rb"[^A-Za-z0-9_-]")
 _LONGEST_PART = 100
