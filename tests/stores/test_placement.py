@@ -91,6 +91,13 @@ def test_an_empty_cloud_is_an_empty_cluster(placement):
     assert load_cluster(READ) == Cluster()
 
 
+def test_a_provider_without_inventory_is_no_gap_in_what_is_known(placement, pair, cli):
+    placement.provider("bare")
+    placement.claim({pair[0]: {"VCPU": 1}})
+    done = cli("resilience", READ, "--format", "json")
+    assert (done.json["status"], "permissions" in done.err) == ("safe", False)
+
+
 def test_a_tree_is_one_host_and_claims_find_the_child_with_room(placement, writer):
     root = placement.provider("node", VCPU=8)
     small = placement.provider("gpu0", parent=root, VGPU=1)

@@ -80,7 +80,8 @@ class Cloud:
         near = (p for p in self._shared if not set(p.aggregates).isdisjoint(root.aggregates))
         return Host(
             name,
-            _ours(capacity),
+            # No capacity at all would mean that it is unknown. Here it is known to be none.
+            _ours(capacity) or {"cpu": 0},
             state="maintenance" if _DISABLED in traits else "online",
             reserved=_ours({cls: amount for cls, amount in reserved.items() if amount}),
             overcommit=ratios,
