@@ -15,6 +15,7 @@ StrPath = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 4 << 30
 _CHUNK = 1 << 24
+_SQLITE = b"SQLite format 3\0"
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -37,7 +38,7 @@ def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
                 if len(data) > limit:
                     raise too_big
                 if b"\0\0\0\0\0\0\0\0" in chunk:
-                    hint = f"; for a store, write sqlite:///{path}" if data[:6] == b"SQLite" else ""
+                    hint = f"; for a store, write sqlite:///{path}" if _SQLITE in chunk else ""
                     raise InvalidInput(f"{path}: not a text file{hint}")
     except OSError as error:
         raise InvalidInput(
@@ -60,8 +61,22 @@ def decode(data: bytes | bytearray, source: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_writable(path: StrPath) -> None:
+    """Raise what `write_text` is sure to, for those who must know before they begin."""
+    title = redacted(str(path))
+    if os.path.isdir(path):
+        raise InvalidInput(f"{title}: cannot write: it is a folder")
+    if not os.path.exists(path) and not os.access(os.path.dirname(path) or ".", os.W_OK):
+        raise InvalidInput(f"{title}: cannot write: its folder is missing or read-only")
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            if file.read(len(_SQLITE)) == _SQLITE:
+                raise InvalidInput(f"{title}: cannot write: it is a SQLite database")
+
+
 def write_text(path: StrPath, text: str) -> None:
     """Replace the file whole or not at all, keeping its permissions and following links."""
+    check_writable(path)
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             # Such as /dev/stdout: renaming over it would replace the device.

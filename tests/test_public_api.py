@@ -73,7 +73,12 @@ def describe(title, thing):
 
 
 # The library makes these, so their constructors are not part of the promise.
-RESULTS = {"Binding", "HostTable", "HostView", "MoveCheck", "NoValidHost", "Request"}
+RESULTS = {
+    *("ActionFailed", "ActionResult", "ApplyResult", "Binding", "Event", "Failure", "Finding"),
+    *("HostTable", "HostView", "LeaseChange", "MoveBlocked", "MoveCheck", "MoveOutcome"),
+    *("NoBackendReported", "NoValidHost", "NotEnoughHosts", "PoolTable", "PoolView", "Request"),
+    *("Resilience", "VolumeRequest"),
+}
 
 
 def flags(parser):

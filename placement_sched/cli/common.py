@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -90,12 +89,12 @@ def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[
     """A manager for `args.cluster`. Its changes reach a store only if the command `writes`."""
     from placement_sched.host_manager import HostManager
     from placement_sched.io import is_store, load_cluster
+    from placement_sched.textfile import check_writable
 
     if writes and is_store(args.cluster):
         # Once the store has changed, it is too late to find that the copy cannot be saved.
-        copy = getattr(args, "save", None)
-        if copy and (os.path.isdir(copy) or not os.access(os.path.dirname(copy) or ".", os.W_OK)):
-            raise InvalidInput(f"--save: cannot write the file {redacted(copy)}")
+        if copy := getattr(args, "save", None):
+            check_writable(copy)
         with HostManager.open(args.cluster, args.conf) as manager:
             if not manager._session.found:
                 load_cluster(args.cluster, args.conf)  # says that there is no store here

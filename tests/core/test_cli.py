@@ -112,6 +112,8 @@ def test_a_store_is_left_alone_if_the_copy_cannot_be_saved(cli, tmp_path):
     store = f"sqlite:///{tmp_path}/state.db"
     assert cli("convert", EXAMPLE, store).code == 0
     assert cli("place", store, "--save", tmp_path / "gone" / "c.json").code == 2
+    assert cli("place", store, "--save", tmp_path / "state.db").code == 2
+    assert "is a SQLite database" in cli("convert", store, tmp_path / "state.db").err
     assert load_cluster(store) == load_cluster(EXAMPLE)
     assert f"write {store}" in cli("show", tmp_path / "state.db").err
 
