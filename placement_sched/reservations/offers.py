@@ -142,7 +142,10 @@ class Offer:
             w._replace(eligible=w.eligible & allowed) for w in afresh(site, lease.reservations)
         ]
         start = lease.start if lease.start >= site.now else next_minute(site.now)
-        window = earliest(site, wants, start, lease.end - max(lease.start, site.now), lease.id)
+        # A lease that runs needs only the rest of its time; any other, all that was asked for.
+        booked = site.state.holds.leases.get(lease.id)
+        since = max(lease.start, site.now) if booked and booked._started(site.now) else lease.start
+        window = earliest(site, wants, start, lease.end - since, lease.id)
         ids = [reservation.id for reservation in lease.reservations]
         part = ""
         if self._short and len(ids) > 1:

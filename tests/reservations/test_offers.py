@@ -102,3 +102,13 @@ def test_next_free_is_the_first_hour_that_the_model_accepts(bookings, asked, hou
     windows = ((at(hour), at(hour + hours)) for hour in range(120))
     expected = next((window for window in windows if fits(*window)), None)
     assert cloud.calendar.next_free(hours * HOUR, [asked]) == expected
+
+
+def test_a_start_some_seconds_ago_is_offered_its_whole_length():
+    cloud = Cloud("a")
+    cloud.book(0, 5, whole())
+    cloud.book(7 - 1 / 120, 9, whole())  # leaves a gap that is 30 seconds too short
+    cloud.now = at(0) + timedelta(seconds=40)
+    with pytest.raises(NotEnoughHosts) as caught:
+        cloud.book(0, 2, whole())
+    assert caught.value.earliest == (at(9), at(11))
