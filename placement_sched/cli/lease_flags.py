@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _UNITS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) *([wdhms]) *", re.ASCII)
 _LONGEST = timedelta(days=100 * 366)
-_COMPARISON = re.compile(r"\$?([^<>=!]+?) *(==|!=|<=|>=|=|<|>) *(.+)")
+_COMPARISON = re.compile(r"\$?([^<>=!]+?) *(==|!=|<=|>=|=|<|>) *([^<>=! ].*)")
 _AFFINITY = {"true": True, "false": False, "none": None}
 
 

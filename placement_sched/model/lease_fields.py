@@ -53,9 +53,10 @@ def _spelled(text: str) -> datetime:
     try:
         if found:
             return datetime.fromisoformat(f"{found[1]}T{found[2] or '00'}{found[3] or 'Z'}")
+        # Blazar's spelling needs no leading zeros.
+        return datetime.strptime(plain, "%Y-%m-%d %H:%M").replace(tzinfo=UTC)
     except ValueError:
-        pass
-    raise InvalidInput(f"{quoted(text)} is not a date; {_SPELLING}")
+        raise InvalidInput(f"{quoted(text)} is not a date; {_SPELLING}") from None
 
 
 def shown(time: datetime) -> str:

@@ -177,6 +177,11 @@ def test_a_start_read_from_the_real_clock_is_not_past():
     assert cloud.calendar.create_lease("run", "now", at(2), [whole()]).start == cloud.now
 
 
+@pytest.mark.parametrize("start", ["2030-01-02 9:00", "2030-1-2 09:00"])
+def test_blazars_dates_need_no_leading_zeros(start):
+    assert Cloud().calendar.create_lease("run", start, at(40), [whole()]).start == at(33)
+
+
 def nested(depth):
     return ["not", nested(depth - 1)] if depth else ["=", "$vcpus", "1"]
 

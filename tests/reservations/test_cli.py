@@ -118,6 +118,8 @@ MISTAKES = {
     "no size": (f"create x {DAY} --slots 1", "slots need a size"),
     "min above max": (f"create x {DAY} --min 3 --max 2", "3 is above max"),
     "unknown property": (f"create x {DAY} --hosts 1 --properties gpu=1", "did you mean 'gpus'"),
+    "no value": (f"create x {DAY} --hosts 1 --properties gpus>=", "--properties: expected"),
+    "no such operator": (f"create x {DAY} --hosts 1 --properties gpus=>1", "--properties: "),
     "broken JSON": (f"create x {DAY} --reservation '{{'", "--reservation: "),
     "unknown lease": ("delete rnu", "did you mean 'run'"),
     "no change": ("update run", "nothing to change"),
