@@ -160,6 +160,6 @@ class Holds:
     def check_removable(self, host: str) -> None:
         """Raise `InvalidInput` if a lease still holds this host."""
         if names := dict.fromkeys(repr(hold.lease.name) for hold in self.on.get(host, ())):
-            raise InvalidInput(
-                f"host {host!r} is held by lease {listed(names)}; swap it out, or end the lease"
-            )
+            live = self.leases_on(host, self.clock())
+            cure = "swap it out, or end the lease" if live else "tick the calendar to end it"
+            raise InvalidInput(f"host {host!r} is held by lease {listed(names)}; {cure}")

@@ -174,9 +174,8 @@ class Calendar:
         """Forget a lease, and return the resources left in it. One that is running ends first."""
 
         def work() -> tuple[list[Event], tuple[str, ...]]:
-            state, lease, events = self._state, self._find(lease_id), []
-            if lease.status in ("active", "error"):
-                events.append(lifecycle.fire(state, lease.id, "end", self._clock()))
+            state, lease = self._state, self._find(lease_id)
+            events = lifecycle.cut_short(state, lease, self._clock())
             record(state, lease.id, None)
             return events, members(state, lease)
 

@@ -7,8 +7,8 @@ import numpy as np
 from placement_sched.model.lease import Lease, Reservation
 from placement_sched.reservations.records import members, record, record_seats
 from placement_sched.reservations.results import Event
-from placement_sched.reservations.seating import Want, seat, with_hosts
-from placement_sched.reservations.vacancy import Site, Vacancy
+from placement_sched.reservations.seating import Want, back_to_strays, seat, with_hosts
+from placement_sched.reservations.vacancy import Site
 from placement_sched.state import ClusterState
 
 _EFFECTS: dict[str, dict[str, object]] = {
@@ -27,10 +27,19 @@ def advance(site: Site) -> list[Event]:
         for time, kind in lease._agenda()
         if time <= site.now
     )
-    return [fire(state, key, kind, time) for time, _, _, kind, key in due]
+    return [_fire(state, key, kind, time) for time, _, _, kind, key in due]
 
 
-def fire(state: ClusterState, key: str, kind: str, time: datetime) -> Event:
+def cut_short(state: ClusterState, lease: Lease, now: datetime) -> list[Event]:
+    """End a lease that has started, after the events that a tick would have fired by now."""
+    return [
+        _fire(state, lease.id, kind, min(time, now))
+        for time, kind in lease._agenda()
+        if time <= now or (kind == "end" and lease._started(now))
+    ]
+
+
+def _fire(state: ClusterState, key: str, kind: str, time: datetime) -> Event:
     lease = state.holds.leases[key]._with(**_EFFECTS[kind])
     record(state, key, lease)
     return Event(kind, time, lease, (_intruders if kind == "start" else members)(state, lease))
@@ -78,7 +87,7 @@ def _healed(site: Site, lease: Lease, failed: set[str]) -> list[Reservation]:
         vacancy.take(kept, kept.hosts)
         wants.append(Want(kept, 0, len(reservation.hosts) + kept.missing, site.eligible(kept)))
     if started:
-        wants = [_back_to_strays(vacancy, want) for want in wants]
+        wants = [back_to_strays(vacancy, want) for want in wants]
     return [
         new._with(
             missing=want.most - len(new.hosts) or None,
@@ -88,19 +97,6 @@ def _healed(site: Site, lease: Lease, failed: set[str]) -> list[Reservation]:
         )
         for want, new in zip(wants, seat(vacancy, wants), strict=True)
     ]
-
-
-def _back_to_strays(vacancy: Vacancy, want: Want) -> Want:
-    """A host that returns with the reservation's resources still on it is the best refill."""
-    state, reservation = vacancy.site.state, want.reservation
-    if len(reservation.hosts) == want.most:
-        return want
-    places = {state.resources[key].host for key in state.holds.members.get(reservation.id, ())}
-    for name in sorted(filter(None, places - set(reservation.hosts))):
-        if want.eligible[state.hosts.row(name)]:
-            slots = vacancy.take_back(reservation, name, want.most - len(reservation.hosts))
-            reservation = with_hosts(reservation, (*reservation.hosts, *[name] * slots))
-    return want._replace(reservation=reservation)
 
 
 def mark_failed(state: ClusterState, keys: list[str]) -> None:

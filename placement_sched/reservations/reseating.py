@@ -13,7 +13,7 @@ from placement_sched.model.lease_fields import shown
 from placement_sched.reservations.properties import matching
 from placement_sched.reservations.records import record_seats
 from placement_sched.reservations.results import LeaseChange
-from placement_sched.reservations.seating import Shortage, Want, seat, with_hosts
+from placement_sched.reservations.seating import Shortage, Want, back_to_strays, seat, with_hosts
 from placement_sched.reservations.terms import UpdateRefused
 from placement_sched.reservations.vacancy import Site, Vacancy
 from placement_sched.wording import listed
@@ -176,6 +176,8 @@ def swap(site: Site, lease: Lease, host: str, to: str | None) -> LeaseChange:
             kept = kept._with(resources_changed=True)
         vacancy.take(kept, kept.hosts)
         wants.append(Want(kept, size, size, site.eligible(kept) & allowed))
+    if lease._started(site.now):
+        wants = [back_to_strays(vacancy, want) for want in wants]
     try:
         return record_seats(site, lease, seat(vacancy, wants))
     except Shortage as shortage:

@@ -44,6 +44,19 @@ def afresh(site: Site, reservations: Iterable[Reservation]) -> list[Want]:
     ]
 
 
+def back_to_strays(vacancy: Vacancy, want: Want) -> Want:
+    """Fill up first from hosts that the reservation lost with its resources still on them."""
+    state, reservation = vacancy.site.state, want.reservation
+    if len(reservation.hosts) == want.most:
+        return want
+    places = {state.resources[key].host for key in state.holds.members.get(reservation.id, ())}
+    for name in sorted(filter(None, places - set(reservation.hosts))):
+        if want.eligible[state.hosts.row(name)]:
+            slots = vacancy.take_back(reservation, name, want.most - len(reservation.hosts))
+            reservation = with_hosts(reservation, (*reservation.hosts, *[name] * slots))
+    return want._replace(reservation=reservation)
+
+
 def seat(vacancy: Vacancy, wants: Sequence[Want]) -> list[Reservation]:
     """The reservations with their hosts, or `Shortage`. What they keep must be taken already."""
     if len(wants) == 1:

@@ -157,9 +157,15 @@ def _edited(hosts: HostTable, old: Reservation, changes: Mapping[str, Any]) -> R
                 f"{quoted(key)} is not one of {', '.join(known)}{suggestion(key, known)}"
             )
     new = old._edited(changes)
+    if isinstance(old, InstanceReservation) and _size(new) == _size(old):
+        new = new._with(demand=old.demand)  # naming a class with zero changes nothing
     if new.properties != old.properties:
         fields.argument("properties", lambda given: check_known(hosts, given), new.properties)
     return new
+
+
+def _size(reservation: Reservation) -> dict[str, float]:
+    return {cls: n for cls, n in getattr(reservation, "demand", {}).items() if n}
 
 
 def _check_grows(old: Reservation, new: Reservation) -> None:

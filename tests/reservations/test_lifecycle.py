@@ -1,7 +1,7 @@
 import pytest
 
 from placement_sched import Resource
-from placement_sched.exceptions import NoValidHost
+from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.reservations import UpdateRefused
 from tests.reservations.support import Cloud, at, slots, whole
 
@@ -85,6 +85,33 @@ def test_deleting_ends_a_running_lease_but_not_a_pending_one():
     cloud.place("vm", inside=running)
     assert [cloud.calendar.delete_lease(each.id) for each in (running, pending)] == [("vm",), ()]
     assert (told(heard), cloud.tick(10)) == (["run start", "run end"], [])
+
+
+@pytest.mark.parametrize(
+    ("hour", "expected"),
+    [(2, [("start", 1), ("end", 2)]), (9, [("start", 1), ("before_end", 3), ("end", 4)])],
+    ids=["running", "over"],
+)
+def test_deleting_fires_the_events_that_no_tick_has(hour, expected):
+    heard = []
+    cloud = Cloud(hooks=[heard.append])
+    lease = cloud.book(1, 4, whole())
+    cloud.now = at(1)
+    cloud.place("vm", inside=lease)
+    cloud.now = at(hour)
+    cloud.calendar.delete_lease(lease.id)
+    assert [(event.kind, event.at) for event in heard] == [(kind, at(n)) for kind, n in expected]
+    assert heard[-1].resources == ("vm",) and not cloud.manager.host("a").labels
+
+
+def test_a_host_whose_lease_only_awaits_a_tick_says_so():
+    cloud = Cloud()
+    cloud.book(1, 4, whole())
+    cloud.now = at(4)
+    with pytest.raises(InvalidInput, match="tick the calendar"):
+        cloud.manager.remove_host("a")
+    cloud.tick(4)
+    cloud.manager.remove_host("a")
 
 
 def test_a_start_hook_that_fails_puts_only_its_lease_in_error(caplog):

@@ -166,6 +166,17 @@ class TestSwap:
         assert [bool(cloud.manager.host(name).labels) for name in "ab"] == [False, True]
         assert cloud.scheduler.move("vm").host == "b"
 
+    @pytest.mark.parametrize("asked", [whole(1), slots(2, 4)], ids=["hosts", "slots"])
+    def test_back_to_the_host_that_its_resources_never_left(self, asked):
+        cloud = Cloud()
+        lease = cloud.book(0, 4, asked)
+        before = cloud.held(lease)
+        cloud.place("vm", 4, inside=lease)
+        cloud.calendar.swap_host(lease.id, "a")
+        cloud.calendar.swap_host(lease.id, "b", to="a")
+        assert cloud.held(lease) == before
+        assert cloud.calendar.free_slots(at(1), at(2), {"cpu": 1}) == {"b": 8, "c": 8}
+
     def test_refusals(self):
         cloud = Cloud()
         lease = cloud.book(2, 4, whole(1))
@@ -182,3 +193,10 @@ class TestSwap:
             with pytest.raises(InvalidInput, match=message):
                 cloud.calendar.swap_host(lease.id, host, to=to)
         assert cloud.held(lease) == ["a"]
+
+
+def test_a_running_reservation_may_restate_its_size_with_zeros():
+    cloud = Cloud()
+    lease = cloud.book(0, 4, slots(1, 2))
+    cloud.change(lease, amount=2, demand={"cpu": 2, "disk": 0})
+    assert cloud.held(lease) == ["aa"]
