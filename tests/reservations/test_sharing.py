@@ -1,10 +1,13 @@
 """Leases between threads, between managers on one store, and in documents."""
 
 import contextlib
+import multiprocessing
 import sys
 import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 
 import pytest
 
@@ -18,7 +21,7 @@ from placement_sched import (
 )
 from placement_sched.exceptions import InvalidInput, NoValidHost, Refused
 from placement_sched.reservations import Calendar, HostReservation, NotEnoughHosts
-from tests.reservations.support import Cloud, at, slots, whole
+from tests.reservations.support import Cloud, at, configuration, slots, whole
 
 
 @pytest.fixture
@@ -54,6 +57,43 @@ def test_threads_cannot_book_one_host_twice(eager_switching):
         ticks = pool.map(lambda _: cloud.calendar.tick(), range(6))
         fired = Counter((event.lease.id, event.kind) for events in ticks for event in events)
     assert list(fired.values()) == [1] * 3 * len(cloud.calendar.leases())
+
+
+def compete(url, gate, worker):
+    """Take hosts whole, by slots or as an outsider until none is left; then tick."""
+    taken = []
+    with HostManager.open(url, configuration()) as manager:
+        now = at(0)
+        calendar = Calendar(manager, clock=lambda: now)
+        gate.wait(60)
+        with contextlib.suppress(NotEnoughHosts, NoValidHost):
+            while True:
+                if worker:
+                    asked = whole() if worker == 1 else slots(1, 8)
+                    lease = calendar.create_lease("run", at(1), at(3), [asked])
+                    taken += lease.reservations[0].hosts
+                else:
+                    vm = Resource(f"vm{len(taken)}", {"cpu": 8})
+                    taken.append(Scheduler(manager).place(vm).host)
+        gate.wait(60)
+        now = at(3)
+        return taken, [(event.lease.id, event.kind) for event in calendar.tick()]
+
+
+def test_processes_cannot_book_one_host_twice(store_url):
+    names = [f"h{n:02}" for n in range(24)]
+    cloud = Cloud(names)
+    cloud.book(1, 3, whole(where=names[:1]))
+    save_cluster(cloud.manager.snapshot(), store_url)
+    context = multiprocessing.get_context("fork")
+    with context.Manager() as shared, ProcessPoolExecutor(3, context) as pool:
+        work = partial(compete, store_url, shared.Barrier(3))
+        taken, fired = zip(*pool.map(work, range(3)), strict=True)
+    assert sorted(chain(*taken)) == names[1:]
+    leases = load_cluster(store_url).leases
+    assert len(leases) == len(names) - len(taken[0])
+    kinds = "start", "before_end", "end"
+    assert sorted(chain(*fired)) == sorted((each.id, kind) for each in leases for kind in kinds)
 
 
 @pytest.fixture
