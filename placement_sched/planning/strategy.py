@@ -180,6 +180,8 @@ class Strategy:
         status = self._solve_ends(scope, effort, attempt, partial=True)
         if status in ("optimal", "unordered") and whole and not self.strands_fewest:
             return self._solve_stages(scope, effort, attempt)
+        if not whole:  # it can prove nothing, so asking again would only use up the time
+            return status not in ("feasible", "unknown")
         return self.proof is not None and status in ("optimal", "infeasible")
 
     def _formulate(self, scope: Reach, *, partial: bool, stages: int = 0) -> Formulation:

@@ -95,6 +95,14 @@ def test_without_the_solver_a_hard_case_says_what_to_install(monkeypatch):
     assert "placement-sched[solver]" in plan.notes[0]
 
 
+def test_a_search_with_nothing_left_to_try_ends_before_its_time_limit():
+    # Too large to prove: 72 guests, no two of which share any of 71 hosts.
+    names = [f"h{n}" for n in range(70)]
+    guests = [vm("x", "A", 10), vm("y", "A", 10), *(vm(f"on-{name}", name, 12) for name in names)]
+    plan, _ = checked("evacuate", cluster("A", host("spare", 19), *names, *guests), ["A"], 120)
+    assert (plan.status, len(plan.stranded), plan.cut_short) == ("gave-up", 1, False)
+
+
 def test_a_search_that_is_cut_short_claims_nothing():
     document = cluster("A", "B", vm("x", "A"), vm("y", "A"))
     for job, args in (("evacuate", ["A"]), ("rebalance", [])):
