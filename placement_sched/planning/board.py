@@ -29,6 +29,9 @@ class Board:
         self.names, self.opaque = gate.names, gate.opaque
         self.numbers = {name: number for number, name in enumerate(self.names)}
         self.hosts = [state.host(name) for name in self.names]
+        # Hosts that give no capacity although others do. Nobody knows what they can hold.
+        sized = np.array([bool(host.capacity) for host in self.hosts], np.bool_)
+        self.unsized: Mask = ~sized & sized.any()
         self.classes = sorted(state.ledger.classes) if gate.checks_room else []
         self.count_stopped = state.ledger.count_stopped
         self.limit, self.free = self._bounds()

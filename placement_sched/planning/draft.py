@@ -35,12 +35,8 @@ def fork(scheduler: Scheduler) -> ClusterState:
 
 def gaps_in(board: Board) -> list[str]:
     """What is not known about the cluster. Each is logged as a warning too."""
-    sized = any(host.capacity for host in board.hosts)
-    hosts = [
-        host.name
-        for host in board.hosts
-        if host.state == "unknown" or (host.state == "online" and sized and not host.capacity)
-    ]
+    unread = board.in_state("unknown") | (board.in_state("online") & board.unsized)
+    hosts = list(itertools.compress(board.names, unread))
     resources = [m.id for unit in board.units for m in unit.members if m.demand_unknown]
     gaps = [
         f"{what} {listed(names)}; check the permissions of whatever read the cluster"

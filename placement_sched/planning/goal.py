@@ -36,7 +36,7 @@ class Goal:
 
     def __init__(self, board: Board, emptied: Mask, *, repairs: bool = False) -> None:
         self.board, self.emptied, self.repairs = board, emptied, repairs
-        self.open = board.in_state("online") & ~emptied
+        self.open = board.in_state("online") & ~emptied & ~board.unsized
         self.frozen: set[int] = set()
         self._barred: dict[int, Mask] = {}
         evacuees = {index for host in np.flatnonzero(emptied) for index in board.residents[host]}
@@ -84,10 +84,16 @@ class Goal:
             return bool(self.misplaced(unit))
         if all(member.mobility != "evacuate-only" for member in unit.members):
             return True
-        place = self.board.places[unit.index]
-        return self.breaks_rule(unit) or not self.open[place]
+        return self.has_cause(unit)
 
-    def breaks_rule(self, unit: Unit) -> bool:
+    def has_cause(self, unit: Unit) -> bool:
+        """Whether even an evacuate-only unit may leave where it is."""
+        place = self.board.places[unit.index]
+        if self._breaks_rule(unit) or self.emptied[place]:
+            return True
+        return self.board.hosts[place].state != "online"
+
+    def _breaks_rule(self, unit: Unit) -> bool:
         place = self.board.places[unit.index]
         if place == SPLIT or (unit.ties.host_rules and self.barred(unit)[place]):
             return True

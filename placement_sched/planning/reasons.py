@@ -123,10 +123,11 @@ def obstacle(goal: Goal, unit: Unit) -> str:
         others[place] = False
         for anchor in filter(None, (_anchor(goal, member) for member in unit.members)):
             return anchor
-        if unit.mobility == "evacuate-only" and goal.open[place] and not goal.breaks_rule(unit):
+        if unit.mobility == "evacuate-only" and not goal.has_cause(unit):
             return "its mobility is evacuate-only"
     if not others.any():
-        return "no other host is online"
+        unsized = board.unsized & board.in_state("online") & ~goal.emptied
+        return f"no other host {'with figures ' * bool(unsized.any())}is online"
     gate = board.gate
     request, chain = gate.request(unit.members[0].id), gate.engine.chain
     hosts, rows = request.hosts, gate.rows[others]

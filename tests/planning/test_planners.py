@@ -140,6 +140,17 @@ def test_a_third_party_filter_binds_balancing():
     assert {move.target for move in plan.moves} == {"C"}
 
 
+def test_a_host_without_figures_is_no_target_and_is_not_overloaded():
+    blank = {"name": "blank", "capacity": {}}
+    sizeless = {"id": "x", "host": "A", "demand_unknown": True}
+    plan, _ = checked("evacuate", cluster("A", blank, sizeless), ["A"])
+    assert plan.moves == ()
+    assert "no other host with figures is online" in plan.stranded[0].reason
+    planner = scheduler(cluster("A", blank, vm("y", "blank")))
+    assert planning.repair(planner).moves == ()
+    assert routes(planning.evacuate(planner, ["blank"])) == ["y>A"]
+
+
 def test_a_leased_host_is_no_target():
     planner = scheduler(cluster("A", "B", vm("x", "A")))
     start = datetime.now(UTC) + timedelta(days=1)
