@@ -91,12 +91,9 @@ def resilience(
     notes = [*survey.notes, *clock.finish(), *gaps]
     if moving:
         notes.append(f"{counted(len(moving), 'move')} under way counted as finished")
-    down = [
-        h.name for n, h in enumerate(board.hosts) if h.state == "offline" and board.residents[n]
-    ]
-    if down:
-        notes.append(f"what is still on {listed(down)} was left out: repair first")
-    complete = survey.decided == survey.total and not gaps and not clock.cut_short
+    if down := _awaiting_recovery(board):
+        notes.append(f"what is still on {listed(down)} needs room too: repair first")
+    complete = survey.decided == survey.total and not (gaps or down or clock.cut_short)
     return Resilience(
         "unsafe" if survey.failures else "safe" if complete else "unknown",
         tuple(sorted(survey.failures, key=lambda failure: failure.lost)),
@@ -105,6 +102,13 @@ def resilience(
         clock.cut_short,
         tuple(notes),
     )
+
+
+def _awaiting_recovery(board: Board) -> list[str]:
+    """The offline hosts whose resources have yet to take their room on the others."""
+    goal = Loss(board, board.in_state("offline"))
+    units = [board.units[fault.suspects[0]] for fault in goal.faults()]
+    return sorted({board.names[unit.starts[n]] for unit in units for n in goal.misplaced(unit)})
 
 
 def _domains(board: Board, label: str | None) -> list[list[int]]:

@@ -200,6 +200,14 @@ def test_free_memory_that_adds_up_is_not_safety():
     assert len(planning.resilience(scheduler(document)).failures) == 3
 
 
+@pytest.mark.parametrize(("state", "status"), [("running", "unknown"), ("stopped", "safe")])
+def test_room_that_a_recovery_will_need_is_not_safety(state, status):
+    down = [host("A", state="offline"), vm("x", "A", 15, state=state)]
+    result = planning.resilience(scheduler(cluster(*down, "B", "C", vm("y", "B", 4))))
+    assert result.status == status
+    assert any("repair first" in note for note in result.notes) == (status == "unknown")
+
+
 def test_ample_headroom_settles_millions_of_losses_at_once():
     result = planning.resilience(scheduler(clusters.skewed(200, 2000, 1, 0.4)), 4, time_limit=20)
     assert (result.status, result.decided) == ("safe", 64_684_950)
