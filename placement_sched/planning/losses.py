@@ -84,6 +84,7 @@ def resilience(
         state.put("resource", resource.id, arrived(resource, resource.target or ""))
     board = Board(scheduler._engine, state)
     domains = _domains(board, None if by is None else fields.argument("by", fields.name, by))
+    down = _awaiting_recovery(board)
     survey = _Survey(board, clock, domains, min(lose, len(domains)))
     survey.run()
 
@@ -91,7 +92,7 @@ def resilience(
     notes = [*survey.notes, *clock.finish(), *gaps]
     if moving:
         notes.append(f"{counted(len(moving), 'move')} under way counted as finished")
-    if down := _awaiting_recovery(board):
+    if down:
         notes.append(f"what is still on {listed(down)} needs room too: repair first")
     complete = survey.decided == survey.total and not (gaps or down or clock.cut_short)
     return Resilience(

@@ -99,6 +99,11 @@ def test_resilience_finds_exactly_the_fatal_losses(seed, lose):
     result = planning.resilience(scheduler(document), lose)
     assert {failure.lost: len(failure.stranded) for failure in result.failures} == fatal
     partial = "unknown" in map(replay.state, replay.hosts)
+    partial |= any(
+        replay.state(resource.get("target") or resource["host"]) == "offline"
+        for resource in document["resources"]
+        if resource.get("state") != "stopped"
+    )
     assert result.status == ("unsafe" if fatal else "unknown" if partial else "safe")
 
 
