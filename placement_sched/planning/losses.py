@@ -187,7 +187,9 @@ class _Survey:
             faults = (*goal.hopeless(), *goal.faults())
             stranded = sorted(u.members[n].id for f in faults for u, n in goal.stranded(f))
             unit = board.units[faults[0].blamed[0]]
-            reason = strategy.proof or f"{unit.members[0].id}: {reasons.obstacle(goal, unit)}"
+            # A proof seldom says what to change; what keeps one resource out does.
+            example = f"{unit.members[0].id}: {reasons.obstacle(goal, unit)}"
+            reason = f"{strategy.proof}; {example}" if strategy.proof else example
         self.failures.append(Failure(tuple(board.names[n] for n in lost), tuple(stranded), reason))
         return True
 

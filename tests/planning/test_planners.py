@@ -195,6 +195,12 @@ def test_resilience_by_rack():
     assert (failure["lost"], len(failure["stranded"])) == (["A", "B"], 1)
 
 
+def test_a_fatal_loss_names_what_is_short():
+    document = cluster("A", "B", host("C", 9), vm("x", "A", 8), vm("y", "A", 8), vm("z", "B", 9))
+    failure = planning.resilience(scheduler(document)).failures[0]
+    assert "needs 8 GiB memory, 7 GiB free" in failure.reason
+
+
 def test_free_memory_that_adds_up_is_not_safety():
     document = cluster(*"ABC", *(vm(name.lower(), name, 10) for name in "ABC"))
     assert len(planning.resilience(scheduler(document)).failures) == 3
