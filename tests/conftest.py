@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from placement_sched import load_config
 from placement_sched.cli.main import main
@@ -13,6 +14,11 @@ pytest_plugins = [
     f"tests.services.{module.name}"
     for module in pkgutil.iter_modules([str(Path(__file__).parent / "services")])
 ]
+
+# Hypothesis also draws on the constants of whichever modules are imported, which would make the
+# examples depend on the tests that a worker ran before.
+if hasattr(providers, "_get_local_constants"):
+    providers._get_local_constants = providers.Constants
 
 settings.register_profile(
     "seeded",

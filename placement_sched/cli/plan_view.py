@@ -35,11 +35,16 @@ def _show_use(hosts: list[HostUse]) -> None:
     rows = (
         [
             host.name,
-            *(terminal.bar(use.get(cls)) for cls in classes for use in (host.before, host.after)),
+            *(
+                terminal.bar(use.get(cls), of_limit=False)
+                for cls in classes
+                for use in (host.before, host.after)
+            ),
         ]
         for host in hosts
     )
     terminal.table(["HOST", *header], rows)
+    terminal.say("Shares are of physical capacity, so overcommit can take them past 100%.")
 
 
 def _summary(plan: Plan) -> str:

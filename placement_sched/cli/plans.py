@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from placement_sched.cli import plan_view
 from placement_sched.cli.common import NO, YES, add_command, emit_json, open_manager
+from placement_sched.textfile import check_writable
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
@@ -88,6 +89,8 @@ def _planning(args: argparse.Namespace) -> Iterator[Scheduler]:
         stop.set()
         signal.signal(signal.SIGINT, usual)
 
+    if output := getattr(args, "output", None):
+        check_writable(output)  # before the search, not after it
     with open_manager(args) as manager, stopped_by(stop), contextlib.ExitStack() as stack:
         scheduler = Scheduler(manager)
         if callable(usual) and threading.current_thread() is threading.main_thread():

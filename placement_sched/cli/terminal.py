@@ -40,13 +40,14 @@ def can_draw() -> bool:
     return "utf" in (sys.stdout.encoding or "").lower()
 
 
-def bar(share: float | None) -> str:
-    """`███░░░░░░░  30%`, with `!` after a share above 1."""
+def bar(share: float | None, *, of_limit: bool = True) -> str:
+    """`███░░░░░░░  30%`, with `!` after a share that is over a limit."""
     if share is None:
         return "-"
     full, empty = "█░" if can_draw() else "#."
     filled = min(max(round(share * BAR_WIDTH), share > 0), BAR_WIDTH)
-    return f"{full * filled}{empty * (BAR_WIDTH - filled)} {share:4.0%}{'!' if share > 1 else ''}"
+    mark = "!" if of_limit and share > 1 else ""
+    return f"{full * filled}{empty * (BAR_WIDTH - filled)} {share:4.0%}{mark}"
 
 
 def table(

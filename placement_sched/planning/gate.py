@@ -58,6 +58,8 @@ class Gate:
         self._opaque = Chain({n: f for n, f in filters.items() if self._is_opaque(f)}, {}, {})
         self.opaque = list(self._opaque.filters)
         self._leases = ReservationFilter in map(type, self._opaque.filters.values())
+        # Simulated losses are shown to opaque filters on the fork. Kept answers must not see them.
+        self._untouched = state.copy() if self.opaque else state
         self._suitable: dict[Hashable, Mask] = {}
 
     def _is_opaque(self, plugin: AnyFilter) -> bool:
@@ -79,9 +81,9 @@ class Gate:
         stays = destination(resource) if self.is_stuck(resource) else None
         rules = tuple(rule.name for rule in ties.host_rules)
         wishes = (stays, resource.requires, resource.host_labels, resource.reservation, rules)
-        hosts, known = self.state.hosts, self._suitable
+        hosts, known = self._untouched.hosts, self._suitable
         if wishes not in known:
-            request = Request(self.state, resource, "plan")
+            request = Request(self._untouched, resource, "plan")
             mask = self._fixed.passing(hosts, request) & hosts.online
             known[wishes] = (mask & self._unleased(resource) if self._leases else mask)[self.rows]
         key = (wishes, resource.demand)
@@ -93,7 +95,7 @@ class Gate:
 
     def _unleased(self, resource: Resource) -> Mask:
         """The part of the reservation filter's answer that no move changes, for proofs to use."""
-        holds = self.state.holds
+        holds = self._untouched.holds
         if resource.reservation is None:
             return holds.columns(holds.clock()).open
         known = holds.reservations.get(resource.reservation)

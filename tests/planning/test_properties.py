@@ -4,7 +4,7 @@ import itertools
 import random
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.plans_replay import Replay
@@ -84,7 +84,22 @@ def test_a_filter_that_reads_the_planned_state_binds_plans_and_proofs(seed):
     assert left or len(plan.moves) == moves
 
 
+class Harmless(BaseFilter):
+    def host_passes(self, host, request):
+        return True
+
+
+@given(SEEDS)
+def test_a_filter_that_refuses_nothing_makes_no_loss_fatal(seed):
+    document = random_cluster(seed, hosts=(3, 5))
+    plain, watched = (
+        planning.resilience(scheduler(document, filters=f)) for f in ([], [Harmless()])
+    )
+    assert {failure.lost for failure in watched.failures} <= {f.lost for f in plain.failures}
+
+
 @given(SEEDS, st.integers(1, 2))
+@example(35853, 1)  # resources that await recovery
 def test_resilience_finds_exactly_the_fatal_losses(seed, lose):
     document = random_cluster(seed, hosts=(3, 5))
     replay = Replay(document)
