@@ -22,7 +22,7 @@ T = TypeVar("T")
 ATTEMPTS = 8
 # A writer that loses again within `_CROWDED` seconds pauses at random: for up to `_YIELD` times
 # what the lost attempt took, and for `_PAUSE` seconds at most.
-_CROWDED, _YIELD, _PAUSE = 0.25, 50, 0.5
+_CROWDED, _YIELD, _PAUSE = 2.0, 50, 0.5
 _SCHEME = re.compile(r"([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
 
 
