@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from oslo_config import cfg
 
-from placement_sched.exceptions import InvalidInput, StoreConflict
+from placement_sched.exceptions import InvalidInput, PluginError, Refused, StoreConflict
 from placement_sched.journal import Change, S
 from placement_sched.loader import load_class
 from placement_sched.wording import quoted
@@ -23,6 +23,8 @@ ATTEMPTS = 8
 # A writer that loses again within `_CROWDED` seconds pauses at random: for up to `_YIELD` times
 # what the lost attempt took, and for `_PAUSE` seconds at most.
 _CROWDED, _YIELD, _PAUSE = 2.0, 50, 0.5
+# Seconds. A write that follows our last one this closely does not ask for news first.
+_BACK_TO_BACK = 0.001
 _SCHEME = re.compile(r"([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
 
 
@@ -46,6 +48,8 @@ class Store(Protocol):
 
     # For messages: the URL without its secrets.
     name: str
+    # Whether `push` notices every write since the cursor, and not only those in its way.
+    serial: bool
 
     def __init__(self, url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> None: ...
 
@@ -80,7 +84,7 @@ class Session(Generic[S]):
         self.lock = threading.RLock()
         # It moves only after the state has, so an interrupt costs no more than a repeated pull.
         self._cursor: Any = None
-        self._lost_at = -math.inf
+        self._lost_at = self._wrote_at = -math.inf
         self._closed = False
 
     @property
@@ -134,8 +138,19 @@ class Session(Generic[S]):
         def commit() -> tuple[T, Any]:
             result = work(*args)
             changes = _net_changes(self.state.journal or ())
-            return result, store.push(changes, self._cursor) if changes else self._cursor
+            if not changes:
+                return result, self._cursor
+            cursor = store.push(changes, self._cursor)
+            self._wrote_at = time.monotonic()
+            return result, cursor
 
+        if not failures and store.serial and time.monotonic() - self._wrote_at < _BACK_TO_BACK:
+            # The push proves that nobody wrote meanwhile. Any answer without one is only a guess.
+            with contextlib.suppress(Refused, InvalidInput, PluginError):
+                result, cursor = self.state.all_or_nothing(commit)
+                if cursor is not self._cursor:
+                    self._cursor = cursor
+                    return result
         self._catch_up(store)
         # The first decision holds nobody up. One that lost is made again where it cannot lose.
         with store.turn() if failures else contextlib.nullcontext():

@@ -31,6 +31,8 @@ _PLACEMENTS = {
 class PlacementStore:
     """Hosts and resources from a cloud. A cursor is the records as they were last seen."""
 
+    serial = False
+
     def __init__(self, url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> None:
         self._address, settings = Address.parse(url), Settings.of(conf)
         self.name = str(self._address)

@@ -58,6 +58,8 @@ _EMPTY = Write(0, "")
 class SqlStore:
     """The store behind `sqlite://` and `postgresql://`."""
 
+    serial = True
+
     def __init__(self, url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> None:
         settings = Settings.of(conf)
         self._database = _database(url, settings)
