@@ -195,6 +195,18 @@ def test_resilience_by_rack():
     assert (failure["lost"], len(failure["stranded"])) == (["A", "B"], 1)
 
 
+def test_a_loss_is_safe_only_if_repair_could_recover_it():
+    """x and y fit only in each other's racks, which they hold until they have moved."""
+    racks = {"A": "1", "B": "2", "C": "1", "D": "2"}
+    hosts = [host(name, labels={"rack": rack}, traits=[name]) for name, rack in racks.items()]
+    guests = [vm("x", "A", requires=["D"]), vm("y", "B", requires=["C"])]
+    rest = [*guests, apart("x", "y", across="rack")]
+    failures = planning.resilience(scheduler(cluster(*hosts, *rest)), 2).failures
+    assert {failure.lost: failure.stranded for failure in failures}["A", "B"] == ("x", "y")
+    down = [each | {"state": "offline"} for each in hosts[:2]]
+    assert checked("repair", cluster(*down, *hosts[2:], *rest))[0].status == "impossible"
+
+
 def test_a_fatal_loss_names_what_is_short():
     document = cluster("A", "B", host("C", 9), vm("x", "A", 8), vm("y", "A", 8), vm("z", "B", 9))
     failure = planning.resilience(scheduler(document)).failures[0]
