@@ -3,17 +3,22 @@
 import math
 import time
 
+from placement_sched.exceptions import InvalidInput
+from placement_sched.storage.figures import gibibytes
 from placement_sched.storage.records import (
     CLAIM,
     POOL,
+    RECEIPT,
     REPORT,
     SERVICE,
     Claim,
     Pool,
+    Receipt,
     Report,
     Service,
 )
 from placement_sched.storage.state import StorageState
+from placement_sched.wording import quoted
 
 # Sums of fractional sizes are rounded to this many places, so that reverts match claims.
 _PLACES = 9
@@ -48,7 +53,7 @@ def _take_pool(state: StorageState, pool: Pool, at: float) -> None:
         if volumes:
             pool = pool._replace(figures=pool.figures._replace(volumes=volumes))
     if covered:
-        state.put(CLAIM, pool.name, None)
+        _drop_claim(state, pool.name)
     elif claim is not None and claim.base is None and pool.figures != old.figures:
         state.put(CLAIM, pool.name, claim._replace(base=old.figures))
     if pool != old:
@@ -58,7 +63,13 @@ def _take_pool(state: StorageState, pool: Pool, at: float) -> None:
 def _drop_pool(state: StorageState, name: str) -> None:
     state.put(POOL, name, None)
     if name in state.claims:
-        state.put(CLAIM, name, None)
+        _drop_claim(state, name)
+
+
+def _drop_claim(state: StorageState, name: str) -> None:
+    state.put(CLAIM, name, None)
+    for claim_id in sorted(state.receipts_of.get(name, ())):
+        state.put(RECEIPT, claim_id, None)
 
 
 def set_service(state: StorageState, name: str, service: Service | None) -> None:
@@ -74,7 +85,20 @@ def set_service(state: StorageState, name: str, service: Service | None) -> None
             state.put(REPORT, backend, None)
 
 
-def claim(state: StorageState, pool: Pool, size: float, volumes: int, now: float) -> None:
+def is_claimed(state: StorageState, claim_id: str | None, part: Receipt) -> bool:
+    """Whether this very claim stands under the id. Another one there is an error."""
+    if claim_id is None or (held := state.receipts.get(claim_id)) is None:
+        return False
+    # An extension's size is a difference, which may be off in its last digits.
+    if held._replace(size=part.size) != part or round(held.size - part.size, _PLACES):
+        what = f"{'a volume' if held.volumes else 'an extension'} of {gibibytes(held.size)}"
+        raise InvalidInput(f"claim_id: {quoted(claim_id)} stands for {what} on {held.pool}")
+    return True
+
+
+def claim(
+    state: StorageState, pool: Pool, size: float, volumes: int, now: float, claim_id: str | None
+) -> None:
     reported = state.reports[pool.backend].at
     if now < reported:
         # The backend's clock is ahead. Whatever that says, its last report came before this claim.
@@ -87,12 +111,27 @@ def claim(state: StorageState, pool: Pool, size: float, volumes: int, now: float
             round(old.size + size, _PLACES), old.volumes + volumes, max(old.at, now), old.base
         )
     state.put(CLAIM, pool.name, new)
+    if claim_id is not None:
+        state.put(RECEIPT, claim_id, Receipt(pool.name, size, volumes))
 
 
-def revert(state: StorageState, name: str, size: float, volumes: int) -> bool:
-    """More than is claimed cannot be one of the claims, and would free the others' room."""
-    old = state.claims.get(name)
-    if old is None or (left := round(old.size - size, _PLACES)) < 0:
+def revert(state: StorageState, part: Receipt, claim_id: str | None) -> bool:
+    """Take back a part of a pool's claim, unless that would free another part's room."""
+    if claim_id is not None:
+        if not is_claimed(state, claim_id, part):
+            return False
+        state.put(RECEIPT, claim_id, None)
+    elif (
+        part.pool not in state.claims or round(_unnamed(state, part.pool) - part.size, _PLACES) < 0
+    ):
         return False
-    state.put(CLAIM, name, old._replace(size=abs(left), volumes=max(old.volumes - volumes, 0)))
+    old = state.claims[part.pool]
+    size, volumes = round(old.size - part.size, _PLACES), old.volumes - part.volumes
+    state.put(CLAIM, part.pool, old._replace(size=max(0.0, size), volumes=max(0, volumes)))
     return True
+
+
+def _unnamed(state: StorageState, pool: str) -> float:
+    """How much of a pool's claim was made without an id."""
+    named = (state.receipts[claim_id].size for claim_id in state.receipts_of.get(pool, ()))
+    return state.claims[pool].size - math.fsum(round(size, _PLACES) for size in named)

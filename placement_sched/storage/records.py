@@ -12,6 +12,7 @@ SERVICE = "storage_service"
 REPORT = "storage_report"
 POOL = "storage_pool"
 CLAIM = "storage_claim"
+RECEIPT = "storage_receipt"
 BACKUP = "storage_backup"
 
 
@@ -90,6 +91,22 @@ class Claim(NamedTuple):
     def _load(cls, data: Mapping[str, Any]) -> "Claim":
         base = data["base"] and _figures(data["base"])
         return cls(data["size"], data["volumes"], data["at"], base)
+
+
+class Receipt(NamedTuple):
+    """One call's part of a pool's claim. It is kept, as long as that is, under the caller's id."""
+
+    pool: str
+    size: float
+    # 0 for an extension.
+    volumes: int
+
+    def _dump(self) -> dict[str, Any]:
+        return self._asdict()
+
+    @classmethod
+    def _load(cls, data: Mapping[str, Any]) -> "Receipt":
+        return cls(**data)
 
 
 class Backup(NamedTuple):

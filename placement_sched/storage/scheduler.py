@@ -22,7 +22,7 @@ from placement_sched.storage.exceptions import NoBackendReported
 from placement_sched.storage.figures import gibibytes
 from placement_sched.storage.manager import BackendManager, Time, UsageCallback, optional
 from placement_sched.storage.opts import GROUP
-from placement_sched.storage.records import Pool, iso_time
+from placement_sched.storage.records import Pool, Receipt, iso_time
 from placement_sched.storage.reports import moment
 from placement_sched.storage.request import Names, PoolDecision, Specs, VolumeRequest, size_of
 from placement_sched.wording import printable, quoted, suggestion
@@ -89,12 +89,21 @@ class StorageScheduler(BackendManager):
         asked = self._ask("create", size, ask)
         return self._session.read(self._engine.explain, self._state, *asked)
 
-    def place(self, size: float, **ask: Unpack[Ask]) -> PoolDecision:
-        """Choose a pool and claim the room, atomically, or raise `NoValidHost`."""
-        return self._session.write(self._place, *self._ask("create", size, ask))
+    def place(
+        self, size: float, *, claim_id: str | None = None, **ask: Unpack[Ask]
+    ) -> PoolDecision:
+        """Choose a pool and claim the room, atomically, or raise `NoValidHost`.
 
-    def _place(self, chain: Chain, request: VolumeRequest) -> PoolDecision:
+        While a claim with this `claim_id` stands, repeating the call returns its decision.
+        """
+        claim_id = optional("claim_id", fields.name, claim_id)
+        return self._session.write(self._place, *self._ask("create", size, ask), claim_id)
+
+    def _place(self, chain: Chain, request: VolumeRequest, claim_id: str | None) -> PoolDecision:
         state, engine = self._state, self._engine
+        held = state.receipts.get(claim_id) if claim_id else None
+        if held and changes.is_claimed(state, claim_id, Receipt(held.pool, request.size, 1)):
+            return PoolDecision(held.pool, state.pools[held.pool].backend, request.size)
         name = engine.choose(state, chain, request)
         if name is None:
             refusal = Refusal(
@@ -104,16 +113,24 @@ class StorageScheduler(BackendManager):
             )
             raise NoValidHost(refusal) if state.reports else NoBackendReported(refusal)
         pool = state.pools[name]
-        changes.claim(state, pool, request.size, 1, request.now)
+        changes.claim(state, pool, request.size, 1, request.now, claim_id)
         return PoolDecision(name, pool.backend, request.size)
 
     def extend(
-        self, pool: str, size: float, new_size: float, *, attached: bool = False, **ask: Unpack[Ask]
+        self,
+        pool: str,
+        size: float,
+        new_size: float,
+        *,
+        attached: bool = False,
+        claim_id: str | None = None,
+        **ask: Unpack[Ask],
     ) -> PoolDecision:
         """Claim a volume's growth on its own pool, if the filters agree, or raise `NoValidHost`."""
         size, new_size = argument("size", size_of, size), argument("new_size", size_of, new_size)
         if new_size <= size:
             raise InvalidInput(f"new_size: {new_size:g} is not above the size, {size:g}")
+        claim_id = optional("claim_id", fields.name, claim_id)
         given = optional("volume", fields.mapping, ask.get("volume")) or {}
         status = "attached" if attached else "detached"
         ask["volume"] = {**given, "size": new_size, "attach_status": status}
@@ -122,14 +139,17 @@ class StorageScheduler(BackendManager):
 
         def work() -> PoolDecision:
             state, home = self._state, self._pool(pool)
+            decision = PoolDecision(home.name, home.backend, request.size)
+            if changes.is_claimed(state, claim_id, Receipt(home.name, request.size, 0)):
+                return decision
             verdict = self._engine.verdict(state, chain, request, home.name)
             if verdict.filters:
                 summary = f"cannot extend {subject} on {home.name}: {'; '.join(verdict.reasons)}"
                 refused = dict.fromkeys(verdict.filters, 1)
                 found = Explanation(subject, None, summary, refused, (verdict,))
                 raise NoValidHost(Refusal(self._session.lock, state.moment(), lambda *_: found))
-            changes.claim(state, home, request.size, 0, request.now)
-            return PoolDecision(home.name, home.backend, request.size)
+            changes.claim(state, home, request.size, 0, request.now, claim_id)
+            return decision
 
         return self._session.write(work)
 
@@ -139,13 +159,17 @@ class StorageScheduler(BackendManager):
             raise InvalidInput(f"unknown pool {quoted(name)}{suggestion(name, pools)}")
         return pools[name]
 
-    def revert(self, pool: str, size: float, *, extension: bool = False) -> bool:
+    def revert(
+        self, pool: str, size: float, *, extension: bool = False, claim_id: str | None = None
+    ) -> bool:
         """Give back the claim of a `place`, or of an `extend`, that came to nothing.
 
-        False, and no change, if that much is not claimed: a report may have taken its place.
+        False, and no change, if there is no such claim: a report may have taken its place.
         """
         name, size = argument("pool", fields.text, pool), argument("size", size_of, size)
-        done = self._session.write(changes.revert, self._state, name, size, 0 if extension else 1)
+        claim_id = optional("claim_id", fields.name, claim_id)
+        part = Receipt(name, size, 0 if extension else 1)
+        done = self._session.write(changes.revert, self._state, part, claim_id)
         if not done:
             LOG.info("%s has no claim of %s to revert", printable(name), gibibytes(size))
         return done

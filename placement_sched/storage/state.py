@@ -13,11 +13,13 @@ from placement_sched.storage.records import (
     BACKUP,
     CLAIM,
     POOL,
+    RECEIPT,
     REPORT,
     SERVICE,
     Backup,
     Claim,
     Pool,
+    Receipt,
     Report,
     Service,
 )
@@ -46,7 +48,14 @@ class StorageState(State):
     Puts may come in any order, so each derives its columns from whatever is there.
     """
 
-    kinds: ClassVar = {SERVICE: Service, REPORT: Report, POOL: Pool, CLAIM: Claim, BACKUP: Backup}
+    kinds: ClassVar = {
+        SERVICE: Service,
+        REPORT: Report,
+        POOL: Pool,
+        CLAIM: Claim,
+        RECEIPT: Receipt,
+        BACKUP: Backup,
+    }
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,7 +64,10 @@ class StorageState(State):
         self.reports: dict[str, Report] = self._records[REPORT]
         self.pools: dict[str, Pool] = self._records[POOL]
         self.claims: dict[str, Claim] = self._records[CLAIM]
+        self.receipts: dict[str, Receipt] = self._records[RECEIPT]
         self.backups: dict[str, Backup] = self._records[BACKUP]
+        # By pool:
+        self.receipts_of: dict[str, set[str]] = {}
         # By backend:
         self.members: dict[str, set[str]] = {}
         self.pools_of: dict[str, set[str]] = {}
@@ -107,6 +119,11 @@ class StorageState(State):
         if kind == CLAIM:
             if key in self.pools:
                 self._write_figures(self.grid.rows[key], self.pools[key])
+        elif kind == RECEIPT:
+            if old is not None:
+                _discard(self.receipts_of, old.pool, key)
+            if value is not None:
+                self.receipts_of.setdefault(value.pool, set()).add(key)
         elif kind == POOL:
             self._pool_changed(old, value)
         elif kind == REPORT:

@@ -167,3 +167,58 @@ def test_announcing_a_cluster_member_again_keeps_the_claims():
 @pytest.mark.parametrize("zero", [0, "0", "0.0"])
 def test_a_ratio_of_zero_means_the_configured_one(zero):
     assert takes_exactly(reported(space(max_over_subscription_ratio=zero, **THIN)), 2000)
+
+
+def test_a_call_with_a_claim_id_can_be_repeated():
+    scheduler = reported(pools(a=space(), b=space(free=90)))
+    first = scheduler.place(60, claim_id="v1")
+    assert scheduler.place(60, claim_id="v1") == first
+    for _ in range(2):
+        assert scheduler.extend(first.pool, 60, 90.1, claim_id="v1-grow").pool == "h@a#a"
+    assert takes_exactly(scheduler, 9.895, exclude="h@a#b")
+    for expected in (True, False):
+        assert scheduler.revert(first.pool, 30.1, extension=True, claim_id="v1-grow") is expected
+    assert takes_exactly(scheduler, 40, exclude="h@a#b")
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        pytest.param(lambda s: s.revert(ONLY, 30, claim_id="old"), id="reverted"),
+        pytest.param(lambda s: s.report("h@a", space(), timestamp=at(30)), id="reported"),
+        pytest.param(lambda s: (s.remove_backend("h@a"), s.report("h@a", space())), id="removed"),
+    ],
+)
+def test_a_claim_that_has_ended_frees_no_other_and_gives_up_its_id(end):
+    scheduler = reported(space())
+    scheduler.place(30, claim_id="old", now=at(20))
+    end(scheduler)
+    scheduler.place(30)
+    assert not scheduler.revert(ONLY, 30, claim_id="old")
+    assert takes_exactly(scheduler, 70)
+    scheduler.place(20, claim_id="old")
+    assert takes_exactly(scheduler, 50)
+
+
+def test_a_revert_without_an_id_leaves_claims_that_have_one():
+    scheduler = reported(space())
+    scheduler.place(30, claim_id="v1"), scheduler.place(10)
+    assert not scheduler.revert(ONLY, 30)
+    assert scheduler.revert(ONLY, 10)
+    assert takes_exactly(scheduler, 70)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        pytest.param(lambda s: s.place(31, claim_id="v1"), id="another size"),
+        pytest.param(lambda s: s.extend(ONLY, 30, 60, claim_id="v1"), id="an extension"),
+        pytest.param(lambda s: s.revert("h@b#_pool0", 30, claim_id="v1"), id="another pool"),
+    ],
+)
+def test_a_claim_id_stands_for_one_claim(misuse):
+    scheduler = reported(space())
+    scheduler.place(30, claim_id="v1")
+    with pytest.raises(InvalidInput, match=f"'v1' stands for a volume of 30 GiB on {ONLY}"):
+        misuse(scheduler)
+    assert takes_exactly(scheduler, 70)

@@ -91,6 +91,7 @@ def test_the_callback_runs_once_and_after_the_commit(store_url, monkeypatch):
 
 
 backends, seconds = st.sampled_from(["h1", "h2", "h3"]), st.integers(0, 9).map(at)
+claim_ids = st.sampled_from([None, "v1", "v2"])
 offers = st.builds(
     lambda free, more: space(free=free, **more),
     st.sampled_from([0, 40, 100, "unknown", None, "?"]),
@@ -109,8 +110,8 @@ def call(method, *args, **keywords):
 steps = st.one_of(
     call("report", backends, reports, timestamp=seconds, **where),
     call("report", backends, reports),
-    call("place", st.just(20), now=seconds),
-    call("revert", st.sampled_from(["h1#a", "c#a"]), st.just(20)),
+    call("place", st.just(20), now=seconds, claim_id=claim_ids),
+    call("revert", st.sampled_from(["h1#a", "c#a"]), st.just(20), claim_id=claim_ids),
     call("add_backend", backends, **where),
     call("set_backend_state", backends, st.sampled_from(["up", "down"])),
     call("remove_backend", backends),
@@ -142,3 +143,6 @@ def test_columns_kept_up_equal_columns_built_afresh(history, random):
     random.shuffle(records)
     fresh._state.apply(records)
     assert answers(fresh) == answers(kept)
+    assert fresh._state.receipts_of == kept._state.receipts_of
+    for pool, named in kept._state.receipts_of.items():
+        assert kept._state.claims[pool].size >= 20 * len(named)

@@ -18,6 +18,7 @@ import pytest
 from placement_sched import HostManager, Scheduler, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementError, ServiceError
 from placement_sched.session import TryAgain
+from placement_sched.storage import StorageScheduler
 from placement_sched.stores.sql import postgresql
 from tests.services import free_port
 from tests.services.postgres import PASSWORD, Postgres, Relay
@@ -125,6 +126,21 @@ def test_an_unknown_outcome_is_settled_by_placing_again(url, relay, configured, 
         relay.refusing = False
         assert Scheduler(manager).place(vm("a")).host == "h0"
         assert ids(agreed(manager, url)) == ["a"]
+
+
+@pytest.mark.parametrize("how", ["request", "reply"])
+def test_a_volume_with_a_claim_id_is_claimed_once(url, relay, configured, how):
+    conf = configured(SECTION, reconnect_timeout=0)
+    with StorageScheduler.open(through(relay, url), conf) as scheduler:
+        scheduler.report("h@a", {"total_capacity_gb": 100, "free_capacity_gb": 100})
+        relay.fail(COMMIT, how, stay_down=True)
+        with pytest.raises(OutcomeUnknown):
+            scheduler.place(60, claim_id="v1")
+        relay.refusing = False
+        assert scheduler.place(60, claim_id="v1").pool == "h@a#_pool0"
+    with StorageScheduler.open(url) as other:
+        assert other.rank(40) and not other.rank(41)
+        assert other.revert("h@a#_pool0", 60, claim_id="v1")
 
 
 @pytest.mark.parametrize(("names", "at"), [("a", WRITE_ONE), ("ab", COMMIT)])
