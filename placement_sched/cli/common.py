@@ -29,7 +29,7 @@ def add_command(
 ) -> argparse.ArgumentParser:
     """Add a command with the common flags. `run` finds the loaded options in `args.conf`."""
     parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        name, help=summary, description=_sentence(summary), allow_abbrev=False
     )
     parser.set_defaults(run=run)
     if cluster:
@@ -46,6 +46,23 @@ def add_command(
     return parser
 
 
+def add_actions(commands: Commands, name: str, summary: str, epilog: str) -> Commands:
+    """Add a command that only holds others, such as `lease`."""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=_sentence(summary), epilog=epilog, allow_abbrev=False
+    )
+    return parser.add_subparsers(metavar="ACTION", required=True)
+
+
+def _sentence(summary: str) -> str:
+    return f"{summary[0].upper()}{summary[1:]}."
+
+
+def add_list(parser: argparse._ActionsContainer, flag: str, metavar: str, text: str) -> None:
+    """Add a flag that may be repeated."""
+    parser.add_argument(flag, metavar=metavar, action="append", default=[], help=text)
+
+
 def add_save(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--save", metavar="FILE", help="write the cluster, with this change, as a cluster document"
@@ -53,9 +70,7 @@ def add_save(parser: argparse.ArgumentParser) -> None:
 
 
 def add_exclude(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--exclude", metavar="HOST", action="append", default=[], help="a host not to choose"
-    )
+    add_list(parser, "--exclude", "HOST", "a host not to choose")
 
 
 def excluded(args: argparse.Namespace, manager: HostManager) -> list[str]:

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import lease_flags as flags
 from placement_sched.cli import terminal
-from placement_sched.cli.common import NO, YES, add_command, add_save, emit_json, open_manager, save
+from placement_sched.cli.common import (
+    NO,
+    YES,
+    add_actions,
+    add_command,
+    add_save,
+    emit_json,
+    open_manager,
+    save,
+)
 from placement_sched.exceptions import InvalidInput
 from placement_sched.wording import listed
 
@@ -27,14 +36,12 @@ _WRITES = "This writes to a store. A file changes only with --save."
 
 
 def register(commands: Commands) -> None:
-    summary = "reserve hosts and instance slots for a window of time"
-    actions = commands.add_parser(
+    actions = add_actions(
+        commands,
         "lease",
-        help=summary,
-        description=f"{summary.capitalize()}.",
-        epilog="All but list and next-free write to a store. A file changes only with --save.",
-        allow_abbrev=False,
-    ).add_subparsers(metavar="ACTION", required=True)
+        "reserve hosts and instance slots for a window of time",
+        "All but list and next-free write to a store. A file changes only with --save.",
+    )
 
     def action(name: str, text: str, run: Run, *, writes: bool = True) -> argparse.ArgumentParser:
         parser = add_command(actions, name, text, _answering(run))

@@ -7,7 +7,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.cli.common import pairs
+from placement_sched.cli.common import add_list, pairs
 from placement_sched.exceptions import InvalidInput
 from placement_sched.wording import listed, quoted
 
@@ -40,9 +40,7 @@ def add_request(parser: argparse.ArgumentParser, *, several: bool) -> None:
     group.add_argument("--cpu", metavar="CORES", help="in each slot")
     group.add_argument("--memory", metavar="SIZE", help="in each slot")
     group.add_argument("--disk", metavar="SIZE", help="in each slot")
-    group.add_argument(
-        "--demand", metavar="CLASS=N", action="append", default=[], help="any other class"
-    )
+    add_list(group, "--demand", "CLASS=N", "any other class")
     group.add_argument(
         "--affinity",
         type=str.lower,
@@ -56,13 +54,8 @@ def add_request(parser: argparse.ArgumentParser, *, several: bool) -> None:
         help="a test that hosts must meet: 'gpus>=2', or an expression in JSON; may be repeated",
     )
     if several:
-        group.add_argument(
-            "--reservation",
-            metavar="JSON",
-            action="append",
-            default=[],
-            help='a further reservation, such as \'{"type": "hosts", "min": 2}\'; may be repeated',
-        )
+        text = 'a further reservation, such as \'{"type": "hosts", "min": 2}\'; may be repeated'
+        add_list(group, "--reservation", "JSON", text)
 
 
 def present(given: str | None) -> datetime:

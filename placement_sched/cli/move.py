@@ -12,6 +12,7 @@ from placement_sched.cli.common import (
     YES,
     add_command,
     add_exclude,
+    add_list,
     add_save,
     emit_json,
     excluded,
@@ -35,9 +36,7 @@ def register(commands: Commands) -> None:
         parser = add_command(commands, mode, summary, functools.partial(run, mode))
         parser.add_argument("id", metavar="ID", help="the resource")
         parser.add_argument("host", metavar="HOST", nargs="?", help="default: the best other host")
-        parser.add_argument(
-            "--hint", metavar="KEY=VALUE", action="append", default=[], help="a hint for plugins"
-        )
+        add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
         add_exclude(parser)
         add_save(parser)
 

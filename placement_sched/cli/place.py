@@ -14,6 +14,7 @@ from placement_sched.cli.common import (
     YES,
     add_command,
     add_exclude,
+    add_list,
     add_save,
     emit_json,
     excluded,
@@ -61,7 +62,7 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
         ("--label", "KEY=VALUE", "a label of the resource, which rules can match"),
         ("--hint", "KEY=VALUE", "a hint for plugins"),
     ):
-        parser.add_argument(flag, metavar=metavar, action="append", default=[], help=text)
+        add_list(parser, flag, metavar, text)
     add_exclude(parser)
 
 
@@ -121,7 +122,9 @@ def run_place(args: argparse.Namespace) -> int:
         try:
             decisions = Scheduler(manager).place_all(resources, exclude=exclude, hints=hints)
         except NoValidHost as refusal:
-            _say_refused(args, refusal, resources)
+            ids = [resource.id for resource in resources]
+            fitting = ids.index(refusal.explanation.resource) if len(ids) > 1 else 0
+            print_refusal(args, refusal, fitting, len(ids))
             return NO
         save(args, manager)
         if args.format == "json":
@@ -131,15 +134,15 @@ def run_place(args: argparse.Namespace) -> int:
     return YES
 
 
-def _say_refused(args: argparse.Namespace, refusal: NoValidHost, resources: list[Resource]) -> None:
+def print_refusal(args: argparse.Namespace, refusal: NoValidHost, fitting: int, count: int) -> None:
+    """Say why none of `count` was placed, though the first `fitting` had room."""
     if args.format == "json":
         explanation = refusal.explanation.to_dict()
         emit_json({"placements": [], "error": str(refusal), "explanation": explanation})
         return
     terminal.say(*str(refusal).split("\n"))
-    if len(resources) > 1:
-        fitting = [resource.id for resource in resources].index(refusal.explanation.resource)
-        terminal.say(f"Nothing was placed: {fitting:,} of {len(resources):,} would fit.")
+    if count > 1:
+        terminal.say(f"Nothing was placed: {fitting:,} of {count:,} would fit.")
 
 
 def _print_placements(manager: HostManager, decisions: list[Decision], sample: Resource) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import terminal
-from placement_sched.cli.common import NO, YES, add_command, emit_json, pairs
-from placement_sched.cli.place import print_explanation
+from placement_sched.cli.common import NO, YES, add_actions, add_command, add_list, emit_json, pairs
+from placement_sched.cli.place import print_explanation, print_refusal
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.wording import counted, quoted, redacted, suggestion
 
@@ -24,22 +24,16 @@ _SOURCE = "a file of reports, a saved answer of Cinder's get_pools?detail=true, 
 
 
 def register(commands: Commands) -> None:
-    summary = "place volumes on storage pools"
-    actions = commands.add_parser(
-        "volume",
-        help=summary,
-        description=f"{summary.capitalize()}.",
-        epilog="Only place writes to a store. A file is never changed.",
-        allow_abbrev=False,
-    ).add_subparsers(metavar="ACTION", required=True)
+    epilog = "Only place writes to a store. A file is never changed."
+    actions = add_actions(commands, "volume", "place volumes on storage pools", epilog)
 
     def action(
         name: str, text: str, run: Callable[[argparse.Namespace], int]
     ) -> argparse.ArgumentParser:
         parser = add_command(actions, name, text, run, cluster=False)
         parser.add_argument("source", metavar="REPORTS", help=_SOURCE)
-        _add_list(parser, "--spec", "KEY=SPEC", "an extra spec of the volume type")
-        _add_list(parser, "--qos", "KEY=VALUE", "a QoS spec, for driver functions")
+        add_list(parser, "--spec", "KEY=SPEC", "an extra spec of the volume type")
+        add_list(parser, "--qos", "KEY=VALUE", "a QoS spec, for driver functions")
         return parser
 
     place = action("place", "choose pools for volumes, all or none (writes to a store)", run_place)
@@ -47,21 +41,17 @@ def register(commands: Commands) -> None:
     place.add_argument("--count", metavar="N", default="1", help="how many volumes")
     pools = action("pools", "list pools, by name, capability or volume type", run_pools)
     pools.add_argument("--name", metavar="BACKEND#POOL")
-    _add_list(pools, "--capability", "KEY=VALUE", "a capability that the pool must report")
+    add_list(pools, "--capability", "KEY=VALUE", "a capability that the pool must report")
     _add_request(action("explain", "say why each pool wins or loses a volume", run_explain))
-
-
-def _add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, text: str) -> None:
-    parser.add_argument(flag, metavar=metavar, action="append", default=[], help=text)
 
 
 def _add_request(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", required=True, help="GiB, or with a unit such as 2T")
-    _add_list(parser, "--zone", "ZONE", "an availability zone that will do")
-    _add_list(parser, "--exclude", "NAME", "a pool or backend not to choose")
-    _add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
-    _add_list(parser, "--filter", "NAME", "a filter to run, in place of the configured ones")
-    _add_list(parser, "--weigher", "NAME", "a weigher to use, in place of the configured ones")
+    add_list(parser, "--zone", "ZONE", "an availability zone that will do")
+    add_list(parser, "--exclude", "NAME", "a pool or backend not to choose")
+    add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
+    add_list(parser, "--filter", "NAME", "a filter to run, in place of the configured ones")
+    add_list(parser, "--weigher", "NAME", "a weigher to use, in place of the configured ones")
 
 
 @contextlib.contextmanager
@@ -134,7 +124,7 @@ def run_place(args: argparse.Namespace) -> int:
         try:
             scheduler._session.write(place_all)
         except NoValidHost as refusal:
-            _say_refused(args, refusal, len(placed), count)
+            print_refusal(args, refusal, len(placed), count)
             return NO
     if args.format == "json":
         emit_json({"placements": [decision.to_dict() for decision in placed]})
@@ -142,16 +132,6 @@ def run_place(args: argparse.Namespace) -> int:
         rows = ([n, _gib(d.size), d.pool] for n, d in enumerate(placed, 1))
         terminal.table(["VOLUME", "GIB", "POOL"], rows, right=["VOLUME", "GIB"])
     return YES
-
-
-def _say_refused(args: argparse.Namespace, refusal: NoValidHost, fitting: int, count: int) -> None:
-    if args.format == "json":
-        explanation = refusal.explanation.to_dict()
-        emit_json({"placements": [], "error": str(refusal), "explanation": explanation})
-        return
-    terminal.say(*str(refusal).split("\n"))
-    if count > 1:
-        terminal.say(f"Nothing was placed: {fitting:,} of {count:,} would fit.")
 
 
 def run_explain(args: argparse.Namespace) -> int:
