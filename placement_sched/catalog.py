@@ -7,6 +7,7 @@ from typing import Any
 from oslo_config import cfg
 
 from placement_sched import loader
+from placement_sched.conf import GROUP, bad_option, option
 from placement_sched.exceptions import InvalidInput, PluginError
 from placement_sched.plugin import Filter, Plugin, register_opts
 from placement_sched.wording import quoted
@@ -44,12 +45,23 @@ class Catalog:
     def load(self, given: str) -> Any:
         return loader.load_class(self.namespace, self.name_of(given), self.noun)
 
-    def build(self, specs: Iterable[PluginSpec], conf: cfg.ConfigOpts) -> dict[str, Any]:
-        """Plugins by name, in order. An instance or a class goes by its class's name."""
+    def configured(self, conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> list[str]:
+        """The installed names for what a list option holds."""
+        given = option(conf, name, group) or []
+        try:
+            return [self.name_of(plugin) for plugin in given]
+        except InvalidInput as error:
+            raise bad_option(conf, name, error, group) from None
+
+    def listed(self, specs: Iterable[PluginSpec]) -> tuple[PluginSpec, ...]:
         if isinstance(specs, str) or not isinstance(specs, Iterable):
             raise InvalidInput(f"expected a list of {self.noun}s, got {quoted(specs)}")
+        return tuple(specs)
+
+    def build(self, specs: Iterable[PluginSpec], conf: cfg.ConfigOpts) -> dict[str, Any]:
+        """Plugins by name, in order. An instance or a class goes by its class's name."""
         plugins: dict[str, Any] = {}
-        for spec in specs:
+        for spec in self.listed(specs):
             if isinstance(spec, str):
                 name = self.name_of(spec)
                 if name not in plugins:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from oslo_config import cfg
 
 from placement_sched import conf as options
-from placement_sched.catalog import Catalog, PluginSpec
+from placement_sched.catalog import PluginSpec
 from placement_sched.chain import Chain
 from placement_sched.exceptions import InvalidInput
 from placement_sched.filters.base import FILTERS
@@ -25,14 +25,14 @@ def build_chain(
 ) -> Chain:
     """The configured chain. Given filters add to the default ones; given weighers replace."""
     disabled = _disabled(conf)
-    wanted = _configured(conf, "enabled_filters", FILTERS) if filters is None else []
+    wanted = FILTERS.configured(conf, "enabled_filters") if filters is None else []
     names = [name for name in (*options.DEFAULT_FILTERS, *wanted) if name not in disabled]
     chosen = {INHERENT: InherentFilter(conf)} | FILTERS.build(names, conf)
     if filters is not None:
         chosen |= FILTERS.build(filters, conf)
     multipliers = _multipliers(conf)
     if weighers is None:
-        weighers = _configured(conf, "enabled_weighers", WEIGHERS)
+        weighers = WEIGHERS.configured(conf, "enabled_weighers")
         if cluster_weigher and options.is_default(conf, "enabled_weighers"):
             weighers = [cluster_weigher if name == "static" else name for name in weighers]
             multipliers.setdefault(cluster_weigher, multipliers.get("static", 1.0))
@@ -57,17 +57,9 @@ def _multipliers(conf: cfg.ConfigOpts) -> dict[str, float]:
 
 
 def _disabled(conf: cfg.ConfigOpts) -> list[str]:
-    names = _configured(conf, "disabled_filters", FILTERS)
+    names = FILTERS.configured(conf, "disabled_filters")
     for given, name in zip(options.option(conf, "disabled_filters") or [], names, strict=True):
         if name == "capacity" and given.lower() != name:
             cause = f"{given} is only part of 'capacity': name that, or raise overcommit"
             raise options.bad_option(conf, "disabled_filters", cause)
     return names
-
-
-def _configured(conf: cfg.ConfigOpts, option: str, catalog: Catalog) -> list[str]:
-    given = options.option(conf, option) or []
-    try:
-        return [catalog.name_of(name) for name in given]
-    except InvalidInput as error:
-        raise options.bad_option(conf, option, error) from None

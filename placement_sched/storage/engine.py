@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.catalog import Catalog, PluginSpec
+from placement_sched.catalog import PluginSpec
 from placement_sched.chain import TIE, Chain, Objection
 from placement_sched.conf import bad_option, option
 from placement_sched.exceptions import InvalidInput
@@ -22,7 +22,7 @@ from placement_sched.storage.opts import GROUP
 from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.state import StorageState
 from placement_sched.storage.weighers.base import WEIGHERS
-from placement_sched.wording import listed, quoted
+from placement_sched.wording import listed
 
 Plugins = Iterable[PluginSpec] | None
 
@@ -46,10 +46,10 @@ class Engine:
     def __init__(self, conf: cfg.ConfigOpts, filters: Plugins, weighers: Plugins) -> None:
         self._conf = conf
         if filters is None:
-            filters = _configured(conf, "scheduler_default_filters", FILTERS)
+            filters = FILTERS.configured(conf, "scheduler_default_filters", GROUP)
         if weighers is None:
-            weighers = _configured(conf, "scheduler_default_weighers", WEIGHERS)
-        self._filters, self._weighers = _specs(filters, FILTERS), _specs(weighers, WEIGHERS)
+            weighers = WEIGHERS.configured(conf, "scheduler_default_weighers", GROUP)
+        self._filters, self._weighers = FILTERS.listed(filters), WEIGHERS.listed(weighers)
         self._stochastic = _handler(conf) == "stochastic"
         # A stream of its own: the chance weigher has the same seed.
         self.random = np.random.default_rng(option(conf, "chance_seed", GROUP)).spawn(1)[0]
@@ -61,8 +61,8 @@ class Engine:
         if filters is None and weighers is None:
             return self._default
         wanted = (
-            self._filters if filters is None else _specs(filters, FILTERS),
-            self._weighers if weighers is None else _specs(weighers, WEIGHERS),
+            self._filters if filters is None else FILTERS.listed(filters),
+            self._weighers if weighers is None else WEIGHERS.listed(weighers),
         )
         by_name = all(isinstance(spec, str) for specs in wanted for spec in specs)
         return self._chain_of(*wanted) if by_name else self._build(*wanted)
@@ -164,20 +164,6 @@ def _lots(chain: Chain, request: VolumeRequest) -> Floats:
         # Where less is better, the share is the distance from the worst pool.
         lots[left] += abs(multiplier) * (np.maximum(own, 0) if multiplier > 0 else own.max() - own)
     return lots
-
-
-def _specs(given: Iterable[PluginSpec], catalog: Catalog) -> tuple[PluginSpec, ...]:
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InvalidInput(f"expected a list of {catalog.noun}s, got {quoted(given)}")
-    return tuple(given)
-
-
-def _configured(conf: cfg.ConfigOpts, name: str, catalog: Catalog) -> list[str]:
-    given = option(conf, name, GROUP) or []
-    try:
-        return [catalog.name_of(plugin) for plugin in given]
-    except InvalidInput as error:
-        raise bad_option(conf, name, error, GROUP) from None
 
 
 def _handler(conf: cfg.ConfigOpts) -> str:
