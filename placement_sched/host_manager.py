@@ -166,7 +166,7 @@ class HostManager(Keeper[ClusterState]):
 
     def add_host(self, host: Host) -> None:
         def work() -> None:
-            if _expect(host, Host).name in self._state.hosts:
+            if fields.expect(host, Host).name in self._state.hosts:
                 raise InvalidInput(f"host {host.name!r} already exists")
             self._state.put("host", host.name, host)
 
@@ -189,7 +189,7 @@ class HostManager(Keeper[ClusterState]):
 
         def work() -> None:
             index = self._state.index
-            if _expect(rule, Rule).name in index.rules:
+            if fields.expect(rule, Rule).name in index.rules:
                 raise InvalidInput(f"rule {rule.name!r} already exists")
             self._state.put("rule", rule.name, rule)
             index.check(index.members.get(rule.name, ()))
@@ -208,10 +208,8 @@ class HostManager(Keeper[ClusterState]):
 
 def build_state(cluster: Cluster, conf: cfg.ConfigOpts) -> ClusterState:
     """The cluster as a state, whether or not its rules agree."""
-    room, count_stopped = (
-        len(_expect(cluster, Cluster).hosts),
-        options.option(conf, "count_stopped"),
-    )
+    room = len(fields.expect(cluster, Cluster).hosts)
+    count_stopped = options.option(conf, "count_stopped")
     state = ClusterState(Ledger(_overcommit(conf), count_stopped, room))
     for change in changes_of(cluster):
         state.put(*change)
@@ -250,9 +248,3 @@ def _overcommit(conf: cfg.ConfigOpts) -> dict[str, float]:
         return {**options.DEFAULT_OVERCOMMIT, **fields.ratios(given)}
     except InvalidInput as error:
         raise options.bad_option(conf, "overcommit", error) from None
-
-
-def _expect(value: fields.T, kind: type) -> fields.T:
-    if not isinstance(value, kind):
-        raise InvalidInput(f"expected a {kind.__name__}, got {quoted(value)}")
-    return value

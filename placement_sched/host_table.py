@@ -173,13 +173,10 @@ class HostTable(Table):
 
     def label_matches(self, key: str, spec: str) -> Mask:
         """Where a label equals `spec`, or meets it if it has an operator such as `>= 2`."""
-        operator = specs.operator_of(spec)
-        if operator in specs.NUMERIC:
-            bound, numbers = specs.as_number(spec.strip()[len(operator) :]), self.label_number(key)
-            if bound is None:
-                return np.zeros(len(self), np.bool_)
-            return np.logical_and(specs.NUMERIC[operator](numbers, bound), ~np.isnan(numbers))
+        if comparison := specs.numeric_bound(spec):
+            (sign, bound), numbers = comparison, self.label_number(key)
+            return np.logical_and(specs.NUMERIC[sign](numbers, bound), ~np.isnan(numbers))
         domains, codes = self.domains(key), self._codes[key]
-        if operator is None:
+        if specs.operator_of(spec) is None:
             return np.equal(domains, codes.get(spec, -1))
         return np.fromiter(map(specs.matcher(spec), codes), np.bool_, len(codes))[domains]

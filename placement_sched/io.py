@@ -8,7 +8,7 @@ from oslo_config import cfg
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
 from placement_sched.formats.document import parse_document, write_document
-from placement_sched.model import Cluster
+from placement_sched.model import Cluster, fields
 from placement_sched.textfile import StrPath
 from placement_sched.wording import quoted
 
@@ -61,8 +61,7 @@ def save_cluster(
 
     A store that already holds data is refused, unless `replace` is true.
     """
-    if not isinstance(cluster, Cluster):
-        raise InvalidInput(f"expected a Cluster, got {quoted(cluster)}")
+    fields.expect(cluster, Cluster)
     if is_store(destination):
         from placement_sched.stores.transfer import write_cluster
 

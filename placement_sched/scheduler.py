@@ -18,7 +18,6 @@ from placement_sched.model.fields import NOTHING, AmountsLike
 from placement_sched.motion import MoveCheck, Survey, following
 from placement_sched.request import Request
 from placement_sched.state import ClusterState
-from placement_sched.wording import quoted
 
 Hints = Mapping[str, Any] | None
 Ask = Callable[[ClusterState], Request]
@@ -55,8 +54,7 @@ class Scheduler:
         filters: Iterable[PluginSpec] | None = None,
         weighers: Iterable[PluginSpec] | None = None,
     ) -> None:
-        if not isinstance(manager, HostManager):
-            raise InvalidInput(f"expected a HostManager, got {quoted(manager)}")
+        fields.expect(manager, HostManager)
         self.manager = manager
         self._session, self._state = manager._session, manager._state
         own = self._state.settings.get("weigher")

@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
 
@@ -14,11 +15,18 @@ MIB = 1 << 20
 # Columns are float64, which holds every integer up to here.
 MAX_EXACT = 1 << 53
 
+_USUAL = ("cpu", "memory", "disk")
 _PREFIXES = "KMGTP"
 _AMOUNT = re.compile(
     r"([+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,3})?)\s*([KMGTP]i?B?|B)?",
     re.IGNORECASE | re.ASCII,
 )
+
+
+def in_order(classes: Iterable[str]) -> list[str]:
+    """As people expect them in a table: cpu, memory, disk, and then the rest by name."""
+    known = set(classes)
+    return [cls for cls in _USUAL if cls in known] + sorted(known.difference(_USUAL))
 
 
 def scale_of(cls: str) -> int:

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import YES, add_command, emit_json, open_manager
+from placement_sched.units import format_amount, in_order
 from placement_sched.wording import counted
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
     from placement_sched.host_table import HostView
-
-_FIRST = ("cpu", "memory", "disk")
 
 
 def register(commands: Commands) -> None:
@@ -30,14 +29,11 @@ def run(args: argparse.Namespace) -> int:
         extra = {"resources": [r.to_dict() for r in resources]} if args.resources else {}
         emit_json({"hosts": [_as_data(host) for host in hosts], **extra})
         return YES
-    known = state.ledger.classes
-    classes = [cls for cls in _FIRST if cls in known] + sorted(known.keys() - set(_FIRST))
+    classes = in_order(state.ledger.classes)
     header = ["HOST", "STATE", "RESOURCES"]
     header += [title for cls in classes for title in (cls.upper(), "USED/LIMIT")]
     terminal.table(header, (_as_row(host, classes) for host in hosts), right=["RESOURCES"])
     if args.resources:
-        from placement_sched.units import format_amount
-
         terminal.say("")
         terminal.table(
             ["RESOURCE", "NAME", "HOST", "STATE", *(cls.upper() for cls in classes)],
@@ -72,8 +68,6 @@ def _as_data(host: HostView) -> dict[str, Any]:
 
 
 def _as_row(host: HostView, classes: list[str]) -> list[object]:
-    from placement_sched.units import format_amount
-
     row: list[object] = [host.name, host.state, len(host.resources)]
     used, limit = host.used, host.limit
     for cls in classes:

@@ -44,8 +44,7 @@ class ScalingGroup:
         parallel: int = 1,
         **settings: Any,
     ) -> None:
-        if not isinstance(scheduler, Scheduler):
-            raise InvalidInput(f"expected a Scheduler, got {quoted(scheduler)}")
+        fields.expect(scheduler, Scheduler)
         self.name = fields.argument("name", fields.name, name)
         self.scheduler, self.driver = scheduler, driver
         self._parallel = fields.argument("parallel", fields.integer(1, 256), parallel)

@@ -171,6 +171,12 @@ def epoch(value: object) -> float:
     return number(value)
 
 
+def expect(value: T, kind: type) -> T:
+    if not isinstance(value, kind):
+        raise InvalidInput(f"expected a {kind.__name__}, got {quoted(value)}")
+    return value
+
+
 def mapping(value: object) -> Mapping[Any, Any]:
     if not isinstance(value, Mapping):
         raise InvalidInput(f"expected a mapping, got {quoted(value)}")

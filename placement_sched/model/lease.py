@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
@@ -55,13 +55,7 @@ class Reservation(Value):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        rest = dict(fields.mapping(data))
-        given = rest.pop("type", getattr(cls, "type", None))
-        if given is None:
-            raise FieldError(f"'type' is missing: one of {', '.join(_TYPES)}", owner=cls._NOUN)
-        value = object.__new__(_TYPES[fields.argument("type", fields.choice(*_TYPES), given)])
-        value._fill(rest)
-        return cast("Self", value)
+        return cls._from_typed(data, _TYPES)
 
     def to_dict(self) -> dict[str, Any]:
         return ({"id": self.id} if self.id else {}) | {"type": self.type} | super().to_dict()

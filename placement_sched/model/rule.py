@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.model.fields import NOTHING, FieldError, FrozenMap, Parser
+from placement_sched.model.fields import NOTHING, FrozenMap, Parser
 from placement_sched.model.value import Value
 
 _priority = fields.integer(-(10**9), 10**9)
@@ -40,13 +40,7 @@ class Rule(Value):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        rest = dict(fields.mapping(data))
-        given = rest.pop("type", getattr(cls, "type", None))
-        if given is None:
-            raise FieldError(f"'type' is missing: one of {', '.join(_TYPES)}", owner="rule")
-        rule = object.__new__(_TYPES[fields.argument("type", fields.choice(*_TYPES), given)])
-        rule._fill(rest)
-        return cast("Self", rule)
+        return cls._from_typed(data, _TYPES)
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "type": self.type} | super().to_dict()

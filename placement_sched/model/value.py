@@ -33,6 +33,17 @@ class Value:
         value._fill(fields.mapping(data))
         return value
 
+    @classmethod
+    def _from_typed(cls, data: Mapping[str, Any], kinds: Mapping[str, Any]) -> Self:
+        """As `from_dict`, for values whose `type` key names their class."""
+        rest = dict(fields.mapping(data))
+        given = rest.pop("type", getattr(cls, "type", None))
+        if given is None:
+            raise FieldError(f"'type' is missing: one of {', '.join(kinds)}", owner=cls._NOUN)
+        value: Self = object.__new__(kinds[fields.argument("type", fields.choice(*kinds), given)])
+        value._fill(rest)
+        return value
+
     def to_dict(self) -> dict[str, Any]:
         """Its form in a cluster document, without the fields that are at their defaults."""
         own = self.__dict__

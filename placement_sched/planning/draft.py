@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from placement_sched.conf import option
-from placement_sched.exceptions import InvalidInput
+from placement_sched.model import fields
 from placement_sched.planning import greedy, homing, opts, reasons
 from placement_sched.planning.board import Board
 from placement_sched.planning.clock import Clock
@@ -20,7 +20,7 @@ from placement_sched.planning.unit import Step
 from placement_sched.planning.waves import Limits, in_waves
 from placement_sched.scheduler import Scheduler
 from placement_sched.state import ClusterState
-from placement_sched.wording import counted, listed, quoted
+from placement_sched.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
 
@@ -28,8 +28,7 @@ CLASSES = ("cpu", "memory")
 
 
 def fork(scheduler: Scheduler) -> ClusterState:
-    if not isinstance(scheduler, Scheduler):
-        raise InvalidInput(f"expected a Scheduler, got {quoted(scheduler)}")
+    fields.expect(scheduler, Scheduler)
     return scheduler._session.read(scheduler._state.copy)
 
 

@@ -69,8 +69,7 @@ class Execution:
     ) -> None:
         if not isinstance(plan, Plan):
             plan = fields.argument("plan", Plan.from_dict, plan)
-        if not isinstance(scheduler, Scheduler):
-            raise InvalidInput(f"expected a Scheduler, got {quoted(scheduler)}")
+        fields.expect(scheduler, Scheduler)
         if not (callable(getattr(driver, "move", None)) or (dry_run and driver is None)):
             raise InvalidInput(f"expected a driver with a move method, got {quoted(driver)}")
         if max_parallel is None:

@@ -13,7 +13,6 @@ from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FieldError, FrozenMap, Parser
 from placement_sched.model.value import Value, plain
 from placement_sched.textfile import StrPath, write_text
-from placement_sched.wording import quoted
 
 VERSION = 1
 
@@ -208,6 +207,5 @@ def load_plan(path: StrPath) -> Plan:
 
 def save_plan(plan: Plan, path: StrPath) -> None:
     """Write the plan as JSON, replacing the file whole or not at all."""
-    if not isinstance(plan, Plan):
-        raise InvalidInput(f"expected a Plan, got {quoted(plan)}")
+    fields.expect(plan, Plan)
     write_text(path, json.dumps(plan.to_dict(), indent=2, ensure_ascii=False) + "\n")

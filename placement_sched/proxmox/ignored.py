@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from placement_sched.exceptions import InvalidInput
-from placement_sched.model import Affinity, AntiAffinity, Cluster, HostAffinity, Rule
+from placement_sched.model import Affinity, AntiAffinity, Cluster, HostAffinity, Rule, fields
 from placement_sched.rules.index import RuleIndex
-from placement_sched.wording import quoted
 
 CAUSES = {
     "too-few-resources": "it has fewer than two members",
@@ -29,8 +27,7 @@ def ignored_rules(cluster: Cluster) -> dict[str, list[str]]:
     All checks see all enabled rules, so an invalid rule can take valid ones along. Rules that
     Proxmox cannot express (soft, `across`, `max_per_domain`) are left out of the checks.
     """
-    if not isinstance(cluster, Cluster):
-        raise InvalidInput(f"expected a Cluster, got {quoted(cluster)}")
+    fields.expect(cluster, Cluster)
     rules = _Rules(cluster)
     found: dict[str, set[str]] = {}
     for check in (_sizes, _shared_members, _groups, _priorities, _room_apart):

@@ -8,10 +8,9 @@ from placement_sched.grid import Floats
 from placement_sched.host_table import HostView
 from placement_sched.model import Resource
 from placement_sched.state import ClusterState
-from placement_sched.units import BYTE_CLASSES, describe, format_amount
+from placement_sched.units import BYTE_CLASSES, describe, format_amount, in_order
 
 _DIGITS = re.compile("[0-9]+")
-_USUAL = ("cpu", "memory", "disk")
 # From this share of its limit, a host is marked as nearly full.
 _HIGH = 0.85
 # Bars are cut into their resources up to this many hosts, and down to this share.
@@ -84,17 +83,13 @@ def natural(name: str) -> str:
 def classes_of(state: ClusterState) -> list[str]:
     hosts = state.hosts
     known = {c for c in state.ledger.classes if hosts.limit(c).any() or hosts.used(c).any()}
-    return _in_order(known)
-
-
-def _in_order(classes: set[str]) -> list[str]:
-    return [cls for cls in _USUAL if cls in classes] + sorted(classes - set(_USUAL))
+    return in_order(known)
 
 
 def columns(resources: Sequence[Resource]) -> tuple[bool, list[str]]:
     """Whether any of these has a `name` label, and the classes that they ask for."""
     named = any("name" in resource.labels for resource in resources)
-    return named, _in_order({cls for resource in resources for cls in resource.demand})
+    return named, in_order({cls for resource in resources for cls in resource.demand})
 
 
 def view_of(state: ClusterState, name: str) -> HostView:

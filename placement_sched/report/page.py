@@ -13,7 +13,6 @@ import jinja2
 from markupsafe import Markup
 
 from placement_sched.audit import audit
-from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Resource, fields
 from placement_sched.model.lease_fields import instant
 from placement_sched.planning.plan import Plan
@@ -24,7 +23,7 @@ from placement_sched.report.rules import rule_rows
 from placement_sched.report.timeline import timeline
 from placement_sched.scheduler import Scheduler
 from placement_sched.units import format_amount
-from placement_sched.wording import counted, listed, printable, quoted
+from placement_sched.wording import counted, listed, printable
 
 # Every host and resource is on the page. Any other list stops at one of these, and says so.
 MOST_ROWS, MOST_LONG_ROWS = 1000, 250
@@ -45,8 +44,7 @@ def render_report(
 
     `lose`, `by` and `time_limit` are those of `planning.resilience`.
     """
-    if not isinstance(scheduler, Scheduler):
-        raise InvalidInput(f"expected a Scheduler, got {quoted(scheduler)}")
+    fields.expect(scheduler, Scheduler)
     if plan is not None and not isinstance(plan, Plan):
         plan = fields.argument("plan", Plan.from_dict, plan)
     now = datetime.now(UTC) if now is None else fields.argument("now", instant, now)

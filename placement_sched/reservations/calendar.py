@@ -51,8 +51,7 @@ class Calendar:
         clock: Callable[[], datetime] | None = None,
         hooks: Iterable[Hook] = (),
     ) -> None:
-        if not isinstance(manager, HostManager):
-            raise InvalidInput(f"expected a HostManager, got {quoted(manager)}")
+        fields.expect(manager, HostManager)
         self.manager = manager
         self._session, self._state = manager._session, manager._state
         self._terms = Terms.of(manager.conf)
