@@ -7,7 +7,7 @@ from typing import Any
 from oslo_config import cfg
 
 from placement_sched import loader
-from placement_sched.conf import GROUP, bad_option, option
+from placement_sched.conf import GROUP, parsed_option
 from placement_sched.exceptions import InvalidInput, PluginError
 from placement_sched.plugin import Filter, Plugin, register_opts
 from placement_sched.wording import quoted
@@ -47,11 +47,7 @@ class Catalog:
 
     def configured(self, conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> list[str]:
         """The installed names for what a list option holds."""
-        given = option(conf, name, group) or []
-        try:
-            return [self.name_of(plugin) for plugin in given]
-        except InvalidInput as error:
-            raise bad_option(conf, name, error, group) from None
+        return parsed_option(conf, name, lambda given: list(map(self.name_of, given or ())), group)
 
     def listed(self, specs: Iterable[PluginSpec]) -> tuple[PluginSpec, ...]:
         if isinstance(specs, str) or not isinstance(specs, Iterable):

@@ -2,9 +2,9 @@
 
 import copy
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from oslo_config import cfg
 
@@ -14,6 +14,8 @@ from placement_sched.textfile import StrPath
 from placement_sched.wording import suggestion
 
 __all__ = ["list_opts", "load_config"]
+
+T = TypeVar("T")
 
 GROUP = "placement_sched"
 # Entry points named for an ini section, each a list of that section's options.
@@ -190,6 +192,17 @@ def option(conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> Any:
     if isinstance(value, float) and value != value:
         raise bad_option(conf, name, "not a number", group)
     return value
+
+
+def parsed_option(
+    conf: cfg.ConfigOpts, name: str, parse: Callable[[Any], T], group: str = GROUP
+) -> T:
+    """What `parse` makes of an option. If it complains, the error says where that was set."""
+    given = option(conf, name, group)
+    try:
+        return parse(given)
+    except InvalidInput as error:
+        raise bad_option(conf, name, error, group) from None
 
 
 def bad_option(conf: cfg.ConfigOpts, name: str, cause: object, group: str = GROUP) -> InvalidInput:

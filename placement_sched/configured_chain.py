@@ -30,7 +30,7 @@ def build_chain(
     chosen = {INHERENT: InherentFilter(conf)} | FILTERS.build(names, conf)
     if filters is not None:
         chosen |= FILTERS.build(filters, conf)
-    multipliers = _multipliers(conf)
+    multipliers = options.parsed_option(conf, "weight_multipliers", _multipliers)
     if weighers is None:
         weighers = WEIGHERS.configured(conf, "enabled_weighers")
         if cluster_weigher and options.is_default(conf, "enabled_weighers"):
@@ -48,12 +48,8 @@ def build_chain(
     return Chain(chosen, scorers, by_scorer)
 
 
-def _multipliers(conf: cfg.ConfigOpts) -> dict[str, float]:
-    given = options.option(conf, "weight_multipliers") or {}
-    try:
-        return options.DEFAULT_MULTIPLIERS | fields.keyed(lambda _, n: fields.number(n), given)
-    except InvalidInput as error:
-        raise options.bad_option(conf, "weight_multipliers", error) from None
+def _multipliers(given: object) -> dict[str, float]:
+    return options.DEFAULT_MULTIPLIERS | fields.keyed(lambda _, n: fields.number(n), given or {})
 
 
 def _disabled(conf: cfg.ConfigOpts) -> list[str]:

@@ -210,7 +210,8 @@ def build_state(cluster: Cluster, conf: cfg.ConfigOpts) -> ClusterState:
     """The cluster as a state, whether or not its rules agree."""
     room = len(fields.expect(cluster, Cluster).hosts)
     count_stopped = options.option(conf, "count_stopped")
-    state = ClusterState(Ledger(_overcommit(conf), count_stopped, room))
+    ratios = options.parsed_option(conf, "overcommit", _overcommit)
+    state = ClusterState(Ledger(ratios, count_stopped, room))
     for change in changes_of(cluster):
         state.put(*change)
     return state
@@ -242,9 +243,5 @@ def _clock_offset(host: Host, seen: float) -> float:
     return 0.0 if -_LONGEST_DELAY < seen < 0 else seen
 
 
-def _overcommit(conf: cfg.ConfigOpts) -> dict[str, float]:
-    given = options.option(conf, "overcommit") or {}
-    try:
-        return {**options.DEFAULT_OVERCOMMIT, **fields.ratios(given)}
-    except InvalidInput as error:
-        raise options.bad_option(conf, "overcommit", error) from None
+def _overcommit(given: object) -> dict[str, float]:
+    return {**options.DEFAULT_OVERCOMMIT, **fields.ratios(given or {})}

@@ -10,8 +10,7 @@ from oslo_config import cfg
 
 from placement_sched.catalog import PluginSpec
 from placement_sched.chain import TIE, Chain, Objection
-from placement_sched.conf import bad_option, option
-from placement_sched.exceptions import InvalidInput
+from placement_sched.conf import option, parsed_option
 from placement_sched.explanation import Explanation, Narrowing, Verdict, explain, verdict_on
 from placement_sched.grid import Floats, Mask
 from placement_sched.loader import blamed
@@ -50,7 +49,8 @@ class Engine:
         if weighers is None:
             weighers = WEIGHERS.configured(conf, "scheduler_default_weighers", GROUP)
         self._filters, self._weighers = FILTERS.listed(filters), WEIGHERS.listed(weighers)
-        self._stochastic = _handler(conf) == "stochastic"
+        handler = parsed_option(conf, "scheduler_weight_handler", _handler, GROUP)
+        self._stochastic = handler == "stochastic"
         # A stream of its own: the chance weigher has the same seed.
         self.random = np.random.default_rng(option(conf, "chance_seed", GROUP)).spawn(1)[0]
         self._chain_of: Callable[..., Chain] = functools.lru_cache(maxsize=64)(self._build)
@@ -166,9 +166,6 @@ def _lots(chain: Chain, request: VolumeRequest) -> Floats:
     return lots
 
 
-def _handler(conf: cfg.ConfigOpts) -> str:
-    given = str(option(conf, "scheduler_weight_handler", GROUP)).rpartition(".")[2]
-    try:
-        return fields.choice(*_HANDLERS.values())(_HANDLERS.get(given.lower(), given))
-    except InvalidInput as error:
-        raise bad_option(conf, "scheduler_weight_handler", error, GROUP) from None
+def _handler(given: object) -> str:
+    name = str(given).rpartition(".")[2]
+    return fields.choice(*_HANDLERS.values())(_HANDLERS.get(name.lower(), name))
