@@ -13,7 +13,7 @@ from placement_sched.planning import execution_state as books
 from placement_sched.planning.execution_facts import refresh
 from placement_sched.planning.execution_result import ApplyResult, MoveOutcome
 from placement_sched.planning.execution_wave import Mover, Wave, described
-from placement_sched.planning.plan import Move, Plan
+from placement_sched.planning.plan import Move, Plan, as_plan
 from placement_sched.scheduler import Scheduler
 from placement_sched.session import Session
 from placement_sched.wording import counted, listed, quoted
@@ -67,8 +67,7 @@ class Execution:
         on_move: Callable[[MoveOutcome], object] | None = None,
         checkpoint: Callable[[], object] = lambda: None,
     ) -> None:
-        if not isinstance(plan, Plan):
-            plan = fields.argument("plan", Plan.from_dict, plan)
+        plan = as_plan(plan)
         fields.expect(scheduler, Scheduler)
         if not (callable(getattr(driver, "move", None)) or (dry_run and driver is None)):
             raise InvalidInput(f"expected a driver with a move method, got {quoted(driver)}")

@@ -198,6 +198,11 @@ class Plan(_Record):
                 raise FieldError(cause, ("moves", index, "source"))
 
 
+def as_plan(given: Plan | Mapping[str, Any]) -> Plan:
+    """An argument that may be a plan or its `to_dict`."""
+    return given if isinstance(given, Plan) else fields.argument("plan", Plan.from_dict, given)
+
+
 def load_plan(path: StrPath) -> Plan:
     """Read what `save_plan` wrote, or what a command printed with `--format json`."""
     file = read_data(path)

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from placement_sched.audit import audit
 from placement_sched.model import Resource, fields
 from placement_sched.model.lease_fields import instant
-from placement_sched.planning.plan import Plan
+from placement_sched.planning.plan import Plan, as_plan
 from placement_sched.report import hosts
 from placement_sched.report.losses import losses
 from placement_sched.report.preview import preview
@@ -45,8 +45,7 @@ def render_report(
     `lose`, `by` and `time_limit` are those of `planning.resilience`.
     """
     fields.expect(scheduler, Scheduler)
-    if plan is not None and not isinstance(plan, Plan):
-        plan = fields.argument("plan", Plan.from_dict, plan)
+    plan = None if plan is None else as_plan(plan)
     now = datetime.now(UTC) if now is None else fields.argument("now", instant, now)
     state = scheduler._session.read(scheduler._state.copy)
     classes, findings = hosts.classes_of(state), audit(scheduler.manager)
