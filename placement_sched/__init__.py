@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from placement_sched.cluster.host_manager import HostManager
     from placement_sched.conf import load_config
-    from placement_sched.host_manager import HostManager
-    from placement_sched.io import load_cluster, save_cluster
     from placement_sched.model import Affinity, AntiAffinity, Cluster, Host, HostAffinity, Resource
-    from placement_sched.motion import MoveCheck
-    from placement_sched.scheduler import Decision, Scheduler
+    from placement_sched.scheduling.move_checks import MoveCheck
+    from placement_sched.scheduling.scheduler import Decision, Scheduler
+    from placement_sched.sources.routing import load_cluster, save_cluster
 
 __all__ = [
     "Affinity",
@@ -28,13 +28,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Decision": "scheduler",
-    "HostManager": "host_manager",
-    "MoveCheck": "motion",
-    "Scheduler": "scheduler",
-    "load_cluster": "io",
+    "Decision": "scheduling.scheduler",
+    "HostManager": "cluster.host_manager",
+    "MoveCheck": "scheduling.move_checks",
+    "Scheduler": "scheduling.scheduler",
+    "load_cluster": "sources.routing",
     "load_config": "conf",
-    "save_cluster": "io",
+    "save_cluster": "sources.routing",
 }
 
 if not TYPE_CHECKING:

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from oslo_config import cfg
 
-from placement_sched import ini, loader
 from placement_sched.exceptions import InvalidInput
-from placement_sched.textfile import StrPath
-from placement_sched.wording import suggestion
+from placement_sched.support import ini, loader
+from placement_sched.support.textfile import StrPath
+from placement_sched.support.wording import suggestion
 
 __all__ = ["list_opts", "load_config"]
 

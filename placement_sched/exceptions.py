@@ -1,12 +1,6 @@
 """Every error that the library raises. A call that raises has changed nothing."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from placement_sched.explanation import Explanation, Refusal
-    from placement_sched.motion import MoveCheck
+from typing import Any
 
 __all__ = [
     "InvalidInput",
@@ -46,17 +40,17 @@ class Refused(PlacementError):
 class NoValidHost(Refused):
     """No host may take the resource. The reasons are worked out when first read."""
 
-    def __init__(self, refusal: Refusal) -> None:
+    def __init__(self, refusal: Any) -> None:
         super().__init__()
         self._refusal = refusal
 
     @property
-    def explanation(self) -> Explanation:
-        """Every host's verdict, as things stood when the call was refused."""
+    def explanation(self) -> Any:
+        """An `Explanation`: every host's verdict, as things stood when the call was refused."""
         return self._refusal.explanation()
 
     def __str__(self) -> str:
-        return self._refusal.summary()
+        return str(self._refusal.summary())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
@@ -66,9 +60,9 @@ class NoValidHost(Refused):
 
 
 class MoveBlocked(Refused):
-    """A requested move is not allowed. `check` lists every obstacle."""
+    """A requested move is not allowed. `check`, a `MoveCheck`, lists every obstacle."""
 
-    def __init__(self, check: MoveCheck) -> None:
+    def __init__(self, check: Any) -> None:
         super().__init__(check)
         self.check = check
 

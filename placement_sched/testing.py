@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.catalog import PluginSpec
-from placement_sched.chain import Chain
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.cluster.request import Request
+from placement_sched.cluster.state import ClusterState
 from placement_sched.filters import BaseFilter
-from placement_sched.host_manager import HostManager
+from placement_sched.framework.catalog import PluginSpec
+from placement_sched.framework.chain import Chain
+from placement_sched.framework.plugin import Filter, Weigher
+from placement_sched.framework.session import session_of
 from placement_sched.model import Cluster, Host, Resource, Rule
-from placement_sched.plugin import Filter, Weigher
-from placement_sched.request import Request
-from placement_sched.scheduler import Scheduler
-from placement_sched.state import ClusterState
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.weighers import BaseWeigher
 
 __all__ = ["check_plugin", "make_host", "make_resource", "make_scheduler"]
@@ -62,7 +63,7 @@ def check_plugin(
     """
     manager = HostManager(cluster, plugin.conf)
     scheduler = Scheduler(manager)
-    state, before = manager._state, manager.snapshot().to_dict()
+    state, before = session_of(manager).state, manager.snapshot().to_dict()
     columns = {key: column.copy() for key, column in state.ledger.grid.data.items()}
     for resource in [*cluster.resources, make_resource("new")] if resources is None else resources:
         given = scheduler._given(resource)

@@ -7,13 +7,13 @@ import numpy as np
 
 from placement_sched.audit.findings import Finding
 from placement_sched.audit.rules import groups, severity
+from placement_sched.cluster.request import destination
+from placement_sched.cluster.rules.ties import Ties
+from placement_sched.cluster.state import ClusterState
 from placement_sched.model import AntiAffinity, HostAffinity, Resource, Rule
-from placement_sched.request import destination
-from placement_sched.rules.ties import Ties
-from placement_sched.specs import match_spec
-from placement_sched.state import ClusterState
-from placement_sched.units import describe, format_amount
-from placement_sched.wording import counted, listed
+from placement_sched.support.specs import match_spec
+from placement_sched.support.units import describe, format_amount
+from placement_sched.support.wording import counted, listed
 
 _Placed = list[tuple[Resource, str]]
 

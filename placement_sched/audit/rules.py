@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from placement_sched.audit.findings import Finding
+from placement_sched.cluster.request import Request
+from placement_sched.cluster.rules.ties import Ties
+from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import RuleConflict
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 from placement_sched.model import AntiAffinity, HostAffinity, Resource, Rule
-from placement_sched.request import Request
-from placement_sched.rules.ties import Ties
-from placement_sched.state import ClusterState
-from placement_sched.units import describe
-from placement_sched.wording import counted, listed, suggestion
+from placement_sched.support.units import describe
+from placement_sched.support.wording import counted, listed, suggestion
 
 # Past this many kinds of member, only the rule as a whole is checked for room.
 _MAX_SUBSETS = 64

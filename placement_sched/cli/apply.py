@@ -13,7 +13,7 @@ from placement_sched.exceptions import InvalidInput
 
 if TYPE_CHECKING:
     from placement_sched.drivers import BaseDriver
-    from placement_sched.planning.execution_result import ApplyResult
+    from placement_sched.planning.execution.result import ApplyResult
 
 _EXIT_CODES = {"complete": common.YES, "failed": common.FAILED}
 
@@ -35,11 +35,11 @@ def register(commands: common.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from placement_sched.io import save_cluster
-    from placement_sched.planning.execution import Execution
+    from placement_sched.cluster.state import cluster_of
+    from placement_sched.planning.execution.apply import Execution
     from placement_sched.planning.plan import load_plan
-    from placement_sched.scheduler import Scheduler
-    from placement_sched.state import cluster_of
+    from placement_sched.scheduling.scheduler import Scheduler
+    from placement_sched.sources.routing import save_cluster
 
     _check_save(args)
     plan, driver = load_plan(args.plan), _driver(args)
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_save(args: argparse.Namespace) -> None:
-    from placement_sched.io import scheme_of
+    from placement_sched.sources.routing import scheme_of
 
     def overwrites(path: str) -> bool:
         return os.path.realpath(path) == os.path.realpath(str(args.save))
@@ -92,7 +92,7 @@ def _driver(args: argparse.Namespace) -> BaseDriver | None:
     from placement_sched.conf import option
     from placement_sched.drivers import load_driver
     from placement_sched.drivers.opts import GROUP, OPTS
-    from placement_sched.io import is_store, scheme_of
+    from placement_sched.sources.routing import is_store, scheme_of
 
     args.conf.register_opts(OPTS, group=GROUP)
     name = args.driver or option(args.conf, "driver", GROUP)
@@ -110,7 +110,7 @@ def _driver(args: argparse.Namespace) -> BaseDriver | None:
 
 
 def _show(args: argparse.Namespace, result: ApplyResult) -> None:
-    from placement_sched.io import scheme_of
+    from placement_sched.sources.routing import scheme_of
 
     if args.format == "json":
         common.emit_json(result.to_dict())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import NO, YES, add_command, emit_json
-from placement_sched.wording import counted
+from placement_sched.support.wording import counted
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched.audit import audit
-    from placement_sched.io import load_cluster
+    from placement_sched.sources.routing import load_cluster
 
     findings = audit(load_cluster(args.cluster, args.conf), args.conf)
     errors = sum(finding.severity == "error" for finding in findings)

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.exceptions import InvalidInput, RuleConflict
-from placement_sched.wording import quoted, redacted
+from placement_sched.framework.session import session_of
+from placement_sched.support.wording import quoted, redacted
 
 if TYPE_CHECKING:
-    from placement_sched.host_manager import HostManager
+    from placement_sched.cluster.host_manager import HostManager
 
     Commands = argparse._SubParsersAction[Any]
 
@@ -93,7 +94,7 @@ def pairs(flag: str, given: list[str]) -> dict[str, str]:
 
 def save(args: argparse.Namespace, manager: HostManager) -> None:
     """Honour `--save`."""
-    from placement_sched.io import save_cluster
+    from placement_sched.sources.routing import save_cluster
 
     if args.save:
         save_cluster(manager.snapshot(), args.save, args.conf)
@@ -102,16 +103,16 @@ def save(args: argparse.Namespace, manager: HostManager) -> None:
 @contextlib.contextmanager
 def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[HostManager]:
     """A manager for `args.cluster`. Its changes reach a store only if the command `writes`."""
-    from placement_sched.host_manager import HostManager
-    from placement_sched.io import is_store, load_cluster
-    from placement_sched.textfile import check_writable
+    from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.sources.routing import is_store, load_cluster
+    from placement_sched.support.textfile import check_writable
 
     if writes and is_store(args.cluster):
         # Once the store has changed, it is too late to find that the copy cannot be saved.
         if copy := getattr(args, "save", None):
             check_writable(copy)
         with HostManager.open(args.cluster, args.conf) as manager:
-            if not manager._session.found:
+            if not session_of(manager).found:
                 load_cluster(args.cluster, args.conf)  # says that there is no store here
             yield manager
         return

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import YES, add_command, emit_json
-from placement_sched.wording import counted, redacted
+from placement_sched.support.wording import counted, redacted
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
@@ -23,7 +23,7 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from placement_sched.io import load_cluster, save_cluster
+    from placement_sched.sources.routing import load_cluster, save_cluster
 
     cluster = load_cluster(args.cluster, args.conf)
     save_cluster(cluster, args.destination, args.conf, replace=args.replace)

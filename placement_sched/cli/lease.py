@@ -20,7 +20,7 @@ from placement_sched.cli.common import (
     save,
 )
 from placement_sched.exceptions import InvalidInput
-from placement_sched.wording import listed
+from placement_sched.support.wording import listed
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
@@ -110,8 +110,8 @@ def _answering(run: Run) -> Run:
 @contextlib.contextmanager
 def _calendar(args: argparse.Namespace) -> Iterator[Calendar]:
     """A calendar on the cluster, saved afterwards if all went well. `args.now` becomes a time."""
-    from placement_sched.io import is_store
     from placement_sched.reservations import Calendar
+    from placement_sched.sources.routing import is_store
 
     args.now = flags.present(args.now)
     with open_manager(args, writes=args.writes) as manager:

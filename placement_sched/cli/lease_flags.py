@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli.common import add_list, pairs
 from placement_sched.exceptions import InvalidInput
-from placement_sched.wording import listed, quoted
+from placement_sched.model.lease import bounds_of
+from placement_sched.support.wording import listed, quoted
 
 if TYPE_CHECKING:
     from placement_sched.model.lease import Lease, Reservation
@@ -160,6 +161,6 @@ def changes(args: argparse.Namespace, lease: Lease) -> dict[str, dict[str, Any]]
     old = own.get(key)
     if "demand" in given and isinstance(old, InstanceReservation):
         given["demand"] = old.demand.merged(argument("demand", amounts, given["demand"]))
-    if "min" in given and "max" not in given and old and len(set(old._bounds())) == 1:
+    if "min" in given and "max" not in given and old and len(set(bounds_of(old))) == 1:
         given["max"] = given["min"]  # it asked for an exact number, and still does
     return {key: given}

@@ -9,8 +9,8 @@ from placement_sched.cli import terminal
 from placement_sched.model.lease import InstanceReservation, Lease, Reservation
 from placement_sched.model.lease_fields import shown
 from placement_sched.reservations import Event, LeaseChange, Window
-from placement_sched.units import describe as describe_amount
-from placement_sched.wording import counted, listed
+from placement_sched.support.units import describe as describe_amount
+from placement_sched.support.wording import counted, listed
 
 _IDLE, _SLOTS, _WHOLE = range(3)
 

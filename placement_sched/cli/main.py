@@ -11,7 +11,7 @@ from typing import NoReturn
 from placement_sched.cli import terminal
 from placement_sched.cli.common import BAD_INPUT, FAILED, NO, emit_json
 from placement_sched.exceptions import InvalidInput, NoValidHost, PlacementError, Refused
-from placement_sched.wording import printable, redacted
+from placement_sched.support.wording import printable, redacted
 
 # Modules of this package, each with a `register(commands)`.
 COMMANDS = (
@@ -30,7 +30,7 @@ COMMANDS = (
 INTERRUPTED = 130
 
 
-class _Parser(argparse.ArgumentParser):
+class _CommandParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         safe = printable(" ".join(map(redacted, message.split(" "))))
         self.exit(BAD_INPUT, f"{self.prog}: error: {safe} (see '{self.prog} --help')\n")
@@ -45,7 +45,7 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = _CommandParser(
         prog="placement-sched",
         description="Decide where resources run, and say why.",
         epilog="Exit codes: 0 yes; 1 no, with reasons; 2 bad input; 3 a service or plugin failed. "
@@ -94,7 +94,7 @@ def _run(args: argparse.Namespace) -> int:
     try:
         args.conf = load_config(args.config_file)
         if args.config_file:
-            from placement_sched.configured_chain import build_chain
+            from placement_sched.scheduling.configured_chain import build_chain
 
             # A mistake in the file is reported even by a command that would not trip over it.
             build_chain(args.conf, None, None, None)

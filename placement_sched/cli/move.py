@@ -21,11 +21,12 @@ from placement_sched.cli.common import (
     save,
 )
 from placement_sched.exceptions import MoveBlocked, NoValidHost
+from placement_sched.framework.session import session_of
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
-    from placement_sched.host_manager import HostManager
-    from placement_sched.motion import MoveCheck
+    from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.scheduling.move_checks import MoveCheck
 
 _BLOCKING = "blocking-resources"
 
@@ -42,7 +43,7 @@ def register(commands: Commands) -> None:
 
 
 def run(mode: str, args: argparse.Namespace) -> int:
-    from placement_sched.scheduler import Scheduler
+    from placement_sched.scheduling.scheduler import Scheduler
 
     hints = pairs("--hint", args.hint)
     with open_manager(args) as manager:
@@ -80,7 +81,7 @@ def run(mode: str, args: argparse.Namespace) -> int:
 
 def _resolve(manager: HostManager, given: str) -> str:
     """Proxmox's own commands take a bare guest number."""
-    known = manager._state.resources
+    known = session_of(manager).state.resources
     twins = [f"{kind}:{given}" for kind in ("vm", "ct") if f"{kind}:{given}" in known]
     return twins[0] if len(twins) == 1 and given not in known else given
 

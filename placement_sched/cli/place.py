@@ -23,13 +23,14 @@ from placement_sched.cli.common import (
     save,
 )
 from placement_sched.exceptions import InvalidInput, NoValidHost
+from placement_sched.framework.session import session_of
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
-    from placement_sched.explanation import Explanation
-    from placement_sched.host_manager import HostManager
+    from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.framework.explanation import Explanation
     from placement_sched.model import Resource
-    from placement_sched.scheduler import Decision
+    from placement_sched.scheduling.scheduler import Decision
 
 MAX_COUNT = 1_000_000
 _SIZES = ("cpu", "memory", "disk")
@@ -88,12 +89,12 @@ def _described(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resource]:
-    from placement_sched.io import is_store
     from placement_sched.model import Resource, fields
+    from placement_sched.sources.routing import is_store
 
     count = fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
     described = _described(args)
-    if known := manager._state.resources.get(args.id):
+    if known := session_of(manager).state.resources.get(args.id):
         if known.host is None and (described or count > 1):
             raise InvalidInput(f"resource {known.id!r} is described in the cluster: give only --id")
         if known.host is None:
@@ -104,16 +105,18 @@ def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resou
         # Another process may be choosing the next number, and Placement takes only UUIDs.
         ids = [str(uuid.uuid4()) for _ in range(count)]
     else:
-        taken = manager._state.resources.keys() | manager._state.index.of.keys()
+        taken = (
+            session_of(manager).state.resources.keys() | session_of(manager).state.index.of.keys()
+        )
         free = (name for n in itertools.count(1) if (name := f"new-{n}") not in taken)
         ids = list(itertools.islice(free, count))
-    if count > 1 and (taken_id := next(filter(manager._state.resources.get, ids), None)):
+    if count > 1 and (taken_id := next(filter(session_of(manager).state.resources.get, ids), None)):
         raise InvalidInput(f"resource {taken_id!r} already exists")
     return [Resource(name, **described) for name in ids]
 
 
 def run_place(args: argparse.Namespace) -> int:
-    from placement_sched.scheduler import Scheduler
+    from placement_sched.scheduling.scheduler import Scheduler
 
     _described(args)  # a bad flag should not wait for a large cluster to load
     with open_manager(args, writes=not args.dry_run) as manager:
@@ -146,7 +149,7 @@ def print_refusal(args: argparse.Namespace, refusal: NoValidHost, fitting: int, 
 
 
 def _print_placements(manager: HostManager, decisions: list[Decision], sample: Resource) -> None:
-    hosts, classes = manager._state.hosts, [cls for cls, n in sample.demand.items() if n]
+    hosts, classes = session_of(manager).state.hosts, [cls for cls, n in sample.demand.items() if n]
     terminal.table(["RESOURCE", "HOST"], ([d.resource, d.host] for d in decisions))
     gained = Counter(decision.host for decision in decisions)
     rows = []
@@ -158,7 +161,7 @@ def _print_placements(manager: HostManager, decisions: list[Decision], sample: R
 
 
 def run_explain(args: argparse.Namespace) -> int:
-    from placement_sched.scheduler import Scheduler
+    from placement_sched.scheduling.scheduler import Scheduler
 
     described = _described(args)
     if args.id is not None and (described or args.count != "1"):

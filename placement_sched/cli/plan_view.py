@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
-from placement_sched.wording import counted, listed
+from placement_sched.support.wording import counted, listed
 
 if TYPE_CHECKING:
     from placement_sched.planning import HostUse, Plan, Resilience
@@ -48,7 +48,7 @@ def _show_use(hosts: list[HostUse]) -> None:
 
 
 def _summary(plan: Plan) -> str:
-    from placement_sched.units import format_amount
+    from placement_sched.support.units import format_amount
 
     before, after = plan.imbalance["before"], plan.imbalance["after"]
     facts = ["no moves"]

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from placement_sched.cli import plan_view
 from placement_sched.cli.common import NO, YES, add_command, emit_json, open_manager
-from placement_sched.textfile import check_writable
+from placement_sched.support.textfile import check_writable
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
     from placement_sched.planning import Plan
-    from placement_sched.scheduler import Scheduler
+    from placement_sched.scheduling.scheduler import Scheduler
 
 
 def register(commands: Commands) -> None:
@@ -80,8 +80,8 @@ def _add_plan_flags(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def _planning(args: argparse.Namespace) -> Iterator[Scheduler]:
     """Meanwhile, a first Ctrl-C only ends the search."""
-    from placement_sched.planning.clock import stopped_by
-    from placement_sched.scheduler import Scheduler
+    from placement_sched.planning.problem.deadline import stopped_by
+    from placement_sched.scheduling.scheduler import Scheduler
 
     stop, usual = threading.Event(), signal.getsignal(signal.SIGINT)
 

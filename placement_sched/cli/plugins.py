@@ -29,8 +29,8 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from placement_sched import loader
-    from placement_sched.configured_chain import build_chain
+    from placement_sched.scheduling.configured_chain import build_chain
+    from placement_sched.support import loader
 
     chain = build_chain(args.conf, None, None, None)
     enabled = {"filters": set(chain.filters), "weighers": set(chain.weighers)}

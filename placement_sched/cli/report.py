@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from placement_sched.cli import common, terminal
 from placement_sched.exceptions import InvalidInput
-from placement_sched.wording import redacted
+from placement_sched.support.wording import redacted
 
 
 def register(commands: common.Commands) -> None:
@@ -35,8 +35,8 @@ def register(commands: common.Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from placement_sched.planning import load_plan
     from placement_sched.report import render_report
-    from placement_sched.scheduler import Scheduler
-    from placement_sched.textfile import write_text
+    from placement_sched.scheduling.scheduler import Scheduler
+    from placement_sched.support.textfile import write_text
 
     for source in filter(None, (args.cluster, args.plan, args.config_file)):
         if os.path.realpath(source) == os.path.realpath(args.output):
@@ -80,7 +80,7 @@ def _warnings() -> Iterator[list[str]]:
 
 def _title(source: str) -> str:
     """Pages get passed around, so it has no user name, query or folder."""
-    from placement_sched.io import scheme_of
+    from placement_sched.sources.routing import scheme_of
 
     if not scheme_of(source):
         return os.path.basename(os.path.abspath(source))

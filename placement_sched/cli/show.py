@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import YES, add_command, emit_json, open_manager
-from placement_sched.units import format_amount, in_order
-from placement_sched.wording import counted
+from placement_sched.framework.session import session_of
+from placement_sched.framework.table import grid_of
+from placement_sched.support.units import format_amount, in_order
+from placement_sched.support.wording import counted
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
-    from placement_sched.host_table import HostView
+    from placement_sched.cluster.host_table import HostView
 
 
 def register(commands: Commands) -> None:
@@ -22,8 +24,8 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with open_manager(args) as manager:
-        state = manager._state
-        hosts = list(state.hosts.views(state.hosts._grid.by_name().tolist()))
+        state = session_of(manager).state
+        hosts = list(state.hosts.views(grid_of(state.hosts).by_name().tolist()))
         resources = list(state.resources.values())
     if args.format == "json":
         extra = {"resources": [r.to_dict() for r in resources]} if args.resources else {}

@@ -9,8 +9,8 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from placement_sched import progress
-from placement_sched.wording import printable, redacted
+from placement_sched.support import progress
+from placement_sched.support.wording import printable, redacted
 
 if TYPE_CHECKING:
     from oslo_config import cfg

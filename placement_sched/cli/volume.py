@@ -12,7 +12,8 @@ from placement_sched.cli import terminal
 from placement_sched.cli.common import NO, YES, add_actions, add_command, add_list, emit_json, pairs
 from placement_sched.cli.place import print_explanation, print_refusal
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.wording import counted, quoted, redacted, suggestion
+from placement_sched.framework.session import session_of
+from placement_sched.support.wording import counted, quoted, redacted, suggestion
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
@@ -56,12 +57,12 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def _opened(args: argparse.Namespace) -> Iterator[StorageScheduler]:
-    from placement_sched.io import scheme_of
+    from placement_sched.sources.routing import scheme_of
     from placement_sched.storage import StorageScheduler, load_reports
 
     if scheme_of(args.source):
         with StorageScheduler.open(args.source, args.conf) as scheduler:
-            if not scheduler._session.found:
+            if not session_of(scheduler).found:
                 raise InvalidInput(f"{redacted(args.source)}: there is no such store")
             yield scheduler
         return
@@ -72,10 +73,10 @@ def _opened(args: argparse.Namespace) -> Iterator[StorageScheduler]:
 
 
 def _size(text: str) -> float:
-    from placement_sched import units
     from placement_sched.model.fields import argument
-    from placement_sched.specs import as_number
     from placement_sched.storage.request import size_of
+    from placement_sched.support import units
+    from placement_sched.support.specs import as_number
 
     def parse(given: str) -> float:
         size = (
@@ -89,7 +90,7 @@ def _size(text: str) -> float:
 
 
 def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any]:
-    known = [*scheduler._state.pools, *scheduler._state.members]
+    known = [*session_of(scheduler).state.pools, *session_of(scheduler).state.members]
     # A typo must not quietly exclude nothing.
     if unknown := set(args.exclude).difference(known):
         name = min(unknown)
@@ -122,7 +123,7 @@ def run_place(args: argparse.Namespace) -> int:
                 placed.append(scheduler.place(size, **ask))
 
         try:
-            scheduler._session.write(place_all)
+            session_of(scheduler).write(place_all)
         except NoValidHost as refusal:
             print_refusal(args, refusal, len(placed), count)
             return NO
@@ -156,7 +157,7 @@ def run_pools(args: argparse.Namespace) -> int:
         query["volume_type"] = specs
     with _opened(args) as scheduler:
         pools = scheduler.get_pools(query)
-        table = scheduler._state.table
+        table = session_of(scheduler).state.table
     if args.format == "json":
         emit_json({"pools": pools})
         return YES

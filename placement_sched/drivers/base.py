@@ -6,11 +6,11 @@ from typing import ClassVar
 from oslo_config import cfg
 
 from placement_sched import conf as options
-from placement_sched import loader
 from placement_sched.drivers.opts import GROUP, OPTS
 from placement_sched.exceptions import InvalidInput, PluginError, ServiceError
+from placement_sched.framework.plugin import Plugin, register_opts
 from placement_sched.model import Cluster, Resource
-from placement_sched.plugin import Plugin, register_opts
+from placement_sched.support import loader
 
 NAMESPACE = "placement_sched.drivers"
 

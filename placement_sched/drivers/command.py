@@ -20,7 +20,7 @@ from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout
 from placement_sched.drivers.opts import GROUP
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.model import Resource
-from placement_sched.wording import quoted, redacted, suggestion
+from placement_sched.support.wording import quoted, redacted, suggestion
 
 LOG = logging.getLogger(__name__)
 

@@ -1,9 +1,9 @@
 """Strict affinity."""
 
+from placement_sched.cluster.request import destination
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
-from placement_sched.request import destination
-from placement_sched.wording import listed
+from placement_sched.framework.table import Mask
+from placement_sched.support.wording import listed
 
 
 class AffinityFilter(BaseFilter):

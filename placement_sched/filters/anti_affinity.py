@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 from placement_sched.model import AntiAffinity, Resource
-from placement_sched.wording import listed
+from placement_sched.support.wording import listed
 
 
 class AntiAffinityFilter(BaseFilter):

@@ -1,9 +1,9 @@
 """The base class of host filters."""
 
-from placement_sched.catalog import Catalog
-from placement_sched.host_table import HostTable, HostView
-from placement_sched.plugin import Filter
-from placement_sched.request import Request
+from placement_sched.cluster.host_table import HostTable, HostView
+from placement_sched.cluster.request import Request
+from placement_sched.framework.catalog import Catalog
+from placement_sched.framework.plugin import Filter
 
 
 class BaseFilter(Filter[HostTable, HostView, Request]):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from placement_sched.arrival import Arrival
+from placement_sched.cluster.arrival import Arrival
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Floats, Mask
-from placement_sched.units import describe_lack
-from placement_sched.wording import listed
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.support.units import describe_lack
+from placement_sched.support.wording import listed
 
 
 class CapacityFilter(BaseFilter):

@@ -1,8 +1,8 @@
 """Strict host rules."""
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
-from placement_sched.wording import listed
+from placement_sched.framework.table import Mask
+from placement_sched.support.wording import listed
 
 
 class HostAffinityFilter(BaseFilter):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from placement_sched.cluster.request import MOVES, destination
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
-from placement_sched.request import MOVES, destination
+from placement_sched.framework.table import Mask
 
 
 class InherentFilter(BaseFilter):

@@ -1,8 +1,8 @@
 """Wanted host labels."""
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
-from placement_sched.specs import match_spec
+from placement_sched.framework.table import Mask
+from placement_sched.support.specs import match_spec
 
 
 class LabelsFilter(BaseFilter):

@@ -4,8 +4,8 @@ from oslo_config import cfg
 
 from placement_sched.conf import option, prepared
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
-from placement_sched.wording import counted
+from placement_sched.framework.table import Mask
+from placement_sched.support.wording import counted
 
 
 class MaxResourcesFilter(BaseFilter):

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from placement_sched.arrival import Arrival
+from placement_sched.cluster.arrival import Arrival
+from placement_sched.cluster.holds.index import NOT_HELD
+from placement_sched.cluster.request import destination
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
-from placement_sched.holds.index import NOT_HELD
+from placement_sched.framework.table import Mask
 from placement_sched.model import Resource
-from placement_sched.model.lease import InstanceReservation, Reservation
+from placement_sched.model.lease import InstanceReservation, Reservation, has_started, is_over
 from placement_sched.model.lease_fields import shown
-from placement_sched.request import destination
-from placement_sched.units import describe_lack, from_exact, scale_of
-from placement_sched.wording import counted, listed, suggestion
+from placement_sched.support.units import describe_lack, from_exact, scale_of
+from placement_sched.support.wording import counted, listed, suggestion
 
 # The hosts that pass, and how to word it for one that does not.
 Check = tuple[Mask, Callable[[HostView], str]]
@@ -108,11 +108,13 @@ def _closed(request: Request, key: str, now: datetime) -> str | None:
     if key not in known:
         return f"reservation {key!r} does not exist{suggestion(key, known)}"
     lease = known[key][0]
-    if lease._over(now):
+    if is_over(lease, now):
         return f"reservation {key!r} ended at {shown(lease.end)}"
     if lease.status == "error":
         return f"reservation {key!r} is in lease {lease.name!r}, which failed to start"
-    return None if lease._started(now) else f"reservation {key!r} starts at {shown(lease.start)}"
+    return (
+        None if has_started(lease, now) else f"reservation {key!r} starts at {shown(lease.start)}"
+    )
 
 
 def _inside(party: _Party, reservation: Reservation) -> Iterator[Check]:

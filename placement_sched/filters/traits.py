@@ -1,7 +1,7 @@
 """Wanted and forbidden traits."""
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 
 
 class TraitsFilter(BaseFilter):

@@ -10,7 +10,7 @@ from typing import Any
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats import json_text
 from placement_sched.model.fields import FieldError
-from placement_sched.textfile import StrPath, read_text
+from placement_sched.support.textfile import StrPath, read_text
 
 # Finding a line means parsing again, slowly; in a larger file the keys alone name the place.
 _MAX_LOCATED = 8 << 20

@@ -7,8 +7,8 @@ from typing import Any
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import DataFile
 from placement_sched.model import Cluster
-from placement_sched.textfile import StrPath, write_text
-from placement_sched.units import BYTE_CLASSES
+from placement_sched.support.textfile import StrPath, write_text
+from placement_sched.support.units import BYTE_CLASSES
 
 _AMOUNT_FIELDS = ("capacity", "reserved", "usage", "demand")
 _UNITS = (("TiB", 40), ("GiB", 30), ("MiB", 20))

@@ -4,7 +4,7 @@ import json
 from typing import Any, Self
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 MAX_DEPTH = 64
 

@@ -9,7 +9,7 @@ import yaml
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.json_text import MAX_DEPTH, paste_hint
 from placement_sched.model.fields import Null
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 # Aliases may add this many values, and this many more for each value that is written out.
 MAX_ALIASED = 1_000_000

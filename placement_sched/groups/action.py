@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from placement_sched.groups.member import Member
-from placement_sched.groups.roster import Roster
+from placement_sched.groups.membership import Membership
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.group import Group, PolicyRecord
+from placement_sched.model.value import replaced
 
 ACTIONS = ("scale_out", "scale_in", "add", "remove", "replace", "recover", "discard", "move")
 
@@ -36,18 +37,18 @@ class Action:
 class Binding:
     """A policy's view of one group."""
 
-    def __init__(self, roster: Roster, policy_type: str) -> None:
-        self._roster, self._type = roster, policy_type
+    def __init__(self, membership: Membership, policy_type: str) -> None:
+        self._membership, self._type = membership, policy_type
         # For connections and the like: it lasts as long as the manager, and is never saved.
         self.cache: dict[str, Any] = {}
 
     @property
     def group(self) -> Group:
         """The group's name, limits and template."""
-        return self._roster.record()
+        return self._membership.record()
 
     def members(self) -> list[Member]:
-        return self._roster.members()
+        return self._membership.members()
 
     @property
     def data(self) -> Mapping[str, str]:
@@ -59,10 +60,11 @@ class Binding:
 
         def merged(record: PolicyRecord) -> PolicyRecord:
             data = {k: v for k, v in {**record.data, **values}.items() if v is not None}
-            return record._with(data=fields.labels(data) or None)
+            return replaced(record, data=fields.labels(data) or None)
 
-        self._roster.edit(
-            lambda group: group._with(
-                policies=tuple(merged(p) if p.type == self._type else p for p in group.policies)
+        self._membership.edit(
+            lambda group: replaced(
+                group,
+                policies=tuple(merged(p) if p.type == self._type else p for p in group.policies),
             )
         )

@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from placement_sched.exceptions import InvalidInput
+from placement_sched.framework.plugin import Plugin
 from placement_sched.groups.action import Binding
 from placement_sched.groups.schema import Key
 from placement_sched.model.fields import NOTHING
-from placement_sched.plugin import Plugin
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 __all__ = ["Balancer", "Listed", "Server"]
 

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
-from placement_sched import loader
 from placement_sched.exceptions import InvalidInput, PlacementError
+from placement_sched.framework.plugin import register_opts
 from placement_sched.groups.action import Action, Binding
+from placement_sched.groups.membership import Membership
 from placement_sched.groups.policy import Policy, load_policy
-from placement_sched.groups.roster import Roster
 from placement_sched.model import fields
 from placement_sched.model.group import Group, PolicyRecord
-from placement_sched.plugin import register_opts
-from placement_sched.wording import quoted, suggestion
+from placement_sched.model.value import replaced
+from placement_sched.support import loader
+from placement_sched.support.wording import quoted, suggestion
 
 LOG = logging.getLogger(__name__)
 
@@ -38,8 +39,8 @@ class Bound(NamedTuple):
 class Bindings:
     """The group's record says what is attached; this keeps the loaded policies to match."""
 
-    def __init__(self, roster: Roster, conf: cfg.ConfigOpts) -> None:
-        self._roster, self._conf = roster, conf
+    def __init__(self, membership: Membership, conf: cfg.ConfigOpts) -> None:
+        self._membership, self._conf = membership, conf
         self._loaded: dict[str, Bound] = {}
         # Moves run side by side, and each may be the first to need a policy.
         self._loading = threading.Lock()
@@ -48,15 +49,16 @@ class Bindings:
         if existing := self._find(policy.type):
             if not _same_spec(existing, policy):
                 raise InvalidInput(
-                    f"group {self._roster.name!r} has another {policy.type} policy; detach it first"
+                    f"group {self._membership.name!r} has another {policy.type} policy; "
+                    "detach it first"
                 )
             self._loaded.setdefault(policy.type, self.bind(policy))
             if enabled and not existing.set_up:  # an earlier attach did not get to the end
                 self.enable(policy.type)
             return
         self._loaded[policy.type] = self.bind(policy)
-        record = policy._spec._with(enabled=False)
-        self._roster.edit(lambda group: group._with(policies=(*group.policies, record)))
+        record = replaced(policy._spec, enabled=False)
+        self._membership.edit(lambda group: replaced(group, policies=(*group.policies, record)))
         try:
             if enabled:
                 self.enable(policy.type)
@@ -70,7 +72,7 @@ class Bindings:
         if not policy._own_conf:
             policy.conf = self._conf
             register_opts(type(policy), self._conf)
-        return Bound(policy, Binding(self._roster, policy.type))
+        return Bound(policy, Binding(self._membership, policy.type))
 
     def detach(self, name: str, force: bool) -> None:
         record = self._record(name)
@@ -112,7 +114,7 @@ class Bindings:
                     self._update(policy.type, data=None)
             except PlacementError as second:
                 note = f"clearing up failed too, so detach {policy.type!r} later: {second}"
-                LOG.error("group %r: %s", self._roster.name, note)
+                LOG.error("group %r: %s", self._membership.name, note)
                 error.add_note(note)
             raise
         self._update(policy.type, set_up=True)
@@ -120,7 +122,7 @@ class Bindings:
     def enabled(self) -> list[Bound]:
         """In running order. One that was written into a document by hand is set up now."""
         with self._loading:
-            records = [record for record in self._roster.record().policies if record.enabled]
+            records = [record for record in self._membership.record().policies if record.enabled]
             chain = [self._bound(record) for record in records]
             for record, bound in zip(records, chain, strict=True):
                 if not record.set_up:
@@ -155,7 +157,7 @@ class Bindings:
                 bound.call(bound.policy.undo, action)
             except PlacementError as error:
                 errors.append(f"policy {bound.policy.type!r} could not undo {action.name}: {error}")
-                LOG.error("group %r: %s", self._roster.name, errors[-1])
+                LOG.error("group %r: %s", self._membership.name, errors[-1])
         return errors
 
     def after(self, action: Action) -> list[str]:
@@ -179,33 +181,35 @@ class Bindings:
             try:
                 policy = load_policy(spec, self._conf)
             except InvalidInput as error:
-                owner = f"policy {record.type!r} of group {self._roster.name!r}"
+                owner = f"policy {record.type!r} of group {self._membership.name!r}"
                 raise fields.located(error, owner=owner) from None
             policy.type, policy._spec = record.type, record
             bound = self._loaded[record.type] = self.bind(policy)
         return bound
 
     def _find(self, name: str) -> PolicyRecord | None:
-        return next((p for p in self._roster.record().policies if p.type == name), None)
+        return next((p for p in self._membership.record().policies if p.type == name), None)
 
     def _record(self, name: str) -> PolicyRecord:
         if record := self._find(name):
             return record
-        hint = suggestion(name, [p.type for p in self._roster.record().policies])
-        raise InvalidInput(f"group {self._roster.name!r} has no policy {quoted(name)}{hint}")
+        hint = suggestion(name, [p.type for p in self._membership.record().policies])
+        raise InvalidInput(f"group {self._membership.name!r} has no policy {quoted(name)}{hint}")
 
     def _update(self, name: str, **changes: Any) -> None:
         def change(group: Group) -> Group:
-            records = (p._with(**changes) if p.type == name else p for p in group.policies)
-            return group._with(policies=tuple(records))
+            records = (replaced(p, **changes) if p.type == name else p for p in group.policies)
+            return replaced(group, policies=tuple(records))
 
-        self._roster.edit(change)
+        self._membership.edit(change)
 
     def _drop(self, name: str) -> None:
         def change(group: Group) -> Group:
-            return group._with(policies=tuple(p for p in group.policies if p.type != name) or None)
+            return replaced(
+                group, policies=tuple(p for p in group.policies if p.type != name) or None
+            )
 
-        self._roster.edit(change)
+        self._membership.edit(change)
         self._loaded.pop(name, None)
 
 

@@ -4,10 +4,10 @@ import bisect
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
+from placement_sched.cluster.state import ClusterState
 from placement_sched.groups.member import STATUS, Member
 from placement_sched.model import Resource
 from placement_sched.model.group import LABEL
-from placement_sched.state import ClusterState
 
 
 def _age(resource: Resource) -> tuple[int, str]:
@@ -77,7 +77,7 @@ class Members:
         return sorted(found.values(), key=_age)
 
 
-class Candidates(Sequence[Member]):
+class HealthyMembers(Sequence[Member]):
     """Healthy members, oldest first. Only those that a policy looks at cost anything."""
 
     def __init__(self, oldest_first: list[Resource], without: Iterable[Resource]) -> None:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from placement_sched import loader
 from placement_sched.exceptions import InvalidInput, PlacementError, PluginError, ServiceError
 from placement_sched.groups import load_balance_schema
 from placement_sched.groups.action import Action, Binding
@@ -15,7 +14,8 @@ from placement_sched.groups.policy import Policy
 from placement_sched.groups.result import FAILED, Outcome
 from placement_sched.groups.schema import Key, section
 from placement_sched.model import fields
-from placement_sched.wording import counted, listed
+from placement_sched.support import loader
+from placement_sched.support.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from placement_sched.groups.balancer import ip_address
 from placement_sched.groups.schema import Key, boolean, choice, integer, seconds, section
 from placement_sched.model import fields
 from placement_sched.model.fields import FieldError, Parser
-from placement_sched.specs import as_number
-from placement_sched.wording import quoted
+from placement_sched.support.specs import as_number
+from placement_sched.support.wording import quoted
 
 LOG = logging.getLogger(__name__)
 

@@ -3,13 +3,15 @@
 import contextlib
 from collections.abc import Iterator
 
+from placement_sched.framework.session import session_of
 from placement_sched.groups.action import Action
 from placement_sched.groups.errors import ActionFailed
 from placement_sched.groups.result import FAILED, ActionResult, Outcome
 from placement_sched.groups.runtime import runtime_of
 from placement_sched.model import Resource
 from placement_sched.model.group import LABEL
-from placement_sched.scheduler import Scheduler
+from placement_sched.model.value import replaced
+from placement_sched.scheduling.scheduler import Scheduler
 
 
 @contextlib.contextmanager
@@ -21,14 +23,14 @@ def around_move(
     Entering may wait for the member's turn, and raises if a policy cancels the move. Leaving
     raises `ActionFailed` if the resource has arrived but a policy failed after that.
     """
-    state, read = scheduler._state, scheduler._session.read
+    state, read = session_of(scheduler.manager).state, session_of(scheduler.manager).read
     recorded = read(state.resources.get, resource.id)
     name = recorded.labels.get(LABEL) if recorded else None
     if recorded is None or name is None or read(state.groups.get, name) is None:
         yield
         return
     runtime = runtime_of(name, scheduler.manager)
-    member = read(runtime.roster.describe, recorded)
+    member = read(runtime.membership.describe, recorded)
     restart = mode != "migrate" or not recorded.live_migration
     # A member that is down already takes nothing from the group by restarting.
     with runtime.moving(restart and member.problem is None):
@@ -36,8 +38,8 @@ def around_move(
         action = Action("move", "move", 1, [member], facts)
         with runtime.bindings.before(action):
             yield
-        arrived = read(state.resource, resource.id)._with(host=target, target=None)
-        action.members = [read(runtime.roster.describe, arrived)]
+        arrived = replaced(read(state.resource, resource.id), host=target, target=None)
+        action.members = [read(runtime.membership.describe, arrived)]
         errors = runtime.bindings.after(action)
         if errors or action.failures:
             outcomes = tuple(

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from oslo_config import cfg
 
-from placement_sched import loader
 from placement_sched.exceptions import PluginError
 from placement_sched.formats.data_file import read_data
+from placement_sched.framework.plugin import Plugin
 from placement_sched.groups.action import ACTIONS, Action, Binding
 from placement_sched.groups.member import Member
 from placement_sched.groups.result import Outcome
@@ -17,9 +17,9 @@ from placement_sched.groups.schema import Key, section
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FieldError
 from placement_sched.model.group import PolicyRecord, text_tree
-from placement_sched.plugin import Plugin
-from placement_sched.textfile import StrPath
-from placement_sched.wording import quoted
+from placement_sched.support import loader
+from placement_sched.support.textfile import StrPath
+from placement_sched.support.wording import quoted
 
 NAMESPACE = "placement_sched.policies"
 _SENLIN = {"senlin.policy.loadbalance": "load_balance", "senlin.policy.deletion": "deletion"}

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from placement_sched.wording import counted, listed
+from placement_sched.support.wording import counted, listed
 
 FAILED = "failed"
 

@@ -5,10 +5,11 @@ import threading
 import weakref
 from collections.abc import Iterator
 
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.framework.session import session_of
 from placement_sched.groups.bindings import Bindings
 from placement_sched.groups.errors import ActionRefused
-from placement_sched.groups.roster import Roster
-from placement_sched.host_manager import HostManager
+from placement_sched.groups.membership import Membership
 
 
 class Runtime:
@@ -16,8 +17,8 @@ class Runtime:
 
     def __init__(self, name: str, manager: HostManager) -> None:
         # Nothing here may refer to the manager itself, or it would never be freed.
-        self.roster = Roster(name, manager._session)
-        self.bindings = Bindings(self.roster, manager.conf)
+        self.membership = Membership(name, session_of(manager))
+        self.bindings = Bindings(self.membership, manager.conf)
         self._changed = threading.Condition()
         self._acting = False
         self._moves = self._restarts = self._failed_restarts = 0
@@ -37,7 +38,7 @@ class Runtime:
     @contextlib.contextmanager
     def moving(self, restarts: bool) -> Iterator[None]:
         # Whatever the setting, never all of the group, unless it has only one member.
-        most = max(1, min(self.roster.record().max_unavailable, self.roster.size() - 1))
+        most = max(1, min(self.membership.record().max_unavailable, self.membership.size() - 1))
         with self._changed:
             failures = self._failed_restarts
             self._changed.wait_for(
@@ -45,7 +46,7 @@ class Runtime:
             )
             if restarts and self._failed_restarts > failures:
                 raise ActionRefused(
-                    f"another member of group {self.roster.name!r} has just failed to restart"
+                    f"another member of group {self.membership.name!r} has just failed to restart"
                 )
             self._moves += 1
             self._restarts += restarts

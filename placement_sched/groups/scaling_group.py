@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput, PlacementError
+from placement_sched.framework.session import session_of
 from placement_sched.groups.errors import ActionFailed
 from placement_sched.groups.member import ADDRESS, DELETING, STATUS, Member
 from placement_sched.groups.policy import Policy
@@ -15,8 +16,9 @@ from placement_sched.groups.victims import choose_victims
 from placement_sched.model import fields
 from placement_sched.model.fields import FieldError
 from placement_sched.model.group import Group
-from placement_sched.scheduler import Scheduler
-from placement_sched.wording import quoted, suggestion
+from placement_sched.model.value import edited
+from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.wording import quoted, suggestion
 
 LOG = logging.getLogger(__name__)
 
@@ -49,11 +51,11 @@ class ScalingGroup:
         self.scheduler, self.driver = scheduler, driver
         self._parallel = fields.argument("parallel", fields.integer(1, 256), parallel)
         self._runtime = runtime_of(self.name, scheduler.manager)
-        self._roster, self._bindings = self._runtime.roster, self._runtime.bindings
-        self._roster.write(self._open, settings)
+        self._membership, self._bindings = self._runtime.membership, self._runtime.bindings
+        self._membership.write(self._open, settings)
 
     def _open(self, settings: Mapping[str, Any]) -> None:
-        state = self.scheduler._state
+        state = session_of(self.scheduler.manager).state
         if self.name not in state.groups:
             if settings.get("demand") is None:
                 hint = suggestion(self.name, state.groups)
@@ -66,43 +68,45 @@ class ScalingGroup:
         """Change settings; None restores a default. Members stay as they are."""
         for key in settings.keys() & {"serial", "policies"}:
             raise FieldError("the group keeps this itself", (key,))
-        self._roster.edit(lambda group: group._edited(settings))
+        self._membership.edit(lambda group: edited(group, settings))
 
     @property
     def members(self) -> list[str]:
         """Ids, oldest first."""
-        return self._roster.ids()
+        return self._membership.ids()
 
     @property
     def size(self) -> int:
-        return self._roster.size()
+        return self._membership.size()
 
     def member(self, member_id: str) -> Member:
         """One member's host, address and health."""
-        return self._roster.named([fields.argument("member", fields.name, member_id)])[0]
+        return self._membership.named([fields.argument("member", fields.name, member_id)])[0]
 
     def set_address(self, member_id: str, address: str) -> None:
         """Record that a member's address has changed. `reconcile` tells the balancer."""
         address = fields.argument("address", fields.name, address)
-        self._roster.relabel(self.member(member_id), {ADDRESS: address})
+        self._membership.relabel(self.member(member_id), {ADDRESS: address})
 
     @property
     def policies(self) -> dict[str, bool]:
         """By type, whether each attached policy is enabled."""
-        return {record.type: record.enabled for record in self._roster.record().policies}
+        return {record.type: record.enabled for record in self._membership.record().policies}
 
     @property
     def vip_address(self) -> str | None:
         """The address that a load-balancing policy has published."""
-        published = (record.data.get("vip_address") for record in self._roster.record().policies)
+        published = (
+            record.data.get("vip_address") for record in self._membership.record().policies
+        )
         return next(filter(None, published), None)
 
     def to_dict(self) -> dict[str, Any]:
         """Its entry in the cluster document, with its members added."""
-        return self._roster.record().to_dict() | {
+        return self._membership.record().to_dict() | {
             "members": [
                 {"id": m.id, "host": m.host, "address": m.address, "problem": m.problem}
-                for m in self._roster.members()
+                for m in self._membership.members()
             ]
         }
 
@@ -185,7 +189,7 @@ class ScalingGroup:
         for bound in self._bindings.enabled():
             reported |= bound.call(bound.policy.broken)
         doomed, broken = [], []
-        for member in self._roster.members():
+        for member in self._membership.members():
             if member.resource.target is not None:
                 continue
             if member.resource.labels.get(STATUS) == DELETING:
@@ -195,7 +199,7 @@ class ScalingGroup:
         steps.discard(doomed)
         if broken:
             steps.replace(broken, "recover")
-        self._change(steps, max(0, self._roster.record().min_size - self.size))
+        self._change(steps, max(0, self._membership.record().min_size - self.size))
 
     def reconcile(self) -> ActionResult:
         """Have each enabled policy repair what has drifted, such as a balancer's members."""
@@ -211,12 +215,12 @@ class ScalingGroup:
         """Delete every member, detach every policy, and then forget the group."""
 
         def work(steps: Steps) -> None:
-            if members := self._roster.members():
+            if members := self._membership.members():
                 steps.shrink(members, limited=False)
             if not self.size:
                 for name in reversed(self.policies):
                     self._bindings.detach(name, force=False)
-                self._roster.edit(lambda _: None)
+                self._membership.edit(lambda _: None)
 
         return self._act("delete", work)
 
@@ -224,7 +228,9 @@ class ScalingGroup:
         self, cause: str, members: Ids, work: Callable[[Steps, list[Member]], None]
     ) -> ActionResult:
         ids = fields.argument("members", fields.names, members)
-        return self._act(cause, lambda steps: work(steps, self._roster.named(ids)) if ids else None)
+        return self._act(
+            cause, lambda steps: work(steps, self._membership.named(ids)) if ids else None
+        )
 
     def _act(self, cause: str, work: Callable[[Steps], None]) -> ActionResult:
         steps = Steps(cause, self._runtime, self.scheduler, self.driver, self._parallel)

@@ -8,7 +8,7 @@ from typing import Any
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import FrozenMap, Parser, boolean, choice, integer, names, text
-from placement_sched.wording import quoted, suggestion
+from placement_sched.support.wording import quoted, suggestion
 
 __all__ = ["Key", "boolean", "choice", "integer", "names", "seconds", "section", "text"]
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
-from placement_sched import progress
 from placement_sched.exceptions import InvalidInput, NoValidHost, OutcomeUnknown, PlacementError
 from placement_sched.groups.action import Action
 from placement_sched.groups.errors import ActionRefused
@@ -14,8 +13,9 @@ from placement_sched.groups.member import ADDRESS, DELETING, STATUS, Member
 from placement_sched.groups.result import FAILED, ActionResult, Outcome
 from placement_sched.groups.runtime import Runtime
 from placement_sched.model import Resource, fields
-from placement_sched.scheduler import Scheduler
-from placement_sched.wording import printable, redacted
+from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support import progress
+from placement_sched.support.wording import printable, redacted
 
 
 class MemberDriver(Protocol):
@@ -33,14 +33,14 @@ class Steps:
         self, cause: str, runtime: Runtime, scheduler: Scheduler, driver: Any, parallel: int
     ) -> None:
         self._cause, self._scheduler = cause, scheduler
-        self._roster, self._bindings = runtime.roster, runtime.bindings
+        self._membership, self._bindings = runtime.membership, runtime.bindings
         self._driver, self._parallel = driver, parallel
         self.outcomes: dict[str, Outcome] = {}
         self.errors: list[str] = []
 
     def result(self) -> ActionResult:
         outcomes = tuple(self.outcomes.values())
-        return ActionResult(self._roster.name, self._cause, outcomes, tuple(self.errors))
+        return ActionResult(self._membership.name, self._cause, outcomes, tuple(self.errors))
 
     def _note(self, member: Member, status: str, reason: str | None = None) -> None:
         self.outcomes[member.id] = Outcome(member.id, status, member.host, member.address, reason)
@@ -52,22 +52,22 @@ class Steps:
         """Place, create and admit new members; return those that made it."""
         self._need_driver("create", "delete")
         change = count if limited else 0
-        self._roster.check_change(change)
+        self._membership.check_change(change)
         action = Action("scale_out", self._cause, count)
 
         def claim() -> list[Member]:
-            self._roster.check_change(change)  # again: another process may share the store
+            self._membership.check_change(change)  # again: another process may share the store
             placing = {key: action.data[key] for key in ("hints", "exclude") if key in action.data}
-            return self._roster.claim(self._scheduler, count, **placing)
+            return self._membership.claim(self._scheduler, count, **placing)
 
         with self._bindings.before(action):
-            claimed = self._roster.write(claim)
+            claimed = self._membership.write(claim)
         untouched = {member.id: member for member in claimed}
         try:
             action.members = self._each(lambda m: self._create(untouched.pop(m.id)), claimed)
         finally:
             for member in untouched.values():  # after Ctrl-C
-                self._roster.release(member)
+                self._membership.release(member)
         self.discard(self._finish(action, "created"))
         return action.members
 
@@ -77,34 +77,34 @@ class Steps:
         except Exception as error:
             # If it may exist after all, it keeps its claim and its mark, for `recover` to see.
             if not isinstance(error, OutcomeUnknown):
-                self._roster.release(member)
+                self._membership.release(member)
             self._note(member, FAILED, f"the driver could not create it: {_worded(error)}")
             return None
         try:
             address = None if address is None else fields.name(str(address))
         except InvalidInput as error:
             self._note(member, FAILED, f"the driver gave a bad address: {error}")
-            self._delete(self._roster.relabel(member, {STATUS: DELETING}))
+            self._delete(self._membership.relabel(member, {STATUS: DELETING}))
             return None
-        return self._roster.relabel(member, {STATUS: None, ADDRESS: address})
+        return self._membership.relabel(member, {STATUS: None, ADDRESS: address})
 
     def add(self, addresses: Mapping[str, str | None]) -> None:
-        action = self._action("add", self._roster.outsiders(addresses))
-        self._roster.check_change(action.count)
+        action = self._action("add", self._membership.outsiders(addresses))
+        self._membership.check_change(action.count)
 
         def enrol() -> list[Member]:
-            self._roster.check_change(action.count)
-            return self._roster.enrol(addresses)
+            self._membership.check_change(action.count)
+            return self._membership.enrol(addresses)
 
         with self._bindings.before(action):
-            action.members = self._roster.write(enrol)
+            action.members = self._membership.write(enrol)
         if rejected := self._finish(action, "added"):
             try:
                 self._leave(self._action("discard", rejected), destroy=False)
             except PlacementError as error:
                 self.errors.append(str(error))
                 for member in rejected:
-                    self._roster.dismiss(member)
+                    self._membership.dismiss(member)
 
     def shrink(
         self, members: Sequence[Member], *, destroy: bool = True, limited: bool = True
@@ -116,7 +116,7 @@ class Steps:
     def discard(self, members: Sequence[Member]) -> None:
         """Delete members that are of no use. Those that cannot go yet stay marked."""
         if members:
-            marked = [self._roster.relabel(member, {STATUS: DELETING}) for member in members]
+            marked = [self._membership.relabel(member, {STATUS: DELETING}) for member in members]
             try:
                 self._leave(self._action("discard", marked), destroy=True)
             except PlacementError as error:
@@ -125,26 +125,26 @@ class Steps:
     def _leave(self, action: Action, *, destroy: bool, limited: bool = False) -> None:
         if destroy:
             self._need_driver("delete")
-        roster, ids = self._roster, [member.id for member in action.members]
+        membership, ids = self._membership, [member.id for member in action.members]
 
         def check() -> list[Member]:
-            roster.check_change(-len(ids) if limited else 0)
-            return settled(roster.named(ids))
+            membership.check_change(-len(ids) if limited else 0)
+            return settled(membership.named(ids))
 
         def mark() -> list[Member]:
             members = check()
             if destroy:
-                return [roster.relabel(member, {STATUS: DELETING}) for member in members]
+                return [membership.relabel(member, {STATUS: DELETING}) for member in members]
             for member in members:
-                roster.dismiss(member)
+                membership.dismiss(member)
             return members
 
-        roster.read(check)
+        membership.read(check)
         with self._bindings.before(action):
             destroy = destroy and action.data.get("destroy", True)
             if grace := action.data.get("grace_period"):
                 time.sleep(grace)
-            action.members = roster.write(mark)
+            action.members = membership.write(mark)
         if destroy:
             action.members = self._each(self._delete, action.members)
         # No undo even if every deletion failed: what is half deleted must not serve again.
@@ -164,7 +164,7 @@ class Steps:
                 reasons.insert(0, earlier.reason or "")
             self._note(member, FAILED, "; then ".join(reasons))
             return None
-        self._roster.release(member)
+        self._membership.release(member)
         return member
 
     def replace(self, old: Sequence[Member], name: str) -> None:
@@ -203,7 +203,7 @@ class Steps:
         try:
             return self._swap([member])
         except NoValidHost as error:
-            if not self._roster.has_room_without(self._scheduler, member):
+            if not self._membership.has_room_without(self._scheduler, member):
                 self._note(member, FAILED, f"there is no room for its replacement: {error}")
                 return []
         self.shrink([member], limited=False)
@@ -226,7 +226,7 @@ class Steps:
         def collect(results: Iterator[Member | None]) -> list[Member]:
             done = []
             for count, member in zip(itertools.count(1), results):
-                progress.report(f"{self._cause} {self._roster.name}", count, len(members))
+                progress.report(f"{self._cause} {self._membership.name}", count, len(members))
                 done.append(member)
             return [member for member in done if member is not None]
 
@@ -242,7 +242,8 @@ class Steps:
         for method in methods:
             if not callable(getattr(self._driver, method, None)):
                 raise InvalidInput(
-                    f"{self._cause} of group {self._roster.name!r} needs a driver with {method}()"
+                    f"{self._cause} of group {self._membership.name!r} "
+                    f"needs a driver with {method}()"
                 )
 
 

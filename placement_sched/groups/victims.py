@@ -6,16 +6,18 @@ from placement_sched.exceptions import PluginError
 from placement_sched.groups.errors import ActionRefused
 from placement_sched.groups.member import Member
 from placement_sched.groups.runtime import Runtime
-from placement_sched.wording import counted
+from placement_sched.support.wording import counted
 
 
 def choose_victims(runtime: Runtime, count: int) -> list[Member]:
     """Broken members first; then a policy's choice, or else the youngest. Never one that moves."""
-    roster = runtime.roster
-    roster.check_change(-count)
-    broken, healthy = roster.broken_and_healthy()
+    membership = runtime.membership
+    membership.check_change(-count)
+    broken, healthy = membership.broken_and_healthy()
     if (idle := len(broken) + len(healthy)) < count:
-        raise ActionRefused(f"group {roster.name!r} has only {counted(idle, 'member')} not moving")
+        raise ActionRefused(
+            f"group {membership.name!r} has only {counted(idle, 'member')} not moving"
+        )
     if count <= len(broken):
         return broken[:count]
     return [*broken, *_choose(runtime, healthy, count - len(broken))]

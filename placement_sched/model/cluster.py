@@ -12,8 +12,8 @@ from placement_sched.model.host import Host
 from placement_sched.model.lease import Lease, check_leases
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Rule
-from placement_sched.model.value import Value
-from placement_sched.wording import counted, quoted, suggestion
+from placement_sched.model.value import Value, key_of
+from placement_sched.support.wording import counted, quoted, suggestion
 
 VERSION = 1
 MAX_HOSTS = 1_000_000
@@ -38,7 +38,7 @@ def _section(kind: type[Value]) -> Parser:
         values = fields.each(lambda v: v if isinstance(v, kind) else kind.from_dict(v), given)
         seen: set[str] = set()
         for index, value in enumerate(values):
-            if (key := value._key()) in seen:
+            if (key := key_of(value)) in seen:
                 raise FieldError(f"{kind._NOUN} {key!r} is repeated", (index, kind._KEY))
             seen.add(key)
         return values

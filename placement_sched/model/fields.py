@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NoReturn, TypeVar
 
-from placement_sched import units
 from placement_sched.exceptions import InvalidInput
-from placement_sched.specs import as_number, as_truth
-from placement_sched.wording import quoted, suggestion
+from placement_sched.support import units
+from placement_sched.support.specs import as_number, as_truth
+from placement_sched.support.wording import quoted, suggestion
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]

@@ -11,7 +11,7 @@ from placement_sched.model import fields
 from placement_sched.model.fields import Amounts, AmountsLike, FieldError, Parser
 from placement_sched.model.lease_fields import Expression, expression, instant, shown
 from placement_sched.model.value import Value
-from placement_sched.wording import quoted, suggestion
+from placement_sched.support.wording import quoted, suggestion
 
 MAX_SEATS = 1_000_000
 MAX_RESERVATIONS = 10_000
@@ -60,17 +60,9 @@ class Reservation(Value):
     def to_dict(self) -> dict[str, Any]:
         return ({"id": self.id} if self.id else {}) | {"type": self.type} | super().to_dict()
 
-    def _bounds(self) -> tuple[int, int]:
-        """The fewest and the most entries that it asks for in `hosts`."""
-        raise NotImplementedError
-
-    def _slots(self) -> Mapping[str, int]:
-        """How many times `hosts` names each host."""
-        return dict.fromkeys(self.hosts, 1) if self.type == "hosts" else Counter(self.hosts)
-
     def _check_seats(self) -> None:
         """Raise unless `hosts` is an answer to what it asks for."""
-        least, most = self._bounds()
+        least, most = bounds_of(self)
         if not least <= len(self.hosts) + self.missing <= most:
             wanted = least if least == most else f"{least} to {most}"
             raise InvalidInput(f"{len(self.hosts)} listed and {self.missing} missing, not {wanted}")
@@ -107,9 +99,6 @@ class HostReservation(Reservation):
         if self.min > self.max:
             raise FieldError(f"{self.min} is above max, which is {self.max}", ("min",))
 
-    def _bounds(self) -> tuple[int, int]:
-        return self.min, self.max
-
 
 @dataclass(frozen=True, init=False, repr=False)
 class InstanceReservation(Reservation):
@@ -140,9 +129,6 @@ class InstanceReservation(Reservation):
     ) -> None:
         given = {"amount": amount, "demand": demand, "affinity": affinity, "properties": properties}
         self._fill({"id": id or None, **given})
-
-    def _bounds(self) -> tuple[int, int]:
-        return self.amount, self.amount
 
 
 _TYPES: Mapping[str, type[Reservation]] = {
@@ -227,20 +213,37 @@ class Lease(Value):
             except InvalidInput as error:
                 raise fields.located(error, "reservations", index, "hosts") from None
 
-    def _started(self, now: datetime) -> bool:
-        return self.start <= now or self.status != "pending"
 
-    def _over(self, now: datetime) -> bool:
-        return self.end <= now or self.status == "terminated"
+def bounds_of(reservation: Reservation) -> tuple[int, int]:
+    """The fewest and the most entries that a reservation asks for in `hosts`."""
+    if isinstance(reservation, HostReservation):
+        return reservation.min, reservation.max
+    assert isinstance(reservation, InstanceReservation)
+    return reservation.amount, reservation.amount
 
-    def _agenda(self) -> list[tuple[datetime, str]]:
-        """The events that have yet to fire, in order."""
-        if self.status == "terminated":
-            return []
-        agenda = [(self.start, "start")] if self.status == "pending" else []
-        if self.before_end is not None and not self.before_end_fired and self.status != "error":
-            agenda.append((self.before_end, "before_end"))
-        return [*agenda, (self.end, "end")]
+
+def slots_of(reservation: Reservation) -> Mapping[str, int]:
+    """How many times a reservation's `hosts` names each host."""
+    hosts = reservation.hosts
+    return dict.fromkeys(hosts, 1) if reservation.type == "hosts" else Counter(hosts)
+
+
+def has_started(lease: Lease, now: datetime) -> bool:
+    return lease.start <= now or lease.status != "pending"
+
+
+def is_over(lease: Lease, now: datetime) -> bool:
+    return lease.end <= now or lease.status == "terminated"
+
+
+def agenda_of(lease: Lease) -> list[tuple[datetime, str]]:
+    """The lease's events that have yet to fire, in order."""
+    if lease.status == "terminated":
+        return []
+    agenda = [(lease.start, "start")] if lease.status == "pending" else []
+    if lease.before_end is not None and not lease.before_end_fired and lease.status != "error":
+        agenda.append((lease.before_end, "before_end"))
+    return [*agenda, (lease.end, "end")]
 
 
 def check_window(start: datetime, end: datetime) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.specs import as_number
-from placement_sched.units import MIB
-from placement_sched.wording import quoted
+from placement_sched.support.specs import as_number
+from placement_sched.support.units import MIB
+from placement_sched.support.wording import quoted
 
 # ("and" | "or" | "not", expression, ...) or (operator, "$key", value)
 Expression = tuple[Any, ...]

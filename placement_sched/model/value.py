@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import FieldError, Null, Parser
-from placement_sched.wording import quoted, suggestion
+from placement_sched.support.wording import quoted, suggestion
+
+V = TypeVar("V", bound="Value")
 
 _MISSING = object()
 
@@ -86,30 +88,6 @@ class Value:
     def _check(self) -> None:
         """Raise if the fields, each valid alone, do not go together."""
 
-    def _key(self) -> str:
-        key: str = self.__dict__[self._KEY]
-        return key
-
-    def _with(self, **changes: Any) -> Self:
-        """A copy with fields that are already valid. None restores a default."""
-        value = object.__new__(type(self))
-        own = value.__dict__
-        own.update(self.__dict__)
-        for key, item in changes.items():
-            if item is None:
-                own.pop(key, None)
-            else:
-                own[key] = item
-        return value
-
-    def _edited(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with fields that a user gave."""
-        if self._KEY in changes:
-            raise FieldError("cannot be changed", (self._KEY,))
-        value = self._with()
-        value._fill(changes)
-        return value
-
     def _dump(self) -> dict[str, Any]:
         """Its form in a store."""
         own = self.__dict__
@@ -120,6 +98,38 @@ class Value:
         value = cls.from_dict({k: v for k, v in data.items() if k not in cls._UNLISTED})
         value.__dict__.update({key: data[key] for key in cls._UNLISTED if key in data})
         return value
+
+
+# These are functions, not methods, because a method of a public class would be public for good.
+
+
+def key_of(value: Value) -> str:
+    """The name or id that the value is kept under."""
+    key: str = value.__dict__[type(value)._KEY]
+    return key
+
+
+def replaced(value: V, /, **changes: Any) -> V:
+    """A copy with new fields that are known to be valid. None restores a default."""
+    copy = object.__new__(type(value))
+    own = copy.__dict__
+    own.update(value.__dict__)
+    for key, item in changes.items():
+        if item is None:
+            own.pop(key, None)
+        else:
+            own[key] = item
+    return copy
+
+
+def edited(value: V, changes: Mapping[str, Any]) -> V:
+    """A copy with new fields that a user gave, which are checked."""
+    kind = type(value)
+    if type(value)._KEY in changes:
+        raise FieldError("cannot be changed", (type(value)._KEY,))
+    copy = replaced(value)
+    kind._fill(copy, changes)
+    return copy
 
 
 def plain(item: Any) -> Any:

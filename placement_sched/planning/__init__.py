@@ -1,10 +1,10 @@
 """Plans: evacuate, repair, rebalance, and check that the cluster survives a loss."""
 
-from placement_sched.planning.execution import apply
-from placement_sched.planning.execution_result import ApplyResult, MoveOutcome
-from placement_sched.planning.losses import Failure, Resilience, resilience
+from placement_sched.planning.execution.apply import apply
+from placement_sched.planning.execution.result import ApplyResult, MoveOutcome
 from placement_sched.planning.plan import HostUse, Move, Plan, Stranded, load_plan, save_plan
-from placement_sched.planning.planners import evacuate, rebalance, repair
+from placement_sched.planning.planners.moves import evacuate, rebalance, repair
+from placement_sched.planning.planners.resilience import Failure, Resilience, resilience
 
 __all__ = [
     "ApplyResult",

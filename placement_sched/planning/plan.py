@@ -12,7 +12,7 @@ from placement_sched.formats.data_file import read_data
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FieldError, FrozenMap, Parser
 from placement_sched.model.value import Value, plain
-from placement_sched.textfile import StrPath, write_text
+from placement_sched.support.textfile import StrPath, write_text
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ from oslo_config import cfg
 from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput
 from placement_sched.proxmox.opts import GROUP
-from placement_sched.wording import redacted
+from placement_sched.support.wording import redacted
 
 PORT = 8006
 _SCHEMES = ("proxmox://", "https://", "http://")

@@ -11,10 +11,10 @@ from oslo_config import cfg
 
 from placement_sched import conf as options
 from placement_sched.exceptions import InvalidInput, ServiceError
-from placement_sched.extras import require
 from placement_sched.proxmox.access import find_login, parse_url
 from placement_sched.proxmox.opts import GROUP, OPTS
-from placement_sched.wording import printable
+from placement_sched.support.extras import require
+from placement_sched.support.wording import printable
 
 FORBIDDEN = 403
 # Proxmox answers 501 for a path that it does not have; a proxy before it may say 404.

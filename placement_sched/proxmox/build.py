@@ -7,12 +7,13 @@ from typing import Any
 
 from placement_sched.model import Cluster, Host, Resource, fields
 from placement_sched.model.fields import Amounts, FrozenMap
-from placement_sched.proxmox.ha import MOVING, HaSetup, Managed, Service
+from placement_sched.model.value import edited, replaced
+from placement_sched.proxmox.ha import MOVING, HaService, HaSetup, Managed
 from placement_sched.proxmox.inventory import Guest, Inventory, Node
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.rulebook import usable_rules
 from placement_sched.proxmox.tags import ignore_tag, tag_rules
-from placement_sched.wording import listed
+from placement_sched.support.wording import listed
 
 _STARTING = ("started", "request_start", "request_start_balance")
 _HA_HOLDS = {
@@ -21,7 +22,7 @@ _HA_HOLDS = {
     "fence": "HA is fencing its node",
     "recovery": "HA is recovering it",
 }
-_UNMANAGED, _NO_SERVICE = Managed(), Service()
+_UNMANAGED, _NO_SERVICE = Managed(), HaService()
 
 
 @dataclass
@@ -61,7 +62,7 @@ def build_cluster(
             hosts[guest.node] = Host(guest.node, state="unknown")
         resource = _resource(guest, inventory, setup, details.get(guest.id, unasked))
         if mixed and "arch" in (labels := hosts[guest.node].labels):
-            resource = resource._edited({"host_labels": {"arch": labels["arch"]}})
+            resource = edited(resource, {"host_labels": {"arch": labels["arch"]}})
         resources.append(resource)
     for gap in _gaps(inventory, setup, hosts, resources):
         notes.warn(gap)
@@ -130,7 +131,8 @@ def _resource(guest: Guest, inventory: Inventory, setup: HaSetup, detail: Detail
         requires=tuple(sorted(detail.requires)),
     )
     # These were checked when the row was read.
-    return shape._with(
+    return replaced(
+        shape,
         id=guest.id,
         host=guest.node,
         target=target,

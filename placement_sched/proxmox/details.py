@@ -6,16 +6,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from placement_sched import progress
 from placement_sched.model import fields
 from placement_sched.proxmox.api import FORBIDDEN, NO_SUCH_PATH, NODE_UNREACHABLE, Api, ApiError
 from placement_sched.proxmox.build import Detail, trait
 from placement_sched.proxmox.inventory import Guest, Inventory
 from placement_sched.proxmox.notes import Notes
-from placement_sched.proxmox.pins import Pins, Site
+from placement_sched.proxmox.pins import PinFacts, Pins
 from placement_sched.proxmox.tasks import running_migration
 from placement_sched.proxmox.values import optional, properties
-from placement_sched.wording import listed
+from placement_sched.support import progress
+from placement_sched.support.wording import listed
 
 # pveproxy has three workers, so more would only queue there.
 _THREADS = 6
@@ -55,7 +55,7 @@ class Details:
         return None
 
     def _ask_all(self, guests: list[Guest], inventory: Inventory) -> None:
-        site = Site(inventory.shared, self._api.option("copy_local_disks"), self._moves_live)
+        site = PinFacts(inventory.shared, self._api.option("copy_local_disks"), self._moves_live)
         up = _up(inventory)
         unread: dict[str, list[str]] = {}
         hidden: set[str] = set()
@@ -99,7 +99,7 @@ class Details:
                 "listed; check the permissions (Datastore.Audit)"
             )
 
-    def _ask(self, guest: Guest, site: Site) -> Pins:
+    def _ask(self, guest: Guest, site: PinFacts) -> Pins:
         pins = Pins(guest, site)
         try:
             with self._api.parsing(*guest.path, "config"):

@@ -10,7 +10,7 @@ from placement_sched.proxmox.build import build_cluster
 from placement_sched.proxmox.inventory import FULL_DUMP, Inventory, parse_inventory
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.sections import Schema, Section, parse_sections
-from placement_sched.textfile import StrPath, read_text
+from placement_sched.support.textfile import StrPath, read_text
 
 # Proxmox's own file system stops at 1 MiB a file.
 MAX_CONFIG_BYTES = 256 << 20

@@ -44,7 +44,7 @@ _WEIGHERS = {"basic": "count", "static": "static", "dynamic": "dynamic"}
 
 
 @dataclass(frozen=True, slots=True)
-class Service:
+class HaService:
     """A guest as the HA manager sees it. `target` is that of a move, queued or under way."""
 
     node: str | None = None
@@ -56,7 +56,7 @@ class Service:
 @dataclass(frozen=True)
 class Status:
     nodes: Mapping[str, str] = field(default_factory=dict)
-    services: Mapping[str, Service] = field(default_factory=dict)
+    services: Mapping[str, HaService] = field(default_factory=dict)
     disarmed: bool = False
 
 
@@ -185,7 +185,7 @@ def _wants_maintenance(_: str, request: object) -> bool:
     return bool(optional(fields.mapping(request), "maintenance", fields.boolean))
 
 
-def _service(_: str, given: object) -> Service:
+def _service(_: str, given: object) -> HaService:
     entry = fields.mapping(given)
     state = optional(entry, "state", word)
     command = optional(entry, "cmd", lambda value: fields.each(fields.text, value)) or ()
@@ -194,7 +194,7 @@ def _service(_: str, given: object) -> Service:
         target = optional(entry, "target", node_name)
     elif len(command) > 1 and command[0].lower() in MOVING:
         target = command[1]
-    return Service(
+    return HaService(
         optional(entry, "node", node_name),
         state,
         target,

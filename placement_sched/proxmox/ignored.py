@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from placement_sched.cluster.rules.index import RuleIndex
 from placement_sched.model import Affinity, AntiAffinity, Cluster, HostAffinity, Rule, fields
-from placement_sched.rules.index import RuleIndex
 
 CAUSES = {
     "too-few-resources": "it has fewer than two members",

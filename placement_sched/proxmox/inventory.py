@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from placement_sched import units
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.cluster import MAX_HOSTS, MAX_ITEMS
 from placement_sched.model.fields import FieldError
 from placement_sched.proxmox.values import cores, flag, items, node_name, optional, unwrapped, word
-from placement_sched.wording import counted, quoted
+from placement_sched.support import units
+from placement_sched.support.wording import counted, quoted
 
 FULL_DUMP = "pvesh get /cluster/resources --output-format json"
 _PREFIXES = {"qemu": "vm", "lxc": "ct"}

@@ -2,7 +2,7 @@
 
 import logging
 
-from placement_sched.wording import printable
+from placement_sched.support.wording import printable
 
 LOG = logging.getLogger(__name__)
 

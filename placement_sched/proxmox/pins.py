@@ -18,7 +18,7 @@ _ON_EVERY_NODE = ("socket", "spice", "/dev/net/tun", "/dev/fuse")
 
 
 @dataclass(frozen=True)
-class Site:
+class PinFacts:
     """The facts about the cluster that decide what pins."""
 
     # By storage, whether it is shared.
@@ -31,7 +31,7 @@ class Site:
 class Pins:
     """Collects what a guest's configuration, and Proxmox's own check, hold against a move."""
 
-    def __init__(self, guest: Guest, site: Site) -> None:
+    def __init__(self, guest: Guest, site: PinFacts) -> None:
         self._guest, self._site = guest, site
         self._running = guest.status != "stopped"
         # By volume or key, so that two sources name one obstacle once.

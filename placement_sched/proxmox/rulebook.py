@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from placement_sched.cluster.rules.index import RuleIndex
 from placement_sched.model import Affinity, Cluster, Host, Rule
+from placement_sched.model.value import replaced
 from placement_sched.proxmox.ha import HaSetup
 from placement_sched.proxmox.ignored import CAUSES, ignored_rules
 from placement_sched.proxmox.notes import Notes
-from placement_sched.rules.index import RuleIndex
-from placement_sched.wording import listed
+from placement_sched.support.wording import listed
 
 
 def usable_rules(
@@ -18,7 +19,7 @@ def usable_rules(
 
     def disable(name: str, why: str) -> None:
         if rules[name].enabled:
-            rules[name] = rules[name]._with(enabled=False)
+            rules[name] = replaced(rules[name], enabled=False)
             notes.warn(f"rule {name!r} is disabled: {why}")
 
     for name, causes in ignored_rules(Cluster(hosts, (), setup.rules)).items():

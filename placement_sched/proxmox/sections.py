@@ -9,7 +9,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import Parser
 from placement_sched.proxmox.notes import Notes
-from placement_sched.wording import quoted, suggestion
+from placement_sched.support.wording import quoted, suggestion
 
 # By type of section, the parser of each key.
 Schema = Mapping[str, Mapping[str, Parser]]

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from placement_sched import units
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import Null
-from placement_sched.wording import quoted
+from placement_sched.support import units
+from placement_sched.support.wording import quoted
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ class Sight:
     """One guest, as the cluster and its HA manager see it."""
 
     guest: Guest
-    service: ha.Service
+    service: ha.HaService
 
     @property
     def ha_state(self) -> str | None:
@@ -53,7 +53,9 @@ class Watch:
                 self._taken = started
             if guest_id not in self._guests:
                 return None
-            return Sight(self._guests[guest_id], self._status.services.get(guest_id, ha.Service()))
+            return Sight(
+                self._guests[guest_id], self._status.services.get(guest_id, ha.HaService())
+            )
 
     def _refresh(self) -> None:
         with self._api.parsing(*RESOURCES):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from placement_sched.grid import Floats
-from placement_sched.host_table import HostView
+from placement_sched.cluster.host_table import HostView
+from placement_sched.cluster.state import ClusterState
+from placement_sched.framework.table import Floats
 from placement_sched.model import Resource
-from placement_sched.state import ClusterState
-from placement_sched.units import BYTE_CLASSES, describe, format_amount, in_order
+from placement_sched.support.units import BYTE_CLASSES, describe, format_amount, in_order
 
 _DIGITS = re.compile("[0-9]+")
 # From this share of its limit, a host is marked as nearly full.

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from placement_sched.cluster.state import ClusterState
 from placement_sched.planning import Resilience, resilience
 from placement_sched.report.hosts import natural
-from placement_sched.scheduler import Scheduler
-from placement_sched.state import ClusterState
-from placement_sched.wording import listed
+from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.wording import listed
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from placement_sched.audit import audit
+from placement_sched.framework.session import session_of
 from placement_sched.model import Resource, fields
 from placement_sched.model.lease_fields import instant
 from placement_sched.planning.plan import Plan, as_plan
@@ -21,9 +22,9 @@ from placement_sched.report.losses import losses
 from placement_sched.report.preview import preview
 from placement_sched.report.rules import rule_rows
 from placement_sched.report.timeline import timeline
-from placement_sched.scheduler import Scheduler
-from placement_sched.units import format_amount
-from placement_sched.wording import counted, listed, printable
+from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.units import format_amount
+from placement_sched.support.wording import counted, listed, printable
 
 # Every host and resource is on the page. Any other list stops at one of these, and says so.
 MOST_ROWS, MOST_LONG_ROWS = 1000, 250
@@ -47,7 +48,7 @@ def render_report(
     fields.expect(scheduler, Scheduler)
     plan = None if plan is None else as_plan(plan)
     now = datetime.now(UTC) if now is None else fields.argument("now", instant, now)
-    state = scheduler._session.read(scheduler._state.copy)
+    state = session_of(scheduler.manager).fork()
     classes, findings = hosts.classes_of(state), audit(scheduler.manager)
     rows, script = hosts.host_rows(state, classes), _read("page.js")
     return (

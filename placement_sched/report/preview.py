@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from placement_sched.host_manager import arrived
-from placement_sched.planning.execution import apply
-from placement_sched.planning.execution_result import ApplyResult
+from placement_sched.cluster.host_manager import arrived
+from placement_sched.cluster.state import ClusterState
+from placement_sched.planning.execution.apply import apply
+from placement_sched.planning.execution.result import ApplyResult
 from placement_sched.planning.plan import Plan
 from placement_sched.report.hosts import Meter, meters, natural, view_of
-from placement_sched.scheduler import Scheduler
-from placement_sched.state import ClusterState
+from placement_sched.scheduling.scheduler import Scheduler
 
 
 @dataclass(frozen=True)

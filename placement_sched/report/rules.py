@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from placement_sched.audit import Finding
+from placement_sched.cluster.state import ClusterState
 from placement_sched.model import AntiAffinity, HostAffinity, Rule
 from placement_sched.report.hosts import caption, natural
-from placement_sched.state import ClusterState
-from placement_sched.wording import listed
+from placement_sched.support.wording import listed
 
 _ORDER = ("broken", "not met", "in doubt", "holds", "disabled")
 

@@ -5,9 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from placement_sched.model.lease import InstanceReservation, Lease, Reservation
-from placement_sched.units import describe
-from placement_sched.wording import counted, listed
+from placement_sched.model.lease import (
+    InstanceReservation,
+    Lease,
+    Reservation,
+    has_started,
+    is_over,
+)
+from placement_sched.support.units import describe
+from placement_sched.support.wording import counted, listed
 
 _HOUR, _DAY = 3600, 86400
 _STEPS = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY)
@@ -36,7 +42,7 @@ class Timeline:
 
 def timeline(leases: Iterable[Lease], now: datetime, most: int) -> Timeline | None:
     """The first `most` leases, counting those that have ended last."""
-    shown = sorted(leases, key=lambda lease: (lease._over(now), lease.start))[:most]
+    shown = sorted(leases, key=lambda lease: (is_over(lease, now), lease.start))[:most]
     if not shown:
         return None
     shown.sort(key=lambda lease: (lease.start, lease.end, lease.name))
@@ -74,13 +80,13 @@ def _ticks(first: float, last: float) -> list[tuple[datetime, str]]:
 
 
 def _phase(lease: Lease, now: datetime) -> str:
-    if lease._over(now):
+    if is_over(lease, now):
         return "ended"
     if lease.status == "error":
         return "error"
     if lease.degraded:
         return "degraded"
-    return "active" if lease._started(now) else "upcoming"
+    return "active" if has_started(lease, now) else "upcoming"
 
 
 def _holds(reservation: Reservation) -> str:

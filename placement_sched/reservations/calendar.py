@@ -7,9 +7,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from placement_sched.cluster.host_manager import HostManager
 from placement_sched.exceptions import InvalidInput
-from placement_sched.grid import Mask
-from placement_sched.host_manager import HostManager
+from placement_sched.framework.session import session_of
+from placement_sched.framework.table import Mask, grid_of
 from placement_sched.model import fields
 from placement_sched.model.fields import AmountsLike, FieldError
 from placement_sched.model.lease import (
@@ -21,15 +22,16 @@ from placement_sched.model.lease import (
     slot_size,
 )
 from placement_sched.model.lease_fields import expression, instant
-from placement_sched.reservations import lifecycle, reseating, terms
+from placement_sched.model.value import replaced
+from placement_sched.reservations import lifecycle, reallocation, terms
+from placement_sched.reservations.allocation import Shortage, afresh, seat
 from placement_sched.reservations.offers import NotEnoughHosts, Offer, earliest, next_minute
 from placement_sched.reservations.properties import check_known, matching
 from placement_sched.reservations.records import members, record
 from placement_sched.reservations.results import Event, LeaseChange, Window
-from placement_sched.reservations.seating import Shortage, afresh, seat
 from placement_sched.reservations.terms import Terms, Time, time_of
-from placement_sched.reservations.vacancy import Site, Vacancy
-from placement_sched.wording import listed, quoted, suggestion
+from placement_sched.reservations.vacancy import SearchContext, Vacancy
+from placement_sched.support.wording import listed, quoted, suggestion
 
 LOG = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ class Calendar:
     ) -> None:
         fields.expect(manager, HostManager)
         self.manager = manager
-        self._session, self._state = manager._session, manager._state
+        self._session, self._state = session_of(manager), session_of(manager).state
         self._terms = Terms.of(manager.conf)
         self._hooks = fields.argument("hooks", lambda given: fields.each(_callable, given), hooks)
         self._clock = self._state.holds.clock
@@ -63,8 +65,8 @@ class Calendar:
                 "clock", instant, read()
             )
 
-    def _site(self) -> Site:
-        return Site(self._state, self._clock(), self._terms.cleaning.total_seconds())
+    def _site(self) -> SearchContext:
+        return SearchContext(self._state, self._clock(), self._terms.cleaning.total_seconds())
 
     def create_lease(
         self,
@@ -80,30 +82,38 @@ class Calendar:
         name = fields.argument("name", fields.name, name)
         key = _new_id("l") if id is None else fields.argument("id", fields.name, id)
         asked = tuple(
-            each._with(id=each.id or _new_id("r"), hosts=None, missing=None, resources_changed=None)
+            replaced(
+                each, id=each.id or _new_id("r"), hosts=None, missing=None, resources_changed=None
+            )
             for each in fields.argument("reservations", reservation_list, reservations)
         )
 
         def work() -> Lease:
-            site = self._site()
-            first, last = time_of("start", start, site.now), time_of("end", end, site.now)
+            context = self._site()
+            first, last = time_of("start", start, context.now), time_of("end", end, context.now)
             check_window(first, last)
-            terms.check_not_past(first, site.now)
-            if last <= site.now:
+            terms.check_not_past(first, context.now)
+            if last <= context.now:
                 raise FieldError("is in the past", ("end",))
             self._terms.check_duration(last - first)
             terms.check_properties(self._state.hosts, asked)
             self._check_unused(key, asked)
             notice = self._terms.before_end(first, last, before_end)
-            lease = _BLANK._with(
-                id=key, name=name, start=first, end=last, before_end=notice, reservations=asked
+            lease = replaced(
+                _BLANK,
+                id=key,
+                name=name,
+                start=first,
+                end=last,
+                before_end=notice,
+                reservations=asked,
             )
             try:
                 # From its very start, even if that was some seconds ago.
-                vacancy = Vacancy(site, first.timestamp(), last.timestamp())
-                lease = lease._with(reservations=tuple(seat(vacancy, afresh(site, asked))))
+                vacancy = Vacancy(context, first.timestamp(), last.timestamp())
+                lease = replaced(lease, reservations=tuple(seat(vacancy, afresh(context, asked))))
             except Shortage as shortage:
-                raise self._refusal(site, lease, shortage) from None
+                raise self._refusal(context, lease, shortage) from None
             self._state.put("lease", key, lease)
             return lease
 
@@ -118,8 +128,10 @@ class Calendar:
                 raise InvalidInput(f"reservation {reservation.id!r} already exists")
             seen.add(reservation.id)
 
-    def _refusal(self, site: Site, lease: Lease, shortage: Shortage, *barred: str) -> Exception:
-        return NotEnoughHosts(Offer(self._session.lock, site, lease, shortage, barred))
+    def _refusal(
+        self, context: SearchContext, lease: Lease, shortage: Shortage, *barred: str
+    ) -> Exception:
+        return NotEnoughHosts(Offer(self._session.lock, context, lease, shortage, barred))
 
     def update_lease(
         self,
@@ -138,19 +150,19 @@ class Calendar:
         """
 
         def work() -> LeaseChange:
-            site, old = self._site(), self._find(lease_id)
-            new = terms.redated(site, self._terms, old, start, end, before_end)
+            context, old = self._site(), self._find(lease_id)
+            new = terms.redated(context, self._terms, old, start, end, before_end)
             if reservations is not None:
-                new = new._with(reservations=terms.edited(site, old, reservations))
+                new = replaced(new, reservations=terms.revised(context, old, reservations))
             if name is not None:
                 if old.status == "error":
-                    terms.check_open(old, site.now)
-                new = new._with(name=fields.argument("name", fields.name, name))
-            update = reseating.update_making_room if make_room else reseating.update
+                    terms.check_open(old, context.now)
+                new = replaced(new, name=fields.argument("name", fields.name, name))
+            update = reallocation.update_making_room if make_room else reallocation.update
             try:
-                return self._state.all_or_nothing(update, site, old, new)
+                return self._state.all_or_nothing(update, context, old, new)
             except Shortage as shortage:
-                raise self._refusal(site, new, shortage) from None
+                raise self._refusal(context, new, shortage) from None
 
         return self._session.write(work)
 
@@ -158,14 +170,14 @@ class Calendar:
         """Move what a lease holds on one host to others, or to the one named."""
 
         def work() -> LeaseChange:
-            site, lease = self._site(), self._find(lease_id)
+            context, lease = self._site(), self._find(lease_id)
             for each in (host,) if to is None else (host, to):
                 self._state.host(each)
-            terms.check_open(lease, site.now)
+            terms.check_open(lease, context.now)
             try:
-                return reseating.swap(site, lease, host, to)
+                return reallocation.swap(context, lease, host, to)
             except Shortage as shortage:
-                raise self._refusal(site, lease, shortage, host) from None
+                raise self._refusal(context, lease, shortage, host) from None
 
         return self._session.write(work)
 
@@ -210,7 +222,7 @@ class Calendar:
 
         def work() -> list[str]:
             vacancy, eligible = self._look(start, end, properties)
-            grid = vacancy.hosts._grid
+            grid = grid_of(vacancy.hosts)
             rows = grid.by_name()
             return [
                 grid.names[row] for row in rows[(vacancy.free_hosts() & eligible)[rows]].tolist()
@@ -226,7 +238,7 @@ class Calendar:
 
         def work() -> dict[str, int]:
             vacancy, eligible = self._look(start, end, properties)
-            grid, room = vacancy.hosts._grid, vacancy.slots(size) * eligible
+            grid, room = grid_of(vacancy.hosts), vacancy.slots(size) * eligible
             rows = grid.by_name()
             rows = rows[room[rows] > 0]
             names = map(grid.names.__getitem__, rows.tolist())
@@ -235,12 +247,12 @@ class Calendar:
         return self._session.read(work)
 
     def _look(self, start: Time, end: Time, properties: Properties) -> tuple[Vacancy, Mask]:
-        site, hosts = self._site(), self._state.hosts
-        first, last = time_of("start", start, site.now), time_of("end", end, site.now)
+        context, hosts = self._site(), self._state.hosts
+        first, last = time_of("start", start, context.now), time_of("end", end, context.now)
         check_window(first, last)
         wanted = fields.argument("properties", expression, properties)
         fields.argument("properties", lambda given: check_known(hosts, given), wanted)
-        vacancy = Vacancy(site, first.timestamp(), last.timestamp())
+        vacancy = Vacancy(context, first.timestamp(), last.timestamp())
         return vacancy, matching(hosts, wanted) & hosts.online
 
     def next_free(
@@ -253,11 +265,11 @@ class Calendar:
         self._terms.check_duration(duration)
 
         def work() -> Window | None:
-            site = self._site()
+            context = self._site()
             terms.check_properties(self._state.hosts, asked)
-            start = site.now if after is None else time_of("after", after, site.now)
-            start = start if start > site.now else next_minute(site.now)
-            return earliest(site, afresh(site, asked), start, duration)
+            start = context.now if after is None else time_of("after", after, context.now)
+            start = start if start > context.now else next_minute(context.now)
+            return earliest(context, afresh(context, asked), start, duration)
 
         return self._session.read(work)
 
@@ -265,8 +277,8 @@ class Calendar:
         """Heal, then fire every `start`, `before_end` and `end` that is due and has not fired."""
 
         def work() -> list[Event]:
-            site = self._site()
-            return lifecycle.heal(site, self._terms.healing) + lifecycle.advance(site)
+            context = self._site()
+            return lifecycle.heal(context, self._terms.healing) + lifecycle.advance(context)
 
         return self._announce(self._session.write(work))
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from placement_sched.exceptions import Refused
-from placement_sched.grid import Floats, Rows
-from placement_sched.model.lease import InstanceReservation, Lease
+from placement_sched.framework.table import Floats, Rows
+from placement_sched.model.lease import InstanceReservation, Lease, has_started
 from placement_sched.model.lease_fields import LAST, shown
+from placement_sched.reservations.allocation import Shortage, Want, afresh, seat, usable
 from placement_sched.reservations.properties import matching
 from placement_sched.reservations.results import Window
-from placement_sched.reservations.seating import Shortage, Want, afresh, seat, usable
-from placement_sched.reservations.vacancy import Site, Vacancy
-from placement_sched.wording import counted
+from placement_sched.reservations.vacancy import SearchContext, Vacancy
+from placement_sched.support.wording import counted
 
 
 def next_minute(time: datetime) -> datetime:
@@ -24,14 +24,14 @@ def next_minute(time: datetime) -> datetime:
 
 
 def earliest(
-    site: Site,
+    context: SearchContext,
     wants: Sequence[Want],
     after: datetime,
     duration: timedelta,
     without: str | None = None,
 ) -> Window | None:
     """The first window from `after` on that seats every want, if there will ever be one."""
-    empty = Vacancy(site, math.inf, math.inf)
+    empty = Vacancy(context, math.inf, math.inf)
     try:
         seat(empty, wants)
     except Shortage:
@@ -39,14 +39,14 @@ def earliest(
     ceilings = [usable(empty, want) for want in wants]
     start = after.timestamp()
     while start + duration.total_seconds() < LAST.timestamp():
-        vacancy = Vacancy(site, start, start + duration.total_seconds(), without)
+        vacancy = Vacancy(context, start, start + duration.total_seconds(), without)
         try:
             seat(vacancy, wants)
         except Shortage:
             # Nothing gets better until some hold has ended and been cleaned up after.
             first = vacancy.timetable.end[vacancy.entries].min()
             ends = (_hope(vacancy, *pair) for pair in zip(wants, ceilings, strict=True))
-            start = max(max(first, *ends) + site.cleaning, math.nextafter(start, math.inf))
+            start = max(max(first, *ends) + context.cleaning, math.nextafter(start, math.inf))
         else:
             found = datetime.fromtimestamp(start, UTC)
             return Window(found, found + duration)
@@ -120,12 +120,12 @@ class Offer:
     def __init__(
         self,
         lock: AbstractContextManager[Any],
-        site: Site,
+        context: SearchContext,
         lease: Lease,
         shortage: Shortage,
         barred: Sequence[str] = (),
     ) -> None:
-        self._lock, self._moment, self._site = lock, site.state.moment(), site
+        self._lock, self._moment, self._site = lock, context.state.moment(), context
         self._lease, self._barred, self._cause = lease, barred, shortage.cause
         self._short = shortage.want and shortage.want.reservation
         self._made: tuple[str, Window | None] | None = None
@@ -136,22 +136,26 @@ class Offer:
                 self._made = self._make(self._site._replace(state=self._moment.open()))
         return self._made
 
-    def _make(self, site: Site) -> tuple[str, Window | None]:
-        lease, allowed = self._lease, ~site.state.hosts.among(self._barred)
+    def _make(self, context: SearchContext) -> tuple[str, Window | None]:
+        lease, allowed = self._lease, ~context.state.hosts.among(self._barred)
         wants = [
-            w._replace(eligible=w.eligible & allowed) for w in afresh(site, lease.reservations)
+            w._replace(eligible=w.eligible & allowed) for w in afresh(context, lease.reservations)
         ]
-        start = lease.start if lease.start >= site.now else next_minute(site.now)
+        start = lease.start if lease.start >= context.now else next_minute(context.now)
         # A lease that runs needs only the rest of its time; any other, all that was asked for.
-        booked = site.state.holds.leases.get(lease.id)
-        since = max(lease.start, site.now) if booked and booked._started(site.now) else lease.start
-        window = earliest(site, wants, start, lease.end - since, lease.id)
+        booked = context.state.holds.leases.get(lease.id)
+        since = (
+            max(lease.start, context.now)
+            if booked and has_started(booked, context.now)
+            else lease.start
+        )
+        window = earliest(context, wants, start, lease.end - since, lease.id)
         ids = [reservation.id for reservation in lease.reservations]
         part = ""
         if self._short and len(ids) > 1:
             part = f"reservation {ids.index(self._short.id) + 1} of "
         lines = [f"{part}lease {lease.name!r}, {Window(lease.start, lease.end)}, {self._cause}"]
-        lines += self._census(site)
+        lines += self._census(context)
         if window is None:
             lines.append("it would not fit even if no other lease held anything")
         else:
@@ -160,12 +164,12 @@ class Offer:
             )
         return "\n  ".join(lines), window
 
-    def _census(self, site: Site) -> list[str]:
+    def _census(self, context: SearchContext) -> list[str]:
         """Where the hosts went, each counted under the first cause that applies."""
         if self._short is None:
             return []
-        hosts, vacancy = site.state.hosts, site.vacancy(self._lease)
-        empty = Vacancy(site, math.inf, math.inf)
+        hosts, vacancy = context.state.hosts, context.vacancy(self._lease)
+        empty = Vacancy(context, math.inf, math.inf)
         whole = not isinstance(self._short, InstanceReservation)
         causes = {
             "not online": ~hosts.online,

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from placement_sched.cluster.host_table import HostTable
 from placement_sched.exceptions import InvalidInput
-from placement_sched.grid import Mask
-from placement_sched.host_table import HostTable
+from placement_sched.framework.table import Mask
 from placement_sched.model.lease_fields import CAPACITY_KEYS, CONNECTIVES, Expression
-from placement_sched.specs import as_number
-from placement_sched.wording import quoted, suggestion
+from placement_sched.support.specs import as_number
+from placement_sched.support.wording import quoted, suggestion
 
 NAME_KEY = "hypervisor_hostname"
 # The label that the hosts of an active host reservation carry, with its id as the value.

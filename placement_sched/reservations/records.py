@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+from placement_sched.cluster.state import ClusterState
 from placement_sched.model.lease import Lease, Reservation
+from placement_sched.model.value import edited, replaced
 from placement_sched.reservations.properties import LABEL
 from placement_sched.reservations.results import LeaseChange, gained
-from placement_sched.reservations.vacancy import Site
-from placement_sched.state import ClusterState
+from placement_sched.reservations.vacancy import SearchContext
 
 
 def record(state: ClusterState, key: str, lease: Lease | None) -> None:
@@ -30,16 +31,18 @@ def _relabel(state: ClusterState, name: str) -> None:
     if host.labels.get(LABEL) != label:
         labels = {key: value for key, value in host.labels.items() if key != LABEL}
         labels |= {LABEL: label} if label else {}
-        state.put("host", name, host._edited({"labels": labels}))
+        state.put("host", name, edited(host, {"labels": labels}))
 
 
-def record_seats(site: Site, lease: Lease, reservations: Iterable[Reservation]) -> LeaseChange:
+def record_seats(
+    context: SearchContext, lease: Lease, reservations: Iterable[Reservation]
+) -> LeaseChange:
     """Record a lease with these reservations, and say how it differs from the one it replaces."""
-    state, old = site.state, site.state.holds.leases[lease.id]
-    new = lease._with(reservations=tuple(reservations))
+    state, old = context.state, context.state.holds.leases[lease.id]
+    new = replaced(lease, reservations=tuple(reservations))
     added, removed = gained(old, new), gained(new, old)
     if new != old:
-        new = new._with(updated_at=max(site.now, old.updated_at or site.now))
+        new = replaced(new, updated_at=max(context.now, old.updated_at or context.now))
         record(state, new.id, new)
     left = {
         resource.id

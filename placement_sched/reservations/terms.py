@@ -6,17 +6,26 @@ from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
+from placement_sched.cluster.host_table import HostTable
 from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput, Refused
-from placement_sched.host_table import HostTable
 from placement_sched.model import fields
 from placement_sched.model.fields import FieldError
-from placement_sched.model.lease import InstanceReservation, Lease, Reservation, check_window
+from placement_sched.model.lease import (
+    InstanceReservation,
+    Lease,
+    Reservation,
+    bounds_of,
+    check_window,
+    has_started,
+    is_over,
+)
 from placement_sched.model.lease_fields import instant, shown
+from placement_sched.model.value import edited, replaced
 from placement_sched.reservations.opts import GROUP, OPTS
 from placement_sched.reservations.properties import check_known
-from placement_sched.reservations.vacancy import Site
-from placement_sched.wording import counted, listed, quoted, suggestion
+from placement_sched.reservations.vacancy import SearchContext
+from placement_sched.support.wording import counted, listed, quoted, suggestion
 
 Time = datetime | str
 
@@ -97,22 +106,27 @@ def check_properties(hosts: HostTable, reservations: Sequence[Reservation]) -> N
 def check_open(lease: Lease, now: datetime) -> None:
     if lease.status == "error":
         raise UpdateRefused(f"lease {lease.name!r} failed to start, and can only be deleted")
-    if lease._over(now):
+    if is_over(lease, now):
         raise UpdateRefused(f"lease {lease.name!r} has ended, and can only be renamed or deleted")
 
 
 def redated(
-    site: Site, terms: Terms, old: Lease, start: Time | None, end: Time | None, notice: Time | None
+    context: SearchContext,
+    terms: Terms,
+    old: Lease,
+    start: Time | None,
+    end: Time | None,
+    notice: Time | None,
 ) -> Lease:
     """The lease with new dates. `before_end` keeps its distance from the end, and fires again."""
-    now = site.now
+    now = context.now
     first = old.start if start is None else time_of("start", start, now)
     last = old.end if end is None else time_of("end", end, now)
     if (first, last) == (old.start, old.end) and notice is None:
         return old
     check_open(old, now)
     if first != old.start:
-        if old._started(now):
+        if has_started(old, now):
             raise UpdateRefused(f"lease {old.name!r} has started, so it keeps its start")
         check_not_past(first, now)
     check_window(first, last)
@@ -126,10 +140,12 @@ def redated(
         first, last, notice, None if old.before_end == old.start else lead
     )
     fired = old.before_end_fired and (before_end, last) == (old.before_end, old.end)
-    return old._with(start=first, end=last, before_end=before_end, before_end_fired=fired or None)
+    return replaced(
+        old, start=first, end=last, before_end=before_end, before_end_fired=fired or None
+    )
 
 
-def edited(site: Site, old: Lease, given: object) -> tuple[Reservation, ...]:
+def revised(context: SearchContext, old: Lease, given: object) -> tuple[Reservation, ...]:
     """The lease's reservations with their new requests, and still with their old hosts."""
     result = {reservation.id: reservation for reservation in old.reservations}
 
@@ -138,13 +154,13 @@ def edited(site: Site, old: Lease, given: object) -> tuple[Reservation, ...]:
             raise InvalidInput(
                 f"not in lease {old.name!r}, whose reservations are {listed(result)}"
             )
-        result[key] = _edited(site.state.hosts, result[key], fields.mapping(changes))
+        result[key] = _edited(context.state.hosts, result[key], fields.mapping(changes))
 
     fields.argument("reservations", lambda value: fields.keyed(edit, value), given)
     for before, after in zip(old.reservations, result.values(), strict=True):
         if after != before:
-            check_open(old, site.now)
-            if old._started(site.now):
+            check_open(old, context.now)
+            if has_started(old, context.now):
                 _check_grows(before, after)
     return tuple(result.values())
 
@@ -156,9 +172,9 @@ def _edited(hosts: HostTable, old: Reservation, changes: Mapping[str, Any]) -> R
             raise InvalidInput(
                 f"{quoted(key)} is not one of {', '.join(known)}{suggestion(key, known)}"
             )
-    new = old._edited(changes)
+    new = edited(old, changes)
     if isinstance(old, InstanceReservation) and _size(new) == _size(old):
-        new = new._with(demand=old.demand)  # naming a class with zero changes nothing
+        new = replaced(new, demand=old.demand)  # naming a class with zero changes nothing
     if new.properties != old.properties:
         fields.argument("properties", lambda given: check_known(hosts, given), new.properties)
     return new
@@ -170,8 +186,8 @@ def _size(reservation: Reservation) -> dict[str, float]:
 
 def _check_grows(old: Reservation, new: Reservation) -> None:
     who = f"reservation {old.id!r} has started"
-    if isinstance(old, InstanceReservation) and new._with(amount=old.amount) != old:
+    if isinstance(old, InstanceReservation) and replaced(new, amount=old.amount) != old:
         raise UpdateRefused(f"{who}, so only its amount can change")
-    if new._bounds()[1] < len(old.hosts):
+    if bounds_of(new)[1] < len(old.hosts):
         noun = "host" if old.type == "hosts" else "slot"
         raise UpdateRefused(f"{who}, so it keeps its {counted(len(old.hosts), noun)}")

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placement_sched.grid import Floats, Mask
-from placement_sched.holds.columns import covered, occupants
+from placement_sched.cluster.holds.columns import covered, occupants
+from placement_sched.cluster.state import ClusterState
+from placement_sched.framework.table import Floats, Mask
 from placement_sched.model.fields import Amounts
 from placement_sched.model.lease import InstanceReservation, Lease, Reservation
 from placement_sched.reservations.properties import matching
-from placement_sched.state import ClusterState
-from placement_sched.units import scale_of
+from placement_sched.support.units import scale_of
 
 
-class Site(NamedTuple):
+class SearchContext(NamedTuple):
     """What every search starts from."""
 
     state: ClusterState
@@ -39,11 +39,13 @@ class Site(NamedTuple):
 class Vacancy:
     """A scratch copy: `take` changes only this, so a search that fails leaves nothing to undo."""
 
-    def __init__(self, site: Site, start: float, end: float, without: str | None = None) -> None:
-        self.site, self.hosts = site, site.state.hosts
-        self.timetable = timetable = site.state.holds.timetable
-        now = site.now.timestamp()
-        self.entries = timetable.overlapping(start, end, site.cleaning, now, without)
+    def __init__(
+        self, context: SearchContext, start: float, end: float, without: str | None = None
+    ) -> None:
+        self.context, self.hosts = context, context.state.hosts
+        self.timetable = timetable = context.state.holds.timetable
+        now = context.now.timestamp()
+        self.entries = timetable.overlapping(start, end, context.cleaning, now, without)
         # Held whole or in part.
         self.leased = timetable.hosts_of(self.entries)
         self._whole: Mask | None = None
@@ -66,23 +68,23 @@ class Vacancy:
     @property
     def outsiders(self) -> Floats:
         """How many occupants each host has that no lease will see off."""
-        holds = self.site.state.holds
+        holds = self.context.state.holds
         if not holds.members:
             return self.hosts.count
-        return self.hosts.count - holds.columns(self.site.now).insiders
+        return self.hosts.count - holds.columns(self.context.now).insiders
 
     def unleased(self, cls: str) -> Floats:
         """Each host's limit, less what outsiders use, in exact steps."""
-        scale, holds = scale_of(cls), self.site.state.holds
+        scale, holds = scale_of(cls), self.context.state.holds
         spare: Floats = np.rint((self.hosts.limit(cls) - self.hosts.used(cls)) * scale)
-        return spare + holds.columns(self.site.now).inside(cls) if holds.members else spare
+        return spare + holds.columns(self.context.now).inside(cls) if holds.members else spare
 
     def free(self, cls: str) -> Floats:
         """`unleased`, less the most that slots hold at any one time."""
         if cls not in self._free:
             if self._peaks is None:
                 shared = self.entries[~self.timetable.whole[self.entries]]
-                self._peaks = self.timetable.peaks(shared, self.site.cleaning)
+                self._peaks = self.timetable.peaks(shared, self.context.cleaning)
             self._free[cls] = self.unleased(cls) - self._peaks.get(cls, 0)
         return self._free[cls]
 
@@ -119,7 +121,7 @@ class Vacancy:
 
         They count as outsiders there, so no ordinary search would offer it.
         """
-        ledger, row = self.site.state.ledger, self.hosts.row(name)
+        ledger, row = self.context.state.ledger, self.hosts.row(name)
         strays = occupants(ledger, ledger.accounts[name], reservation.id)
         if not isinstance(reservation, InstanceReservation):
             slots, fits = 1, not self.leased[row] and self.outsiders[row] == len(strays)

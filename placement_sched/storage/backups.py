@@ -8,7 +8,7 @@ from placement_sched.model import fields
 from placement_sched.storage.exceptions import NoBackupHost
 from placement_sched.storage.records import Backup
 from placement_sched.storage.state import StorageState
-from placement_sched.wording import counted, listed
+from placement_sched.support.wording import counted, listed
 
 
 def read_backup(report: Mapping[str, Any]) -> Backup:

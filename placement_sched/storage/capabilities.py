@@ -12,8 +12,8 @@ import numpy as np
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import FrozenMap
-from placement_sched.specs import as_number, as_truth, match_spec, operator_of
-from placement_sched.wording import quoted
+from placement_sched.support.specs import as_number, as_truth, match_spec, operator_of
+from placement_sched.support.wording import quoted
 
 Capabilities = FrozenMap[Any]
 

@@ -18,7 +18,7 @@ from placement_sched.storage.records import (
     Service,
 )
 from placement_sched.storage.state import StorageState
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 # Sums of fractional sizes are rounded to this many places, so that reverts match claims.
 _PLACES = 9

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from placement_sched.grid import Floats, Grid, Mask, Rows, read_only
-from placement_sched.specs import as_number
+from placement_sched.framework.table import Floats, Grid, Mask, Rows, read_only
 from placement_sched.storage.capabilities import MISSING
 from placement_sched.storage.expression.columns import FAILED, TEXT, Values, cell
 from placement_sched.storage.records import Pool
+from placement_sched.support.specs import as_number
 
 T = TypeVar("T")
 Reader = Callable[[Pool], Any]

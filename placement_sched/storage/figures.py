@@ -6,7 +6,7 @@ from typing import NamedTuple
 VAGUE = ("infinite", "unknown")
 
 
-class Figures(NamedTuple):
+class PoolFigures(NamedTuple):
     """`total` and `free` may be one of `VAGUE`; `free` is None if the driver could not tell."""
 
     total: float | str = 0.0
@@ -18,12 +18,12 @@ class Figures(NamedTuple):
     thin: bool = False
     volumes: int = 0
 
-    def claimed(self, size: float, volumes: int) -> "Figures":
+    def claimed(self, size: float, volumes: int) -> "PoolFigures":
         """The figures once `size` more is taken."""
         total, free, allocated, provisioned, reserved, ratio, thin, count = self
         if isinstance(free, float):
             free -= size
-        return Figures(
+        return PoolFigures(
             total,
             free,
             allocated + size,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.grid import Floats, Mask, Rows
+from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.storage.capabilities import MISSING, PROTOCOL, look_up
 from placement_sched.storage.expression import columns
 from placement_sched.storage.expression.columns import FAILED, TEXT, Values
@@ -17,7 +17,7 @@ from placement_sched.storage.facets import Facet, Reader
 from placement_sched.storage.records import Pool
 from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 LOG = logging.getLogger(__name__)
 

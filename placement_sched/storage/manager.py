@@ -9,7 +9,7 @@ from oslo_config import cfg
 
 from placement_sched.conf import bad_option, option, prepared
 from placement_sched.exceptions import InvalidInput
-from placement_sched.keeper import Keeper
+from placement_sched.framework.session import StateOwner
 from placement_sched.model import fields
 from placement_sched.model.fields import argument
 from placement_sched.storage import changes, reports, usage
@@ -17,7 +17,7 @@ from placement_sched.storage.backups import read_backup
 from placement_sched.storage.opts import GROUP, OPTS
 from placement_sched.storage.records import BACKUP, Pool, Report, Service, iso_time
 from placement_sched.storage.state import StorageState
-from placement_sched.wording import printable, quoted, suggestion
+from placement_sched.support.wording import printable, quoted, suggestion
 
 LOG = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ UsageCallback = Callable[[list[dict[str, Any]]], object]
 _STATE = fields.choice("up", "down", "disabled")
 
 
-class BackendManager(Keeper[StorageState]):
+class BackendManager(StateOwner[StorageState]):
     """Threads may share one. A call that raises has changed nothing."""
 
     def __init__(self, conf: cfg.ConfigOpts | None, on_usage: UsageCallback | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from placement_sched.model.value import plain
 from placement_sched.storage.capabilities import Capabilities, frozen
-from placement_sched.storage.figures import Figures
+from placement_sched.storage.figures import PoolFigures
 
 SERVICE = "storage_service"
 REPORT = "storage_report"
@@ -56,7 +56,7 @@ class Pool(NamedTuple):
     backend: str
     service: str
     capabilities: Capabilities
-    figures: Figures
+    figures: PoolFigures
     fault: str | None = None
 
     def _dump(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class Claim(NamedTuple):
     size: float
     volumes: int
     at: float
-    base: Figures | None = None
+    base: PoolFigures | None = None
 
     def _dump(self) -> dict[str, Any]:
         return self._asdict() | {"base": self.base and self.base._asdict()}
@@ -125,10 +125,10 @@ class Backup(NamedTuple):
         return cls(**data)
 
 
-def _figures(data: Mapping[str, Any]) -> Figures:
+def _figures(data: Mapping[str, Any]) -> PoolFigures:
     # JSON does not promise that 5.0 comes back as a float.
     whole = {key: float(data[key]) for key in ("total", "free") if isinstance(data[key], int)}
-    return Figures(**{**data, **whole})
+    return PoolFigures(**{**data, **whole})
 
 
 def iso_time(seconds: float) -> str:

@@ -9,8 +9,8 @@ from placement_sched.model import fields
 from placement_sched.model.fields import FieldError, argument
 from placement_sched.storage import reports
 from placement_sched.storage.manager import optional
-from placement_sched.textfile import StrPath
-from placement_sched.wording import quoted, suggestion
+from placement_sched.support.textfile import StrPath
+from placement_sched.support.wording import quoted, suggestion
 
 Arguments = dict[str, Any]
 

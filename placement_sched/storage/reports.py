@@ -8,9 +8,9 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FieldError, FrozenMap
 from placement_sched.storage.capabilities import PROTOCOL, Capabilities, frozen, spellings
-from placement_sched.storage.figures import VAGUE, Figures
+from placement_sched.storage.figures import VAGUE, PoolFigures
 from placement_sched.storage.records import Pool
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 AUTO = "auto"
 MAX_POOLS = 100_000
@@ -67,7 +67,7 @@ def read_pools(
             figures = _figures(capabilities, default_ratio)
             pools[name] = Pool(name, backend, service, capabilities, figures)
         except InvalidInput as error:
-            pools[name] = Pool(name, backend, service, NOTHING, Figures(), str(error))
+            pools[name] = Pool(name, backend, service, NOTHING, PoolFigures(), str(error))
     return pools
 
 
@@ -110,7 +110,7 @@ def _inherited(report: Mapping[str, Any], key: str) -> Any:
     return value if type(value) is str else fields.argument(key, frozen, value)
 
 
-def _figures(pool: Capabilities, default_ratio: float | str) -> Figures:
+def _figures(pool: Capabilities, default_ratio: float | str) -> PoolFigures:
     def read(key: str, parse: fields.Parser, default: Any) -> Any:
         value = pool.get(key)
         try:
@@ -132,7 +132,7 @@ def _figures(pool: Capabilities, default_ratio: float | str) -> Figures:
         if provisioned and isinstance(total, float) and isinstance(free, float):
             over = 1 + provisioned / (max(total - free, 0) + 1)
     volumes = read("total_volumes", _count, 0)
-    return Figures(total, free, allocated, provisioned, reserved, over, thin, volumes)
+    return PoolFigures(total, free, allocated, provisioned, reserved, over, thin, volumes)
 
 
 def _figure(value: object) -> float:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FrozenMap, argument
 from placement_sched.storage.capabilities import frozen
 from placement_sched.storage.figures import gibibytes
 from placement_sched.storage.reports import moment
 from placement_sched.storage.table import PoolTable
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 MAX_SIZE = 1e15
 Specs = Mapping[str, Any]

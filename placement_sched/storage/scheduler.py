@@ -8,16 +8,16 @@ from typing import Any, Self, TypedDict, Unpack
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.chain import Chain
 from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.explanation import Explanation, Refusal
+from placement_sched.framework.chain import Chain
+from placement_sched.framework.explanation import Explanation, Refusal
+from placement_sched.framework.session import with_store
 from placement_sched.model import fields
 from placement_sched.model.fields import argument
 from placement_sched.model.value import plain
 from placement_sched.storage import backups, changes
 from placement_sched.storage.capabilities import equals, frozen
-from placement_sched.storage.engine import Engine, Plugins
 from placement_sched.storage.exceptions import NoBackendReported
 from placement_sched.storage.figures import gibibytes
 from placement_sched.storage.manager import BackendManager, Time, UsageCallback, optional
@@ -25,7 +25,8 @@ from placement_sched.storage.opts import GROUP
 from placement_sched.storage.records import Pool, Receipt, iso_time
 from placement_sched.storage.reports import moment
 from placement_sched.storage.request import Names, PoolDecision, Specs, VolumeRequest, size_of
-from placement_sched.wording import printable, quoted, suggestion
+from placement_sched.storage.selector import Plugins, PoolSelector
+from placement_sched.support.wording import printable, quoted, suggestion
 
 LOG = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class StorageScheduler(BackendManager):
         `on_usage(records)` is called after each report that changes some pool's usage.
         """
         super().__init__(conf, on_usage)
-        self._engine = Engine(self.conf, filters, weighers)
+        self._selector = PoolSelector(self.conf, filters, weighers)
 
     @classmethod
     def open(
@@ -73,21 +74,21 @@ class StorageScheduler(BackendManager):
         on_usage: UsageCallback | None = None,
     ) -> Self:
         """A scheduler whose state is in a store, durable and shared with other processes."""
-        return cls(conf, filters=filters, weighers=weighers, on_usage=on_usage)._opened(url)
+        return with_store(cls(conf, filters=filters, weighers=weighers, on_usage=on_usage), url)
 
     def _ask(self, action: str, size: float, ask: Ask) -> tuple[Chain, VolumeRequest]:
         rest: dict[str, Any] = dict(ask)
-        chain = self._engine.chain(rest.pop("filters", None), rest.pop("weighers", None))
+        chain = self._selector.chain(rest.pop("filters", None), rest.pop("weighers", None))
         return chain, VolumeRequest(action, size, **rest)
 
     def rank(self, size: float, **ask: Unpack[Ask]) -> list[tuple[str, float]]:
         """The pools that pass and their weights, best first. Changes nothing."""
-        return self._session.read(self._engine.rank, self._state, *self._ask("create", size, ask))
+        return self._session.read(self._selector.rank, self._state, *self._ask("create", size, ask))
 
     def explain(self, size: float, **ask: Unpack[Ask]) -> Explanation:
         """For each pool, the filters that refuse it and why, or its scores. Changes nothing."""
         asked = self._ask("create", size, ask)
-        return self._session.read(self._engine.explain, self._state, *asked)
+        return self._session.read(self._selector.explain, self._state, *asked)
 
     def place(
         self, size: float, *, claim_id: str | None = None, **ask: Unpack[Ask]
@@ -100,7 +101,7 @@ class StorageScheduler(BackendManager):
         return self._session.write(self._place, *self._ask("create", size, ask), claim_id)
 
     def _place(self, chain: Chain, request: VolumeRequest, claim_id: str | None) -> PoolDecision:
-        state, engine = self._state, self._engine
+        state, engine = self._state, self._selector
         held = state.receipts.get(claim_id) if claim_id else None
         if held and changes.is_claimed(state, claim_id, Receipt(held.pool, request.size, 1)):
             return PoolDecision(held.pool, state.pools[held.pool].backend, request.size)
@@ -142,7 +143,7 @@ class StorageScheduler(BackendManager):
             decision = PoolDecision(home.name, home.backend, request.size)
             if changes.is_claimed(state, claim_id, Receipt(home.name, request.size, 0)):
                 return decision
-            verdict = self._engine.verdict(state, chain, request, home.name)
+            verdict = self._selector.verdict(state, chain, request, home.name)
             if verdict.filters:
                 summary = f"cannot extend {subject} on {home.name}: {'; '.join(verdict.reasons)}"
                 refused = dict.fromkeys(verdict.filters, 1)
@@ -195,7 +196,7 @@ class StorageScheduler(BackendManager):
 
         def work() -> list[tuple[Pool, float]]:
             state = self._state
-            left = self._engine.passing(state, chain, request)
+            left = self._selector.passing(state, chain, request)
             if name:
                 left &= state.table.among([name])
             names = sorted(map(state.grid.names.__getitem__, np.flatnonzero(left).tolist()))
@@ -232,6 +233,6 @@ class StorageScheduler(BackendManager):
             able = backups.candidates(
                 state, where, driver, machines, at - patience if patience else 0
             )
-            return able[self._engine.random.integers(len(able))]
+            return able[self._selector.random.integers(len(able))]
 
         return self._session.read(work)

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from placement_sched.grid import Grid
-from placement_sched.journal import Change, State
-from placement_sched.storage.figures import Figures
+from placement_sched.framework.journal import Change, State
+from placement_sched.framework.table import Grid
+from placement_sched.storage.figures import PoolFigures
 from placement_sched.storage.records import (
     BACKUP,
     CLAIM,
@@ -91,7 +91,7 @@ class StorageState(State):
         twin.apply(self.items())
         return twin
 
-    def figures(self, pool: Pool) -> Figures:
+    def figures(self, pool: Pool) -> PoolFigures:
         """The pool's figures, claims included."""
         claim = self.claims.get(pool.name)
         if claim is None:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from placement_sched.grid import Floats, Mask, Table, read_only
-from placement_sched.specs import NUMERIC, numeric_bound
+from placement_sched.framework.table import Floats, Mask, Table, read_only
 from placement_sched.storage.capabilities import look_up, meets, path_of
 from placement_sched.storage.facets import Facet, Facets
-from placement_sched.storage.figures import Figures
+from placement_sched.storage.figures import PoolFigures
+from placement_sched.support.specs import NUMERIC, numeric_bound
 
 if TYPE_CHECKING:
     from placement_sched.storage.state import StorageState
@@ -28,7 +28,7 @@ class PoolView:
     backend: str
     zone: str | None
     capabilities: Mapping[str, Any]
-    figures: Figures
+    figures: PoolFigures
 
 
 class PoolTable(Table):

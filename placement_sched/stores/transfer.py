@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from oslo_config import cfg
 
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
 from placement_sched.conf import prepared
 from placement_sched.exceptions import InvalidInput
-from placement_sched.host_manager import HostManager
-from placement_sched.journal import Change, State
+from placement_sched.framework.journal import Change, State
+from placement_sched.framework.session import Session, open_store
 from placement_sched.model import Cluster
-from placement_sched.session import Session, open_store
-from placement_sched.state import ClusterState, changes_of, cluster_of
 
 
 class _Values(State):

@@ -1,6 +1,6 @@
 """Spread by number."""
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 
 

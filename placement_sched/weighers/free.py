@@ -1,6 +1,6 @@
 """Prefer hosts with more left. A negative multiplier packs instead."""
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 
 

@@ -1,6 +1,6 @@
 """Keep new work off busy hosts."""
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 
 

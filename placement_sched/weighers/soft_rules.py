@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.model import AntiAffinity
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 

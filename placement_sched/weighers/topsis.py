@@ -9,7 +9,7 @@ import logging
 
 import numpy as np
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.model import Resource
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 

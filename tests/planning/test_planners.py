@@ -7,7 +7,7 @@ from benchmarks import clusters
 from placement_sched import planning
 from placement_sched.exceptions import InvalidInput
 from placement_sched.filters import BaseFilter
-from placement_sched.planning import strategy
+from placement_sched.planning.search import strategy
 from placement_sched.reservations import Calendar, HostReservation
 from tests.planning.kit import (
     GIB,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchmarks.plans_replay import Replay
 from placement_sched import planning
 from placement_sched.filters import BaseFilter
-from placement_sched.planning import strategy
+from placement_sched.planning.search import strategy
 from tests.planning import brute_force
 from tests.planning.brute_force import random_cluster
 from tests.planning.kit import checked, scheduler

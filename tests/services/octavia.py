@@ -151,6 +151,6 @@ def octavia(octavia_service, no_ambient_cloud, monkeypatch):
     # The driver looks at once, and then when the worker is done: every look slows the worker.
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=octavia_service.pause)
     monkeypatch.setattr("placement_sched.groups.balancer.time", clock)
-    monkeypatch.setattr("placement_sched.balancers.octavia_api.POLL", 20)
+    monkeypatch.setattr("placement_sched.load_balancers.octavia_api.POLL", 20)
     yield octavia_service
     octavia_service.clear()

@@ -2,8 +2,9 @@
 
 import pytest
 
-from placement_sched import Cluster, HostManager, Scheduler, save_cluster, session
+from placement_sched import Cluster, HostManager, Scheduler, save_cluster
 from placement_sched.exceptions import NoValidHost
+from placement_sched.framework import session
 from placement_sched.testing import make_host, make_resource
 
 

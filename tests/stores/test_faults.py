@@ -17,7 +17,7 @@ import pytest
 
 from placement_sched import HostManager, Scheduler, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementError, ServiceError
-from placement_sched.session import TryAgain
+from placement_sched.framework.session import TryAgain, session_of
 from placement_sched.storage import StorageScheduler
 from placement_sched.stores.sql import postgresql
 from tests.services import free_port
@@ -48,7 +48,7 @@ def through(relay, url):
 
 def consume(manager, names):
     """One write. Unlike `place`, it would complain if it were made twice."""
-    manager._session.write(lambda: [manager.consume(vm(name), "h0") for name in names])
+    session_of(manager).write(lambda: [manager.consume(vm(name), "h0") for name in names])
 
 
 @pytest.mark.parametrize("how", ["request", "reply"])
@@ -66,7 +66,7 @@ def test_a_cut_connection_ends_in_exactly_one_write(url, relay, names, at, how):
 
 def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeypatch):
     with HostManager.open(url) as manager:
-        database, delayed = manager._session.store._database, []
+        database, delayed = session_of(manager).store._database, []
         change, step_back = database.change, time.sleep
 
         def delay(*request):
@@ -80,8 +80,8 @@ def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeyp
             step_back(seconds)
 
         monkeypatch.setattr(database, "change", delay)
-        monkeypatch.setattr("placement_sched.session._CROWDED", math.inf)
-        monkeypatch.setattr(manager._session, "_lost_at", 0)
+        monkeypatch.setattr("placement_sched.framework.session._CROWDED", math.inf)
+        monkeypatch.setattr(session_of(manager), "_lost_at", 0)
         monkeypatch.setattr(time, "sleep", deliver)
         consume(manager, "a")
         assert delayed[1:] == [0]
@@ -91,7 +91,7 @@ def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeyp
 def test_a_write_that_waited_while_the_log_was_pruned_past_it_loses(url, configured):
     conf = configured(SECTION, log_length=1)
     with HostManager.open(url) as slow, HostManager.open(url, conf) as fast:
-        database = fast._session.store._database
+        database = session_of(fast).store._database
         # The same lock, but held across transactions.
         lock = postgresql._LOCK.replace("_xact", "")
         database.rows(f"SELECT {lock}")
@@ -159,7 +159,7 @@ def test_a_restart(postgres, url, configured, how):
         HostManager.open(lazy, configured(SECTION, reconnect_timeout=120)) as patient,
         HostManager.open(url, configured(SECTION, reconnect_timeout=0)) as hasty,
     ):
-        assert patient._session.store._database.rows("SHOW synchronous_commit") == [("on",)]
+        assert session_of(patient).store._database.rows("SHOW synchronous_commit") == [("on",)]
         patient.consume(vm("before"), "h0")
         postgres.stop(how)
         starter = threading.Thread(target=postgres.start)

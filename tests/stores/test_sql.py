@@ -27,6 +27,7 @@ from placement_sched.exceptions import (
     StoreConflict,
 )
 from placement_sched.filters import BaseFilter
+from placement_sched.framework.session import ATTEMPTS, TryAgain, session_of
 from placement_sched.groups import ActionRefused, ScalingGroup, load_policy
 from placement_sched.reservations import (
     Calendar,
@@ -34,7 +35,6 @@ from placement_sched.reservations import (
     InstanceReservation,
     NotEnoughHosts,
 )
-from placement_sched.session import ATTEMPTS, TryAgain
 from placement_sched.storage import StorageScheduler
 from placement_sched.stores.sql import SqlStore
 from tests.stores.helpers import agreed, hosts, ids, sql, vm
@@ -216,7 +216,7 @@ def test_retries_are_bounded(store_url, two, monkeypatch):
         raise TryAgain("another process wrote first")
 
     monkeypatch.setattr(SqlStore, "push", lose)
-    monkeypatch.setattr("placement_sched.session._PAUSE", 0)
+    monkeypatch.setattr("placement_sched.framework.session._PAUSE", 0)
     with pytest.raises(StoreConflict, match="another process wrote first"):
         two[0].consume(vm("a"), "h0")
     assert len(attempts) == ATTEMPTS
@@ -225,7 +225,7 @@ def test_retries_are_bounded(store_url, two, monkeypatch):
 
 def test_waiting_for_a_turn_is_bounded_and_readers_do_not_wait(store_url, two, opened, configured):
     hasty = opened(configured("placement_sched_store", timeout=0.5))
-    with two[0]._session.store.turn():
+    with session_of(two[0]).store.turn():
         assert hasty.snapshot() == hosts()
         with pytest.raises(StoreConflict, match=r"kept it locked for 0\.5 s"):
             hasty.consume(vm("a"), "h0")

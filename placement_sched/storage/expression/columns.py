@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from placement_sched.specs import NUMERIC
 from placement_sched.storage.expression.parser import Node, as_operand
+from placement_sched.support.specs import NUMERIC
 
 FAILED, TEXT = math.nan, math.inf
 

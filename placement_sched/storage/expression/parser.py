@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.specs import as_number
-from placement_sched.wording import quoted
+from placement_sched.support.specs import as_number
+from placement_sched.support.wording import quoted
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 50

@@ -7,10 +7,10 @@ from typing import Any
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.specs import NUMERIC
 from placement_sched.storage.capabilities import MISSING, look_up
 from placement_sched.storage.expression.parser import EXACT, Node, Scalar, as_operand, parse
-from placement_sched.wording import quoted
+from placement_sched.support.specs import NUMERIC
+from placement_sched.support.wording import quoted
 
 _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "+": operator.add,

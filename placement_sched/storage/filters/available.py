@@ -3,7 +3,7 @@
 from oslo_config import cfg
 
 from placement_sched.conf import option
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.storage.opts import GROUP, named
 

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from oslo_config import cfg
 
-from placement_sched.catalog import Catalog
-from placement_sched.plugin import Filter
+from placement_sched.framework.catalog import Catalog
+from placement_sched.framework.plugin import Filter
 from placement_sched.storage.opts import GROUP
 from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView

@@ -1,9 +1,9 @@
 """The pool must offer what the volume type asks for."""
 
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 from placement_sched.storage.capabilities import MISSING, look_up, meets, path_of, shown
 from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 # Pools can extend an attached volume unless they say otherwise.
 _OFFLINE_ONLY = ("online_extend_support", "<is> False")

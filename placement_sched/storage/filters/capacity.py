@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from placement_sched.grid import Floats, Mask
+from placement_sched.framework.table import Floats, Mask
 from placement_sched.storage.figures import gibibytes
 from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 from placement_sched.storage import functions
 from placement_sched.storage.expression.columns import TEXT, Values, truthy
 from placement_sched.storage.expression.scalar import evaluate
 from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
-from placement_sched.wording import quoted
+from placement_sched.support.wording import quoted
 
 KEY = "filter_function"
 

@@ -1,8 +1,8 @@
 """The pool must be in the zone asked for."""
 
-from placement_sched.grid import Mask
+from placement_sched.framework.table import Mask
 from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
-from placement_sched.wording import listed
+from placement_sched.support.wording import listed
 
 
 class ZoneFilter(BaseFilter):

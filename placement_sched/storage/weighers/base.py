@@ -4,9 +4,9 @@ from typing import ClassVar
 
 from oslo_config import cfg
 
-from placement_sched.catalog import Catalog
 from placement_sched.conf import bad_option, option
-from placement_sched.plugin import Weigher
+from placement_sched.framework.catalog import Catalog
+from placement_sched.framework.plugin import Weigher
 from placement_sched.storage.opts import GROUP
 from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView

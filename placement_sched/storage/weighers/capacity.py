@@ -3,7 +3,7 @@
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.storage.opts import named
 from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
 

@@ -4,7 +4,7 @@ import numpy as np
 from oslo_config import cfg
 
 from placement_sched.conf import option
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.storage.opts import GROUP, named
 from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
 

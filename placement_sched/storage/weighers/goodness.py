@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.storage import functions
 from placement_sched.storage.expression.columns import Values
 from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest

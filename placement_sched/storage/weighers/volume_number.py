@@ -1,6 +1,6 @@
 """Prefer the pool with the fewest volumes."""
 
-from placement_sched.grid import Floats
+from placement_sched.framework.table import Floats
 from placement_sched.storage.opts import named
 from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
 

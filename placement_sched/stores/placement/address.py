@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.wording import listed, suggestion
+from placement_sched.support.wording import listed, suggestion
 
 # No `:`, and so neither a port nor a password: those are in clouds.yaml.
 _FORM = re.compile(r"placement://([^:/?@]+)/?(?:\?(.*))?", re.IGNORECASE | re.DOTALL)

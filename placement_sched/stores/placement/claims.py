@@ -8,7 +8,7 @@ from placement_sched.exceptions import InvalidInput, Refused
 from placement_sched.model import Resource
 from placement_sched.stores.placement.cloud import CLASSES, Allocations, Cloud, mover_of, total
 from placement_sched.stores.placement.mirror import Provider
-from placement_sched.units import describe, scale_of
+from placement_sched.support.units import describe, scale_of
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _THEIRS = {ours: (theirs, unit) for theirs, (ours, unit) in CLASSES.items()}

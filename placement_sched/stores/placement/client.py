@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from placement_sched import extras
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.stores.placement.address import Address
 from placement_sched.stores.settings import Settings
-from placement_sched.wording import redacted
+from placement_sched.support import extras
+from placement_sched.support.wording import redacted
 
 # Microversions of 1.x: consumers got generations, then types; the last one is the newest we know.
 OLDEST, CONSUMER_TYPES, NEWEST = 28, 38, 39

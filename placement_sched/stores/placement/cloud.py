@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from placement_sched.model import Host
-from placement_sched.stores.placement.mirror import Inventory, Provider
+from placement_sched.stores.placement.mirror import Provider, ProviderInventory
 
 Record = dict[str, Any]
 Records = dict[tuple[str, str], Record]
@@ -68,7 +68,7 @@ class Cloud:
     def _host(self, name: str) -> Record:
         tree = self.trees[name]
         root = self.providers[tree[0].root]
-        stock: dict[str, list[Inventory]] = defaultdict(list)
+        stock: dict[str, list[ProviderInventory]] = defaultdict(list)
         for provider in tree:
             for cls, inventory in provider.inventories.items():
                 stock[cls].append(inventory)
@@ -115,7 +115,7 @@ def _reaching(shared: Iterable[Provider]) -> dict[str, str]:
     return {f"shared/{provider.name}": "true" for provider in shared}
 
 
-def _summed(inventories: list[Inventory]) -> tuple[int, int, float]:
+def _summed(inventories: list[ProviderInventory]) -> tuple[int, int, float]:
     """The capacity, reserve and ratio that give the same limit as all of these together."""
     capacity = sum(inventory.total for inventory in inventories)
     usable = sum(inventory.total - inventory.reserved for inventory in inventories)

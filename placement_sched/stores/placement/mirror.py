@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from placement_sched import progress
 from placement_sched.exceptions import ServiceError
 from placement_sched.stores.placement.client import Client
 from placement_sched.stores.settings import Settings
+from placement_sched.support import progress
 
 # A cloud changes while it is read. Each round reads again what changed during the one before.
 _ROUNDS = 3
 
 
-class Inventory(NamedTuple):
+class ProviderInventory(NamedTuple):
     total: int
     reserved: int
     allocation_ratio: float
@@ -42,7 +42,7 @@ class Provider:
     name: str
     root: str
     generation: int
-    inventories: Mapping[str, Inventory]
+    inventories: Mapping[str, ProviderInventory]
     traits: tuple[str, ...]
     aggregates: tuple[str, ...]
     shares: Mapping[str, Share]
@@ -129,7 +129,7 @@ class Mirror:
             entry["root_provider_uuid"],
             entry["generation"],
             {
-                cls: Inventory(*(inventory[field] for field in Inventory._fields))
+                cls: ProviderInventory(*(inventory[field] for field in ProviderInventory._fields))
                 for cls, inventory in parts["inventories"].items()
             },
             tuple(parts["traits"]),

@@ -4,9 +4,9 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from placement_sched import extras
 from placement_sched.exceptions import InvalidInput
-from placement_sched.wording import listed, quoted
+from placement_sched.support import extras
+from placement_sched.support.wording import listed, quoted
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

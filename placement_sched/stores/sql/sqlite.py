@@ -18,7 +18,7 @@ from placement_sched.exceptions import (
 from placement_sched.stores.settings import Settings
 from placement_sched.stores.sql.database import Database, Parameters
 from placement_sched.stores.sql.schema import revision_of
-from placement_sched.wording import redacted
+from placement_sched.support.wording import redacted
 
 T = TypeVar("T")
 

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oslo_config import cfg
 
-from placement_sched import extras, progress
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementError
-from placement_sched.journal import Change
-from placement_sched.session import ATTEMPTS, News, TryAgain
+from placement_sched.framework.journal import Change
+from placement_sched.framework.session import ATTEMPTS, News, TryAgain
 from placement_sched.stores.settings import Settings
 from placement_sched.stores.sql import schema, statements
-from placement_sched.wording import quoted
+from placement_sched.support import extras, progress
+from placement_sched.support.wording import quoted
 
 if TYPE_CHECKING:
     from placement_sched.stores.sql.database import Database

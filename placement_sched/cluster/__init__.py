@@ -1,0 +1,1 @@
+"""The state of a cluster of hosts, its indexes, and the manager that changes it."""

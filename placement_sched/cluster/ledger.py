@@ -1,0 +1,251 @@
+"""Exact accounts for each host, mirrored into the columns that plugins read."""
+
+import functools
+import time
+from collections.abc import Callable, Hashable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from placement_sched.framework.table import Floats, Grid
+from placement_sched.model import Host, Resource
+from placement_sched.support.units import scale_of
+
+_CLASS_COLUMNS = ("capacity", "reserved", "limit", "used", "free", "room", "unused")
+_NO_BOUNDS = (0, 0, 0)
+# Requests choose the traits and labels that get a column, so there has to be an end to them.
+_MAX_DERIVED = 512
+
+
+class Account:
+    """One host: its value, its row, and its exact use."""
+
+    __slots__ = ("bounds", "host", "residents", "row", "unlimited", "used")
+
+    def __init__(self, host: Host, row: int) -> None:
+        self.host, self.row = host, row
+        # class -> (capacity, capacity less reserved, limit)
+        self.bounds: Mapping[str, tuple[int, int, int]] = {}
+        self.used: dict[str, int] = {}
+        # Everything whose host or target this is, stopped or not.
+        self.residents: dict[str, Resource] = {}
+        # How many occupants may use every core, and their cpu demand.
+        self.unlimited = (0, 0)
+
+    def copy(self) -> "Account":
+        other = Account(self.host, self.row)
+        other.bounds, other.unlimited = self.bounds, self.unlimited
+        other.used, other.residents = self.used.copy(), self.residents.copy()
+        return other
+
+
+@functools.lru_cache(maxsize=256)
+def _exactly(ratio: float) -> tuple[int, int]:
+    return Fraction(repr(ratio)).as_integer_ratio()
+
+
+def _not_online(host: Host | None) -> bool:
+    return host is not None and host.state != "online"
+
+
+class Ledger:
+    """Integers are the truth. Columns are written from them, never added to, so none drifts."""
+
+    def __init__(self, ratios: Mapping[str, float], count_stopped: bool, room: int = 0) -> None:
+        self.ratios, self.count_stopped = ratios, count_stopped
+        self.accounts: dict[str, Account] = {}
+        self.classes: dict[str, int] = {}  # exact steps per unit
+        self.grid = grid = Grid(room)
+        grid.define("online", False, np.bool_)
+        for key in ("count", "in_flight", "reported_at", "cpu_load_extra"):
+            grid.define(key)
+        self.unlimited = self.not_online = 0
+        self.derived: dict[Hashable, Callable[[Host], Any]] = {}
+        # By class, the hosts whose measured load has to be worked out again.
+        self._stale: dict[str, set[str]] = {}
+        self._reset_writers()
+
+    def _reset_writers(self) -> None:
+        self._writers: dict[str, tuple[Any, ...]] = {}
+        self._counts: Any = self.grid.data["count"].data
+
+    def copy(self) -> "Ledger":
+        other = Ledger(self.ratios, self.count_stopped)
+        other.accounts = {name: account.copy() for name, account in self.accounts.items()}
+        other.classes, other.unlimited = self.classes.copy(), self.unlimited
+        other.grid, other.not_online = self.grid.copy(), self.not_online
+        other._reset_writers()
+        other._stale = {cls: names.copy() for cls, names in self._stale.items()}
+        for key in self.derived:
+            other.grid.drop(key)
+        return other
+
+    def put_host(self, name: str, host: Host | None) -> Host | None:
+        account = self.accounts.get(name)
+        old = None if account is None else account.host
+        self.not_online += _not_online(host) - _not_online(old)
+        if host is None:
+            if account is not None:
+                self._remove(account)
+            return old
+        if account is None:
+            account = self.accounts[name] = Account(host, self.grid.append(name))
+            if self.grid.data["count"] is not self._counts.obj:  # the columns grew
+                self._reset_writers()
+        account.host = host
+        data, row = self.grid.data, account.row
+        data["online"][row] = host.state == "online"
+        if host._reported_at is not None or old is None or old._reported_at is not None:
+            # A host that has never reported has been silent since we learned of it.
+            data["reported_at"][row] = (
+                time.time() if host._reported_at is None else host._reported_at
+            )
+        sizes = (host.capacity, host.reserved, host.overcommit)
+        if old is None or sizes != (old.capacity, old.reserved, old.overcommit):
+            self._set_bounds(account)
+        for key, compute in self.derived.items():
+            data[key][row] = compute(host)
+        for stale in self._stale.values():
+            stale.add(name)
+            if old is not None and old.state != host.state:
+                stale.update(r.target for r in account.residents.values() if r.target)
+        return old
+
+    def _remove(self, account: Account) -> None:
+        name = account.host.name
+        del self.accounts[name]
+        if (moved := self.grid.remove(name)) is not None:
+            self.accounts[moved].row = account.row
+        for stale in self._stale.values():
+            stale.discard(name)
+
+    def _set_bounds(self, account: Account) -> None:
+        host, before, bounds = account.host, account.bounds, {}
+        for cls, capacity in host.capacity.exact.items():
+            usable = max(capacity - host.reserved.exact.get(cls, 0), 0)
+            above, below = _exactly(host.overcommit.get(cls) or self.ratios.get(cls, 1.0))
+            bounds[cls] = (capacity, usable, usable * above // below)
+        account.bounds = bounds
+        data, row = self.grid.data, account.row
+        for cls in {**before, **bounds}:
+            scale = self.classes.get(cls) or self._add_class(cls)
+            capacity, usable, limit = bounds.get(cls, _NO_BOUNDS)
+            data["capacity", cls][row] = capacity / scale
+            data["reserved", cls][row] = (capacity - usable) / scale
+            data["limit", cls][row] = limit / scale
+            self._add(account, cls, 0)
+        self._write_unlimited(account)
+
+    def _add_class(self, cls: str) -> int:
+        for column in _CLASS_COLUMNS:
+            self.grid.define((column, cls))
+        scale = self.classes[cls] = scale_of(cls)
+        return scale
+
+    def enter(self, resource: Resource, sign: int) -> None:
+        """Book a placed resource at its host and target (`sign` 1), or take it out (-1)."""
+        busy = resource.target is not None or resource.state == "starting"
+        for name in (resource.host, resource.target):
+            if name is None:
+                continue
+            account = self.accounts[name]
+            if sign > 0:
+                account.residents[resource.id] = resource
+            else:
+                del account.residents[resource.id]
+            if busy:
+                self.grid.data["in_flight"][account.row] += sign
+            if self.occupies(resource, name):
+                self._charge(account, resource, sign)
+            for stale in self._stale.values():
+                stale.add(name)
+
+    def occupies(self, resource: Resource, name: str) -> bool:
+        if name == resource.host:
+            return resource.state != "stopped" or self.count_stopped
+        return name == resource.target
+
+    def _charge(self, account: Account, resource: Resource, sign: int) -> None:
+        self._counts[account.row] += sign
+        for cls, amount in resource.demand.exact.items():
+            self._add(account, cls, sign * amount)
+        if resource.cpu_unlimited:
+            count, demand = account.unlimited
+            account.unlimited = count + sign, demand + sign * resource.demand.exact.get("cpu", 0)
+            self.unlimited += sign
+            self._write_unlimited(account)
+
+    def _add(self, account: Account, cls: str, amount: int) -> None:
+        writer = self._writers.get(cls) or self._writer(cls)
+        scale, used_column, free_column, room_column, unused_column = writer
+        used = account.used[cls] = account.used.get(cls, 0) + amount
+        capacity, usable, limit = account.bounds.get(cls, _NO_BOUNDS)
+        free = limit - used if limit > used else 0
+        row = account.row
+        used_column[row] = used / scale
+        free_column[row] = free / scale
+        room_column[row] = (free if free < capacity else capacity) / scale
+        unused_column[row] = (usable - used) / scale if usable > used else 0.0
+
+    def _writer(self, cls: str) -> tuple[Any, ...]:
+        """A class's scale and changing columns, as memory views, which are quicker to write to."""
+        scale = self.classes.get(cls) or self._add_class(cls)
+        columns = (self.grid.data[key, cls].data for key in ("used", "free", "room", "unused"))
+        writer = self._writers[cls] = (scale, *columns)
+        return writer
+
+    def _write_unlimited(self, account: Account) -> None:
+        count, demand = account.unlimited
+        cores = account.bounds.get("cpu", _NO_BOUNDS)[0]
+        self.grid.data["cpu_load_extra"][account.row] = (count * cores - demand) / 1000
+
+    def derive(
+        self, key: Hashable, compute: Callable[[Host], Any], dtype: DTypeLike
+    ) -> NDArray[Any]:
+        """A column computed from host values: filled on first use, then kept up to date."""
+        if key not in self.derived:
+            if len(self.derived) >= _MAX_DERIVED:
+                self.discard(next(iter(self.derived)))
+            values = [compute(self.accounts[name].host) for name in self.grid.names]
+            self.grid.define(key, 0, dtype)
+            self.grid.data[key][: len(values)] = values
+            self.derived[key] = compute
+        return self.grid.views[key]
+
+    def discard(self, key: Hashable) -> None:
+        del self.derived[key]
+        self.grid.drop(key)
+
+    def measured(self, cls: str) -> Floats:
+        key = ("measured", cls)
+        if cls not in self._stale:
+            self.grid.define(key)
+            self._stale[cls] = set(self.accounts)
+        stale, column = self._stale[cls], self.grid.data[key]
+        while stale:
+            account = self.accounts[stale.pop()]
+            column[account.row] = self._measured(account, cls)
+        return self.grid.views[key]
+
+    def _measured(self, account: Account, cls: str) -> float:
+        host = account.host
+        if cls not in host.usage:
+            return np.nan
+        total = host.usage.exact[cls]
+        for resource in account.residents.values():
+            if self._unmeasured(resource, host, cls):
+                whole = cls == "cpu" and resource.cpu_unlimited
+                total += (host.capacity if whole else resource.demand).exact.get(cls, 0)
+        return total / scale_of(cls)
+
+    def _unmeasured(self, resource: Resource, host: Host, cls: str) -> bool:
+        """Whether the resource will load this host in a way that no measurement shows yet."""
+        if resource.host == host.name:
+            if resource.state == "starting":
+                return resource.target is None
+            measured_at = host._measured_at.get(cls, 0)
+            return resource.state == "running" and resource._arrived_at > measured_at
+        source = self.accounts[resource.host or ""].host
+        return resource.state != "running" or source.state != "online"

@@ -1,0 +1,1 @@
+"""The filter and weigher chain, and state that can be undone. Nothing here knows about hosts."""

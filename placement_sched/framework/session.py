@@ -1,0 +1,233 @@
+"""One state shared by threads and, through a store, by processes."""
+
+import contextlib
+import math
+import random
+import re
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+from oslo_config import cfg
+
+from placement_sched.exceptions import InvalidInput, PluginError, Refused, StoreConflict
+from placement_sched.framework.journal import Change, S
+from placement_sched.support.loader import load_class
+from placement_sched.support.wording import quoted
+
+T = TypeVar("T")
+OwnerT = TypeVar("OwnerT", bound="StateOwner[Any]")
+
+ATTEMPTS = 8
+# A writer that loses again within `_CROWDED` seconds pauses at random: for up to `_YIELD` times
+# what the lost attempt took, and for `_PAUSE` seconds at most.
+_CROWDED, _YIELD, _PAUSE = 2.0, 50, 0.5
+# Seconds. A write that follows our last one this closely does not ask for news first.
+_BACK_TO_BACK = 0.001
+_SCHEME = re.compile(r"([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
+
+
+class News(NamedTuple):
+    """What happened in a store after some point in its history."""
+
+    # The point that these changes lead to. Only the store knows what is inside; None means
+    # that it has not been created yet.
+    cursor: Any
+    changes: Sequence[Change] = ()
+    # The changes are all that the store holds, so whatever they leave out is gone.
+    whole: bool = False
+
+
+class TryAgain(Exception):
+    """Nothing was written, for a cause that passes: another writer, or a lost connection."""
+
+
+class Store(Protocol):
+    """A durable home for a state. Values cross this boundary as JSON-ready dicts."""
+
+    # For messages: the URL without its secrets.
+    name: str
+    # Whether `push` notices every write since the cursor, and not only those in its way.
+    serial: bool
+
+    def __init__(self, url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> None: ...
+
+    def pull(self, cursor: Any) -> News:
+        """What was written after `cursor`, oldest key first. After None: everything."""
+
+    def push(self, changes: Sequence[Change], cursor: Any) -> Any:
+        """Write durably and return the new cursor; `TryAgain` if `cursor` is out of date."""
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Keep other writers out until the next push, so that one that lost can win."""
+
+    def close(self) -> None: ...
+
+
+def open_store(url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> Store:
+    """The store that the URL's scheme names, as an entry point."""
+    found = _SCHEME.match(url) if isinstance(url, str) else None
+    if found is None:
+        # Not repeated here: a password in a malformed URL cannot be found and hidden.
+        raise InvalidInput("a store is named by a URL, such as sqlite:///state.db")
+    store: Store = load_class("placement_sched.stores", found[1].lower(), "store")(url, conf, kinds)
+    return store
+
+
+class Session(Generic[S]):
+    """Runs reads and writes on a state, one at a time."""
+
+    def __init__(self, state: S, store: Store | None = None) -> None:
+        self.state = state
+        self.store = store
+        self.lock = threading.RLock()
+        # It moves only after the state has, so an interrupt costs no more than a repeated pull.
+        self._cursor: Any = None
+        self._lost_at = self._wrote_at = -math.inf
+        self._closed = False
+
+    @property
+    def found(self) -> bool:
+        """Whether the store exists. One that does not reads as empty, until it is written to."""
+        return self._cursor is not None
+
+    def read(self, work: Callable[..., T], *args: Any) -> T:
+        """Call `work` on the newest state."""
+        with self.lock:
+            if self.store is not None and self.state.journal is None:
+                self._retrying(self.store, lambda store, _: self._catch_up(store))
+            return work(*args)
+
+    def write(self, work: Callable[..., T], *args: Any) -> T:
+        """Call `work`, keeping all of its changes or none. Calls may nest.
+
+        With a store, `work` runs again if another process wrote first, so it must have no
+        effect but on the state.
+        """
+        with self.lock:
+            if self.store is None or self.state.journal is not None:
+                return self.state.all_or_nothing(work, *args)
+            result: T = self._retrying(self.store, self._write, work, args)
+            return result
+
+    def fork(self) -> S:
+        """A copy of the newest state, to change freely."""
+        return self.read(self.state.copy)
+
+    def close(self) -> None:
+        with self.lock:
+            self._closed = True
+            if self.store is not None:
+                self.store.close()
+
+    def _retrying(self, store: Store, attempt: Callable[..., T], *args: Any) -> T:
+        if self._closed:
+            raise InvalidInput(f"{store.name}: the store has been closed")
+        for failures in range(ATTEMPTS):
+            started = time.monotonic()
+            try:
+                return attempt(store, failures, *args)
+            except TryAgain as error:
+                cause = str(error)
+            # Taking strict turns wastes a decision on each write. With the losers out of the
+            # way, the winner gets a run of them.
+            if failures or started - self._lost_at < _CROWDED:
+                longest = min(_YIELD * (time.monotonic() - started), _PAUSE)
+                time.sleep(random.SystemRandom().uniform(0, longest))
+            self._lost_at = time.monotonic()
+        raise StoreConflict(f"{store.name}: gave up after {ATTEMPTS} attempts: {cause}")
+
+    def _write(self, store: Store, failures: int, work: Callable[..., T], args: Any) -> T:
+        def commit() -> tuple[T, Any]:
+            result = work(*args)
+            changes = _net_changes(self.state.journal or ())
+            if not changes:
+                return result, self._cursor
+            cursor = store.push(changes, self._cursor)
+            self._wrote_at = time.monotonic()
+            return result, cursor
+
+        if not failures and store.serial and time.monotonic() - self._wrote_at < _BACK_TO_BACK:
+            # The push proves that nobody wrote meanwhile. Any answer without one is only a guess.
+            with contextlib.suppress(Refused, InvalidInput, PluginError):
+                result, cursor = self.state.all_or_nothing(commit)
+                if cursor is not self._cursor:
+                    self._cursor = cursor
+                    return result
+        self._catch_up(store)
+        # The first decision holds nobody up. One that lost is made again where it cannot lose.
+        with store.turn() if failures else contextlib.nullcontext():
+            if failures:
+                self._catch_up(store)
+            result, self._cursor = self.state.all_or_nothing(commit)
+        return result
+
+    def _catch_up(self, store: Store) -> None:
+        news = store.pull(self._cursor)
+        changes = [self._loaded(store, *change) for change in news.changes]
+        if news.whole:
+            kept = {change[:2] for change in changes}
+            changes += [(*old[:2], None) for old in self.state.items() if old[:2] not in kept]
+        if changes:
+            try:
+                self.state.apply(changes)
+            except KeyError as error:
+                raise InvalidInput(f"{store.name}: is damaged: it lacks {error}") from None
+        self._cursor = news.cursor
+
+    def _loaded(self, store: Store, kind: str, key: str, data: Any) -> Change:
+        try:
+            return kind, key, None if data is None else self.state.kinds[kind]._load(data)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InvalidInput(f"{store.name}: cannot read {kind} {quoted(key)}: {error}") from None
+
+
+class StateOwner(Generic[S]):
+    """A public object with a state: a host manager or a storage scheduler."""
+
+    conf: cfg.ConfigOpts
+
+    def __init__(self, state: S) -> None:
+        self._state, self._session = state, Session(state)
+
+    def close(self) -> None:
+        """Let go of the store, if there is one."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def session_of(owner: StateOwner[S]) -> Session[S]:
+    """How the rest of this package reads, writes and forks an owner's state."""
+    return owner._session
+
+
+def with_store(owner: OwnerT, url: str) -> OwnerT:
+    """Put a store behind an owner's state, which must still be empty, and read it."""
+    session = session_of(owner)
+    session.store = open_store(url, owner.conf, session.state.kinds)
+    try:
+        session.read(lambda: None)
+    except BaseException:
+        owner.close()
+        raise
+    return owner
+
+
+def _net_changes(journal: Iterable[tuple[str, str, Any, Any]]) -> list[Change]:
+    """Removals, then each key's last value: a key that went and came back takes a new place."""
+    removed: dict[tuple[str, str], Change] = {}
+    final: dict[tuple[str, str], Any] = {}
+    for kind, key, _, new in journal:
+        if new is None:
+            removed[kind, key] = (kind, key, None)
+            final.pop((kind, key), None)
+        else:
+            final[kind, key] = new
+    return [*removed.values(), *((*where, new._dump()) for where, new in final.items())]

@@ -1,0 +1,1 @@
+"""A planning problem: the cluster as arrays, the goal, and the time allowed."""

@@ -1,0 +1,77 @@
+"""When a search has to stop."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import fields
+from placement_sched.support import progress
+from placement_sched.support.wording import quoted
+
+_SECONDS_TO_FINISH_A_MOVE = 0.0003
+
+_stop: ContextVar[threading.Event | None] = ContextVar("stop_planning", default=None)
+
+
+@contextlib.contextmanager
+def stopped_by(event: threading.Event) -> Iterator[None]:
+    """Make planners treat the event as the end of their time."""
+    token = _stop.set(event)
+    try:
+        yield
+    finally:
+        _stop.reset(token)
+
+
+def not_negative(value: object) -> float:
+    number = math.inf if value == math.inf else fields.number(value)
+    if number < 0:
+        raise InvalidInput(f"{quoted(value)} is negative")
+    return number
+
+
+class Deadline:
+    """Searches measure their effort in work done, so that they repeat. Only this reads the time."""
+
+    def __init__(self, title: str, time_limit: float) -> None:
+        self.title = title
+        self.limit = fields.argument("time_limit", not_negative, time_limit)
+        # Whether any search was told that time is up.
+        self.cut_short = False
+        # Work that knows how far along it is sets this, from 0 to 1.
+        self.share_done: float | None = None
+        # Checking moves and putting them in waves comes after the search, but within the limit.
+        self.moves_to_finish = 0
+        self._began = self._reported = time.monotonic()
+        self._stop = _stop.get() or threading.Event()
+
+    def is_up(self) -> bool:
+        now = time.monotonic()
+        reserve = self.moves_to_finish * _SECONDS_TO_FINISH_A_MOVE
+        if self._stop.is_set() or now - self._began + reserve >= self.limit:
+            self.cut_short = True
+        elif now - self._reported > 0.1:
+            self._reported = now
+            share = max((now - self._began) / self.limit, self.share_done or 0)
+            progress.report(self.title, min(share, 0.99), 1)
+        return self.cut_short
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        before = time.monotonic()
+        try:
+            yield
+        finally:
+            self._began += time.monotonic() - before
+
+    def finish(self) -> list[str]:
+        """Take the progress bar away, and say what cut the search short, if anything did."""
+        progress.report(self.title, 1, 1)
+        if not self.cut_short:
+            return []
+        cause = "an interrupt" if self._stop.is_set() else f"the time limit of {self.limit:g} s"
+        return [f"the search was cut short by {cause}"]

@@ -1,0 +1,255 @@
+"""What a plan has to achieve, and how far the layout is from it."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.unit import SPLIT, Tally, Unit
+
+
+class Fault(NamedTuple):
+    """A misplaced unit; or else a crowded domain of `tally`; or else an overloaded host."""
+
+    # The domain or the host.
+    where: int | None
+    tally: Tally | None
+    # The units whose leaving would help, and a few of them whose leaving would do.
+    suspects: list[int]
+    blamed: list[int]
+    # No fewer moves can end it.
+    least_moves: int
+
+
+class Goal:
+    """Empty some hosts and, if it `repairs`, end broken strict rules and overload.
+
+    A legal step never makes a fault, so only those of the start need watching. Units that provably
+    never move are `frozen`. Faults that they make by themselves are `hopeless`; all else is judged
+    as if limits were just high enough for them.
+    """
+
+    # Whether units that are not at fault may move to make room.
+    moves_bystanders = True
+
+    def __init__(self, layout: Layout, emptied: Mask, *, repairs: bool = False) -> None:
+        self.layout, self.emptied, self.repairs = layout, emptied, repairs
+        self.open = layout.in_state("online") & ~emptied & ~layout.unsized
+        self.frozen: set[int] = set()
+        self._barred: dict[int, Mask] = {}
+        evacuees = {index for host in np.flatnonzero(emptied) for index in layout.residents[host]}
+        ruled = (unit.index for unit in layout.units if unit.ties.together or unit.ties.host_rules)
+        watched = sorted(evacuees.union(ruled) if repairs else evacuees)
+        self._watched = [index for index in watched if self.misplaced(layout.units[index])]
+        self._crowds: list[tuple[Tally, int]] = []
+        self._overloads: list[int] = []
+        if repairs:
+            strict = (tally for _, tally in sorted(layout.tallies.items()) if tally.rule.strict)
+            self._crowds = [
+                (t, d) for t in strict for d, n in sorted(t.counts.items()) if n > t.most
+            ]
+            over = (layout.free + layout.leaving)[: len(layout.classes)] < 0
+            self._overloads = np.flatnonzero(over.any(axis=0) & self.open).tolist()
+
+    def barred(self, unit: Unit) -> Mask:
+        """The hosts that the unit's strict host rules keep it off."""
+        if unit.index not in self._barred:
+            forked, mask = self.layout.forked, np.zeros(len(self.open), np.bool_)
+            for rule in unit.ties.host_rules if forked.keeps_host_rules else ():
+                if rule.strict:
+                    mask |= ~forked.request(unit.members[0].id).permitted(rule)[forked.rows]
+            self._barred[unit.index] = mask
+        return self._barred[unit.index]
+
+    def misplaced(self, unit: Unit) -> list[int]:
+        """Which of the unit's members cannot stay, wherever other units are."""
+        spots = unit.spots(self.layout.places[unit.index])
+        good = [host for host in spots if not self.emptied[host]]
+        if self.repairs and unit.ties.host_rules:
+            good = [host for host in good if not self.barred(unit)[host]]
+        if self.repairs and good:
+            anchors = [
+                h for h, m in zip(spots, unit.members, strict=True) if m.mobility == "pinned"
+            ]
+            good = [max(good, key=lambda host: (host in anchors, spots.count(host)))]
+        return [n for n, host in enumerate(spots) if host not in good]
+
+    def may_leave(self, unit: Unit) -> bool:
+        """Whether the plan may take it from where it is. Pins are left to the chain."""
+        if unit.index in self.frozen:
+            return False
+        if not self.moves_bystanders:
+            return bool(self.misplaced(unit))
+        if all(member.mobility != "evacuate-only" for member in unit.members):
+            return True
+        return self.has_cause(unit)
+
+    def has_cause(self, unit: Unit) -> bool:
+        """Whether even an evacuate-only unit may leave where it is."""
+        place = self.layout.places[unit.index]
+        if self._breaks_rule(unit) or self.emptied[place]:
+            return True
+        return self.layout.hosts[place].state != "online"
+
+    def _breaks_rule(self, unit: Unit) -> bool:
+        place = self.layout.places[unit.index]
+        if place == SPLIT or (unit.ties.host_rules and self.barred(unit)[place]):
+            return True
+        return any(self._surplus(t, t.domains.item(place)) > 0 for t, _ in unit.apart)
+
+    def open_to(self, unit: Unit) -> Mask:
+        return self.open
+
+    def suitable(self, unit: Unit) -> Mask:
+        """A new mask of where the unit could go if other units made way."""
+        return self.layout.suitable(unit) & self.open_to(unit) & self.may_leave(unit)
+
+    def fits(self, unit: Unit) -> Mask:
+        """A new mask of where the unit can go now, unless an opaque filter objects."""
+        if not self.may_leave(unit):
+            return np.zeros(len(self.open), np.bool_)
+        return self.layout.fits(unit) & self.open_to(unit)
+
+    def targets(self, unit: Unit) -> Mask:
+        """A new mask of where the unit can go now."""
+        return self.layout.unopposed(unit, self.fits(unit))
+
+    def admits(self, index: int, host: int) -> bool:
+        unit, layout = self.layout.units[index], self.layout
+        if not self.fits(unit)[host]:
+            return False
+        return not layout.opaque or bool(layout.unopposed(unit, layout.only(host))[host])
+
+    def faults(self) -> list[Fault]:
+        """What moving could still mend. No unit is blamed twice."""
+        return self._faults(self.frozen, set())
+
+    def hopeless(self) -> list[Fault]:
+        """What would be wrong even if every unit that is not frozen were gone."""
+        if not self.frozen:
+            return []
+        return self._faults(set(), set(range(len(self.layout.units))) - self.frozen)
+
+    def _faults(self, fixed: set[int], gone: set[int]) -> list[Fault]:
+        layout, found = self.layout, []
+        for index in self._watched:
+            unit = layout.units[index]
+            if index not in fixed and index not in gone and (members := self.misplaced(unit)):
+                found.append(Fault(None, None, [index], [index], self._least(unit, members)))
+        # A misplaced unit has to move in any case, which may end other faults for free.
+        gone = gone | {fault.suspects[0] for fault in found}
+        blamed = set(gone)
+        for fault in self._crowded(fixed, gone, blamed):
+            found.append(fault)
+            blamed.update(fault.blamed)
+        for host in self._overloads:
+            found += self._overloaded(host, fixed, gone, blamed)
+        return found
+
+    def _least(self, unit: Unit, members: list[int]) -> int:
+        if self.layout.places[unit.index] != SPLIT:
+            return len(members)
+        costs = [unit.cost(SPLIT, host) for host in unit.starts if self.suitable(unit)[host]]
+        return min(costs, default=len(unit.members))
+
+    def inside(self, tally: Tally, domain: int) -> list[int]:
+        """The rule's units that are in the domain, not counting those on their way out."""
+        layout, found = self.layout, set[int]()
+        if tally.counts[domain]:
+            for host in np.flatnonzero(tally.domains == domain).tolist():
+                found |= tally.weights.keys() & layout.residents[host]
+        return sorted(found)
+
+    def _surplus(self, tally: Tally, domain: int) -> int:
+        return sum(tally.weights[index] for index in self.inside(tally, domain)) - tally.most
+
+    def _crowded(self, fixed: set[int], gone: set[int], blamed: set[int]) -> Iterator[Fault]:
+        units = self.layout.units
+        for tally, domain in self._crowds:
+            inside = [index for index in self.inside(tally, domain) if index not in gone]
+            suspects = [index for index in inside if index not in fixed]
+            surplus = sum(tally.weights[index] for index in inside) - tally.most
+            if surplus <= 0 or not suspects:
+                continue
+            # A rule may count members that do not exist, so its weights are not moves.
+            rates = (len(units[index].members) / tally.weights[index] for index in suspects)
+            surplus = min(surplus, sum(tally.weights[index] for index in suspects))
+            least = int(np.ceil(surplus * min(rates) - 1e-9))
+            chosen = []
+            for index in sorted(suspects, key=lambda i: (i not in blamed, self.reluctance(i))):
+                if surplus > 0:
+                    surplus -= tally.weights[index]
+                    chosen += [index] * (index not in blamed)
+            yield Fault(domain, tally, suspects, chosen, least)
+
+    def reluctance(self, index: int) -> tuple[int, ...]:
+        """Of units that would do equally well, the least reluctant moves."""
+        unit = self.layout.units[index]
+        return (unit.mobility == "pinned", len(unit.members), *unit.burden, index)
+
+    def excess(self, host: int) -> Floats:
+        """By how much the host is over its limits, once moves under way have ended."""
+        excess = -self.layout.free[:, host] - self.layout.leaving[:, host]
+        excess[len(self.layout.classes) :] = 0  # too many resources are no overload
+        return excess
+
+    def shares(self, host: int, indexes: Iterable[int]) -> dict[int, Floats]:
+        """The room that each of these units takes on the host."""
+        layout = self.layout
+        return {i: layout.units[i].parts(layout.places[i])[host] for i in sorted(indexes)}
+
+    def _overloaded(
+        self, host: int, fixed: set[int], gone: set[int], blamed: set[int]
+    ) -> Iterator[Fault]:
+        if not (self.excess(host) > 0).any():
+            return
+        residents, units = self.layout.residents[host], self.layout.units
+        excess = self.excess(host) - sum(self.shares(host, residents & gone).values())
+        shares = self.shares(host, residents - gone - fixed)
+        excess = np.minimum(excess, sum(shares.values()))
+        shares = {i: load for i, load in shares.items() if load[excess > 0].any()}
+        if not shares:
+            return
+        loads = np.array([load for i in shares for load in units[i].loads])
+        largest_first = np.cumsum(-np.sort(-loads, axis=0), axis=0)
+        least = int((largest_first < excess).sum(axis=0).max()) + 1
+        left = excess - sum(load for i, load in shares.items() if i in blamed)
+        chosen = self.cover(left, {i: load for i, load in shares.items() if i not in blamed})
+        yield Fault(host, None, list(shares), chosen, least)
+
+    def cover(self, excess: Floats, shares: dict[int, Floats]) -> list[int]:
+        """A few units whose shares add up to the excess, or as near as they come."""
+        indexes, chosen = sorted(shares, key=self.reluctance), list[int]()
+        if not indexes:
+            return chosen
+        loads, excess = np.array([shares[index] for index in indexes]), excess.copy()
+        sizes = np.array([len(self.layout.units[index].members) for index in indexes])
+        while (over := excess > 0).any():
+            relief = np.minimum(loads[:, over] / excess[over], 1).sum(axis=1) / sizes
+            if not relief[best := int(relief.argmax())]:
+                break
+            chosen.append(indexes[best])
+            excess -= loads[best]
+            loads[best] = 0
+        return chosen
+
+    def stranded(self, fault: Fault) -> Iterator[tuple[Unit, int]]:
+        """The members that the fault leaves stranded."""
+        for unit in map(self.layout.units.__getitem__, fault.blamed):
+            members = self.misplaced(unit) if fault.where is None else range(len(unit.members))
+            yield from ((unit, member) for member in members)
+
+    def count(self, faults: Iterable[Fault]) -> int:
+        return sum(1 for fault in faults for _ in self.stranded(fault))
+
+
+def least_moves(faults: list[Fault]) -> int:
+    """A lower bound on the moves that end all of these: the sum over some that share no suspect."""
+    total, counted = 0, set[int]()
+    for fault in sorted(faults, key=lambda fault: -fault.least_moves):
+        if counted.isdisjoint(fault.suspects):
+            total += fault.least_moves
+            counted.update(fault.suspects)
+    return total

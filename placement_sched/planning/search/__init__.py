@@ -1,0 +1,1 @@
+"""The searches and proofs that all planners share."""

@@ -1,0 +1,225 @@
+"""Lower the imbalance with few moves.
+
+Each round estimates every unit's best move, checks the most promising exactly, and makes those
+that gain nearly as much as the best. Early moves are chosen without knowing the later ones, so
+afterwards some are taken back and spent again, for as long as that helps.
+"""
+
+import itertools
+import random
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from placement_sched.framework.table import Floats, Rows
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.unit import Step
+from placement_sched.planning.search.balance_candidates import NOTHING, BalanceCandidates
+from placement_sched.planning.search.ordering import in_order
+
+# A round makes moves down to this share of its best gain, and stops after so many that fall short.
+_NEARLY, _MISSES = 0.9, 6
+# How many moves one attempt takes back, and how many rounds all attempts together may use.
+_TAKEN_BACK, _ROUNDS_TO_REFINE = 6, 900
+_FRUITLESS_ATTEMPTS, _OUTLIERS = 150, 8
+# The share of the score that an attempt must gain if it adds moves that do not help by themselves.
+_WORTH_A_DETOUR = 0.01
+# A gentle descent fills no host past the mean by more than this many times the threshold.
+_OVERFILL = 4
+
+
+class BalanceSearch:
+    def __init__(
+        self, pool: BalanceCandidates, deadline: Deadline, threshold: float, budget: float
+    ) -> None:
+        self.pool, self.meter, self.deadline = pool, pool.meter, deadline
+        self._enough, self._budget = threshold * threshold, budget
+        # Estimates know nothing of rules. Where one proved too high, this holds the truth.
+        self._ceilings = np.full(len(pool.units), np.inf)
+        self._rounds = 0
+
+    def run(self) -> list[Step]:
+        """Steps from where the layout is. It is left at their end."""
+        pool, layout = self.pool, self.pool.layout
+        start = layout.positions()
+        self._descend(thorough=False)
+        if pool.steps and not self._is_done() and self.meter.outliers():
+            mark = len(pool.steps)
+            if self._attempt(self._start_over, gently=True):
+                undone = len({index for index, _ in pool.steps[:mark]})
+                del pool.steps[: mark + undone]
+        self._descend(thorough=True)
+        unrefined = pool.steps.copy()
+        if pool.spent and self._refine():
+            self._descend(thorough=True)
+        ends = dict(pool.steps)
+        if pool.steps == unrefined and len(ends) == len(unrefined):
+            return unrefined
+        moved = set(pool.indexes[pool.places != pool.base].tolist())
+        layout.arrange(start)
+        steps, stuck = in_order(pool.goal, (Step(*end) for end in ends.items() if end[0] in moved))
+        if stuck:  # the better end has no direct way to it
+            spent = np.cumsum([len(layout.units[index].members) for index, _ in unrefined])
+            steps = unrefined[: np.count_nonzero(spent <= self._budget)]
+            layout.arrange(start | dict(steps))
+        return steps
+
+    def _is_done(self) -> bool:
+        return self.meter.score <= self._enough or self.pool.spent >= self._budget
+
+    def _can_pay(self, n: int) -> bool:
+        return bool(self.pool.spent + self.pool.sizes[n] <= self._budget)
+
+    def _estimates(self) -> Floats:
+        estimates: Floats = np.minimum(self.pool.estimates(), self._ceilings)
+        estimates[self.pool.sizes > self._budget - self.pool.spent] = -np.inf
+        return estimates
+
+    def _descend(self, *, thorough: bool) -> None:
+        """If `thorough`, end short of the threshold only when no single move helps."""
+        while self.pool.units and not self._is_done() and not self.deadline.is_up():
+            self.deadline.moves_to_finish = self.pool.spent
+            if not self._round() and not (thorough and (self._shake() or self._sweep())):
+                return
+
+    def _shake(self) -> bool:
+        """A small host with one large unit is stuck: moving that alone leaves it too empty.
+
+        So move it at a loss, and see whether filling up behind it more than makes up for that.
+        """
+        helped = False
+        for row, host in self.meter.outliers()[:_OUTLIERS]:
+            if not self._is_done():
+                helped |= self._attempt(partial(self.pool.evict, row, host), gently=True)
+        return helped
+
+    def _attempt(self, upset: Callable[[], bool], *, gently: bool = False) -> bool:
+        """Upset the state and descend again. Keep the outcome only if it is better.
+
+        If `gently`, the descent begins with the moves that overfill no host.
+        """
+        pool = self.pool
+        before, places, mark = self._standing(), pool.places.copy(), len(pool.steps)
+        self._ceilings[:] = np.inf
+        self._rounds += 1
+        if upset():
+            for pool.cap in (1 + _OVERFILL * self._enough**0.5, None) if gently else (None,):
+                self._descend(thorough=False)
+                self._ceilings[:] = np.inf
+        after, least_gain = self._standing(), _WORTH_A_DETOUR * gently
+        worthwhile = after[2] <= before[2] * (1 - least_gain) or after[0] == self._enough
+        if after < before and worthwhile and pool.spent <= self._budget:
+            return True
+        for n in np.flatnonzero(pool.places != places).tolist():
+            pool.move(n, places.item(n))
+        del pool.steps[mark:]
+        return False
+
+    def _round(self) -> bool:
+        """False if the estimates promise nothing more."""
+        self._rounds += 1
+        estimates = self._estimates()
+        if (top := estimates.max()) <= NOTHING:
+            return False
+        order = np.flatnonzero(estimates >= max(top * _NEARLY, NOTHING))
+        order = order[np.argsort(-estimates[order], kind="stable")]
+        gain, n, host = self._best_of(order, estimates)
+        # If even the best falls well short, ceilings are down and the next round knows better.
+        if gain >= top * _NEARLY * _NEARLY:
+            source = self.pool.places.item(n)
+            self.pool.move(n, host)
+            if self.pool.exact:
+                self._ceilings[:] = np.inf
+            else:
+                self._follow_up(order, gain * _NEARLY, {source, host})
+        return True
+
+    def _best_of(self, order: Rows, estimates: Floats) -> tuple[float, int, int]:
+        best = (0.0, 0, 0)
+        for asked, n in enumerate(self.pool.distinct(order)):
+            settled = estimates[n] < best[0] - NOTHING or asked >= _MISSES * (
+                1 + 9 * self.pool.exact
+            )
+            if (best[0] and settled) or self.deadline.is_up():
+                break
+            gain, host = self.pool.best_move(n)
+            if gain < estimates[n] * _NEARLY or gain <= NOTHING:
+                self._ceilings[n] = gain
+            if gain > best[0] + NOTHING or (gain > max(best[0] - NOTHING, NOTHING) and n < best[1]):
+                best = gain, n, host
+        return best
+
+    def _follow_up(self, order: Rows, least_gain: float, touched: set[int]) -> None:
+        """Make more moves on the same estimates, from hosts that have not changed since."""
+        misses = 0
+        for n in order.tolist():
+            if (source := self.pool.places.item(n)) in touched:
+                continue
+            if misses == _MISSES or self._is_done():
+                return
+            touched.add(source)
+            gain, host = self.pool.best_move(n)
+            if gain >= least_gain and self._can_pay(n):
+                self.pool.move(n, host)
+            else:
+                misses += 1
+
+    def _sweep(self) -> bool:
+        """Ask every candidate exactly, and make the moves that gain. False if there is none."""
+        self._ceilings[:] = np.inf
+        pool, made = self.pool, len(self.pool.steps)
+        asked = (
+            np.flatnonzero(self._estimates() > NOTHING)
+            if pool.exact
+            else np.arange(len(pool.units))
+        )
+        in_time = itertools.takewhile(lambda _: not self.deadline.is_up(), pool.distinct(asked))
+        gains = {n: gain for n in in_time if (gain := pool.best_move(n)[0]) > NOTHING}
+        for n in sorted(gains, key=lambda n: -gains[n]):
+            if self._is_done() or self.deadline.is_up():
+                break
+            gain, host = pool.best_move(n)
+            if gain > gains[n] / 2 and gain > NOTHING and self._can_pay(n):
+                pool.move(n, host)
+        return len(pool.steps) > made
+
+    def _standing(self) -> tuple[float, int, float]:
+        """Lower is better: short of the threshold the imbalance counts, and past it the moves."""
+        score = round(self.meter.score / NOTHING) * NOTHING
+        return max(score, self._enough), self.pool.spent, score
+
+    def _refine(self) -> bool:
+        """Take moves back and spend them again. True if that helped."""
+        pool, chance, failures, first = self.pool, random.Random(0), 0, self._standing()
+        # A round costs in proportion to the cluster, and a large one has little to gain.
+        last = self._rounds + _ROUNDS_TO_REFINE * min(1, (6_000 / len(pool.units)) ** 2)
+        while (
+            self._rounds < last
+            and pool.spent
+            and failures < min(3 * pool.spent, _FRUITLESS_ATTEMPTS)
+        ):
+            if self.deadline.is_up():
+                break
+            failures = 0 if self._attempt(partial(self._take_back, chance)) else failures + 1
+        return self._standing() < first
+
+    def _start_over(self) -> bool:
+        """One step back for each unit that has made any."""
+        pool, stepped = self.pool, [index for index, _ in self.pool.steps]
+        for n in np.flatnonzero(np.isin(pool.indexes, stepped)).tolist():
+            pool.move(n, pool.base.item(n))
+        return True
+
+    def _take_back(self, chance: random.Random) -> bool:
+        """Undo a few moves, mostly those that would be missed least."""
+        pool = self.pool
+        moved = np.flatnonzero(pool.places != pool.base)
+        losses = -self.meter.gains(pool.indexes[moved], pool.places[moved], pool.base[moved])
+        order = moved[np.argsort(losses / pool.sizes[moved], kind="stable")].tolist()
+        for _ in range(chance.randint(1, min(_TAKEN_BACK, len(order)))):
+            n = order.pop(int(len(order) * chance.random() ** 3))
+            base = pool.base.item(n)
+            if pool.allowed(n)[base] and pool.goal.admits(pool.units[n].index, base):
+                pool.move(n, base)
+        return True

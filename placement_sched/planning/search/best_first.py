@@ -1,0 +1,67 @@
+"""Best-first search over every sequence of legal steps.
+
+Only this can prove that an end state has no safe order, or that an opaque filter leaves no way.
+It is for small cases: the number of states grows as hosts to the power of units.
+"""
+
+import heapq
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal, least_moves
+from placement_sched.planning.problem.unit import Step
+
+
+class Found(NamedTuple):
+    """The steps that strand the fewest, and then are fewest. If `proved`, none do better."""
+
+    steps: list[Step]
+    proved: bool
+
+
+def search(
+    goal: Goal, indexes: list[int], deadline: Deadline, *, effort: int, below: float
+) -> Found:
+    """Move these units from the start. Plans of `below` moves or more are of no interest."""
+    layout = goal.layout
+    units = [layout.units[index] for index in indexes]
+    start = tuple(unit.origin for unit in units)
+    paths: dict[tuple[int, ...], tuple[int, tuple[Step, ...]]] = {start: (0, ())}
+    # (a lower bound on all moves, minus the moves so far, a tie-break, the state)
+    queue, ticket = [(0, 0, 0, start)], itertools.count(1)
+    best: tuple[float, int, tuple[Step, ...]] = (np.inf, 0, ())
+    turns = sorted(range(len(units)), key=lambda n: goal.reluctance(indexes[n]))
+    while queue:
+        if effort < 0 or deadline.is_up():
+            return Found(list(best[2]), False)
+        bound, minus_cost, _, state = heapq.heappop(queue)
+        cost, path = paths[state]
+        if cost != -minus_cost:
+            continue
+        layout.replay(path)
+        faults = goal.faults()
+        effort -= 3
+        if (stranded := goal.count(faults), cost) < best[:2]:
+            best = (stranded, cost, path)
+        if not faults:
+            break
+        ahead = least_moves(faults)
+        if cost + ahead > bound:
+            if cost + ahead < below:
+                heapq.heappush(queue, (cost + ahead, -cost, next(ticket), state))
+            continue
+        suspects = {index for fault in faults for index in fault.suspects}
+        for n in turns:
+            unit = units[n]
+            effort -= 4 if layout.opaque else 1
+            for host in np.flatnonzero(goal.targets(unit)).tolist():
+                after, total = (*state[:n], host, *state[n + 1 :]), cost + unit.cost(state[n], host)
+                least = max(bound, total + ahead * (unit.index not in suspects))
+                if least < below and (after not in paths or total < paths[after][0]):
+                    paths[after] = total, (*path, Step(unit.index, host))
+                    heapq.heappush(queue, (least, -total, next(ticket), after))
+                    effort -= len(units) // 16
+    return Found(list(best[2]), True)

@@ -1,0 +1,172 @@
+"""Quick ways to mend faults, one unit at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Fault, Goal
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.unit import SPLIT, Step, Unit
+
+# Chooses one of the hosts that a unit may move to.
+Picker = Callable[[Layout, Unit, Mask], int]
+
+# How many hosts to try clearing for one unit, and how many failures in a row end the attempt.
+_HOSTS_TO_CLEAR = 12
+_PATIENCE = 25
+
+
+def by_weighers(layout: Layout, unit: Unit, among: Mask) -> int:
+    return layout.numbers[layout.forked.choose(unit.members[0].id, among) or ""]
+
+
+def tightest(layout: Layout, unit: Unit, among: Mask) -> int:
+    return int(np.where(among, _room_left(layout, unit).sum(axis=0), np.inf).argmin())
+
+
+def roomiest(layout: Layout, unit: Unit, among: Mask) -> int:
+    room = _room_left(layout, unit).min(axis=0, initial=np.inf)
+    return int(np.where(among, room, -np.inf).argmax())
+
+
+def _room_left(layout: Layout, unit: Unit) -> Floats:
+    """In each class that the unit asks for, how many more like it each host would hold."""
+    asked = unit.load > 0
+    return layout.free[asked] / unit.load[asked, None]
+
+
+def nearest_misses(goal: Goal, unit: Unit) -> list[int]:
+    """The hosts that would suit the unit, those that lack the least first."""
+    layout, suitable = goal.layout, goal.suitable(unit)
+    asked = unit.load > 0
+    suitable &= (layout.limit[asked] >= unit.load[asked, None]).all(axis=0)
+    lack = np.maximum(1 - _room_left(layout, unit), 0).sum(axis=0)
+    for tally, weight in unit.apart:
+        lack += tally.crowding(unit, layout.places[unit.index]) > tally.most - weight
+    order = np.argsort(lack, kind="stable")
+    return [host for host in order[suitable[order]].tolist() if host != layout.places[unit.index]]
+
+
+class Greedy:
+    """Moves units on the layout, from wherever they are, and keeps the steps."""
+
+    def __init__(self, goal: Goal, deadline: Deadline, pick: Picker) -> None:
+        self.goal, self.layout, self.deadline, self.pick = goal, goal.layout, deadline, pick
+        self.steps: list[Step] = []
+        self._scarcity = 1 / np.maximum(
+            np.maximum(self.layout.free[:, goal.open], 0).sum(axis=1), 1
+        )
+
+    def _size(self, index: int) -> float:
+        return float(self.layout.units[index].load @ self._scarcity)
+
+    def mend(self, *, postponed: int = 0) -> list[Step]:
+        """Move what is at fault, the hardest first; but the `postponed` largest come last."""
+        goal, done = self.goal, -1
+        while done < len(self.steps):  # one unit's leaving may let another in
+            done = len(self.steps)
+            misplaced = [fault.suspects[0] for fault in goal.faults() if fault.where is None]
+            misplaced.sort(key=lambda index: -self._size(index))
+            order = sorted(misplaced[postponed:], key=self._freedom) + misplaced[:postponed][::-1]
+            for index in order:
+                self._send(index, goal.open)
+            # These faults overlap, so each is looked at again when its turn comes.
+            for fault in goal.faults() if goal.repairs else ():
+                if fault.tally is not None:
+                    self._thin_out(fault)
+                elif fault.where is not None:
+                    self._unload(fault.where, goal.excess(fault.where), fault.suspects)
+        return self.steps
+
+    def _freedom(self, index: int) -> int:
+        """Units with hardly a choice go before all others."""
+        return min(int(np.count_nonzero(self.goal.fits(self.layout.units[index]))), 2)
+
+    def _send(self, index: int, among: Mask) -> bool:
+        if self.deadline.is_up():
+            return False
+        unit = self.layout.units[index]
+        targets = self.layout.unopposed(unit, self.goal.fits(unit) & among)
+        if not targets.any():
+            return False
+        joinable = [host for host in unit.starts if targets[host]]
+        if self.layout.places[index] == SPLIT and joinable:
+            host = min(joinable, key=lambda h: (unit.cost(SPLIT, h), *unit.arrival(SPLIT, h)[::-1]))
+        else:
+            host = self.pick(self.layout, unit, targets)
+        self.layout.move(index, host)
+        self.steps.append(Step(index, host))
+        return True
+
+    def _thin_out(self, fault: Fault) -> None:
+        goal, layout, tally, domain = self.goal, self.layout, fault.tally, fault.where
+        assert tally is not None and domain is not None
+
+        def usefulness(index: int) -> tuple[float, ...]:
+            unit, place = layout.units[index], layout.places[index]
+            crowded = sum(t.counts[t.domains.item(place)] > t.most for t, _ in unit.apart)
+            relieves = bool(unit.load[goal.excess(place) > 0].any())
+            return (len(unit.members) / max(crowded + relieves, 1), *goal.reluctance(index))
+
+        for index in sorted(fault.suspects, key=usefulness):
+            inside = goal.inside(tally, domain)
+            if index in inside and sum(map(tally.weights.__getitem__, inside)) > tally.most:
+                self._send(index, goal.open)
+
+    def _unload(self, host: int, excess: Floats, candidates: list[int]) -> bool:
+        """Move as few of the candidates off the host as free that much."""
+        goal, layout = self.goal, self.layout
+        shares = goal.shares(host, layout.residents[host].intersection(candidates))
+        while chosen := goal.cover(excess, shares):
+            for index in chosen:
+                load = shares.pop(index)
+                if not self._send(index, ~layout.only(host)):
+                    break
+                excess = excess - load
+            if self.deadline.is_up():
+                break
+        return not (excess > 0).any()
+
+    def make_room(self) -> list[Step]:
+        """For each unit that is still stuck, move bystanders off a host that would suit it."""
+        failures = 0
+        blamed = [index for fault in self.goal.faults() for index in fault.blamed]
+        for index in sorted(blamed, key=self._size):
+            if failures == _PATIENCE or self.deadline.is_up():
+                break
+            if self.goal.repairs and all(index not in f.blamed for f in self.goal.faults()):
+                continue
+            failures = 0 if self._force_in(self.layout.units[index]) else failures + 1
+        return self.mend()
+
+    def _force_in(self, unit: Unit) -> bool:
+        layout, mark = self.layout, len(self.steps)
+        best: tuple[int, list[Step]] | None = None
+        for host in nearest_misses(self.goal, unit)[:_HOSTS_TO_CLEAR]:
+            before = layout.places.copy()
+            arrived = self._clear(unit, host) and self._send(unit.index, layout.only(host))
+            steps, self.steps[mark:] = self.steps[mark:], []
+            cost = sum(layout.units[index].cost(before[index], to) for index, to in steps)
+            if arrived and (best is None or cost < best[0]):
+                best = cost, steps
+            for index, _ in steps:
+                layout.move(index, before[index])
+            if best and best[0] <= len(unit.members) + 1:
+                break
+        for step in best[1] if best else ():
+            layout.move(*step)
+            self.steps.append(step)
+        return best is not None
+
+    def _clear(self, unit: Unit, host: int) -> bool:
+        goal, layout, place = self.goal, self.layout, self.layout.places[unit.index]
+        for tally, weight in unit.apart:
+            domain = tally.domains.item(host)
+            for index in sorted(goal.inside(tally, domain), key=goal.reluctance):
+                if index != unit.index and tally.crowding(unit, place)[host] > tally.most - weight:
+                    self._send(index, tally.domains != domain)
+        arrival = unit.arrival(place, host)
+        lack = np.where(arrival > 0, arrival - layout.free[:, host], 0)
+        return self._unload(host, lack, sorted(layout.residents[host] - goal.frozen - {unit.index}))

@@ -1,0 +1,151 @@
+"""Quick proofs that a goal is out of reach. None counts on an opaque filter's refusal."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from placement_sched.framework.table import Mask
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.unit import SPLIT, Tally, Unit
+from placement_sched.support import units as amounts
+from placement_sched.support.wording import counted
+
+# By unit, the hosts that it might ever move to.
+Reach = dict[int, Mask]
+
+
+class Proof(NamedTuple):
+    least_stranded: int
+    why: str
+
+
+def find_reach(goal: Goal, indexes: list[int], deadline: Deadline) -> Reach | None:
+    """Work out which of these units can ever move, and freeze the rest. None if time ran out.
+
+    All start frozen. One thaws if it has somewhere to go when every thawed unit is out of the way,
+    so units that wait for each other in a circle never do.
+    """
+    layout = goal.layout
+    waiting = [layout.units[index] for index in indexes if goal.may_leave(layout.units[index])]
+    thawed: list[Unit] = []
+    free = layout.free.copy()
+    try:
+        while True:
+            if deadline.is_up():
+                return None
+            reach = dict(_fitting(goal, [*thawed, *waiting], thawed))
+            thawing = [unit for unit in waiting if _has_another(reach[unit.index], unit)]
+            if not thawing:
+                break
+            waiting = [unit for unit in waiting if not _has_another(reach[unit.index], unit)]
+            for unit in thawing:
+                _lift(goal, unit, -1)
+            thawed += thawing
+    finally:
+        for unit in thawed:
+            _lift(goal, unit, 1)
+        layout.free[:] = free
+    goal.frozen.update(unit.index for unit in waiting)
+    goal.frozen.update(index for index in indexes if not goal.may_leave(layout.units[index]))
+    return {unit.index: reach[unit.index] for unit in sorted(thawed, key=lambda unit: unit.index)}
+
+
+def _has_another(mask: Mask, unit: Unit) -> bool:
+    return bool(np.count_nonzero(mask) > (unit.origin != SPLIT and mask[unit.origin]))
+
+
+def _lift(goal: Goal, unit: Unit, sign: int) -> None:
+    """Take a unit off the layout (-1), or put it back (1)."""
+    for host, load in unit.parts(unit.origin).items():
+        goal.layout.free[:, host] -= sign * load
+    for tally, _ in unit.apart:
+        tally.count(unit, unit.origin, sign)
+
+
+def _fitting(goal: Goal, units: list[Unit], lifted: list[Unit]) -> Iterator[tuple[int, Mask]]:
+    """Where each unit fits, its own host included. Like units share one mask."""
+    layout, absent = goal.layout, {unit.index for unit in lifted}
+    known: dict[Hashable, Mask] = {}
+    for unit in units:
+        suitable = layout.suitable(unit)
+        key = unit.index if unit.apart or len(unit.members) > 1 else (id(suitable), id(unit.load))
+        if key not in known:
+            asked = unit.load > 0
+            mask = np.asarray((layout.free[asked] >= unit.load[asked, None]).all(axis=0))
+            mask[list(unit.starts) if unit.origin == SPLIT else []] = True
+            for tally, weight in unit.apart:
+                crowding = tally.crowding(unit, unit.origin)
+                if unit.index in absent:  # so it was not there to be left out of the count
+                    crowding += weight * np.isin(tally.domains, [*tally.held(unit, unit.origin)])
+                mask &= crowding <= tally.most - weight
+            known[key] = mask & suitable & goal.open_to(unit)
+        yield unit.index, known[key]
+
+
+def by_counting(goal: Goal, reach: Reach) -> Proof | None:
+    """The strongest proof that some faults will remain, from sums alone."""
+    faults, layout = goal.faults(), goal.layout
+    misplaced = {fault.suspects[0] for fault in faults if fault.where is None}
+    tallies = {t: None for f in faults for i in f.suspects for t, _ in layout.units[i].apart}
+    proofs = [*_too_large(goal, sorted(misplaced))]
+    proofs += filter(None, (_too_many(goal, tally, reach, misplaced) for tally in tallies))
+    return max(proofs, key=lambda proof: proof.least_stranded, default=None)
+
+
+def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
+    """More has to find a place than all open hosts have free."""
+    layout = goal.layout
+    loads = [
+        load
+        for unit in map(layout.units.__getitem__, misplaced)
+        for host, load in zip(unit.starts, unit.loads, strict=True)
+        if not goal.open[host]
+    ]
+    needed = np.sum(loads, axis=0) if loads else np.zeros(len(layout.free))
+    for host in [f.where for f in goal.faults() if f.where is not None and f.tally is None]:
+        movable = goal.shares(host, layout.residents[host] - goal.frozen).values()
+        needed += np.clip(goal.excess(host), 0, sum(movable))
+        loads += [load for i in layout.residents[host] for load in layout.units[i].loads]
+    free = np.maximum(layout.free[:, goal.open], 0).sum(axis=1)
+    for row in np.flatnonzero(needed > free * (1 + 1e-12)).tolist():
+        largest_first = np.cumsum(sorted((load[row] for load in loads), reverse=True))
+        least = int(np.searchsorted(largest_first, needed[row] - free[row])) + 1
+        if row < len(layout.classes):
+            cls, scale = layout.classes[row], amounts.scale_of(layout.classes[row])
+            lack = amounts.describe_lack(cls, needed[row] / scale, free[row] / scale)
+            yield Proof(least, f"what has to move {lack} on all other hosts together")
+        else:
+            left = f"max_resources_per_host leaves room for {free[row]:,.0f}"
+            yield Proof(least, f"{needed[row]:,.0f} resources have to move, and {left}")
+
+
+def _too_many(goal: Goal, tally: Tally, reach: Reach, misplaced: set[int]) -> Proof | None:
+    """A rule has more members than the domains within their reach may hold."""
+    layout, domains = goal.layout, set[int]()
+    members = 0
+    for index, weight in tally.weights.items():
+        if index not in reach:
+            continue
+        unit = layout.units[index]
+        if index not in misplaced:
+            own = tally.held(unit, unit.origin)
+            # An evacuation may leave a crowded domain as it is.
+            if not goal.repairs and any(tally.counts[domain] > tally.most for domain in own):
+                continue
+            domains |= tally.domains_of(unit.starts)
+        domains.update(np.unique(tally.domains[reach[index]]).tolist())
+        members += weight
+    places = 0
+    for domain in domains:
+        fixed = sum(tally.weights[i] for i in goal.inside(tally, domain) if i not in reach)
+        places += max(tally.most - fixed, 0)
+    if members <= places:
+        return None
+    noun = getattr(tally.rule, "across", None) or "host"
+    return Proof(
+        -((places - members) // max(tally.weights.values())),
+        f"rule {tally.rule.name!r} allows {tally.most} per {noun}, which leaves "
+        f"{counted(places, 'place')} for the {counted(members, 'member')} that can move",
+    )

@@ -1,0 +1,136 @@
+"""From steps that are safe one after another to waves that are safe in any order."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from placement_sched.framework.table import Floats
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.unit import Step
+
+
+class Limits(NamedTuple):
+    """Moves for one host in one wave; 0 for any number."""
+
+    outgoing: int
+    incoming: int
+
+
+def in_waves(layout: Layout, steps: list[Step], limits: Limits) -> list[list[Step]]:
+    """Every wave has passed the real chain. If the chain refuses a step, the waves end before it.
+
+    The layout is left at their end.
+    """
+    waves = _schedule(layout, steps, limits, overtaking=True)
+    if sum(map(len, waves)) < len(steps):
+        # An opaque filter may need the very order in which it was asked.
+        return _schedule(layout, steps, limits, overtaking=False)
+    return waves
+
+
+def _schedule(
+    layout: Layout, steps: list[Step], limits: Limits, *, overtaking: bool
+) -> list[list[Step]]:
+    # A step never overtakes one that competes with it for room which has to come free first.
+    places, vacated = dict[int, int](), set[int]()
+    claims: list[set[Hashable]] = []
+    for index, host in steps:
+        unit = layout.units[index]
+        vacated.update(unit.spots(places.get(index, unit.origin)))
+        places[index] = host
+    for index, host in steps:
+        domains = {(tally, tally.domains.item(host)) for tally, _ in layout.units[index].apart}
+        claims.append({("unit", index), *domains, *vacated.intersection([host])})
+    layout.replay(())
+    waves, waiting = [], list(range(len(steps)))
+    while waiting:
+        wave, chosen, reserved = _Wave(layout, limits), [], set[Hashable]()
+        for n in waiting:
+            if reserved.isdisjoint(claims[n]) and wave.admit(steps[n]):
+                chosen.append(n)
+            elif overtaking:
+                reserved |= claims[n]
+            else:
+                break
+        while chosen and not _chain_allows(layout, [steps[n] for n in chosen]):
+            del chosen[len(chosen) // 2 :]
+        if not chosen:
+            break
+        waves.append([steps[n] for n in chosen])
+        for step in waves[-1]:
+            layout.move(*step)
+        waiting = sorted(set(waiting).difference(chosen))
+    return waves
+
+
+class _Wave:
+    """What the steps of one wave claim. Nothing that they leave is free until all have ended."""
+
+    def __init__(self, layout: Layout, limits: Limits) -> None:
+        self._board, self._limits = layout, limits
+        self._units: set[int] = set()
+        self._outgoing, self._incoming = Counter[int](), Counter[int]()
+        self._room: dict[int, Floats] = {}
+        self._crowding = Counter[Hashable]()
+
+    def admit(self, step: Step) -> bool:
+        layout, (index, host) = self._board, step
+        unit, place, limits = layout.units[index], layout.places[index], self._limits
+        if index in self._units or not _within(limits.outgoing, self._outgoing[place], 1):
+            return False
+        if not _within(limits.incoming, self._incoming[host], 1):
+            return False
+        movers, spots = unit.movers(place, host), unit.spots(place)
+        sources = Counter(spots[n] for n in movers)
+        if not _within(limits.incoming, self._incoming[host], len(movers)):
+            return False
+        if not all(_within(limits.outgoing, self._outgoing[h], n) for h, n in sources.items()):
+            return False
+        # While it moves, even a stopped resource takes room on its target.
+        loads = [layout.load_of(unit.members[n], in_flight=True) for n in movers]
+        room = sum(loads[1:], loads[0]) + self._room.get(host, 0.0)
+        if host in self._room and (room > layout.free[:, host])[room > 0].any():
+            return False
+        domains = {(tally, tally.domains.item(host)): weight for tally, weight in unit.apart}
+        for (tally, domain), weight in domains.items():
+            if (
+                tally.crowding(unit, place)[host] + self._crowding[tally, domain] + weight
+                > tally.most
+            ):
+                return False
+        if not layout.fits(unit)[host]:
+            return False
+        self._units.add(index)
+        self._outgoing.update(sources)
+        self._incoming[host] += len(movers)
+        self._room[host] = room
+        self._crowding.update(domains)
+        return True
+
+
+def _within(limit: int, so_far: int, more: int) -> bool:
+    return not limit or not so_far or so_far + more <= limit
+
+
+def _chain_allows(layout: Layout, wave: list[Step]) -> bool:
+    """Ask about each step as the wave's first. Opaque filters also see it as the last."""
+    forked = layout.forked
+
+    def passes(step: Step) -> bool:
+        return forked.passes(layout.leader(layout.units[step.unit], step.host), step.host)
+
+    def show(step: Step, *, begun: bool) -> None:
+        unit = layout.units[step.unit]
+        forked.put(unit, unit.spots(layout.places[step.unit]), step.host if begun else None)
+
+    allowed = all(map(passes, wave))
+    if allowed and layout.opaque and len(wave) > 1:
+        for step in wave:
+            show(step, begun=True)
+        for step in wave:
+            show(step, begun=False)
+            allowed = allowed and passes(step)
+            show(step, begun=True)
+        for step in wave:
+            show(step, begun=False)
+    return allowed

@@ -1,0 +1,1 @@
+"""The scheduler: it selects hosts and checks moves."""

@@ -1,0 +1,167 @@
+"""Move checks: what would come along, and what is in the way."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from placement_sched.cluster.request import Request, destination
+from placement_sched.cluster.state import ClusterState
+from placement_sched.filters.anti_affinity import blockers
+from placement_sched.framework.chain import Objection
+from placement_sched.framework.table import Mask
+from placement_sched.model import Resource
+from placement_sched.scheduling.selector import HostSelector
+
+
+class Blocker(NamedTuple):
+    """An apart-partner that is in the way, and the rule that makes it one."""
+
+    resource: str
+    cause: str
+    rule: str
+
+
+def following(request: Request, host: str) -> list[Resource]:
+    """The placed companions that would have to move to `host`, by id."""
+    return [c for c in request.companions if c.host is not None and destination(c) != host]
+
+
+class MoveScreening:
+    """One run of the filters for a move. Wording waits until someone reads it."""
+
+    def __init__(
+        self,
+        selector: HostSelector,
+        lock: AbstractContextManager[Any],
+        state: ClusterState,
+        ask: Callable[[ClusterState], Request],
+        hosts: Mask,
+    ) -> None:
+        self._selector, self._lock, self._ask = selector, lock, ask
+        self._moment = state.moment()
+        self.request = request = ask(state)
+        self._objections = selector.chain.objections(
+            state.hosts, request, selector.followers(request), ask_about=hosts
+        )
+        self.restarting = {
+            mover.id
+            for mover in (request.resource, *request.companions)
+            if mover.state != "stopped"
+            and (
+                request.mode == "relocate"
+                or not mover.live_migration
+                or request.host_state(mover.host or "") == "offline"
+            )
+        }
+        self.allowed = np.ones(len(state.hosts), np.bool_)
+        for objection in self._objections:
+            self.allowed &= ~objection.rows
+
+    def obstacles(self, host: str, row: int) -> tuple[tuple[str, ...], tuple[Blocker, ...]]:
+        """The reasons and blockers for the host that was in `row`."""
+        with self._lock:
+            state = self._moment.open()
+            request = self.request if state.hosts is self.request.hosts else self._ask(state)
+            found = [self._on(request, o) for o in self._objections if o.rows[row]]
+            chain, row = self._selector.chain, state.hosts.row(host)
+            reasons = tuple(chain.reason(state.hosts, objection, row) for objection in found)
+            if not any(objection.filter == "anti_affinity" for objection in found):
+                return reasons, ()
+            blocking = [
+                Blocker(partner.id, "resource-affinity", rule.name)
+                for rule, partners in blockers(request, host)
+                for partner in partners
+            ]
+            return reasons, tuple(sorted(blocking))
+
+    def _on(self, request: Request, objection: Objection) -> Objection:
+        """The same objection, about a request on the rewound state."""
+        if request is self.request:
+            return objection
+        own = {follower.name: follower.request for follower in self._selector.followers(request)}
+        return objection._replace(request=own.get(objection.follower or "", request))
+
+
+class MoveCheck:
+    """Whether a resource may move to a host, as things stood when it was asked."""
+
+    __slots__ = ("_obstacles", "_row", "_screening", "allowed", "host")
+
+    def __init__(self, screening: MoveScreening, host: str, row: int, allowed: bool) -> None:
+        self._screening, self._row = screening, row
+        self.host, self.allowed = host, allowed
+
+    @property
+    def resource(self) -> str:
+        return self._screening.request.resource.id
+
+    @property
+    def mode(self) -> str:
+        """`migrate`, or `relocate` if that was asked or the resource cannot move live."""
+        return "relocate" if self.resource in self.restarts else self._screening.request.mode or ""
+
+    @property
+    def comigrated(self) -> tuple[str, ...]:
+        """The placed group members, stopped ones too, that would move along."""
+        return tuple(companion.id for companion in following(self._screening.request, self.host))
+
+    @property
+    def restarts(self) -> tuple[str, ...]:
+        """Those of the movers that are running and would be restarted."""
+        request = self._screening.request
+        movers = (request.resource, *following(request, self.host))
+        return tuple(mover.id for mover in movers if mover.id in self._screening.restarting)
+
+    @property
+    def blocking(self) -> tuple[Blocker, ...]:
+        """The apart-partners that are in the way."""
+        return self._worded()[1]
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """Every refusal, in words."""
+        return self._worded()[0]
+
+    def _worded(self) -> tuple[tuple[str, ...], tuple[Blocker, ...]]:
+        if self.allowed:
+            return (), ()
+        if not hasattr(self, "_obstacles"):
+            self._obstacles = self._screening.obstacles(self.host, self._row)
+        return self._obstacles
+
+    def to_dict(self) -> dict[str, Any]:
+        """With the keys of Proxmox's answer to a migrate request."""
+        blocking = dict.fromkeys((blocker.resource, blocker.cause) for blocker in self.blocking)
+        return {
+            "sid": self.resource,
+            "requested-node": self.host,
+            "comigrated-resources": list(self.comigrated),
+            "blocking-resources": [{"sid": sid, "cause": cause} for sid, cause in blocking],
+            "allowed": self.allowed,
+            "reasons": list(self.reasons),
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy leaves the manager behind, so that a check can cross to another process."""
+        asked = self._screening.request
+        request = SimpleNamespace(
+            resource=asked.resource, mode=asked.mode, companions=asked.companions
+        )
+        screening = SimpleNamespace(request=request, restarting=self._screening.restarting)
+        arguments = (screening, self.host, self._row, self.allowed)
+        return MoveCheck, arguments, (None, {"_obstacles": self._worded()})
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, MoveCheck):
+            return NotImplemented
+        return (self.to_dict(), self.mode) == (other.to_dict(), other.mode)
+
+    def __hash__(self) -> int:
+        return hash((self.resource, self.host, self.allowed))
+
+    def __repr__(self) -> str:
+        verdict = "allowed" if self.allowed else "blocked"
+        return f"<MoveCheck {self.resource} to {self.host}: {verdict}>"

@@ -1,0 +1,1 @@
+"""Where clusters are read from and saved to."""

@@ -1,0 +1,72 @@
+"""Pick the reader or writer for a file, a folder or a URL."""
+
+import os
+import re
+
+from oslo_config import cfg
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.formats.data_file import read_data
+from placement_sched.formats.document import parse_document, write_document
+from placement_sched.model import Cluster, fields
+from placement_sched.support.textfile import StrPath
+from placement_sched.support.wording import quoted
+
+_URL = re.compile(r"([a-z][a-z0-9]+)[\w+.-]*://", re.IGNORECASE)
+_PROXMOX = ("proxmox", "https", "http")
+
+
+def scheme_of(source: StrPath) -> str | None:
+    """`postgresql` for `postgresql+psycopg://...`; None for a path."""
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInput(f"expected a path or a URL, got {quoted(source)}")
+    found = _URL.match(source) if isinstance(source, str) else None
+    return found[1].lower() if found else None
+
+
+def is_store(source: StrPath) -> bool:
+    return scheme_of(source) not in (None, *_PROXMOX)
+
+
+def load_cluster(source: StrPath, conf: cfg.ConfigOpts | None = None) -> Cluster:
+    """Read a cluster document, a Proxmox dump or folder, a live Proxmox API, or a store."""
+    if is_store(source):
+        from placement_sched.stores.transfer import read_cluster
+
+        return read_cluster(str(source), conf)
+    if scheme_of(source):
+        from placement_sched.proxmox.live import read_live
+
+        return read_live(str(source), conf)
+    if os.path.isdir(source):
+        from placement_sched.proxmox.dump import read_folder
+
+        return read_folder(source)
+    file = read_data(source)
+    if isinstance(file.data, list) or (isinstance(file.data, dict) and "data" in file.data):
+        from placement_sched.proxmox.dump import read_dump
+
+        return read_dump(file)
+    return parse_document(file)
+
+
+def save_cluster(
+    cluster: Cluster,
+    destination: StrPath,
+    conf: cfg.ConfigOpts | None = None,
+    *,
+    replace: bool = False,
+) -> None:
+    """Write a cluster document atomically, or fill a store.
+
+    A store that already holds data is refused, unless `replace` is true.
+    """
+    fields.expect(cluster, Cluster)
+    if is_store(destination):
+        from placement_sched.stores.transfer import write_cluster
+
+        write_cluster(cluster, str(destination), conf, replace=replace)
+    elif scheme_of(destination):
+        raise InvalidInput("a cluster can be saved to a file or a database, not to a Proxmox API")
+    else:
+        write_document(cluster, destination)

@@ -1,0 +1,103 @@
+"""Read text as people save it, and write it atomically."""
+
+import codecs
+import contextlib
+import os
+import secrets
+import stat
+from pathlib import Path
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.support.units import format_amount
+from placement_sched.support.wording import redacted
+
+StrPath = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 4 << 30
+_CHUNK = 1 << 24
+_SQLITE = b"SQLite format 3\0"
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
+    """The file's text with `\\n` line ends, from UTF-8 or UTF-16 with or without a mark."""
+    too_big = InvalidInput(f"{path}: over the size limit of {format_amount('disk', limit)}")
+    data = bytearray()
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > limit:
+                raise too_big
+            # A pipe or a device has no size to ask for.
+            while chunk := file.read(_CHUNK):
+                data += chunk
+                if len(data) > limit:
+                    raise too_big
+                if b"\0\0\0\0\0\0\0\0" in chunk:
+                    hint = f"; for a store, write sqlite:///{path}" if _SQLITE in chunk else ""
+                    raise InvalidInput(f"{path}: not a text file{hint}")
+    except OSError as error:
+        raise InvalidInput(
+            f"{redacted(str(path))}: cannot read: {error.strerror or error}"
+        ) from None
+    return decode(data, str(path))
+
+
+def decode(data: bytes | bytearray, source: str) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and 0 in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(
+            f"{source}: line {line}: not valid {encoding.upper()} text; save the file as UTF-8"
+        ) from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_writable(path: StrPath) -> None:
+    """Raise what `write_text` is sure to, for those who must know before they begin."""
+    title = redacted(str(path))
+    if os.path.isdir(path):
+        raise InvalidInput(f"{title}: cannot write: it is a folder")
+    if not os.path.exists(path) and not os.access(os.path.dirname(path) or ".", os.W_OK):
+        raise InvalidInput(f"{title}: cannot write: its folder is missing or read-only")
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            if file.read(len(_SQLITE)) == _SQLITE:
+                raise InvalidInput(f"{title}: cannot write: it is a SQLite database")
+
+
+def write_text(path: StrPath, text: str) -> None:
+    """Replace the file whole or not at all, keeping its permissions and following links."""
+    check_writable(path)
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # Such as /dev/stdout: renaming over it would replace the device.
+            Path(path).write_text(text, encoding="utf-8")
+        else:
+            _replace(Path(os.path.realpath(path)), text.encode())
+    except OSError as error:
+        raise InvalidInput(
+            f"{redacted(str(path))}: cannot write: {error.strerror or error}"
+        ) from None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                os.chmod(draft, stat.S_IMODE(target.stat().st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
