@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"((?:^<!-- .* -->\n+)*)^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 
 
@@ -42,7 +42,11 @@ def run_console(body, page):
             assert re.search(pattern, printed), f"{context}\nlacks: {line}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    PAGES,
+    ids=lambda page: f"{page.parent.name}-{page.stem}" if page != PAGES[0] else "README",
+)
 def test_page(page, tmp_path, monkeypatch, request):
     for folder in ("examples", "etc", "benchmarks"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

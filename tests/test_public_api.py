@@ -116,7 +116,7 @@ def test_the_public_surface_is_as_pinned():
 
 
 def test_every_public_name_option_and_flag_is_documented():
-    manual = "".join(p.read_text("utf-8") for p in (PINNED.parents[1] / "docs").glob("*.md"))
+    manual = "".join(p.read_text("utf-8") for p in (PINNED.parents[1] / "docs").rglob("*.md"))
     words = set(re.findall(r"--[\w-]+|\w+", manual))
     names = [name for module in MODULES for name in importlib.import_module(module).__all__]
     names += [opt.dest for _, opts in list_opts() for opt in opts]

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.exceptions import InvalidInput, RuleConflict
-from placement_sched.framework.session import session_of
 from placement_sched.support.wording import quoted, redacted
 
 if TYPE_CHECKING:
@@ -104,6 +103,7 @@ def save(args: argparse.Namespace, manager: HostManager) -> None:
 def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[HostManager]:
     """A manager for `args.cluster`. Its changes reach a store only if the command `writes`."""
     from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.framework.session import session_of
     from placement_sched.sources.routing import is_store, load_cluster
     from placement_sched.support.textfile import check_writable
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli.common import add_list, pairs
 from placement_sched.exceptions import InvalidInput
-from placement_sched.model.lease import bounds_of
 from placement_sched.support.wording import listed, quoted
 
 if TYPE_CHECKING:
@@ -149,7 +148,7 @@ def reservations(args: argparse.Namespace) -> list[Reservation]:
 def changes(args: argparse.Namespace, lease: Lease) -> dict[str, dict[str, Any]] | None:
     """What `update` is to change. A slot keeps the classes that no flag names."""
     from placement_sched.model.fields import amounts, argument
-    from placement_sched.model.lease import InstanceReservation
+    from placement_sched.model.lease import InstanceReservation, bounds_of
 
     given = _fields(args)
     if not given:

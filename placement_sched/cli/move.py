@@ -21,7 +21,6 @@ from placement_sched.cli.common import (
     save,
 )
 from placement_sched.exceptions import MoveBlocked, NoValidHost
-from placement_sched.framework.session import session_of
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
@@ -81,6 +80,8 @@ def run(mode: str, args: argparse.Namespace) -> int:
 
 def _resolve(manager: HostManager, given: str) -> str:
     """Proxmox's own commands take a bare guest number."""
+    from placement_sched.framework.session import session_of
+
     known = session_of(manager).state.resources
     twins = [f"{kind}:{given}" for kind in ("vm", "ct") if f"{kind}:{given}" in known]
     return twins[0] if len(twins) == 1 and given not in known else given

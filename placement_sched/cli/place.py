@@ -23,7 +23,6 @@ from placement_sched.cli.common import (
     save,
 )
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.framework.session import session_of
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
@@ -89,6 +88,7 @@ def _described(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resource]:
+    from placement_sched.framework.session import session_of
     from placement_sched.model import Resource, fields
     from placement_sched.sources.routing import is_store
 
@@ -149,6 +149,8 @@ def print_refusal(args: argparse.Namespace, refusal: NoValidHost, fitting: int, 
 
 
 def _print_placements(manager: HostManager, decisions: list[Decision], sample: Resource) -> None:
+    from placement_sched.framework.session import session_of
+
     hosts, classes = session_of(manager).state.hosts, [cls for cls, n in sample.demand.items() if n]
     terminal.table(["RESOURCE", "HOST"], ([d.resource, d.host] for d in decisions))
     gained = Counter(decision.host for decision in decisions)

@@ -12,7 +12,6 @@ from placement_sched.cli import terminal
 from placement_sched.cli.common import NO, YES, add_actions, add_command, add_list, emit_json, pairs
 from placement_sched.cli.place import print_explanation, print_refusal
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.framework.session import session_of
 from placement_sched.support.wording import counted, quoted, redacted, suggestion
 
 if TYPE_CHECKING:
@@ -57,6 +56,7 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def _opened(args: argparse.Namespace) -> Iterator[StorageScheduler]:
+    from placement_sched.framework.session import session_of
     from placement_sched.sources.routing import scheme_of
     from placement_sched.storage import StorageScheduler, load_reports
 
@@ -90,6 +90,8 @@ def _size(text: str) -> float:
 
 
 def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any]:
+    from placement_sched.framework.session import session_of
+
     known = [*session_of(scheduler).state.pools, *session_of(scheduler).state.members]
     # A typo must not quietly exclude nothing.
     if unknown := set(args.exclude).difference(known):
@@ -109,6 +111,7 @@ def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any
 
 
 def run_place(args: argparse.Namespace) -> int:
+    from placement_sched.framework.session import session_of
     from placement_sched.model import fields
 
     size = _size(args.size)
@@ -149,6 +152,8 @@ def run_explain(args: argparse.Namespace) -> int:
 
 
 def run_pools(args: argparse.Namespace) -> int:
+    from placement_sched.framework.session import session_of
+
     query: dict[str, Any] = pairs("--capability", args.capability)
     if args.name:
         query["name"] = args.name

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.planning import greedy, load_plan
+from placement_sched.planning import load_plan
+from placement_sched.planning.search import greedy
 from tests.planning.kit import cluster, routes, vm
 
 MOVE = {"resource": "x", "source": "A", "target": "B", "wave": 1, "mode": "migrate", "reason": ""}

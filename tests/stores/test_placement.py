@@ -14,7 +14,6 @@ from placement_sched import (
     Resource,
     Scheduler,
     load_cluster,
-    progress,
     save_cluster,
 )
 from placement_sched.exceptions import (
@@ -26,6 +25,7 @@ from placement_sched.exceptions import (
 )
 from placement_sched.filters import BaseFilter
 from placement_sched.storage import StorageScheduler
+from placement_sched.support import progress
 from tests.services import free_port
 from tests.services.placement import TOKEN, keystone_for
 from tests.services.postgres import Relay

@@ -15,9 +15,9 @@ from placement_sched import (
     HostManager,
     Scheduler,
     save_cluster,
-    session,
 )
 from placement_sched.exceptions import NoValidHost
+from placement_sched.framework import session
 from placement_sched.framework.session import session_of
 from placement_sched.stores.sql.database import Database
 from tests.stores.helpers import vm

@@ -1,0 +1,1 @@
+"""Run unattended: the controller, and rolling maintenance."""

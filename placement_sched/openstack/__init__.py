@@ -1,0 +1,1 @@
+"""Run inside the schedulers of Nova and Cinder."""
