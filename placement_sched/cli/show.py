@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import YES, add_command, emit_json, open_manager
-from placement_sched.framework.table import grid_of
 from placement_sched.support.units import format_amount, in_order
 from placement_sched.support.wording import counted
 
@@ -23,6 +22,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched.framework.session import session_of
+    from placement_sched.framework.table import grid_of
 
     with open_manager(args) as manager:
         state = session_of(manager).state
