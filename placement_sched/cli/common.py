@@ -13,6 +13,7 @@ from placement_sched.support.wording import quoted, redacted
 
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.model import Cluster
 
     Commands = argparse._SubParsersAction[Any]
 
@@ -26,8 +27,12 @@ def add_command(
     run: Callable[[argparse.Namespace], int],
     *,
     cluster: bool = True,
+    what_if: bool = True,
 ) -> argparse.ArgumentParser:
-    """Add a command with the common flags. `run` finds the loaded options in `args.conf`."""
+    """Add a command with the common flags. `run` finds the loaded options in `args.conf`.
+
+    A command that acts on the real cluster passes `what_if=False`.
+    """
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=_sentence(summary), allow_abbrev=False
     )
@@ -78,6 +83,23 @@ def excluded(args: argparse.Namespace, manager: HostManager) -> list[str]:
     return [manager.host(name).name for name in args.exclude]
 
 
+def captioner(manager: HostManager) -> Callable[[str], str]:
+    """Return a function from a resource's id to what tables show, such as `vm:100 (db1)`."""
+    from placement_sched.framework.session import session_of
+    from placement_sched.model.naming import captions
+
+    return captions(session_of(manager).state.resources)
+
+
+def resource_id(manager: HostManager, given: str) -> str:
+    """Return the id of the resource that an argument gives by id, guest number or name."""
+    from placement_sched.framework.session import session_of
+    from placement_sched.model.naming import id_for
+
+    session = session_of(manager)
+    return session.read(lambda: id_for(session.state.resources, given))
+
+
 def pairs(flag: str, given: list[str]) -> dict[str, str]:
     """The values of a repeatable `KEY=VALUE` flag."""
     result: dict[str, str] = {}
@@ -92,11 +114,16 @@ def pairs(flag: str, given: list[str]) -> dict[str, str]:
 
 
 def save(args: argparse.Namespace, manager: HostManager) -> None:
-    """Honour `--save`."""
+    """Write the manager's cluster to `--save`, if that was given."""
+    if args.save:
+        save_as(args, manager.snapshot(), args.save)
+
+
+def save_as(args: argparse.Namespace, cluster: Cluster, destination: str) -> None:
+    """Write a cluster that came from `args.cluster`."""
     from placement_sched.sources.routing import save_cluster
 
-    if args.save:
-        save_cluster(manager.snapshot(), args.save, args.conf)
+    save_cluster(cluster, destination, args.conf)
 
 
 @contextlib.contextmanager

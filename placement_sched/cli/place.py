@@ -8,7 +8,7 @@ import uuid
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.cli import terminal
+from placement_sched.cli import resource_flags, terminal
 from placement_sched.cli.common import (
     NO,
     YES,
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from placement_sched.scheduling.scheduler import Decision
 
 MAX_COUNT = 1_000_000
-_SIZES = ("cpu", "memory", "disk")
 
 
 def register(commands: Commands) -> None:
@@ -50,41 +49,10 @@ def register(commands: Commands) -> None:
 
 
 def _add_request(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cpu", metavar="CORES")
-    parser.add_argument("--memory", metavar="SIZE", help="with a unit, such as 4G")
-    parser.add_argument("--disk", metavar="SIZE")
-    parser.add_argument("--reservation", metavar="ID", help="run inside this reservation")
+    resource_flags.add_resource_flags(parser)
     parser.add_argument("--count", metavar="N", default="1", help="how many of them")
-    for flag, metavar, text in (
-        ("--demand", "CLASS=N", "any other class, such as gpu=1"),
-        ("--require", "TRAIT", "a trait that the host must have, or with ! must not"),
-        ("--host-label", "KEY=SPEC", "a label that the host must have"),
-        ("--label", "KEY=VALUE", "a label of the resource, which rules can match"),
-        ("--hint", "KEY=VALUE", "a hint for plugins"),
-    ):
-        add_list(parser, flag, metavar, text)
+    add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
     add_exclude(parser)
-
-
-def _described(args: argparse.Namespace) -> dict[str, Any]:
-    """The fields that the flags give, without the empty ones."""
-    from placement_sched.model import fields
-
-    demand = fields.argument("--demand", fields.amounts, pairs("--demand", args.demand))
-    for cls in _SIZES:
-        if (given := getattr(args, cls)) is not None:
-            try:
-                demand = demand.merged(fields.amounts({cls: given}))
-            except InvalidInput as error:
-                raise InvalidInput(f"--{error}") from None
-    described = {
-        "demand": demand,
-        "requires": list(dict.fromkeys(args.require)),
-        "host_labels": pairs("--host-label", args.host_label),
-        "labels": pairs("--label", args.label),
-        "reservation": args.reservation,
-    }
-    return {key: value for key, value in described.items() if value}
 
 
 def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resource]:
@@ -93,7 +61,7 @@ def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resou
     from placement_sched.sources.routing import is_store
 
     count = fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
-    described = _described(args)
+    described = resource_flags.described(args)
     if known := session_of(manager).state.resources.get(args.id):
         if known.host is None and (described or count > 1):
             raise InvalidInput(f"resource {known.id!r} is described in the cluster: give only --id")
@@ -118,7 +86,7 @@ def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resou
 def run_place(args: argparse.Namespace) -> int:
     from placement_sched.scheduling.scheduler import Scheduler
 
-    _described(args)  # a bad flag should not wait for a large cluster to load
+    resource_flags.described(args)  # a bad flag should not wait for a large cluster to load
     with open_manager(args, writes=not args.dry_run) as manager:
         resources = _new_resources(args, manager)
         exclude, hints = excluded(args, manager), pairs("--hint", args.hint)
@@ -165,7 +133,7 @@ def _print_placements(manager: HostManager, decisions: list[Decision], sample: R
 def run_explain(args: argparse.Namespace) -> int:
     from placement_sched.scheduling.scheduler import Scheduler
 
-    described = _described(args)
+    described = resource_flags.described(args)
     if args.id is not None and (described or args.count != "1"):
         raise InvalidInput("give the ID of a known resource, or flags that describe a new one")
     with open_manager(args) as manager:

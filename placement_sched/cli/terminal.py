@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.support import progress
+from placement_sched.support.shares import percent
 from placement_sched.support.wording import printable, redacted
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def bar(share: float | None, *, of_limit: bool = True) -> str:
     full, empty = "█░" if can_draw() else "#."
     filled = min(max(round(share * BAR_WIDTH), share > 0), BAR_WIDTH)
     mark = "!" if of_limit and share > 1 else ""
-    return f"{full * filled}{empty * (BAR_WIDTH - filled)} {share:4.0%}{mark}"
+    return f"{full * filled}{empty * (BAR_WIDTH - filled)} {percent(share):>4}{mark}"
 
 
 def table(

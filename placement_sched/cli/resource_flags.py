@@ -1,0 +1,47 @@
+"""The flags that describe a new resource."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from placement_sched.cli.common import add_list, pairs
+from placement_sched.exceptions import InvalidInput
+
+_SIZES = ("cpu", "memory", "disk")
+
+
+def add_resource_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the resource")
+    group.add_argument("--cpu", metavar="CORES")
+    group.add_argument("--memory", metavar="SIZE", help="with a unit, such as 4G")
+    group.add_argument("--disk", metavar="SIZE")
+    for flag, metavar, text in (
+        ("--demand", "CLASS=N", "any other class, such as gpu=1"),
+        ("--require", "TRAIT", "a trait that the host must have, or with ! must not"),
+        ("--host-label", "KEY=SPEC", "a label that the host must have"),
+        ("--label", "KEY=VALUE", "a label of the resource, which rules can match"),
+    ):
+        add_list(group, flag, metavar, text)
+    group.add_argument("--reservation", metavar="ID", help="run inside this reservation")
+
+
+def described(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the fields that the flags give, for `Resource(id, **fields)`; empty if none do."""
+    from placement_sched.model import fields
+
+    demand = fields.argument("--demand", fields.amounts, pairs("--demand", args.demand))
+    for cls in _SIZES:
+        if (given := getattr(args, cls)) is not None:
+            try:
+                demand = demand.merged(fields.amounts({cls: given}))
+            except InvalidInput as error:
+                raise InvalidInput(f"--{error}") from None
+    found = {
+        "demand": demand,
+        "requires": list(dict.fromkeys(args.require)),
+        "host_labels": pairs("--host-label", args.host_label),
+        "labels": pairs("--label", args.label),
+        "reservation": args.reservation,
+    }
+    return {key: value for key, value in found.items() if value}
