@@ -10,7 +10,7 @@ from placement_sched.model import Cluster
 from placement_sched.support.textfile import StrPath, write_text
 from placement_sched.support.units import BYTE_CLASSES
 
-_AMOUNT_FIELDS = ("capacity", "reserved", "usage", "demand")
+_AMOUNT_FIELDS = ("capacity", "reserved", "usage", "untracked", "demand")
 _UNITS = (("TiB", 40), ("GiB", 30), ("MiB", 20))
 
 
@@ -28,7 +28,7 @@ def write_document(cluster: Cluster, path: StrPath) -> None:
         from placement_sched.formats import yaml_text
 
         reservations = (each for lease in data.get("leases", ()) for each in lease["reservations"])
-        for item in (*data["hosts"], *data["resources"], *reservations):
+        for item in (*data["hosts"], *data.get("providers", ()), *data["resources"], *reservations):
             _add_units(item)
         write_text(path, yaml_text.dump(data))
     else:
@@ -37,6 +37,8 @@ def write_document(cluster: Cluster, path: StrPath) -> None:
 
 def _add_units(item: dict[str, Any]) -> None:
     """Write sizes as a person would, where that is exact."""
+    for part in (*item.get("providers", ()), *item.get("needs", {}).values()):
+        _add_units(part)
     for amounts in filter(None, map(item.get, _AMOUNT_FIELDS)):
         for cls in BYTE_CLASSES & amounts.keys():
             size = amounts[cls]

@@ -1,8 +1,20 @@
 """Immutable values: hosts, resources, rules, and the cluster that holds them."""
 
-from placement_sched.model.cluster import Cluster
+from placement_sched.model.cluster import Cluster, Quorum
 from placement_sched.model.host import Host
+from placement_sched.model.provider import Need, Provider
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Affinity, AntiAffinity, HostAffinity, Rule
 
-__all__ = ["Affinity", "AntiAffinity", "Cluster", "Host", "HostAffinity", "Resource", "Rule"]
+__all__ = [
+    "Affinity",
+    "AntiAffinity",
+    "Cluster",
+    "Host",
+    "HostAffinity",
+    "Need",
+    "Provider",
+    "Quorum",
+    "Resource",
+    "Rule",
+]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
@@ -10,9 +10,10 @@ from placement_sched.model.fields import FieldError, Parser
 from placement_sched.model.group import Group
 from placement_sched.model.host import Host
 from placement_sched.model.lease import Lease, check_leases
+from placement_sched.model.provider import Provider
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Rule
-from placement_sched.model.value import Value, key_of
+from placement_sched.model.value import Value, key_of, plain
 from placement_sched.support.wording import counted, quoted, suggestion
 
 VERSION = 1
@@ -22,11 +23,14 @@ MAX_ITEMS = 10_000_000
 # The kinds of value in a cluster. Each has a section of the document, named in the plural.
 KINDS: Mapping[str, type[Value]] = {
     "host": Host,
+    "provider": Provider,
     "resource": Resource,
     "rule": Rule,
     "lease": Lease,
     "group": Group,
 }
+# The cluster's other fields. A state and a store keep each under its name.
+SETTINGS = ("weigher", "quorum", "auto_balance")
 
 
 def _section(kind: type[Value]) -> Parser:
@@ -47,6 +51,28 @@ def _section(kind: type[Value]) -> Parser:
 
 
 @dataclass(frozen=True, init=False, repr=False)
+class Quorum(Value):
+    """Says that the cluster works only while a majority of its votes are present.
+
+    `extra_votes` belong to no host, as a QDevice's do; None if the source cannot show them.
+    `quorate` is whether it has that majority now.
+    """
+
+    extra_votes: int | None = None
+    quorate: bool = True
+
+    _NOUN = ""
+    _REQUIRED = ()
+    _PARSERS: ClassVar[Mapping[str, Parser]] = {
+        "extra_votes": fields.integer(0),
+        "quorate": fields.boolean,
+    }
+
+    def __init__(self, extra_votes: int | None = None, quorate: bool = True) -> None:
+        self._init(locals())
+
+
+@dataclass(frozen=True, init=False, repr=False)
 class Cluster(Value):
     """Hosts, resources and rules, with any leases and scaling groups.
 
@@ -60,11 +86,16 @@ class Cluster(Value):
     leases: tuple[Lease, ...] = ()
     groups: tuple[Group, ...] = ()
     weigher: str | None = None
+    providers: tuple[Provider, ...] = ()
+    quorum: Quorum | None = None
+    auto_balance: bool = False
 
     _NOUN = ""
     _REQUIRED = ()
     _PARSERS: ClassVar[Mapping[str, Parser]] = {
         "weigher": fields.choice("static", "dynamic", "count"),
+        "quorum": lambda given: given if isinstance(given, Quorum) else Quorum.from_dict(given),
+        "auto_balance": fields.boolean,
         **{f"{name}s": _section(kind) for name, kind in KINDS.items()},
     }
 
@@ -77,6 +108,9 @@ class Cluster(Value):
         leases: Iterable[Lease] = (),
         groups: Iterable[Group] = (),
         weigher: str | None = None,
+        providers: Iterable[Provider] = (),
+        quorum: Quorum | None = None,
+        auto_balance: bool = False,
     ) -> None:
         self._init(locals())
 
@@ -114,3 +148,18 @@ class Cluster(Value):
                         f"resource {resource.id!r}",
                     )
         check_leases(self.leases, names)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One of the cluster's `SETTINGS`, as a keyed value."""
+
+    value: Any
+
+    def _dump(self) -> dict[str, Any]:
+        return {"value": plain(self.value)}
+
+    @classmethod
+    def _load(cls, data: Mapping[str, Any]) -> Self:
+        value = data["value"]
+        return cls(Quorum.from_dict(value) if isinstance(value, Mapping) else value)

@@ -96,6 +96,31 @@ class Amounts(FrozenMap[float]):
         }
 
 
+class Totals(Amounts):
+    """Amounts as they were `stated`, and for each class left out, the sum of some parts."""
+
+    __slots__ = ("stated",)
+
+    def __init__(self, sums: Mapping[str, int], stated: Amounts | None = None) -> None:
+        super().__init__({**stated.exact, **sums, **stated.exact} if stated else sums)
+        self.stated = stated or NO_AMOUNTS
+        for cls, amount in self.exact.items():
+            if amount > units.MAX_EXACT:
+                limit = units.describe(cls, units.largest(cls))
+                raise InvalidInput(f"together they are over the limit of {limit}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Totals, (dict(self.exact), self.stated)
+
+    def to_dict(self) -> dict[str, float | str]:
+        return self.stated.to_dict()
+
+
+def stated(amounts: Amounts) -> Amounts:
+    """A capacity or demand without the classes that are only sums of providers or needs."""
+    return amounts.stated if isinstance(amounts, Totals) else amounts
+
+
 NOTHING: FrozenMap[Any] = FrozenMap()
 NO_AMOUNTS = Amounts({})
 
@@ -252,6 +277,13 @@ def amounts(value: object) -> Amounts:
         return _shared_amounts(*given, *given.values())
     except TypeError:  # an unhashable amount; parse it for the error
         return Amounts(keyed(units.to_exact, value, class_name))
+
+
+def some_amounts(value: object) -> Amounts:
+    result = amounts(value)
+    if not any(result.values()):
+        raise InvalidInput("must be above zero in at least one class, such as cpu or memory")
+    return Amounts(result.exact)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from placement_sched.model import fields
 from placement_sched.model.fields import NO_AMOUNTS, NOTHING, Amounts, AmountsLike, Parser
+from placement_sched.model.provider import Provider, own_providers, total
 from placement_sched.model.value import Value
 
 
@@ -21,6 +22,9 @@ class Host(Value):
     usage: Amounts = NO_AMOUNTS
     traits: tuple[str, ...] = ()
     labels: Mapping[str, str] = NOTHING
+    votes: int = 1
+    untracked: Amounts = NO_AMOUNTS
+    providers: tuple[Provider, ...] = ()
 
     _NOUN = "host"
     _PARSERS: ClassVar[Mapping[str, Parser]] = {
@@ -32,6 +36,9 @@ class Host(Value):
         "usage": fields.amounts,
         "traits": fields.names,
         "labels": fields.labels,
+        "votes": fields.integer(0),
+        "untracked": fields.amounts,
+        "providers": own_providers,
     }
     # Its last report's timestamp; how far its clock is ahead of ours; and by class, when its
     # usage was last measured, on our clock.
@@ -51,5 +58,12 @@ class Host(Value):
         usage: AmountsLike | None = NO_AMOUNTS,
         traits: Iterable[str] = (),
         labels: Mapping[str, object] = NOTHING,
+        votes: int = 1,
+        untracked: AmountsLike = NO_AMOUNTS,
+        providers: Iterable[Provider | Mapping[str, Any]] = (),
     ) -> None:
         self._init(locals())
+
+    def _check(self) -> None:
+        if self.providers or type(self.capacity) is fields.Totals:
+            self._sum_up("capacity", total((provider.capacity, 1) for provider in self.providers))

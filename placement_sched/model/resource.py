@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from placement_sched.model import fields
+from placement_sched.model import fields, provider
 from placement_sched.model.fields import (
     NO_AMOUNTS,
     NOTHING,
@@ -13,6 +13,7 @@ from placement_sched.model.fields import (
     FieldError,
     Parser,
 )
+from placement_sched.model.provider import Assignment, Need
 from placement_sched.model.value import Value
 
 
@@ -38,6 +39,14 @@ class Resource(Value):
     host_labels: Mapping[str, str] = NOTHING
     labels: Mapping[str, str] = NOTHING
     reservation: str | None = None
+    expendable: bool = False
+    recoverable: bool = False
+    local_data: bool = False
+    replicas: tuple[str, ...] = ()
+    error: str | None = None
+    needs: Mapping[str, Need] = NOTHING
+    assignment: Assignment = NOTHING
+    target_assignment: Assignment = NOTHING
 
     _NOUN = "resource"
     _KEY = "id"
@@ -61,6 +70,14 @@ class Resource(Value):
         "host_labels": fields.wanted_labels,
         "labels": fields.labels,
         "reservation": fields.name,
+        "expendable": fields.boolean,
+        "recoverable": fields.boolean,
+        "local_data": fields.boolean,
+        "replicas": fields.names,
+        "error": fields.text,
+        "needs": provider.needs,
+        "assignment": provider.assignment,
+        "target_assignment": provider.assignment,
     }
     # When it began to run on its host. Usage measured before then leaves it out.
     _UNLISTED = ("_arrived_at",)
@@ -87,6 +104,14 @@ class Resource(Value):
         host_labels: Mapping[str, object] = NOTHING,
         labels: Mapping[str, object] = NOTHING,
         reservation: str | None = None,
+        expendable: bool = False,
+        recoverable: bool = False,
+        local_data: bool = False,
+        replicas: Iterable[str] = (),
+        error: str | None = None,
+        needs: Mapping[str, Need | Mapping[str, Any]] = NOTHING,
+        assignment: Mapping[str, Iterable[str]] = NOTHING,
+        target_assignment: Mapping[str, Iterable[str]] = NOTHING,
     ) -> None:
         self._init(locals())
 
@@ -95,3 +120,5 @@ class Resource(Value):
             raise FieldError("only a resource with a host can have a target", ("target",))
         if self.target is not None and self.target == self.host:
             raise FieldError(f"it is already on {self.host!r}", ("target",))
+        if self.needs or type(self.demand) is fields.Totals:
+            self._sum_up("demand", provider.total((n.demand, n.count) for n in self.needs.values()))

@@ -49,7 +49,11 @@ class Value:
     def to_dict(self) -> dict[str, Any]:
         """Its form in a cluster document, without the fields that are at their defaults."""
         own = self.__dict__
-        return {key: plain(own[key]) for key in self._PARSERS if key in own}
+        data = {key: plain(own[key]) for key in self._PARSERS if key in own}
+        for key in ("capacity", "demand"):
+            if data.get(key) == {}:  # all of it is the sum of providers or needs
+                del data[key]
+        return data
 
     def __repr__(self) -> str:
         own = self.__dict__
@@ -87,6 +91,14 @@ class Value:
 
     def _check(self) -> None:
         """Raise if the fields, each valid alone, do not go together."""
+
+    def _sum_up(self, key: str, sums: Mapping[str, int]) -> None:
+        """Complete a field of amounts with sums, for the classes that it leaves out."""
+        own = self.__dict__
+        if sums:
+            own[key] = fields.Totals(sums, fields.stated(getattr(self, key)))
+        elif type(own.get(key)) is fields.Totals:  # borrowed from a value that has parts
+            own[key] = fields.Amounts(own[key].exact)
 
     def _dump(self) -> dict[str, Any]:
         """Its form in a store."""
@@ -127,7 +139,8 @@ def edited(value: V, changes: Mapping[str, Any]) -> V:
     kind = type(value)
     if type(value)._KEY in changes:
         raise FieldError("cannot be changed", (type(value)._KEY,))
-    copy = replaced(value)
+    sums = {k: v.stated or None for k, v in vars(value).items() if type(v) is fields.Totals}
+    copy = replaced(value, **sums)
     kind._fill(copy, changes)
     return copy
 
