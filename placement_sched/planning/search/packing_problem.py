@@ -1,0 +1,83 @@
+"""A bin-packing problem as arrays, and proved bounds on how many hosts it takes."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from placement_sched.framework.table import Floats, Mask, Rows
+
+# The host of an item that is not placed.
+LEFT_OUT = -1
+
+# Items are compared in pairs for a bound, but only this many of the largest.
+_MOST_PAIRED = 400
+
+
+class Quota(NamedTuple):
+    """A limit on how many of certain items each domain, such as a host or a rack, may take."""
+
+    # The domain of each host, and how many more each domain may take.
+    domains: Rows
+    spare: Floats
+    # How many each of the items counts for.
+    weights: dict[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class PackingProblem:
+    """Amounts are whole numbers, with one column for each class."""
+
+    # By item, what it takes; by host, what is free.
+    sizes: Floats
+    room: Floats
+    # Item `i` may go to the hosts in `allowed[kinds[i]]`.
+    kinds: Rows
+    allowed: Mask
+    # The hosts that hold something already.
+    busy: Mask
+    quotas: tuple[Quota, ...] = ()
+
+    @functools.cached_property
+    def quotas_of(self) -> dict[int, list[tuple[int, int]]]:
+        """By item, the number of each quota that counts it, and for how many."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        for number, quota in enumerate(self.quotas):
+            for item, weight in quota.weights.items():
+                found.setdefault(item, []).append((number, weight))
+        return found
+
+    def fewest_hosts(self, items: Mask) -> int:
+        """No packing puts all of these items on fewer hosts."""
+        if not items.any():
+            return 0
+        sizes = self.sizes[items]
+        room = self.room[self.allowed[np.unique(self.kinds[items])].any(axis=0)]
+        bounds = [1, fewest_to_hold(sizes.sum(axis=0), room), _cannot_share(sizes, room)]
+        for quota in self.quotas:
+            members = sum(weight for item, weight in quota.weights.items() if items[item])
+            bounds.append(int(np.ceil(members / max(quota.spare.max(), 1))))
+        return max(bounds)
+
+
+def fewest_to_hold(total: Floats, room: Floats) -> int:
+    """How many of the roomiest hosts it takes to add up to `total`, in the worst class."""
+    roomiest_first = np.cumsum(-np.sort(-room, axis=0), axis=0)
+    # Sums past 2**53 are rounded, which must never raise a bound.
+    short = (roomiest_first < total * (1 - 1e-12)).sum(axis=0)
+    return int((short + (total > 0)).max(initial=0))
+
+
+def _cannot_share(sizes: Floats, room: Floats) -> int:
+    """The size of a set of items of which no two fit on one host."""
+    most = room.max(axis=0, initial=0)
+    bulk = (sizes / np.maximum(most, 1)).max(axis=1, initial=0)
+    sizes = sizes[np.argsort(-bulk, kind="stable")[:_MOST_PAIRED]]
+    clash = (sizes[:, None] + sizes > most).any(axis=2)
+    np.fill_diagonal(clash, val=False)
+    left, count = np.arange(len(sizes)), 0
+    while len(left):
+        pick = left[clash[np.ix_(left, left)].sum(axis=1).argmax()]
+        left, count = left[clash[pick, left]], count + 1
+    return count
