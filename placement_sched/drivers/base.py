@@ -49,25 +49,43 @@ class BaseDriver(Plugin):
         If the outcome is not known, raise `MoveTimeout` or any other `TimeoutError`. Every other
         error, best `MoveFailed`, says that the resource is still on `source`.
 
+        `resource.target_assignment` names the providers that it is to use on `target`.
+
         Calls come from several threads at once. After a crash the same call comes again: if the
         resource has arrived, return; if it is on its way, wait for it.
         """
         raise NotImplementedError
 
     def observe(self) -> Cluster | None:
-        """The cluster as it is now, or None if the driver cannot tell. Asked before each wave.
+        """Return the cluster as it is now, or None if the driver cannot tell.
 
-        `apply` takes over rules, the states of hosts, the places, states and demands of
-        resources, and whatever is new. A resource that is on its way should have its `target`.
+        It is called before each wave, and in each round of a controller. A resource that is on
+        its way should have its `target`. One that is held only for a while, as by a backup,
+        should be pinned with a `pin_reason` that starts with `locked`: its move then waits.
         """
         return None
 
+    def gaps(self) -> list[str]:
+        """Return what the latest `observe` could not see, as sentences.
+
+        While there is any, neither a controller nor `maintain` acts.
+        """
+        return []
+
     def locate(self, resource: Resource) -> str | None:
-        """The host that one resource is on now, or None if the driver cannot tell.
+        """Return the host that one resource is on now, or None if the driver cannot tell.
 
         It is asked about each of a wave's resources, if `observe` gives None.
         """
         return None
+
+    def stop(self, resource: Resource) -> None:
+        """Shut a resource down, and return once it is stopped. It may be stopped already."""
+        raise InvalidInput(f"{type(self).__name__} cannot stop resources")
+
+    def start(self, resource: Resource) -> None:
+        """Start a resource on its host, and return once it runs. It may be running already."""
+        raise InvalidInput(f"{type(self).__name__} cannot start resources")
 
     def create(self, resource: Resource, host: str) -> str | None:
         """Create a member of a scaling group, and return its address if it has one."""

@@ -9,7 +9,7 @@ _PLACEHOLDERS = "It runs without a shell. Placeholders: "
 OPTS: list[cfg.Opt] = [
     cfg.StrOpt(
         "driver",
-        help="The driver that 'apply --execute' uses. By default proxmox for a Proxmox URL, "
+        help="The driver that makes moves. By default proxmox for a Proxmox URL, "
         "and command if move_command is set.",
     ),
     cfg.IntOpt("max_parallel", default=8, min=1, help="The most moves under way at once."),
@@ -18,12 +18,13 @@ OPTS: list[cfg.Opt] = [
         default=1800.0,
         min=0.001,
         max=1e6,
-        help="Seconds that a driver waits for one resource to arrive.",
+        help="Seconds that a driver waits for one resource to arrive, "
+        "and that a move waits for a lock on its resource to pass.",
     ),
     cfg.StrOpt(
         "move_command",
         help=f"Moves a resource, and exits with 0 once it has arrived. {_PLACEHOLDERS}"
-        "{resource}, {source}, {target}, {mode}, {state}.",
+        "{resource}, {source}, {target}, {mode}, {state}, {assignment}.",
     ),
     cfg.StrOpt(
         "locate_command",
@@ -39,11 +40,20 @@ OPTS: list[cfg.Opt] = [
         "delete_command",
         help=f"Deletes a member of a scaling group. {_PLACEHOLDERS}{{resource}}, {{host}}.",
     ),
+    cfg.StrOpt(
+        "stop_command",
+        help="Shuts a resource down, for 'maintain --stop-stranded'. "
+        f"{_PLACEHOLDERS}{{resource}}, {{host}}.",
+    ),
+    cfg.StrOpt(
+        "start_command",
+        help=f"Starts that resource again. {_PLACEHOLDERS}{{resource}}, {{host}}.",
+    ),
     cfg.FloatOpt(
         "command_timeout",
         default=300.0,
         min=0.001,
         max=1e6,
-        help="Seconds that a locate, create or delete command may take.",
+        help="Seconds that each of these commands but move_command may take.",
     ),
 ]
