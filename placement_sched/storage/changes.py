@@ -11,11 +11,11 @@ from placement_sched.storage.records import (
     RECEIPT,
     REPORT,
     SERVICE,
+    BackendService,
     Claim,
     Pool,
     Receipt,
     Report,
-    Service,
 )
 from placement_sched.storage.state import StorageState
 from placement_sched.support.wording import quoted
@@ -72,7 +72,7 @@ def _drop_claim(state: StorageState, name: str) -> None:
         state.put(RECEIPT, claim_id, None)
 
 
-def set_service(state: StorageState, name: str, service: Service | None) -> None:
+def set_service(state: StorageState, name: str, service: BackendService | None) -> None:
     """Add, change or remove a service. A backend that it leaves without any is forgotten."""
     old = state.services.get(name)
     if service == old:

@@ -16,7 +16,7 @@ from placement_sched.storage.expression.parser import Node, Program, Scalar, par
 from placement_sched.storage.facets import Facet, Reader
 from placement_sched.storage.records import Pool
 from placement_sched.storage.request import VolumeRequest
-from placement_sched.storage.table import PoolTable, PoolView
+from placement_sched.storage.table import PoolTable, PoolView, index_of
 from placement_sched.support.wording import quoted
 
 LOG = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class Batch(NamedTuple):
 
 def declared(pools: PoolTable, key: str) -> Mask:
     """The pools that have a function under the capability `key`."""
-    facet = pools._capability((key,))
+    facet = index_of(pools).capability((key,))
     return facet.answer("declared", facet.where, "declared", _is_function)
 
 
@@ -63,7 +63,7 @@ def _is_function(value: object) -> bool:
 
 def batches(pools: PoolTable, key: str) -> list[Batch]:
     """The functions under the capability `key`. Pools with none, or a broken one, are left out."""
-    facet = pools._capability((key,))
+    facet = index_of(pools).capability((key,))
     return facet.answer("batches", _batches, facet, key)
 
 
@@ -120,7 +120,7 @@ def outcome(
 
     if not batch.variables & _PROTOCOLS:
         return judge(columns.run(batch.tree, batch.literals, variable))
-    facet = pools._capability((PROTOCOL,))
+    facet = index_of(pools).capability((PROTOCOL,))
     families, codes = [_family(value) for value in facet.values], facet.codes[batch.rows]
     results = []
     for index in range(max(map(len, families))):
@@ -137,20 +137,20 @@ def _family(protocol: Any) -> tuple[Any, ...]:
 def _variable(pools: PoolTable, request: VolumeRequest, rows: Rows | slice, path: Path) -> Values:
     scope, key = path[0], ".".join(path[1:])
     if scope == "capabilities":
-        return pools._capability(path[1:]).operand(rows)
+        return index_of(pools).capability(path[1:]).operand(rows)
     if scope == "stats" and key in _FIGURES:
         return _figure(pools, _FIGURES[key], rows)
     if scope == "stats" and key in _FACTS:
-        return pools._facets.get(f"stats.{key}", _FACTS[key]).operand(rows)
+        return index_of(pools).facets.get(f"stats.{key}", _FACTS[key]).operand(rows)
     return columns.constant(look_up(_asked(request), path))
 
 
 def _figure(pools: PoolTable, name: str, rows: Rows | slice) -> Values:
-    numbers: Floats = pools._columns[name][rows]
+    numbers: Floats = index_of(pools).grid.views[name][rows]
     known = np.isfinite(numbers)
     if known.all():
         return Values(numbers)
-    words = pools._columns[f"{name}_word"][rows]
+    words = index_of(pools).grid.views[f"{name}_word"][rows]
     return Values(np.where(known, numbers, np.where(words != "", TEXT, FAILED)), words)
 
 
@@ -160,7 +160,7 @@ def _asked(request: VolumeRequest) -> dict[str, Any]:
 
 def variables_of(view: PoolView, request: VolumeRequest) -> Iterator[dict[str, Any]]:
     """One pool's variables for `evaluate`, once for each spelling of its protocol."""
-    pool: Pool = request.pools._state.pools[view.name]
+    pool: Pool = index_of(request.pools).pools[view.name]
     stats = {key: read(pool) for key, read in _FACTS.items()}
     stats |= {key: getattr(view.figures, figure) for key, figure in _FIGURES.items()}
     for spelling in _family(pool.capabilities.get(PROTOCOL)):

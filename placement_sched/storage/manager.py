@@ -15,7 +15,7 @@ from placement_sched.model.fields import argument
 from placement_sched.storage import changes, reports, usage
 from placement_sched.storage.backups import read_backup
 from placement_sched.storage.opts import GROUP, OPTS
-from placement_sched.storage.records import BACKUP, Pool, Report, Service, iso_time
+from placement_sched.storage.records import BACKUP, BackendService, Pool, Report, iso_time
 from placement_sched.storage.state import StorageState
 from placement_sched.support.wording import printable, quoted, suggestion
 
@@ -72,8 +72,10 @@ class BackendManager(StateOwner[StorageState]):
                 return None
             news = [p for p in faulty if getattr(state.pools.get(p.name), "fault", None) != p.fault]
             before = usage.metered(state, key) if self._on_usage else None
-            known = state.services.get(name) or Service()
-            changes.set_service(state, name, Service(cluster, zone or known.zone, known.state))
+            known = state.services.get(name) or BackendService()
+            changes.set_service(
+                state, name, BackendService(cluster, zone or known.zone, known.state)
+            )
             changes.take_report(state, key, Report(at, tuple(pools), lists_pools), pools)
             return news, usage.changed_records(state, key, before) if self._on_usage else []
 
@@ -107,8 +109,8 @@ class BackendManager(StateOwner[StorageState]):
         zone = optional("zone", fields.name, zone)
 
         def work() -> None:
-            known = self._state.services.get(name) or Service()
-            service = Service(cluster or known.cluster, zone or known.zone, known.state)
+            known = self._state.services.get(name) or BackendService()
+            service = BackendService(cluster or known.cluster, zone or known.zone, known.state)
             changes.set_service(self._state, name, service)
 
         self._session.write(work)
@@ -145,7 +147,7 @@ class BackendManager(StateOwner[StorageState]):
     def backends(self) -> list[dict[str, Any]]:
         """Every known backend by name, with the pools that are set aside and why."""
 
-        def describe(name: str, service: Service) -> dict[str, Any]:
+        def describe(name: str, service: BackendService) -> dict[str, Any]:
             report = self._state.reports.get(service.cluster or name)
             pools = [self._state.pools[pool] for pool in (report.pools if report else ())]
             return {
@@ -174,7 +176,11 @@ class BackendManager(StateOwner[StorageState]):
         name, state = argument("backend", fields.name, backend), self._state
 
         def work() -> list[dict[str, Any]]:
-            cluster = None if name in state.reports else state.services.get(name, Service()).cluster
+            cluster = (
+                None
+                if name in state.reports
+                else state.services.get(name, BackendService()).cluster
+            )
             return usage.records(state, cluster or name)
 
         return self._session.read(work)

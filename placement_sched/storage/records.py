@@ -16,7 +16,7 @@ RECEIPT = "storage_receipt"
 BACKUP = "storage_backup"
 
 
-class Service(NamedTuple):
+class BackendService(NamedTuple):
     """One volume service, such as `h1@lvm`. Those of one cluster serve the same pools."""
 
     cluster: str | None = None
@@ -27,7 +27,7 @@ class Service(NamedTuple):
         return self._asdict()
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> "Service":
+    def _load(cls, data: Mapping[str, Any]) -> "BackendService":
         return cls(**data)
 
 
@@ -123,6 +123,16 @@ class Backup(NamedTuple):
     @classmethod
     def _load(cls, data: Mapping[str, Any]) -> "Backup":
         return cls(**data)
+
+
+KINDS = {
+    SERVICE: BackendService,
+    REPORT: Report,
+    POOL: Pool,
+    CLAIM: Claim,
+    RECEIPT: Receipt,
+    BACKUP: Backup,
+}
 
 
 def _figures(data: Mapping[str, Any]) -> PoolFigures:

@@ -1,22 +1,18 @@
 """Pools as read-only columns, and one at a time: what storage plugins see."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from placement_sched.framework.table import Floats, Mask, Table, read_only
-from placement_sched.storage.capabilities import look_up, meets, path_of
-from placement_sched.storage.facets import Facet, Facets
+from placement_sched.storage.capabilities import meets, path_of
+from placement_sched.storage.facets import Facet
 from placement_sched.storage.figures import PoolFigures
+from placement_sched.storage.index import PoolIndex
 from placement_sched.support.specs import NUMERIC, numeric_bound
-
-if TYPE_CHECKING:
-    from placement_sched.storage.state import StorageState
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +30,10 @@ class PoolView:
 class PoolTable(Table):
     """Columns are in GiB, include claims, and are valid during the plugin's call."""
 
-    def __init__(self, state: StorageState) -> None:
-        super().__init__(state.grid)
-        self._state = state
-        self._columns = state.grid.views
-        self._facets = Facets(state.grid, state.pools)
+    def __init__(self, index: PoolIndex) -> None:
+        super().__init__(index.grid)
+        self._index = index
+        self._columns = index.grid.views
 
     @property
     def total(self) -> Floats:
@@ -71,12 +66,17 @@ class PoolTable(Table):
         return self._columns["thick_largest" if thick else "largest"]
 
     def in_zones(self, zones: tuple[str, ...]) -> Mask:
-        facet = self._facets.get("zone", self._state.zone_of)
+        """The pools whose backend is in one of these zones."""
+        facet = self._index.facets.get("zone", self._index.zone_of)
         return facet.answer(zones, facet.where, zones, zones.__contains__)
+
+    def at(self, places: Iterable[str]) -> Mask:
+        """A new mask of these pools, and of all the pools of these backends."""
+        return self.among(self._index.pools_at(places))
 
     def number(self, key: str) -> Floats:
         """A capability, named as in an extra spec; NaN where it is not a number."""
-        numbers = self._capability(path_of(key) or (key,)).numbers
+        numbers = self._index.capability(path_of(key) or (key,)).numbers
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def matching(self, key: str, spec: object) -> Mask | None:
@@ -84,18 +84,20 @@ class PoolTable(Table):
         path = _path_of(key)
         if path is None:
             return None
-        facet = self._capability(path)
+        facet = self._index.capability(path)
         return facet.answer(("spec", spec), _matching, facet, path, spec)
 
     def views(self, rows: Iterable[int]) -> Iterator[PoolView]:
-        state, names = self._state, self._grid.names
+        index, names = self._index, self._grid.names
         for row in rows:
-            pool = state.pools[names[row]]
-            zone, figures = state.zone_of(pool), state.figures(pool)
+            pool = index.pools[names[row]]
+            zone, figures = index.zone_of(pool), index.figures(pool)
             yield PoolView(pool.name, row, pool.backend, zone, pool.capabilities, figures)
 
-    def _capability(self, path: tuple[str, ...]) -> Facet:
-        return self._facets.get(path, lambda pool: look_up(pool.capabilities, path))
+
+def index_of(table: PoolTable) -> PoolIndex:
+    """The records behind a table, for this package's own plugins."""
+    return table._index
 
 
 _path_of = functools.lru_cache(maxsize=1024)(path_of)

@@ -1,7 +1,10 @@
-"""Filters refuse pools. Subclass `BaseFilter` and name it in `placement_sched.storage_filters`."""
+"""Filters refuse pools. Subclass `PoolFilter` and name it in `placement_sched.storage_filters`."""
 
-from placement_sched.storage.filters.base import BaseFilter
+from placement_sched.storage.filters.base import PoolFilter
 from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView
 
-__all__ = ["BaseFilter", "PoolTable", "PoolView", "VolumeRequest"]
+# The same class, under the name that host plugins use for theirs.
+BaseFilter = PoolFilter
+
+__all__ = ["BaseFilter", "PoolFilter", "PoolTable", "PoolView", "VolumeRequest"]

@@ -4,11 +4,12 @@ from oslo_config import cfg
 
 from placement_sched.conf import option
 from placement_sched.framework.table import Mask
-from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
+from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.storage.opts import GROUP, named
+from placement_sched.storage.table import index_of
 
 
-class AvailableFilter(BaseFilter):
+class AvailableFilter(PoolFilter):
     """Refuses pools that are set aside or excluded, or whose backend is not up or is silent."""
 
     opts = named("service_down_time")
@@ -18,21 +19,20 @@ class AvailableFilter(BaseFilter):
         self._patience: float = option(self.conf, "service_down_time", GROUP)
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask:
-        usable: Mask = hosts._columns["usable"]
+        columns = index_of(hosts).grid.views
+        usable: Mask = columns["usable"]
         if self._patience:
-            usable = usable & (hosts._columns["reported_at"] >= request.now - self._patience)
+            usable = usable & (columns["reported_at"] >= request.now - self._patience)
         if request.exclude:
-            of_backend = hosts._state.pools_of
-            names = (pool for name in request.exclude for pool in of_backend.get(name, (name,)))
-            usable = usable & ~hosts.among(names)
+            usable = usable & ~hosts.at(request.exclude)
         return usable
 
     def reason(self, host: PoolView, request: VolumeRequest) -> str:
-        state = request.pools._state
+        state = index_of(request.pools)
         if host.name in request.exclude or host.backend in request.exclude:
             return "excluded by the request"
-        if (standing := state.standing(host.backend).state) != "up":
-            return f"backend {host.backend} is {standing}"
+        if (status := state.status(host.backend).state) != "up":
+            return f"backend {host.backend} is {status}"
         if fault := state.pools[host.name].fault:
             return f"set aside for a malformed report: {fault}"
         silence = request.now - state.reports[host.backend].at

@@ -11,7 +11,7 @@ from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView
 
 
-class BaseFilter(Filter[PoolTable, PoolView, VolumeRequest]):
+class PoolFilter(Filter[PoolTable, PoolView, VolumeRequest]):
     """Implement `host_passes(pool, request)` or, for speed, `filter_hosts(pools, request)`."""
 
     opt_group: ClassVar[str | cfg.OptGroup] = GROUP
@@ -20,7 +20,7 @@ class BaseFilter(Filter[PoolTable, PoolView, VolumeRequest]):
 FILTERS = Catalog(
     "placement_sched.storage_filters",
     "storage filter",
-    BaseFilter,
+    PoolFilter,
     # Cinder's class names.
     {
         "AvailabilityZoneFilter": "zone",

@@ -2,14 +2,14 @@
 
 from placement_sched.framework.table import Mask
 from placement_sched.storage.capabilities import MISSING, look_up, meets, path_of, shown
-from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
+from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.support.wording import quoted
 
 # Pools can extend an attached volume unless they say otherwise.
 _OFFLINE_ONLY = ("online_extend_support", "<is> False")
 
 
-class CapabilitiesFilter(BaseFilter):
+class CapabilitiesFilter(PoolFilter):
     """Refuses pools that miss an extra spec. Keys scoped for others (`vendor:x`) are skipped."""
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask | None:

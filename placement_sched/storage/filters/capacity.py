@@ -4,10 +4,10 @@ import numpy as np
 
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.storage.figures import gibibytes
-from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
+from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 
 
-class CapacityFilter(BaseFilter):
+class PoolCapacityFilter(PoolFilter):
     """Refuses pools without room, after their reserve and, if thin, over-subscription."""
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask | None:
@@ -29,3 +29,6 @@ class CapacityFilter(BaseFilter):
 
     def shortfall(self, hosts: PoolTable, request: VolumeRequest) -> Floats:
         return 1 - np.clip(hosts.largest(request.thick), 0, request.size) / request.size
+
+
+CapacityFilter = PoolCapacityFilter

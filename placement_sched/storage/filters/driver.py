@@ -9,13 +9,13 @@ from placement_sched.framework.table import Mask
 from placement_sched.storage import functions
 from placement_sched.storage.expression.columns import TEXT, Values, truthy
 from placement_sched.storage.expression.scalar import evaluate
-from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
+from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.support.wording import quoted
 
 KEY = "filter_function"
 
 
-class DriverFilter(BaseFilter):
+class DriverFilter(PoolFilter):
     """Refuses pools whose function is false or fails. Pools without one pass."""
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask:

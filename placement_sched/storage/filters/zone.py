@@ -1,11 +1,11 @@
 """The pool must be in the zone asked for."""
 
 from placement_sched.framework.table import Mask
-from placement_sched.storage.filters import BaseFilter, PoolTable, PoolView, VolumeRequest
+from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.support.wording import listed
 
 
-class ZoneFilter(BaseFilter):
+class ZoneFilter(PoolFilter):
     """Refuses pools outside the request's zones, or its type's `RESKEY:availability_zones`."""
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask | None:

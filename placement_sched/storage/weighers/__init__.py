@@ -1,7 +1,10 @@
-"""Weighers rank pools. Subclass `BaseWeigher` and name it in `placement_sched.storage_weighers`."""
+"""Weighers rank pools. Subclass `PoolWeigher` and name it in `placement_sched.storage_weighers`."""
 
 from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView
-from placement_sched.storage.weighers.base import BaseWeigher
+from placement_sched.storage.weighers.base import PoolWeigher
 
-__all__ = ["BaseWeigher", "PoolTable", "PoolView", "VolumeRequest"]
+# The same class, under the name that host plugins use for theirs.
+BaseWeigher = PoolWeigher
+
+__all__ = ["BaseWeigher", "PoolTable", "PoolView", "PoolWeigher", "VolumeRequest"]

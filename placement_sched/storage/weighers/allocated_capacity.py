@@ -2,10 +2,10 @@
 
 from placement_sched.framework.table import Floats
 from placement_sched.storage.opts import named
-from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
+from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeRequest
 
 
-class AllocatedCapacityWeigher(BaseWeigher):
+class AllocatedCapacityWeigher(PoolWeigher):
     """Spreads volumes; a positive `allocated_capacity_weight_multiplier` stacks them."""
 
     multiplier_option = "allocated_capacity_weight_multiplier"

@@ -14,7 +14,7 @@ from placement_sched.storage.table import PoolTable, PoolView
 MAX_MULTIPLIER = 1e12
 
 
-class BaseWeigher(Weigher[PoolTable, PoolView, VolumeRequest]):
+class PoolWeigher(Weigher[PoolTable, PoolView, VolumeRequest]):
     """Implement `weigh_host(pool, request)` or, for speed, `weigh_hosts(pools, request)`."""
 
     opt_group: ClassVar[str | cfg.OptGroup] = GROUP
@@ -36,7 +36,7 @@ class BaseWeigher(Weigher[PoolTable, PoolView, VolumeRequest]):
 WEIGHERS = Catalog(
     "placement_sched.storage_weighers",
     "storage weigher",
-    BaseWeigher,
+    PoolWeigher,
     # Cinder's class names.
     {
         "CapacityWeigher": "capacity",

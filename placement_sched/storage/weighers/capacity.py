@@ -5,10 +5,10 @@ from oslo_config import cfg
 
 from placement_sched.framework.table import Floats
 from placement_sched.storage.opts import named
-from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
+from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeRequest
 
 
-class CapacityWeigher(BaseWeigher):
+class CapacityWeigher(PoolWeigher):
     """Spreads volumes; a negative `capacity_weight_multiplier` stacks them.
 
     Either way, a pool that does not tell its room ranks behind those that have some.

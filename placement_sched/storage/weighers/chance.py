@@ -6,10 +6,10 @@ from oslo_config import cfg
 from placement_sched.conf import option
 from placement_sched.framework.table import Floats
 from placement_sched.storage.opts import GROUP, named
-from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
+from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeRequest
 
 
-class ChanceWeigher(BaseWeigher):
+class PoolChanceWeigher(PoolWeigher):
     """Gives each pool a random weight; `chance_seed` makes the sequence repeatable."""
 
     opts = named("chance_seed")
@@ -20,3 +20,6 @@ class ChanceWeigher(BaseWeigher):
 
     def weigh_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Floats:
         return self._random.random(len(hosts))
+
+
+ChanceWeigher = PoolChanceWeigher

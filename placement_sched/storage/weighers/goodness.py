@@ -7,10 +7,10 @@ import numpy as np
 from placement_sched.framework.table import Floats
 from placement_sched.storage import functions
 from placement_sched.storage.expression.columns import Values
-from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
+from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeRequest
 
 
-class GoodnessWeigher(BaseWeigher):
+class GoodnessWeigher(PoolWeigher):
     """Ratings run from 0 to 100, and true is 100. Anything else, or no function, is 0."""
 
     def weigh_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Floats:

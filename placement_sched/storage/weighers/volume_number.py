@@ -2,10 +2,10 @@
 
 from placement_sched.framework.table import Floats
 from placement_sched.storage.opts import named
-from placement_sched.storage.weighers import BaseWeigher, PoolTable, VolumeRequest
+from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeRequest
 
 
-class VolumeNumberWeigher(BaseWeigher):
+class VolumeNumberWeigher(PoolWeigher):
     """Counts `total_volumes` and the claims since; a positive `volume_number_multiplier` stacks."""
 
     multiplier_option = "volume_number_multiplier"
