@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
-from placement_sched.cli.common import NO, YES, add_command, emit_json
+from placement_sched.cli.common import NO, YES, add_command, emit_json, read_cluster
 from placement_sched.support.wording import counted
 
 if TYPE_CHECKING:
@@ -20,9 +20,8 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched.audit import audit
-    from placement_sched.sources.routing import load_cluster
 
-    findings = audit(load_cluster(args.cluster, args.conf), args.conf)
+    findings = audit(read_cluster(args), args.conf)
     errors = sum(finding.severity == "error" for finding in findings)
     if args.format == "json":
         emit_json({"ok": not errors, "findings": [finding.to_dict() for finding in findings]})

@@ -5,14 +5,17 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from placement_sched.cli import terminal
 from placement_sched.exceptions import InvalidInput, RuleConflict
-from placement_sched.support.wording import quoted, redacted
+from placement_sched.support.wording import listed, quoted, redacted
 
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.cluster.site_overlay import SiteOverlay
     from placement_sched.model import Cluster
 
     Commands = argparse._SubParsersAction[Any]
@@ -44,11 +47,47 @@ def add_command(
             help="a cluster document, a saved 'pvesh get /cluster/resources' answer, "
             "a folder of Proxmox files, or a URL",
         )
+    if cluster and what_if:
+        group = parser.add_argument_group("what if")
+        text = "answer as if there were this host too: one like HOST, or cpu=64,memory=512G"
+        add_list(group, "--add-host", "HOST|SIZE", f"{text}; add ,count=N for several")
+        add_list(group, "--without", "HOST", "answer as if this host were drained and gone")
     common = parser.add_argument_group("common options")
-    common.add_argument("--config-file", metavar="FILE", help="an ini file")
+    if cluster:
+        common.add_argument(
+            "--site",
+            metavar="FILE",
+            action=_Once,
+            help="a site file: racks, reserves and rules that CLUSTER does not have",
+        )
+    for flag, metavar, kind, text in (
+        ("--config-file", "FILE", str, "an ini file; of several, the last wins"),
+        ("--config-dir", "DIR", _folder, "a folder whose *.conf files are read in order of name"),
+    ):
+        common.add_argument(
+            flag, metavar=metavar, dest="config_paths", action="append", type=kind, help=text
+        )
     common.add_argument("--format", type=str.lower, choices=("table", "json"), default="table")
     common.add_argument("--debug", action="store_true", help="log more, and show tracebacks")
+    parser.set_defaults(config_paths=[], site=None, add_host=[], without=[])
     return parser
+
+
+class _Once(argparse.Action):
+    """Stores a value, and refuses a second one that would silently take its place."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: Any, value: Any, flag: str | None = None
+    ) -> None:
+        if getattr(args, self.dest) is not None:
+            parser.error(f"{flag} can be given only once")
+        setattr(args, self.dest, value)
+
+
+def _folder(path: str) -> str:
+    if not os.path.isdir(path):
+        raise argparse.ArgumentTypeError(f"{path} is not a folder")
+    return path
 
 
 def add_actions(commands: Commands, name: str, summary: str, epilog: str) -> Commands:
@@ -79,7 +118,7 @@ def add_exclude(parser: argparse.ArgumentParser) -> None:
 
 
 def excluded(args: argparse.Namespace, manager: HostManager) -> list[str]:
-    """The hosts of `--exclude`. A typo there must not quietly exclude nothing."""
+    """Return the hosts of `--exclude`, and refuse one that is unknown."""
     return [manager.host(name).name for name in args.exclude]
 
 
@@ -101,14 +140,15 @@ def resource_id(manager: HostManager, given: str) -> str:
 
 
 def pairs(flag: str, given: list[str]) -> dict[str, str]:
-    """The values of a repeatable `KEY=VALUE` flag."""
+    """Return the values of a repeatable `KEY=VALUE` flag, which errors name if it is given."""
     result: dict[str, str] = {}
+    place = f"{flag}: " if flag else ""
     for item in given:
         key, equals, value = item.partition("=")
         if not key or not equals:
-            raise InvalidInput(f"{flag}: expected KEY=VALUE, got {quoted(item)}")
+            raise InvalidInput(f"{place}expected KEY=VALUE, got {quoted(item)}")
         if key in result:
-            raise InvalidInput(f"{flag}: {quoted(key)} is given twice")
+            raise InvalidInput(f"{place}{quoted(key)} is given twice")
         result[key] = value
     return result
 
@@ -120,34 +160,81 @@ def save(args: argparse.Namespace, manager: HostManager) -> None:
 
 
 def save_as(args: argparse.Namespace, cluster: Cluster, destination: str) -> None:
-    """Write a cluster that came from `args.cluster`."""
+    """Write a cluster that came from `args.cluster`.
+
+    The site file's facts go into a copy, but never back into the source itself.
+    """
     from placement_sched.sources.routing import save_cluster
 
-    save_cluster(cluster, destination, args.conf)
+    reading: _Reading | None = getattr(args, "reading", None)
+    if reading and reading.overlay and same_place(args.cluster, destination):
+        cluster = reading.overlay.lifted_cluster(cluster, reading.source)
+    save_cluster(cluster, destination, args.conf, replace=getattr(args, "replace", False))
+
+
+def same_place(one: str, other: str) -> bool:
+    """Return whether two paths or URLs lead to the same thing."""
+    return one == other or os.path.realpath(one) == os.path.realpath(other)
+
+
+class _Reading(NamedTuple):
+    """What the source itself held, and the site file that was laid over it."""
+
+    source: Cluster
+    overlay: SiteOverlay | None
+
+
+def read_cluster(args: argparse.Namespace) -> Cluster:
+    """Read `args.cluster`, with the site file and the what-if flags applied.
+
+    If `--without` leaves something with nowhere to go, `args.shortfall` says so.
+    """
+    from placement_sched.cluster.site_overlay import overlay_of
+    from placement_sched.sources.routing import read_source
+
+    overlay = overlay_of(args.conf)
+    cluster = read_source(args.cluster, args.conf)
+    args.reading = _Reading(cluster, overlay)
+    if overlay:
+        cluster = overlay.over_cluster(cluster)
+    if not (args.add_host or args.without):
+        return cluster
+    from placement_sched.cli import what_if
+
+    real, told = len(cluster.hosts), []
+    cluster = what_if.with_hosts(cluster, args.add_host)
+    if added := [host.name for host in cluster.hosts[real:]]:
+        told.append(f"with {listed(added, 4)}")
+    if args.without:
+        cluster, line, args.shortfall = what_if.without_hosts(cluster, args.without, args.conf)
+        told.append(line)
+    args.supposing = f"as it would be {', and '.join(told)}"
+    terminal.complain(f"what if: this is the cluster {args.supposing}")
+    return cluster
 
 
 @contextlib.contextmanager
 def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[HostManager]:
-    """A manager for `args.cluster`. Its changes reach a store only if the command `writes`."""
+    """Yield a manager for `args.cluster`. Changes reach a store only if the command `writes`."""
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.framework.session import session_of
-    from placement_sched.sources.routing import is_store, load_cluster
-    from placement_sched.support.textfile import check_writable
+    from placement_sched.sources.routing import is_store, read_source
 
     if writes and is_store(args.cluster):
-        # Once the store has changed, it is too late to find that the copy cannot be saved.
-        if copy := getattr(args, "save", None):
-            check_writable(copy)
+        if args.add_host or args.without:
+            raise InvalidInput(
+                "--add-host and --without only suppose, and this would write to a store; "
+                "use --dry-run, or a copy made with 'convert'"
+            )
         with HostManager.open(args.cluster, args.conf) as manager:
             if not session_of(manager).found:
-                load_cluster(args.cluster, args.conf)  # says that there is no store here
+                read_source(args.cluster, args.conf)  # says that there is no store here
             yield manager
         return
-    cluster = load_cluster(args.cluster, args.conf)
     try:
-        manager = HostManager(cluster, args.conf)
+        manager = HostManager(read_cluster(args), args.conf)
     except RuleConflict as error:
-        raise InvalidInput(f"{redacted(args.cluster)}: {error}") from None
+        raise InvalidInput(f"{redacted(args.cluster)}: {error}; 'check' says more") from None
     yield manager
 
 

@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
-from placement_sched.cli.common import YES, add_command, emit_json
+from placement_sched.cli.common import YES, add_command, emit_json, read_cluster, save_as
 from placement_sched.support.wording import counted, redacted
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def register(commands: Commands) -> None:
     summary = "save any source as a cluster document, or into a store (writes to it)"
-    parser = add_command(commands, "convert", summary, run)
+    parser = add_command(commands, "convert", summary, run, what_if=False)
     parser.add_argument(
         "destination", metavar="DEST", help="a .yaml or .json file, or a store's URL"
     )
@@ -23,10 +23,8 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from placement_sched.sources.routing import load_cluster, save_cluster
-
-    cluster = load_cluster(args.cluster, args.conf)
-    save_cluster(cluster, args.destination, args.conf, replace=args.replace)
+    cluster = read_cluster(args)
+    save_as(args, cluster, args.destination)
     sizes = {kind: len(getattr(cluster, f"{kind}s")) for kind in ("host", "resource", "rule")}
     destination = redacted(args.destination)
     if args.format == "json":

@@ -1,17 +1,23 @@
 """Parse the command line, run one command, and turn errors into exit codes."""
 
+from __future__ import annotations
+
 import argparse
 import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NoReturn
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import BAD_INPUT, FAILED, NO, emit_json
 from placement_sched.exceptions import InvalidInput, NoValidHost, PlacementError, Refused
 from placement_sched.support.wording import printable, redacted
+
+if TYPE_CHECKING:
+    from oslo_config import cfg
 
 # Modules of this package, each with a `register(commands)`.
 COMMANDS = (
@@ -28,6 +34,21 @@ COMMANDS = (
     "lease",
 )
 INTERRUPTED = 130
+
+_TASKS = {
+    "Look at a cluster": ("show", "check", "report"),
+    "Place and move": ("place", "explain", "migrate", "relocate", "make-room", "pack"),
+    "Plan for failure and growth": ("resilience", "headroom", "consolidate"),
+    "Plan moves, and carry them out": ("evacuate", "repair", "rebalance", "apply"),
+    "Leave it running": ("maintain", "serve"),
+    "Storage and reservations": ("volume", "lease"),
+    "Set up": ("convert", "plugins"),
+}
+_EPILOG = """\
+Start with 'placement-sched show CLUSTER'. Each command has its own --help.
+Nothing real is moved without --execute, and no CLUSTER file changes without
+--save. place, volume place, lease, convert and serve write to a store.
+Exit codes: 0 yes; 1 no, with reasons; 2 bad input; 3 a service or plugin failed."""
 
 
 class _CommandParser(argparse.ArgumentParser):
@@ -47,16 +68,35 @@ class _Version(argparse.Action):
 def build_parser() -> argparse.ArgumentParser:
     parser = _CommandParser(
         prog="placement-sched",
-        description="Decide where resources run, and say why.",
-        epilog="Exit codes: 0 yes; 1 no, with reasons; 2 bad input; 3 a service or plugin failed. "
-        "Only place, volume place, lease, convert and apply --execute write to a store.",
+        usage="%(prog)s COMMAND CLUSTER [options]",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        prog=parser.prog, metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
     for name in COMMANDS:
         importlib.import_module(f"placement_sched.cli.{name}").register(commands)
+    parser.description = _by_task({name: p.description for name, p in commands.choices.items()})
     return parser
+
+
+def _by_task(summaries: Mapping[str, str | None]) -> str:
+    """Return the list of commands for `--help`, under the tasks that they serve."""
+    others = summaries.keys() - {name for names in _TASKS.values() for name in names}
+    lines = ["Decide where resources run, and say why."]
+    for task, names in {**_TASKS, "Other": sorted(others)}.items():
+        rows = [
+            textwrap.fill(
+                f"  {name:<13}{summaries[name]}".removesuffix("."), 79, subsequent_indent=" " * 15
+            )
+            for name in names
+            if name in summaries
+        ]
+        lines += ["", f"{task}:", *rows] if rows else []
+    return "\n".join(lines)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -89,22 +129,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from placement_sched.conf import load_config
+    from placement_sched.cli.outputs import protected
 
     try:
-        args.conf = load_config(args.config_file)
-        if args.config_file:
-            from placement_sched.scheduling.configured_chain import build_chain
-
-            # A mistake in the file is reported even by a command that would not trip over it.
-            build_chain(args.conf, None, None, None)
-        with terminal.logs_and_progress(args.conf, debug=args.debug):
+        args.conf = _configuration(args)
+        with terminal.logs_and_progress(args.conf, debug=args.debug), protected(args):
             try:
                 code: int = args.run(args)
             except Refused as refusal:
                 _say_no(args, refusal)
-                return NO
-            return code
+                code = NO
+        if shortfall := getattr(args, "shortfall", None):
+            terminal.complain(f"what if: {shortfall}; try --add-host too")
+            return max(code, NO)
+        return code
     except PlacementError as error:
         if args.debug:
             terminal.show_traceback(error)
@@ -112,8 +150,28 @@ def _run(args: argparse.Namespace) -> int:
         return BAD_INPUT if isinstance(error, InvalidInput) else FAILED
 
 
+def _configuration(args: argparse.Namespace) -> cfg.ConfigOpts:
+    from placement_sched.conf import GROUP, load_config
+
+    conf = load_config(*args.config_paths)
+    if args.site is not None:
+        if not args.site:
+            raise InvalidInput("--site needs a file")
+        if "site_file" not in conf[GROUP]:
+            from oslo_config import cfg
+
+            conf.register_opt(cfg.StrOpt("site_file"), GROUP)
+        conf.set_override("site_file", os.path.abspath(args.site).replace("$", "$$"), GROUP)
+    if args.config_paths:
+        from placement_sched.scheduling.configured_chain import build_chain
+
+        # A mistake in the file is reported even by a command that would not trip over it.
+        build_chain(conf, None, None, None)
+    return conf
+
+
 def _say_no(args: argparse.Namespace, refusal: Refused) -> None:
-    """A refusal is an answer, so it goes where answers go."""
+    """Print a refusal to stdout, since it is an answer and not an error."""
     if args.format == "table":
         terminal.say(*str(refusal).split("\n"))
     elif isinstance(refusal, NoValidHost):

@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator
 
 from placement_sched.cli import common, terminal
-from placement_sched.exceptions import InvalidInput
 from placement_sched.support.wording import redacted
 
 
@@ -38,9 +37,6 @@ def run(args: argparse.Namespace) -> int:
     from placement_sched.scheduling.scheduler import Scheduler
     from placement_sched.support.textfile import write_text
 
-    for source in filter(None, (args.cluster, args.plan, args.config_file)):
-        if os.path.realpath(source) == os.path.realpath(args.output):
-            raise InvalidInput(f"--output would overwrite {redacted(source)}")
     plan = load_plan(args.plan) if args.plan else None
     with _warnings() as notes, common.open_manager(args) as manager:
         page = render_report(

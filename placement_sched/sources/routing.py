@@ -5,6 +5,7 @@ import re
 
 from oslo_config import cfg
 
+from placement_sched.cluster.site_overlay import overlay_of
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
 from placement_sched.formats.document import parse_document, write_document
@@ -17,7 +18,7 @@ _PROXMOX = ("proxmox", "https", "http")
 
 
 def scheme_of(source: StrPath) -> str | None:
-    """`postgresql` for `postgresql+psycopg://...`; None for a path."""
+    """Return a URL's scheme without its driver, such as `postgresql`, or None for a path."""
     if not isinstance(source, str | os.PathLike):
         raise InvalidInput(f"expected a path or a URL, got {quoted(source)}")
     found = _URL.match(source) if isinstance(source, str) else None
@@ -29,7 +30,17 @@ def is_store(source: StrPath) -> bool:
 
 
 def load_cluster(source: StrPath, conf: cfg.ConfigOpts | None = None) -> Cluster:
-    """Read a cluster document, a Proxmox dump or folder, a live Proxmox API, or a store."""
+    """Read a cluster document, a Proxmox dump or folder, a live Proxmox API, or a store.
+
+    If the option `site_file` is set, the result has that file's facts too.
+    """
+    overlay = overlay_of(conf)  # a mistake in it should not wait for a slow source
+    cluster = read_source(source, conf)
+    return cluster if overlay is None else overlay.over_cluster(cluster)
+
+
+def read_source(source: StrPath, conf: cfg.ConfigOpts | None) -> Cluster:
+    """Read what the source itself says, without the site file."""
     if is_store(source):
         from placement_sched.stores.transfer import read_cluster
 

@@ -4,10 +4,12 @@ import codecs
 import contextlib
 import os
 import secrets
-import stat
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from placement_sched.exceptions import InvalidInput
+from placement_sched.support.file_guard import FileGuard
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import redacted
 
@@ -22,10 +24,22 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# Set while a command runs. A program that uses the library decides for itself what to overwrite.
+_guards: list[FileGuard] = []
+
+
+@contextlib.contextmanager
+def guarding_files() -> Iterator[FileGuard]:
+    """Meanwhile, `write_text` refuses a file that has changed since this process last saw it."""
+    _guards.append(FileGuard())
+    try:
+        yield _guards[-1]
+    finally:
+        _guards.pop()
 
 
 def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
-    """The file's text with `\\n` line ends, from UTF-8 or UTF-16 with or without a mark."""
+    """Return the file's text with `\\n` line ends, from UTF-8 or UTF-16 with or without a mark."""
     too_big = InvalidInput(f"{path}: over the size limit of {format_amount('disk', limit)}")
     data = bytearray()
     try:
@@ -44,6 +58,8 @@ def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
         raise InvalidInput(
             f"{redacted(str(path))}: cannot read: {error.strerror or error}"
         ) from None
+    if _guards:
+        _guards[-1].saw(os.path.realpath(path), data)
     return decode(data, str(path))
 
 
@@ -62,7 +78,7 @@ def decode(data: bytes | bytearray, source: str) -> str:
 
 
 def check_writable(path: StrPath) -> None:
-    """Raise what `write_text` is sure to, for those who must know before they begin."""
+    """Raise now if `write_text` is sure to fail later."""
     title = redacted(str(path))
     if os.path.isdir(path):
         raise InvalidInput(f"{title}: cannot write: it is a folder")
@@ -75,7 +91,7 @@ def check_writable(path: StrPath) -> None:
 
 
 def write_text(path: StrPath, text: str) -> None:
-    """Replace the file whole or not at all, keeping its permissions and following links."""
+    """Replace the file whole or not at all, keeping its owner and mode, following links."""
     check_writable(path)
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -90,14 +106,27 @@ def write_text(path: StrPath, text: str) -> None:
 
 
 def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    new = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        with open(draft, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(draft, stat.S_IMODE(target.stat().st_mode))
+        with open(new, "xb") as file:
+            if target.exists():
+                _copy_access(target, new)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        if _guards:
+            _guards[-1].replace(str(target), str(new), data)
+        else:
+            os.replace(new, target)
     finally:
-        draft.unlink(missing_ok=True)
+        new.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Give `new` the group, owner, mode and access lists of `old`, as far as we are allowed."""
+    status = old.stat()
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(new, owner, group)
+    shutil.copystat(old, new)

@@ -1,0 +1,163 @@
+"""`--add-host` and `--without`: answer for a cluster that has other hosts than the real one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from oslo_config import cfg
+
+from placement_sched.cli.common import pairs
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import Cluster, Host, Resource, fields
+from placement_sched.model.naming import caption
+from placement_sched.model.value import edited
+from placement_sched.support.wording import counted, listed, quoted, suggestion
+
+MAX_NEW_HOSTS = 10_000
+# What a host is, as opposed to what is happening on it.
+_BUILD = ("capacity", "reserved", "overcommit", "traits", "labels", "providers")
+
+
+def with_hosts(cluster: Cluster, specs: Sequence[str], flag: str = "--add-host") -> Cluster:
+    """Return the cluster with the empty hosts that the specs describe."""
+    for spec in specs:
+        hosts, models = fields.argument(flag, lambda text: _parsed(text, cluster), spec)  # noqa: B023
+        names = tuple(host.name for host in hosts)
+        shared = [
+            edited(each, {"hosts": each.hosts + names}) if models <= set(each.hosts) else each
+            for each in cluster.providers
+        ]
+        cluster = edited(cluster, {"hosts": (*cluster.hosts, *hosts), "providers": shared})
+    return cluster
+
+
+def new_hosts(spec: str, cluster: Cluster, flag: str = "--add-host") -> list[Host]:
+    """Return the hosts of a spec such as `node1` or `cpu=64,memory=512G,count=2`."""
+    return fields.argument(flag, lambda text: _parsed(text, cluster)[0], spec)
+
+
+def _parsed(spec: str, cluster: Cluster) -> tuple[list[Host], set[str]]:
+    """Return the new hosts, and the names of the hosts that they are modelled on."""
+    known = {host.name: host for host in cluster.hosts}
+    parts = [spec] if spec in known else [part.strip() for part in spec.split(",") if part.strip()]
+    traits = [part[len("trait=") :] for part in parts if part.startswith("trait=")]
+    parts = [part for part in parts if not part.startswith("trait=")]
+    given = pairs("", [part if "=" in part else f"like={part}" for part in parts])
+    count = fields.argument("count", fields.integer(1, MAX_NEW_HOSTS), given.pop("count", 1))
+    like, name = given.pop("like", None), given.pop("name", None)
+    labels = {key[len("label.") :]: given.pop(key) for key in [*given] if key.startswith("label.")}
+    size = _size(given, cluster)
+    if like is None:
+        if not size:
+            raise InvalidInput("give a host to copy, or a size such as cpu=64,memory=512G")
+        models = [host for host in cluster.hosts if host.state == "online"]
+        build = _in_common(models)
+    elif like in known:
+        models = [known[like]]
+        build = {key: getattr(known[like], key) for key in _BUILD}
+        size = fields.stated(build["capacity"]).merged(size)
+    else:
+        raise InvalidInput(_unknown(like, known))
+    build["capacity"] = size
+    build["labels"] = {**build.get("labels", {}), **labels}
+    build["traits"] = list(dict.fromkeys((*build.get("traits", ()), *traits)))
+    if name is None:
+        free = (each for n in itertools.count(1) if (each := f"new-host-{n}") not in known)
+        names = list(itertools.islice(free, count))
+    else:
+        names = [name] if count == 1 else [f"{name}-{n + 1}" for n in range(count)]
+    if taken := known.keys() & names:
+        raise InvalidInput(f"host {min(taken)!r} already exists")
+    return [Host(each, **build) for each in names], {host.name for host in models}
+
+
+def _size(given: dict[str, str], cluster: Cluster) -> fields.Amounts:
+    classes = {"cpu", "memory", "disk"}.union(
+        *(host.capacity for host in cluster.hosts), *(each.demand for each in cluster.resources)
+    )
+    for key in given:
+        # A class that nothing here has or needs is more likely a slip than a plan.
+        if fields.class_name(key) not in classes and (
+            hint := suggestion(key, [*classes, "name", "count", "like", "trait"])
+            or (any(key in host.labels for host in cluster.hosts) and f"; write label.{key}=")
+        ):
+            raise InvalidInput(f"unknown class {quoted(key)}{hint}")
+    return fields.amounts(given)
+
+
+def _in_common(hosts: Sequence[Host]) -> dict[str, Any]:
+    """Return the traits, labels, reserves and ratios that all of these hosts have."""
+    if not hosts:
+        return {}
+    common: dict[str, Any] = {
+        "traits": set(hosts[0].traits).intersection(*(h.traits for h in hosts))
+    }
+    common["traits"] = sorted(common["traits"])
+    for key in ("labels", "reserved", "overcommit"):
+        items = [getattr(host, key).items() for host in hosts]
+        common[key] = dict(sorted(set(items[0]).intersection(*items)))
+    common["reserved"] = fields.Amounts(iter(common["reserved"].items()))
+    return common
+
+
+def _unknown(name: str, known: dict[str, Host]) -> str:
+    return f"unknown host {quoted(name)}{suggestion(name, known) or '; show lists them'}"
+
+
+def without_hosts(
+    cluster: Cluster, names: Sequence[str], conf: cfg.ConfigOpts
+) -> tuple[Cluster, str, str | None]:
+    """Return the cluster once these hosts are drained and gone, and a line that says so.
+
+    A host that cannot be emptied stays, offline. The last item then says why.
+    """
+    from placement_sched.planning import evacuate
+    from placement_sched.scheduling.scheduler import Scheduler
+
+    known = {host.name: host for host in cluster.hosts}
+    if unknown := [name for name in names if name not in known]:
+        raise InvalidInput(f"--without: {_unknown(unknown[0], known)}")
+    gone, resources = set(names), {each.id: each for each in cluster.resources}
+    moved, problem = 0, None
+    if any(each.host in gone or each.target in gone for each in cluster.resources):
+        plan = evacuate(Scheduler(HostManager(cluster, conf)), sorted(gone))
+        for move in (move for wave in plan.waves for move in wave):
+            resources[move.resource] = _moved(resources[move.resource], move)
+        moved = len({move.resource for move in plan.moves})
+        if left := [each for each in resources.values() if gone & {each.host, each.target}]:
+            why = f" ({plan.stranded[0].reason})" if plan.stranded else ""
+            verb = "no place was found for" if plan.status == "gave-up" else "there is no place for"
+            problem = f"without {listed(sorted(gone))}, {verb} {listed(map(caption, left), 4)}{why}"
+    needed = {name for each in resources.values() for name in (each.host, each.target)}
+    leased = {n for lease in cluster.leases for each in lease.reservations for n in each.hosts}
+    if problem is None and gone & leased:
+        problem = f"a lease holds {listed(sorted(gone & leased))}"
+    removed = gone - needed - leased
+    changes = {
+        "hosts": [
+            edited(host, {"state": "offline"}) if host.name in gone else host
+            for host in cluster.hosts
+            if host.name not in removed
+        ],
+        "providers": [
+            edited(each, {"hosts": reach})
+            for each in cluster.providers
+            if (reach := [name for name in each.hosts if name not in removed])
+        ],
+        "resources": list(resources.values()),
+    }
+    told = f"without {listed(sorted(gone))}"
+    if moved:
+        told += f", after {counted(moved, 'resource')} had moved"
+    return edited(cluster, changes), told, problem
+
+
+def _moved(resource: Resource, move: Any) -> Resource:
+    assignment = getattr(move, "assignment", None) or None
+    return edited(
+        resource,
+        {"host": move.target, "assignment": assignment, "target": None, "target_assignment": None},
+    )
