@@ -76,13 +76,13 @@ def logged_in(proxmox, pve, monkeypatch):
 
 def test_a_ticket_too_old_to_renew_is_replaced(proxmox, logged_in):
     logged_in._session.auth.birth_time -= 3 * 3600
-    assert logged_in.get("cluster", "options") == {}
+    assert logged_in.get("cluster", "options") == {"allowed-tags": []}
     assert [params["password"] == PASSWORD for _, params in proxmox.posts] == [True, False, True]
 
 
 def test_a_load_balancer_may_set_a_cookie(proxmox, logged_in):
     proxmox.fail("options", (200, "OK", b'{"data": 1}', ("Set-Cookie", "lb=1; Path=/")), times=1)
-    assert [logged_in.get("cluster", "options") for _ in range(2)] == [1, {}]
+    assert [logged_in.get("cluster", "options") for _ in range(2)] == [1, {"allowed-tags": []}]
 
 
 LOGINS = {

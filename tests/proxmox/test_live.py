@@ -181,7 +181,7 @@ def test_pins_can_be_skipped(proxmox, pve, configured, caplog):
 
 
 def test_no_quorum(proxmox, pve, caplog):
-    pve.quorate = "0"
+    pve.quorate = False
     load_cluster(proxmox.url)
     assert "no quorum" in caplog.text
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import ssl
 import subprocess
@@ -37,6 +38,7 @@ class Handler(BaseHTTPRequestHandler):
             dict(parse_qsl(body or url.query)),
         )
         with server.lock:
+            server.obey_commands()
             server.requests.append((self.command, path, params))
             fault = server.take_fault(f"{self.command} {path}")
             reply = fault if isinstance(fault, tuple) else None
@@ -57,17 +59,20 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = serve
 
     def reply_to(self, path, params):
+        # Late, since pytest loads every module here as a plugin and must be the first to.
         from tests.services.proxmox_model import Refusal
+        from tests.services.proxmox_routes import answer
 
         try:
             if path == "/access/ticket" and params == {"username": USER, "password": PASSWORD}:
                 data = {"ticket": _TICKET, "CSRFPreventionToken": _CSRF}
             elif self.is_known():
-                data = self.server.model.answer(self.command, path, params)
+                data = answer(self.server.model, self.command, path, params)
             else:
                 raise Refusal(401, "authentication failure")
         except Refusal as refusal:
-            content = {"data": None} | ({"errors": refusal.errors} if refusal.errors else {})
+            content = {"data": None, "message": f"{refusal.message}\n"}
+            content |= {"errors": refusal.errors} if refusal.errors else {}
             return refusal.status, refusal.message, json.dumps(content).encode()
         return 200, "OK", json.dumps({"data": data}).encode()
 
@@ -80,14 +85,15 @@ class Handler(BaseHTTPRequestHandler):
 class StandIn(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, model, certificate=None):
+    def __init__(self, model, certificate=None, commands=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.model, self.requests, self._faults = model, [], []
+        self._commands, self._obeyed = commands, 0
         self.lock, self.closing = threading.Lock(), threading.Event()
         self.url = f"{'proxmox' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            context.load_cert_chain(certificate.with_name("node.pem"))
             self.socket = context.wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )
@@ -108,6 +114,26 @@ class StandIn(ThreadingHTTPServer):
                     return entry[1]
         return None
 
+    def command(self, action):
+        """A command line with `{host}`, for what only a shell on the node could do.
+
+        It is "maintenance-on", "maintenance-off", "reboot", "power-off" or "power-on", and takes
+        effect before the next request is answered.
+        """
+        script = f'echo {action} "$0" >> {shlex.quote(str(self._commands))}'
+        return f"sh -c {shlex.quote(script)} {{host}}"
+
+    def obey_commands(self):
+        if self._commands is None or not self._commands.exists():
+            return
+        for line in self._commands.read_text().splitlines()[self._obeyed :]:
+            action, node = line.split()
+            self._obeyed += 1
+            if action.startswith("maintenance"):
+                self.model.set_maintenance(node, action == "maintenance-on")
+            else:
+                getattr(self.model, action.replace("-", "_"))(node)
+
     @property
     def posts(self):
         return [(path, params) for method, path, params in self.requests if method == "POST"]
@@ -125,20 +151,24 @@ class StandIn(ThreadingHTTPServer):
 
 @pytest.fixture(scope="session")
 def proxmox_certificate(tmp_path_factory):
+    """A root CA without `keyUsage`, as older clusters have. `node.pem` lies beside it."""
     if not shutil.which("openssl"):
         missing("openssl is not installed")
-    path = tmp_path_factory.mktemp("proxmox") / "pve.pem"
-    options = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=pve "
-        "-addext subjectAltName=IP:127.0.0.1 -addext keyUsage=digitalSignature,keyCertSign"
-    )
-    files = ["-out", path, "-keyout", path.with_suffix(".key")]
-    subprocess.run(["openssl", *options.split(), *files], check=True, capture_output=True)
-    return path
+    folder = tmp_path_factory.mktemp("proxmox")
+    common = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
+    for own in (
+        "-subj /CN=pve-root -out ca.pem -keyout ca.key",
+        "-subj /CN=pve -out node.crt -keyout node.key -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ):
+        subprocess.run(f"{common} {own}".split(), cwd=folder, check=True, capture_output=True)
+    parts = [(folder / name).read_text() for name in ("node.key", "node.crt")]
+    (folder / "node.pem").write_text("".join(parts))
+    return folder / "ca.pem"
 
 
 @pytest.fixture
-def proxmox(proxmox_certificate, monkeypatch):
+def proxmox(proxmox_certificate, monkeypatch, tmp_path_factory):
     """An empty version 9, with a token, its CA and quick polling set in the environment."""
     from tests.services.proxmox_model import Model
 
@@ -149,7 +179,8 @@ def proxmox(proxmox_certificate, monkeypatch):
     monkeypatch.setenv("PROXMOX_TOKEN_SECRET", TOKEN_SECRET)
     monkeypatch.setenv("OS_PLACEMENT_SCHED_PROXMOX__CA_FILE", str(proxmox_certificate))
     monkeypatch.setenv("OS_PLACEMENT_SCHED_PROXMOX__POLL_INTERVAL", "0.005")
-    with StandIn(Model(), proxmox_certificate).running() as server:
+    commands = tmp_path_factory.mktemp("node") / "commands"
+    with StandIn(Model(), proxmox_certificate, commands).running() as server:
         yield server
 
 
