@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
+from placement_sched.model.assignment import check_providers
 from placement_sched.model.fields import FieldError, Parser
 from placement_sched.model.group import Group
 from placement_sched.model.host import Host
@@ -13,8 +14,18 @@ from placement_sched.model.lease import Lease, check_leases
 from placement_sched.model.provider import Provider
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Rule
-from placement_sched.model.value import Value, key_of, plain
+from placement_sched.model.schema import Parsed, field
+from placement_sched.model.value import (
+    V,
+    Value,
+    key_of,
+    one_of,
+    plain,
+    schema_of,
+)
 from placement_sched.support.wording import counted, quoted, suggestion
+
+Section = Parsed[tuple[V, ...], Iterable[V]]
 
 VERSION = 1
 MAX_HOSTS = 1_000_000
@@ -34,23 +45,23 @@ SETTINGS = ("weigher", "quorum", "auto_balance")
 
 
 def _section(kind: type[Value]) -> Parser:
+    schema = schema_of(kind)
     limit = MAX_HOSTS if kind is Host else MAX_ITEMS
 
     def parse(given: object) -> tuple[Value, ...]:
         if isinstance(given, Sized) and len(given) > limit:
-            raise InvalidInput(f"over the limit of {counted(limit, kind._NOUN)}")
-        values = fields.each(lambda v: v if isinstance(v, kind) else kind.from_dict(v), given)
+            raise InvalidInput(f"over the limit of {counted(limit, schema.noun)}")
+        values = fields.each(one_of(kind), given)
         seen: set[str] = set()
         for index, value in enumerate(values):
             if (key := key_of(value)) in seen:
-                raise FieldError(f"{kind._NOUN} {key!r} is repeated", (index, kind._KEY))
+                raise FieldError(f"{schema.noun} {key!r} is repeated", (index, schema.key))
             seen.add(key)
         return values
 
     return parse
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class Quorum(Value):
     """Says that the cluster works only while a majority of its votes are present.
 
@@ -58,61 +69,26 @@ class Quorum(Value):
     `quorate` is whether it has that majority now.
     """
 
-    extra_votes: int | None = None
-    quorate: bool = True
-
-    _NOUN = ""
-    _REQUIRED = ()
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "extra_votes": fields.integer(0),
-        "quorate": fields.boolean,
-    }
-
-    def __init__(self, extra_votes: int | None = None, quorate: bool = True) -> None:
-        self._init(locals())
+    extra_votes: int | None = field(fields.integer(0), default=None, kw_only=False)
+    quorate: bool = field(fields.boolean, default=True, kw_only=False)
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class Cluster(Value):
-    """Hosts, resources and rules, with any leases and scaling groups.
+    """Hosts, resources and rules, with any leases, scaling groups and shared providers.
 
     `weigher` is how the cluster's own manager scores hosts, such as Proxmox's `crs` mode.
     It takes the place of `static` unless the weighers are configured.
     """
 
-    hosts: tuple[Host, ...] = ()
-    resources: tuple[Resource, ...] = ()
-    rules: tuple[Rule, ...] = ()
-    leases: tuple[Lease, ...] = ()
-    groups: tuple[Group, ...] = ()
-    weigher: str | None = None
-    providers: tuple[Provider, ...] = ()
-    quorum: Quorum | None = None
-    auto_balance: bool = False
-
-    _NOUN = ""
-    _REQUIRED = ()
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "weigher": fields.choice("static", "dynamic", "count"),
-        "quorum": lambda given: given if isinstance(given, Quorum) else Quorum.from_dict(given),
-        "auto_balance": fields.boolean,
-        **{f"{name}s": _section(kind) for name, kind in KINDS.items()},
-    }
-
-    def __init__(
-        self,
-        hosts: Iterable[Host] = (),
-        resources: Iterable[Resource] = (),
-        rules: Iterable[Rule] = (),
-        *,
-        leases: Iterable[Lease] = (),
-        groups: Iterable[Group] = (),
-        weigher: str | None = None,
-        providers: Iterable[Provider] = (),
-        quorum: Quorum | None = None,
-        auto_balance: bool = False,
-    ) -> None:
-        self._init(locals())
+    hosts: Section[Host] = field(_section(Host), default=(), kw_only=False)
+    resources: Section[Resource] = field(_section(Resource), default=(), kw_only=False)
+    rules: Section[Rule] = field(_section(Rule), default=(), kw_only=False)
+    leases: Section[Lease] = field(_section(Lease), default=())
+    groups: Section[Group] = field(_section(Group), default=())
+    weigher: str | None = field(fields.choice("static", "dynamic", "count"), default=None)
+    providers: Section[Provider] = field(_section(Provider), default=())
+    quorum: Quorum | None = field(one_of(Quorum), default=None)
+    auto_balance: bool = field(fields.boolean, default=False)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Cluster":
@@ -124,8 +100,8 @@ class Cluster(Value):
                 f"this release reads version {VERSION}, not {quoted(version)}", ("version",)
             )
         for key in rest:
-            if key not in cls._PARSERS:
-                hint = suggestion(key, ["version", *cls._PARSERS])
+            if key not in cls._schema.parsers:
+                hint = suggestion(key, ["version", *cls._schema.parsers])
                 raise FieldError(f"unknown key{hint}", (str(key)[: fields.MAX_NAME],))
         return super().from_dict(rest)
 
@@ -137,7 +113,7 @@ class Cluster(Value):
         sizes = (counted(len(getattr(self, f"{k}s")), k) for k in ("host", "resource", "rule"))
         return f"<Cluster of {', '.join(sizes)}>"
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         names: dict[Any, None] = dict.fromkeys(host.name for host in self.hosts)
         for index, resource in enumerate(self.resources):
             for key, host in (("host", resource.host), ("target", resource.target)):
@@ -148,6 +124,7 @@ class Cluster(Value):
                         f"resource {resource.id!r}",
                     )
         check_leases(self.leases, names)
+        check_providers(self.hosts, self.providers, self.resources)
 
 
 @dataclass(frozen=True)

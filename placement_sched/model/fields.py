@@ -283,7 +283,7 @@ def some_amounts(value: object) -> Amounts:
     result = amounts(value)
     if not any(result.values()):
         raise InvalidInput("must be above zero in at least one class, such as cpu or memory")
-    return Amounts(result.exact)
+    return result if type(result) is Amounts else Amounts(result.exact)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)

@@ -2,22 +2,26 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import (
-    NO_AMOUNTS,
     NOTHING,
-    Amounts,
     FieldError,
     FrozenMap,
     Null,
-    Parser,
 )
-from placement_sched.model.resource import Resource
-from placement_sched.model.value import Value
+from placement_sched.model.resource import NeedsField, Resource
+from placement_sched.model.schema import field
+from placement_sched.model.value import (
+    AmountsField,
+    LabelsField,
+    NamesField,
+    Value,
+    one_of,
+    schema_of,
+)
 
 # The label that names a resource's group. Other facts about a member go under `LABEL.`.
 LABEL = "scaling_group"
@@ -33,6 +37,8 @@ TEMPLATE = (
     "host_labels",
     "labels",
     "reservation",
+    "expendable",
+    "needs",
 )
 # Leaves room for a member's number within the limit on ids.
 MAX_GROUP_NAME = 200
@@ -64,73 +70,52 @@ def text_tree(value: object) -> FrozenMap[Any]:
     return tree
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class PolicyRecord(Value):
+class PolicyRecord(Value, noun="policy", key="type"):
     """A policy's spec and what it keeps for one group. `set_up` is true once it has attached."""
 
-    type: str
-    version: str | None = None
-    description: str | None = None
-    properties: Mapping[str, Any] = NOTHING
-    enabled: bool = True
-    set_up: bool = False
-    data: Mapping[str, str] = NOTHING
-
-    _NOUN = "policy"
-    _KEY = "type"
-    _REQUIRED = ("type",)
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "type": fields.name,
-        "version": fields.name,
-        "description": fields.text,
-        "properties": text_tree,
-        "enabled": fields.boolean,
-        "set_up": fields.boolean,
-        "data": fields.labels,
-    }
+    type: str = field(fields.name)
+    version: str | None = field(fields.name, default=None)
+    description: str | None = field(fields.text, default=None)
+    properties: Mapping[str, Any] = field(text_tree, default=NOTHING)
+    enabled: bool = field(fields.boolean, default=True)
+    set_up: bool = field(fields.boolean, default=False)
+    data: LabelsField = field(fields.labels, default=NOTHING)
 
 
 def _policies(given: Iterable[Any]) -> tuple[PolicyRecord, ...]:
-    records = fields.each(
-        lambda item: item if isinstance(item, PolicyRecord) else PolicyRecord.from_dict(item), given
-    )
+    records = fields.each(one_of(PolicyRecord), given)
     fields.names([record.type for record in records])
     return records
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Group(Value):
+def _as_in_resource(name: str) -> Any:
+    schema = schema_of(Resource)
+    return field(schema.parsers[name], default=schema.defaults[name])
+
+
+class Group(Value, noun="group"):
     """Limits, the template for new members, and policies. `serial` is the last member's number."""
 
-    name: str
-    min_size: int = 0
-    max_size: int | None = None
-    max_unavailable: int = 1
-    demand: Amounts = NO_AMOUNTS
-    cpu_unlimited: bool = False
-    ha: bool = True
-    mobility: str = "free"
-    live_migration: bool = True
-    failback: bool = True
-    requires: tuple[str, ...] = ()
-    host_labels: Mapping[str, str] = NOTHING
-    labels: Mapping[str, str] = NOTHING
-    reservation: str | None = None
-    serial: int = 0
-    policies: tuple[PolicyRecord, ...] = ()
+    name: str = field(fields.name)
+    min_size: int = field(fields.integer(0), default=0)
+    max_size: int | None = field(fields.integer(0), default=None)
+    max_unavailable: int = field(fields.integer(1), default=1)
+    demand: AmountsField = _as_in_resource("demand")
+    cpu_unlimited: bool = _as_in_resource("cpu_unlimited")
+    ha: bool = _as_in_resource("ha")
+    mobility: str = _as_in_resource("mobility")
+    live_migration: bool = _as_in_resource("live_migration")
+    failback: bool = _as_in_resource("failback")
+    requires: NamesField = _as_in_resource("requires")
+    host_labels: LabelsField = _as_in_resource("host_labels")
+    labels: LabelsField = _as_in_resource("labels")
+    reservation: str | None = _as_in_resource("reservation")
+    expendable: bool = _as_in_resource("expendable")
+    needs: NeedsField = _as_in_resource("needs")
+    serial: int = field(fields.integer(0, 2**53), default=0)
+    policies: tuple[PolicyRecord, ...] = field(_policies, default=())
 
-    _NOUN = "group"
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "name": fields.name,
-        "min_size": fields.integer(0),
-        "max_size": fields.integer(0),
-        "max_unavailable": fields.integer(1),
-        **{key: Resource._PARSERS[key] for key in TEMPLATE},
-        "serial": fields.integer(0, 2**53),
-        "policies": _policies,
-    }
-
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         if len(self.name) > MAX_GROUP_NAME:
             raise FieldError(f"over the limit of {MAX_GROUP_NAME} characters", ("name",))
         if self.max_size is not None and self.max_size < self.min_size:

@@ -2,133 +2,78 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.model.fields import Amounts, AmountsLike, FieldError, Parser
+from placement_sched.model.fields import FieldError
 from placement_sched.model.lease_fields import Expression, expression, instant, shown
-from placement_sched.model.value import Value
+from placement_sched.model.schema import Parsed, field
+from placement_sched.model.value import (
+    AmountsField,
+    Value,
+)
 from placement_sched.support.wording import quoted, suggestion
 
-MAX_SEATS = 1_000_000
+MAX_SLOTS = 1_000_000
 MAX_RESERVATIONS = 10_000
 
 Properties = Sequence[Any] | str | None
 
-_count = fields.integer(1, MAX_SEATS)
+_count = fields.integer(1, MAX_SLOTS)
 
 
-def slot_size(value: object) -> Amounts:
-    demand = fields.amounts(value)
-    if not any(demand.values()):
-        raise InvalidInput("must be above zero in at least one class, such as cpu or memory")
-    return demand
-
-
-@dataclass(frozen=True, init=False, repr=False, kw_only=True)
-class Reservation(Value):
+class Reservation(Value, noun="reservation", key="id"):
     """Part of a lease. The calendar fills in `hosts`, and `id` unless one is given.
 
     `missing` counts the hosts or slots that it lost to a failure and has not got back.
     `resources_changed` says that one of its hosts was replaced while it ran.
     """
 
-    id: str = ""
-    properties: Expression | None = None
-    hosts: tuple[str, ...] = ()
-    missing: int = 0
-    resources_changed: bool = False
+    properties: Parsed[Expression | None, Properties] = field(expression, default=None, last=True)
+    id: str = field(fields.name, default="", last=True)
+    hosts: tuple[str, ...] = field(partial(fields.each, fields.name), default=(), init=False)
+    missing: int = field(fields.integer(0, MAX_SLOTS), default=0, init=False)
+    resources_changed: bool = field(fields.boolean, default=False, init=False)
 
     type: ClassVar[str]
-    _NOUN = "reservation"
-    _KEY = "id"
-    _REQUIRED: ClassVar[tuple[str, ...]] = ()
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "properties": expression,
-        "hosts": lambda value: fields.each(fields.name, value),
-        "missing": fields.integer(0, MAX_SEATS),
-        "resources_changed": fields.boolean,
-    }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         return cls._from_typed(data, _TYPES)
 
     def to_dict(self) -> dict[str, Any]:
-        return ({"id": self.id} if self.id else {}) | {"type": self.type} | super().to_dict()
-
-    def _check_seats(self) -> None:
-        """Raise unless `hosts` is an answer to what it asks for."""
-        least, most = bounds_of(self)
-        if not least <= len(self.hosts) + self.missing <= most:
-            wanted = least if least == most else f"{least} to {most}"
-            raise InvalidInput(f"{len(self.hosts)} listed and {self.missing} missing, not {wanted}")
-        affinity = getattr(self, "affinity", False)
-        if affinity is False:
-            fields.names(self.hosts)
-        elif affinity and len(set(self.hosts)) > 1:
-            raise InvalidInput("with affinity, every slot is on one host")
+        data = super().to_dict()
+        first = ("id", "type", *self._schema.positional)
+        data["type"] = self.type
+        return {key: data[key] for key in first if key in data} | data
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class HostReservation(Reservation):
     """Whole hosts: as many as are free, from `min` to `max`. `max` defaults to `min`."""
 
-    min: int
-    max: int
+    min: int = field(_count, default=1, kw_only=False)
+    max: Parsed[int, int | None] = field(_count, default=None, kw_only=False)
 
     type = "hosts"
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "id": fields.name,
-        "min": _count,
-        "max": _count,
-        **Reservation._PARSERS,
-    }
 
-    def __init__(
-        self, min: int = 1, max: int | None = None, *, properties: Properties = None, id: str = ""
-    ) -> None:
-        self._fill({"id": id or None, "min": min, "max": max, "properties": properties})
-
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         own = self.__dict__
         own.setdefault("max", own.setdefault("min", 1))
         if self.min > self.max:
             raise FieldError(f"{self.min} is above max, which is {self.max}", ("min",))
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class InstanceReservation(Reservation):
     """`amount` slots of one size: on one host (`affinity` true), on distinct ones, or anywhere."""
 
-    amount: int
-    demand: Amounts
-    affinity: bool | None = None
+    amount: int = field(_count, kw_only=False)
+    demand: AmountsField = field(fields.some_amounts, kw_only=False)
+    affinity: bool | None = field(fields.boolean, default=None)
 
     type = "instances"
-    _REQUIRED = ("amount", "demand")
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "id": fields.name,
-        "amount": _count,
-        "demand": slot_size,
-        "affinity": fields.boolean,
-        **Reservation._PARSERS,
-    }
-
-    def __init__(
-        self,
-        amount: int,
-        demand: AmountsLike,
-        *,
-        affinity: bool | None = None,
-        properties: Properties = None,
-        id: str = "",
-    ) -> None:
-        given = {"amount": amount, "demand": demand, "affinity": affinity, "properties": properties}
-        self._fill({"id": id or None, **given})
 
 
 _TYPES: Mapping[str, type[Reservation]] = {
@@ -148,59 +93,32 @@ def reservation_list(value: object) -> tuple[Reservation, ...]:
     return result
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Lease(Value):
+class Lease(Value, noun="lease", key="id"):
     """Reservations that hold from `start` up to, but not including, `end`.
 
     `status` says how far `Calendar.tick` has taken it. `updated_at` is its last update or healing.
     """
 
-    id: str
-    name: str
-    start: datetime
-    end: datetime
-    reservations: tuple[Reservation, ...]
-    status: str = "pending"
-    before_end: datetime | None = None
-    before_end_fired: bool = False
-    updated_at: datetime | None = None
-
-    _NOUN = "lease"
-    _KEY = "id"
-    _REQUIRED = ("id", "start", "end", "reservations")
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "id": fields.name,
-        "name": fields.name,
-        "start": instant,
-        "end": instant,
-        "status": fields.choice("pending", "active", "terminated", "error"),
-        "before_end": instant,
-        "before_end_fired": fields.boolean,
-        "updated_at": instant,
-        "reservations": reservation_list,
-    }
-
-    def __init__(
-        self,
-        id: str,
-        start: datetime | str,
-        end: datetime | str,
-        reservations: Iterable[Reservation | Mapping[str, Any]],
-        *,
-        name: str | None = None,
-        status: str = "pending",
-        before_end: datetime | str | None = None,
-        before_end_fired: bool = False,
-        updated_at: datetime | str | None = None,
-    ) -> None:
-        self._init(locals())
+    id: str = field(fields.name, kw_only=False)
+    name: Parsed[str, str | None] = field(fields.name, default=None)
+    start: Parsed[datetime, datetime | str] = field(instant, kw_only=False)
+    end: Parsed[datetime, datetime | str] = field(instant, kw_only=False)
+    status: str = field(
+        fields.choice("pending", "active", "terminated", "error"), default="pending"
+    )
+    before_end: Parsed[datetime | None, datetime | str | None] = field(instant, default=None)
+    before_end_fired: bool = field(fields.boolean, default=False)
+    updated_at: Parsed[datetime | None, datetime | str | None] = field(instant, default=None)
+    reservations: Parsed[tuple[Reservation, ...], Iterable[Reservation | Mapping[str, Any]]] = (
+        field(reservation_list, kw_only=False)
+    )
 
     @property
     def degraded(self) -> bool:
         """Whether it lost a host or slot that could not be replaced."""
         return any(reservation.missing for reservation in self.reservations)
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         self.__dict__.setdefault("name", self.id)
         check_window(self.start, self.end)
         if self.before_end is not None and not self.start <= self.before_end < self.end:
@@ -209,9 +127,23 @@ class Lease(Value):
             if not reservation.id:
                 raise FieldError("'id' is missing", ("reservations", index))
             try:
-                reservation._check_seats()
+                _check_hosts(reservation)
             except InvalidInput as error:
                 raise fields.located(error, "reservations", index, "hosts") from None
+
+
+def _check_hosts(reservation: Reservation) -> None:
+    """Raise unless a reservation's `hosts` are an answer to what it asks for."""
+    hosts, missing = reservation.hosts, reservation.missing
+    least, most = bounds_of(reservation)
+    if not least <= len(hosts) + missing <= most:
+        wanted = least if least == most else f"{least} to {most}"
+        raise InvalidInput(f"{len(hosts)} listed and {missing} missing, not {wanted}")
+    affinity = getattr(reservation, "affinity", False)
+    if affinity is False:
+        fields.names(hosts)
+    elif affinity and len(set(hosts)) > 1:
+        raise InvalidInput("with affinity, every slot is on one host")
 
 
 def bounds_of(reservation: Reservation) -> tuple[int, int]:

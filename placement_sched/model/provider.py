@@ -1,9 +1,9 @@
 """Providers, which lie below a host or beside several, and the needs that they meet."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
@@ -11,12 +11,16 @@ from placement_sched.model.fields import (
     NO_AMOUNTS,
     NOTHING,
     Amounts,
-    AmountsLike,
     FieldError,
     FrozenMap,
-    Parser,
 )
-from placement_sched.model.value import Value
+from placement_sched.model.schema import field
+from placement_sched.model.value import (
+    AmountsField,
+    NamesField,
+    Value,
+    one_of,
+)
 from placement_sched.support.wording import counted, suggestion
 
 MAX_PROVIDERS = 256  # of one host
@@ -27,82 +31,36 @@ MAX_COUNT = 64  # providers that one resource asks for, over all its needs
 Assignment = Mapping[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Provider(Value):
+class Provider(Value, noun="provider"):
     """A NUMA cell, a device or a storage: part of one host, or shared by the `hosts` it lists."""
 
-    name: str
-    capacity: Amounts = NO_AMOUNTS
-    parent: str | None = None
-    reserved: Amounts = NO_AMOUNTS
-    overcommit: Mapping[str, float] = NOTHING
-    traits: tuple[str, ...] = ()
-    hosts: tuple[str, ...] = ()
-
-    _NOUN = "provider"
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "name": fields.name,
-        "capacity": fields.amounts,
-        "parent": fields.name,
-        "reserved": fields.amounts,
-        "overcommit": fields.ratios,
-        "traits": fields.names,
-        "hosts": fields.names,
-    }
-
-    def __init__(
-        self,
-        name: str,
-        capacity: AmountsLike = NO_AMOUNTS,
-        *,
-        parent: str | None = None,
-        reserved: AmountsLike = NO_AMOUNTS,
-        overcommit: Mapping[str, float] = NOTHING,
-        traits: Iterable[str] = (),
-        hosts: Iterable[str] = (),
-    ) -> None:
-        self._init(locals())
+    name: str = field(fields.name, kw_only=False)
+    capacity: AmountsField = field(fields.amounts, default=NO_AMOUNTS, kw_only=False)
+    parent: str | None = field(fields.name, default=None)
+    reserved: AmountsField = field(fields.amounts, default=NO_AMOUNTS)
+    overcommit: Mapping[str, float] = field(fields.ratios, default=NOTHING)
+    traits: NamesField = field(fields.names, default=())
+    hosts: NamesField = field(fields.names, default=())
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class Need(Value):
     """A demand that each of `count` different providers meets whole.
 
-    They have every trait in `requires`, and lie under a provider of the need named by `within`.
+    They have every trait in `requires`, and each is, or lies under, a provider of the need that
+    `within` names.
     """
 
-    demand: Amounts
-    count: int = 1
-    requires: tuple[str, ...] = ()
-    within: str | None = None
-
-    _NOUN = ""
-    _REQUIRED = ("demand",)
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "demand": fields.some_amounts,
-        "count": fields.integer(1, MAX_COUNT),
-        "requires": fields.names,
-        "within": fields.name,
-    }
-
-    def __init__(
-        self,
-        demand: AmountsLike,
-        *,
-        count: int = 1,
-        requires: Iterable[str] = (),
-        within: str | None = None,
-    ) -> None:
-        self._init(locals())
+    demand: AmountsField = field(fields.some_amounts, kw_only=False)
+    count: int = field(fields.integer(1, MAX_COUNT), default=1)
+    requires: NamesField = field(fields.names, default=())
+    within: str | None = field(fields.name, default=None)
 
 
 def own_providers(given: object) -> tuple[Provider, ...]:
     """Parse a host's providers, which form a forest."""
     if isinstance(given, Sized) and len(given) > MAX_PROVIDERS:
         raise InvalidInput(f"over the limit of {counted(MAX_PROVIDERS, 'provider')} on one host")
-    providers = fields.each(
-        lambda p: p if isinstance(p, Provider) else Provider.from_dict(p), given
-    )
+    providers = fields.each(one_of(Provider), given)
     parents: dict[str, str | None] = {}
     for index, provider in enumerate(providers):
         if provider.name in parents:
@@ -121,7 +79,7 @@ def needs(given: object) -> FrozenMap[Need]:
     """Parse a resource's needs, by name."""
     if len(fields.mapping(given)) > MAX_NEEDS:
         raise InvalidInput(f"over the limit of {counted(MAX_NEEDS, 'need')}")
-    parsed = fields.keyed(lambda _, n: n if isinstance(n, Need) else Need.from_dict(n), given)
+    parsed = fields.keyed(lambda _, need: one_of(Need)(need), given)
     if sum(need.count for need in parsed.values()) > MAX_COUNT:
         raise InvalidInput(f"over the limit of {counted(MAX_COUNT, 'provider')} for one resource")
     parents = {name: need.within for name, need in parsed.items()}
@@ -143,6 +101,15 @@ def _bad_ancestry(name: str, parents: Mapping[str, str | None], noun: str) -> st
             return f"{noun} {name!r} would lie under itself"
         parent = parents.get(parent)
     return None
+
+
+@functools.lru_cache(maxsize=4096)
+def with_plain_needs(named: Mapping[str, Need], demand: Amounts) -> Mapping[str, Need]:
+    """These needs, and one for each class of `demand` that they do not use up, named after it."""
+    sums = total((need.demand, need.count) for need in named.values())
+    rest = {cls: amount - sums.get(cls, 0) for cls, amount in demand.exact.items()}
+    plain = {cls: Need(Amounts({cls: amount})) for cls, amount in rest.items() if amount > 0}
+    return FrozenMap({**named, **plain})
 
 
 def assignment(given: object) -> FrozenMap[tuple[str, ...]]:

@@ -1,124 +1,97 @@
 """Something that runs on a host: a VM, a container, a job."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from placement_sched.model import fields, provider
-from placement_sched.model.fields import (
-    NO_AMOUNTS,
-    NOTHING,
-    Amounts,
-    AmountsLike,
-    FieldError,
-    Parser,
-)
+from placement_sched.model.fields import NO_AMOUNTS, NOTHING, FieldError
 from placement_sched.model.provider import Assignment, Need
-from placement_sched.model.value import Value
+from placement_sched.model.schema import Parsed, field
+from placement_sched.model.value import AmountsField, LabelsField, NamesField, Value
+from placement_sched.support.units import describe, format_amount, from_exact
+from placement_sched.support.wording import counted, suggestion
+
+NeedsField = Parsed[Mapping[str, Need], Mapping[str, Need | Mapping[str, Any]]]
+AssignmentField = Parsed[Assignment, Mapping[str, Iterable[str]]]
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Resource(Value):
-    """A resource. Without a `host` it is not placed yet; with a `target` it is moving."""
+class Resource(Value, noun="resource", key="id"):
+    """A resource. Without a `host` it is not placed yet; with a `target` it is moving.
 
-    id: str
-    demand: Amounts = NO_AMOUNTS
-    host: str | None = None
-    state: str = "running"
-    target: str | None = None
-    usage: Amounts = NO_AMOUNTS
-    cpu_unlimited: bool = False
-    demand_unknown: bool = False
-    ha: bool = True
-    mobility: str = "free"
-    pin_reason: str | None = None
-    live_migration: bool = True
-    failback: bool = True
-    maintenance_host: str | None = None
-    requires: tuple[str, ...] = ()
-    host_labels: Mapping[str, str] = NOTHING
-    labels: Mapping[str, str] = NOTHING
-    reservation: str | None = None
-    expendable: bool = False
-    recoverable: bool = False
-    local_data: bool = False
-    replicas: tuple[str, ...] = ()
-    error: str | None = None
-    needs: Mapping[str, Need] = NOTHING
-    assignment: Assignment = NOTHING
-    target_assignment: Assignment = NOTHING
+    For a class that `demand` leaves out, it has the sum of its `needs`. `assignment` names the
+    providers that meet them on its host, and `target_assignment` those on its target.
+    """
 
-    _NOUN = "resource"
-    _KEY = "id"
-    _REQUIRED = ("id",)
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "id": fields.name,
-        "demand": fields.amounts,
-        "host": fields.name,
-        "state": fields.choice("running", "starting", "stopped"),
-        "target": fields.name,
-        "usage": fields.amounts,
-        "cpu_unlimited": fields.boolean,
-        "demand_unknown": fields.boolean,
-        "ha": fields.boolean,
-        "mobility": fields.choice("free", "evacuate-only", "pinned"),
-        "pin_reason": fields.text,
-        "live_migration": fields.boolean,
-        "failback": fields.boolean,
-        "maintenance_host": fields.name,
-        "requires": fields.names,
-        "host_labels": fields.wanted_labels,
-        "labels": fields.labels,
-        "reservation": fields.name,
-        "expendable": fields.boolean,
-        "recoverable": fields.boolean,
-        "local_data": fields.boolean,
-        "replicas": fields.names,
-        "error": fields.text,
-        "needs": provider.needs,
-        "assignment": provider.assignment,
-        "target_assignment": provider.assignment,
-    }
-    # When it began to run on its host. Usage measured before then leaves it out.
-    _UNLISTED = ("_arrived_at",)
-    _arrived_at: ClassVar[float] = 0.0
+    id: str = field(fields.name, kw_only=False)
+    demand: AmountsField = field(fields.amounts, default=NO_AMOUNTS, kw_only=False)
+    host: str | None = field(fields.name, default=None)
+    state: str = field(fields.choice("running", "starting", "stopped"), default="running")
+    target: str | None = field(fields.name, default=None)
+    usage: AmountsField = field(fields.amounts, default=NO_AMOUNTS)
+    cpu_unlimited: bool = field(fields.boolean, default=False)
+    demand_unknown: bool = field(fields.boolean, default=False)
+    ha: bool = field(fields.boolean, default=True)
+    mobility: str = field(fields.choice("free", "evacuate-only", "pinned"), default="free")
+    pin_reason: str | None = field(fields.text, default=None)
+    live_migration: bool = field(fields.boolean, default=True)
+    failback: bool = field(fields.boolean, default=True)
+    maintenance_host: str | None = field(fields.name, default=None)
+    requires: NamesField = field(fields.names, default=())
+    host_labels: LabelsField = field(fields.wanted_labels, default=NOTHING)
+    labels: LabelsField = field(fields.labels, default=NOTHING)
+    reservation: str | None = field(fields.name, default=None)
+    strict_failback: bool = field(fields.boolean, default=False)
+    expendable: bool = field(fields.boolean, default=False)
+    recoverable: bool = field(fields.boolean, default=False)
+    local_data: bool = field(fields.boolean, default=False)
+    replicas: NamesField = field(fields.names, default=())
+    error: str | None = field(fields.text, default=None)
+    needs: NeedsField = field(provider.needs, default=NOTHING)
+    assignment: AssignmentField = field(provider.assignment, default=NOTHING)
+    target_assignment: AssignmentField = field(provider.assignment, default=NOTHING)
 
-    def __init__(
-        self,
-        id: str,
-        demand: AmountsLike = NO_AMOUNTS,
-        *,
-        host: str | None = None,
-        state: str = "running",
-        target: str | None = None,
-        usage: AmountsLike | None = NO_AMOUNTS,
-        cpu_unlimited: bool = False,
-        demand_unknown: bool = False,
-        ha: bool = True,
-        mobility: str = "free",
-        pin_reason: str | None = None,
-        live_migration: bool = True,
-        failback: bool = True,
-        maintenance_host: str | None = None,
-        requires: Iterable[str] = (),
-        host_labels: Mapping[str, object] = NOTHING,
-        labels: Mapping[str, object] = NOTHING,
-        reservation: str | None = None,
-        expendable: bool = False,
-        recoverable: bool = False,
-        local_data: bool = False,
-        replicas: Iterable[str] = (),
-        error: str | None = None,
-        needs: Mapping[str, Need | Mapping[str, Any]] = NOTHING,
-        assignment: Mapping[str, Iterable[str]] = NOTHING,
-        target_assignment: Mapping[str, Iterable[str]] = NOTHING,
-    ) -> None:
-        self._init(locals())
+    # When it began to run on its host, since usage measured before then leaves it out; and
+    # whether it stays stopped throughout its move, and so takes no room at its target.
+    _UNLISTED = ("_arrived_at", "_moves_at_rest")
+    _arrived_at = 0.0
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         if self.target is not None and self.host is None:
             raise FieldError("only a resource with a host can have a target", ("target",))
         if self.target is not None and self.target == self.host:
             raise FieldError(f"it is already on {self.host!r}", ("target",))
         if self.needs or type(self.demand) is fields.Totals:
-            self._sum_up("demand", provider.total((n.demand, n.count) for n in self.needs.values()))
+            self._add_needs()
+        if self.assignment:
+            self._check_assignment("assignment", "host")
+        if self.target_assignment:
+            self._check_assignment("target_assignment", "target")
+
+    def _add_needs(self) -> None:
+        sums = provider.total((need.demand, need.count) for need in self.needs.values())
+        self._sum_up("demand", sums)
+        for cls, amount in self.demand.exact.items():
+            if amount < sums.get(cls, 0):
+                needed = describe(cls, from_exact(cls, sums[cls]))
+                cause = f"its needs add up to {needed}, not {format_amount(cls, self.demand[cls])}"
+                raise FieldError(cause, ("demand", cls))
+            if amount > sums.get(cls, 0) and cls in self.needs:
+                cause = f"this name is taken by the {cls} that it demands beyond its needs"
+                raise FieldError(cause, ("needs", cls))
+
+    def _check_assignment(self, key: str, place: str) -> None:
+        """Check what can be checked without knowing the providers."""
+        if getattr(self, place) is None:
+            raise FieldError(f"only a resource with a {place} can have one", (key,))
+        known = all_needs(self)
+        for name, providers in getattr(self, key).items():
+            if name not in known:
+                raise FieldError(f"it has no such need{suggestion(name, known)}", (key, name))
+            if len(providers) != known[name].count:
+                cause = f"needs {counted(known[name].count, 'provider')}, not {len(providers)}"
+                raise FieldError(cause, (key, name))
+
+
+def all_needs(resource: Resource) -> Mapping[str, Need]:
+    """Its needs, and under the name of each class, what it demands of that beyond them."""
+    return provider.with_plain_needs(resource.needs, resource.demand)

@@ -1,13 +1,17 @@
 """Rules that keep resources together, apart, or on certain hosts."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.model.fields import NOTHING, FrozenMap, Parser
-from placement_sched.model.value import Value
+from placement_sched.model.fields import NOTHING, FrozenMap
+from placement_sched.model.schema import Parsed, field
+from placement_sched.model.value import (
+    LabelsField,
+    NamesField,
+    Value,
+)
 
 _priority = fields.integer(-(10**9), 10**9)
 
@@ -18,25 +22,16 @@ def _priorities(value: object) -> FrozenMap[int]:
     return FrozenMap(dict.fromkeys(fields.names(value), 0))
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Rule(Value):
+class Rule(Value, noun="rule"):
     """Members are the `resources` named, or all whose labels fit `match`."""
 
-    name: str
-    resources: tuple[str, ...] = ()
-    match: Mapping[str, str] = NOTHING
-    strict: bool = True
-    enabled: bool = True
+    name: str = field(fields.name, kw_only=False)
+    resources: NamesField = field(fields.names, default=(), kw_only=False)
+    match: LabelsField = field(fields.wanted_labels, default=NOTHING)
+    strict: bool = field(fields.boolean, default=True, last=True)
+    enabled: bool = field(fields.boolean, default=True, last=True)
 
     type: ClassVar[str]
-    _NOUN = "rule"
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "name": fields.name,
-        "resources": fields.names,
-        "match": fields.wanted_labels,
-        "strict": fields.boolean,
-        "enabled": fields.boolean,
-    }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -45,85 +40,37 @@ class Rule(Value):
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "type": self.type} | super().to_dict()
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         if self.resources and self.match:
             raise InvalidInput("give its members as 'resources' or as 'match', not both")
         if not self.resources and not self.match:
             raise InvalidInput("it has no members: give 'resources' or 'match'")
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class Affinity(Rule):
     """Keep the members on one host."""
 
     type = "affinity"
 
-    def __init__(
-        self,
-        name: str,
-        resources: Iterable[str] = (),
-        *,
-        match: Mapping[str, object] = NOTHING,
-        strict: bool = True,
-        enabled: bool = True,
-    ) -> None:
-        self._init(locals())
 
-
-@dataclass(frozen=True, init=False, repr=False)
 class AntiAffinity(Rule):
     """Allow at most `max_per_domain` members on a host, or on hosts that share `across`."""
 
-    across: str | None = None
-    max_per_domain: int = 1
+    across: str | None = field(fields.name, default=None)
+    max_per_domain: int = field(fields.integer(1), default=1)
 
     type = "anti-affinity"
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        **Rule._PARSERS,
-        "across": fields.name,
-        "max_per_domain": fields.integer(1),
-    }
-
-    def __init__(
-        self,
-        name: str,
-        resources: Iterable[str] = (),
-        *,
-        match: Mapping[str, object] = NOTHING,
-        across: str | None = None,
-        max_per_domain: int = 1,
-        strict: bool = True,
-        enabled: bool = True,
-    ) -> None:
-        self._init(locals())
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class HostAffinity(Rule):
     """Keep the members on `hosts`, highest priority first; or, with `avoid`, off them."""
 
-    hosts: Mapping[str, int] = NOTHING
-    avoid: bool = False
+    hosts: Parsed[Mapping[str, int], Mapping[str, int] | Iterable[str]] = field(
+        _priorities, default=NOTHING, kw_only=False
+    )
+    avoid: bool = field(fields.boolean, default=False)
 
     type = "host-affinity"
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        **Rule._PARSERS,
-        "hosts": _priorities,
-        "avoid": fields.boolean,
-    }
-
-    def __init__(
-        self,
-        name: str,
-        resources: Iterable[str] = (),
-        hosts: Mapping[str, int] | Iterable[str] = NOTHING,
-        *,
-        match: Mapping[str, object] = NOTHING,
-        avoid: bool = False,
-        strict: bool = True,
-        enabled: bool = True,
-    ) -> None:
-        self._init(locals())
 
 
 _TYPES: dict[str, type[Rule]] = {kind.type: kind for kind in (Affinity, AntiAffinity, HostAffinity)}

@@ -1,38 +1,57 @@
 """The base of all immutable values."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
-from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.model.fields import FieldError, Null, Parser
-from placement_sched.support.wording import quoted, suggestion
+from placement_sched.model.fields import Amounts, AmountsLike, FieldError, Totals
+from placement_sched.model.schema import Parsed, Schema, field
 
 V = TypeVar("V", bound="Value")
 
-_MISSING = object()
+# The annotations of the commonest fields whose arguments are looser than what is kept.
+AmountsField = Parsed[Amounts, AmountsLike | None]
+NamesField = Parsed[tuple[str, ...], Iterable[str]]
+LabelsField = Parsed[Mapping[str, str], Mapping[str, object]]
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 class Value:
-    """Checks its fields when made, and stores only those that differ from the class's defaults.
+    """A frozen dataclass that parses its fields and stores only those not at their defaults.
 
-    That keeps a million resources small, and copying one cheap. Subclasses are frozen
-    dataclasses whose `__init__` hands `locals()` to `_init`.
+    That keeps a million resources small, and copying one cheap. A subclass declares each field
+    with `field`, and gives the `noun` and `key` that errors call it by as class arguments.
     """
 
-    _NOUN: ClassVar[str]
-    _KEY: ClassVar[str] = "name"
-    _REQUIRED: ClassVar[tuple[str, ...]] = ("name",)
-    _PARSERS: ClassVar[Mapping[str, Parser]]
+    _schema: ClassVar[Schema]
     # Run-time facts that stores keep, and that documents and comparisons leave out.
     _UNLISTED: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, noun: str | None = None, key: str | None = None) -> None:
+        if not any(isinstance(item, dataclasses.Field) for item in vars(cls).values()):
+            return
+        dataclasses.dataclass(frozen=True, init=False, repr=False)(cls)
+        if inherited := getattr(cls, "_schema", None):
+            noun, key = noun or inherited.noun, key or inherited.key
+        schema = cls._schema = Schema(cls, noun or "", key or "name")
+
+        def construct(self: Value, /, *positional: Any, **given: Any) -> None:
+            schema.fill(self, schema.named(positional, given))
+
+        vars(construct)["__signature__"] = schema.signature
+        construct.__name__, construct.__qualname__ = "__init__", f"{cls.__qualname__}.__init__"
+        cls.__init__ = construct  # type: ignore[method-assign]
+
+    def __post_init__(self) -> None:
+        """Raise if the fields, each valid alone, do not go together."""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """Build one from its form in a cluster document."""
         value = object.__new__(cls)
-        value._fill(fields.mapping(data))
+        cls._schema.fill(value, fields.mapping(data))
         return value
 
     @classmethod
@@ -41,64 +60,33 @@ class Value:
         rest = dict(fields.mapping(data))
         given = rest.pop("type", getattr(cls, "type", None))
         if given is None:
-            raise FieldError(f"'type' is missing: one of {', '.join(kinds)}", owner=cls._NOUN)
+            cause = f"'type' is missing: one of {', '.join(kinds)}"
+            raise FieldError(cause, owner=cls._schema.noun)
         value: Self = object.__new__(kinds[fields.argument("type", fields.choice(*kinds), given)])
-        value._fill(rest)
+        schema_of(value).fill(value, rest)
         return value
 
     def to_dict(self) -> dict[str, Any]:
         """Its form in a cluster document, without the fields that are at their defaults."""
         own = self.__dict__
-        data = {key: plain(own[key]) for key in self._PARSERS if key in own}
-        for key in ("capacity", "demand"):
-            if data.get(key) == {}:  # all of it is the sum of providers or needs
-                del data[key]
-        return data
+        return {
+            key: plain(item)
+            for key in self._schema.parsers
+            if key in own and (type(item := own[key]) is not Totals or item.stated)
+        }
 
     def __repr__(self) -> str:
         own = self.__dict__
-        shown = ", ".join(f"{key}={own[key]!r}" for key in self._PARSERS if key in own)
+        shown = ", ".join(f"{key}={own[key]!r}" for key in self._schema.parsers if key in own)
         return f"{type(self).__name__}({shown})"
-
-    def _init(self, arguments: dict[str, Any]) -> None:
-        cls = type(self)
-        del arguments["self"]
-        self._fill({k: v for k, v in arguments.items() if v is not getattr(cls, k, _MISSING)})
-
-    def _fill(self, data: Mapping[str, Any]) -> None:
-        cls, own = type(self), self.__dict__
-        key: object = None
-        try:
-            for key, given in data.items():
-                parse = cls._PARSERS.get(key)
-                if parse is None:
-                    raise InvalidInput(f"unknown key{suggestion(key, cls._PARSERS)}")
-                absent = given is None or (type(given) is Null and key != cls._KEY)
-                if absent or (parsed := parse(given)) == getattr(cls, key, _MISSING):
-                    own.pop(key, None)
-                else:
-                    own[key] = parsed
-            key = None
-            for required in cls._REQUIRED:
-                if required not in own:
-                    raise InvalidInput(f"{required!r} is missing")
-            self._check()
-        except InvalidInput as error:
-            known = data.get(cls._KEY, own.get(cls._KEY))
-            owner = f"{cls._NOUN} {quoted(known)}" if isinstance(known, str | int) else cls._NOUN
-            steps = () if key is None else (str(key)[: fields.MAX_NAME],)
-            raise fields.located(error, *steps, owner=owner) from None
-
-    def _check(self) -> None:
-        """Raise if the fields, each valid alone, do not go together."""
 
     def _sum_up(self, key: str, sums: Mapping[str, int]) -> None:
         """Complete a field of amounts with sums, for the classes that it leaves out."""
         own = self.__dict__
         if sums:
-            own[key] = fields.Totals(sums, fields.stated(getattr(self, key)))
-        elif type(own.get(key)) is fields.Totals:  # borrowed from a value that has parts
-            own[key] = fields.Amounts(own[key].exact)
+            own[key] = Totals(sums, fields.stated(getattr(self, key)))
+        elif type(own.get(key)) is Totals:  # borrowed from a value that has parts
+            own[key] = Amounts(own[key].exact)
 
     def _dump(self) -> dict[str, Any]:
         """Its form in a store."""
@@ -115,10 +103,19 @@ class Value:
 # These are functions, not methods, because a method of a public class would be public for good.
 
 
+def schema_of(value: Value | type[Value]) -> Schema:
+    return value._schema
+
+
 def key_of(value: Value) -> str:
     """The name or id that the value is kept under."""
-    key: str = value.__dict__[type(value)._KEY]
+    key: str = value.__dict__[schema_of(value).key]
     return key
+
+
+def one_of(kind: type[V]) -> Callable[[Any], V]:
+    """A parser that takes a value of this class, or its form in a document."""
+    return lambda given: given if isinstance(given, kind) else kind.from_dict(given)
 
 
 def replaced(value: V, /, **changes: Any) -> V:
@@ -136,12 +133,12 @@ def replaced(value: V, /, **changes: Any) -> V:
 
 def edited(value: V, changes: Mapping[str, Any]) -> V:
     """A copy with new fields that a user gave, which are checked."""
-    kind = type(value)
-    if type(value)._KEY in changes:
-        raise FieldError("cannot be changed", (type(value)._KEY,))
-    sums = {k: v.stated or None for k, v in vars(value).items() if type(v) is fields.Totals}
-    copy = replaced(value, **sums)
-    kind._fill(copy, changes)
+    schema = schema_of(value)
+    if schema.key in changes:
+        raise FieldError("cannot be changed", (schema.key,))
+    unsummed = {k: v.stated or None for k, v in vars(value).items() if type(v) is Totals}
+    copy = replaced(value, **unsummed)
+    schema.fill(copy, changes)
     return copy
 
 
@@ -149,7 +146,7 @@ def plain(item: Any) -> Any:
     """A field as JSON's own types."""
     if isinstance(item, str | int | float | None):
         return item
-    if isinstance(item, fields.Amounts | Value):
+    if isinstance(item, Amounts | Value):
         return item.to_dict()
     if isinstance(item, Mapping):
         return {key: plain(inner) for key, inner in item.items()}
