@@ -86,9 +86,8 @@ def check_assignment(resource: Resource, key: str, providers: Mapping[str, Provi
                 cause = f"{host} has no provider {provider!r}{suggestion(provider, providers)}"
             elif not (cause := _unmet(needs[name], providers[provider])):
                 within = needs[name].within
-                if within is None or {*assignment.get(within, ())} & {
-                    *lineage(provider, providers)
-                }:
+                above = lineage(provider, providers)
+                if within is None or not set(assignment.get(within, ())).isdisjoint(above):
                     continue
                 cause = f"{provider} does not lie under a provider of need {within!r}"
             raise FieldError(cause, (key, name, index), f"resource {resource.id!r}")

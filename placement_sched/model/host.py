@@ -41,3 +41,6 @@ class Host(Value, noun="host"):
     def __post_init__(self) -> None:
         if self.providers or type(self.capacity) is fields.Totals:
             self._sum_up("capacity", total((provider.capacity, 1) for provider in self.providers))
+
+
+Host._PARSERS = Host._schema.parsers  # until the host manager stops using it

@@ -70,8 +70,8 @@ def own_providers(given: object) -> tuple[Provider, ...]:
             raise FieldError(cause, (index, "hosts"))
         parents[provider.name] = provider.parent
     for index, provider in enumerate(providers):
-        if cause := _bad_ancestry(provider.name, parents, "provider"):
-            raise FieldError(cause, (index, "parent"))
+        if fault := _bad_ancestry(provider.name, parents, "provider"):
+            raise FieldError(fault, (index, "parent"))
     return providers
 
 
@@ -91,7 +91,7 @@ def needs(given: object) -> FrozenMap[Need]:
 
 def _bad_ancestry(name: str, parents: Mapping[str, str | None], noun: str) -> str | None:
     """Why the parent of `name` cannot be, or None."""
-    parent = parents[name]
+    parent: str | None = parents[name]
     if parent is not None and parent not in parents:
         return f"{noun} {parent!r} is not listed{suggestion(parent, parents)}"
     for _ in parents:

@@ -54,18 +54,27 @@ class Schema:
             (f for f in declared if f.init), key=lambda f: (f.kw_only, f.metadata["last"])
         )
         self.positional = tuple(f.name for f in arguments if not f.kw_only)
-        self.arguments = frozenset(f.name for f in arguments)
+        self.not_arguments = frozenset(f.name for f in declared if not f.init)
         this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
         self.signature = inspect.Signature([this, *map(_parameter, arguments)])
 
-    def named(self, positional: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
-        """A constructor's arguments by name, without those at their defaults."""
-        named = dict(zip(self.positional, positional))  # noqa: B905 - they may differ, and it is hot
-        named.update(given)
-        fits = len(named) == len(positional) + len(given) and self.arguments.issuperset(given)
-        if not fits or not all(map(named.__contains__, self.required)):
-            self.signature.bind(None, *positional, **given)  # raises the usual TypeError
-        return {key: item for key, item in named.items() if item is not self.defaults[key]}
+    def constructor(self) -> Any:
+        """The `__init__` of its class."""
+        names, hidden, fill = self.positional, self.not_arguments, self.fill
+
+        def __init__(value: Any, /, *positional: Any, **given: Any) -> None:
+            data = {**dict(zip(names, positional)), **given}  # noqa: B905 - the lengths may differ
+            try:
+                if hidden or len(data) != len(positional) + len(given):
+                    self.signature.bind(value, *positional, **given)
+                fill(value, data)
+            except InvalidInput:
+                # Binding is slow, so it waits until a wrong call has to be told from a bad value.
+                self.signature.bind(value, *positional, **given)
+                raise
+
+        vars(__init__)["__signature__"] = self.signature
+        return __init__
 
     def fill(self, value: Any, data: Mapping[str, Any]) -> None:
         """Parse fields into a value that is still being made, and check it."""
@@ -76,8 +85,9 @@ class Schema:
                 parse = parsers.get(key)
                 if parse is None:
                     raise InvalidInput(f"unknown key{suggestion(key, parsers)}")
+                default = defaults[key]
                 absent = given is None or (type(given) is Null and key != self.key)
-                if absent or (parsed := parse(given)) == defaults[key]:
+                if absent or given is default or (parsed := parse(given)) == default:
                     own.pop(key, None)
                 else:
                     own[key] = parsed

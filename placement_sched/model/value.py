@@ -17,7 +17,8 @@ NamesField = Parsed[tuple[str, ...], Iterable[str]]
 LabelsField = Parsed[Mapping[str, str], Mapping[str, object]]
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+# Type checkers are not told that it is frozen: mypy would then mistype inherited `Parsed` fields.
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
 class Value:
     """A frozen dataclass that parses its fields and stores only those not at their defaults.
 
@@ -26,23 +27,31 @@ class Value:
     """
 
     _schema: ClassVar[Schema]
+    _PARSERS: ClassVar[Mapping[str, fields.Parser]]
     # Run-time facts that stores keep, and that documents and comparisons leave out.
     _UNLISTED: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, noun: str | None = None, key: str | None = None) -> None:
+        if "_PARSERS" in vars(cls):  # the older form, until the plan's values are converted
+            old: Any = cls
+            cls._schema = Schema(
+                dataclasses.make_dataclass("Old", []), old._NOUN, vars(cls).get("_KEY", "name")
+            )
+            cls._schema.parsers = old._PARSERS
+            cls._schema.defaults = {k: getattr(cls, k, object()) for k in old._PARSERS}
+            cls._schema.required = vars(cls).get("_REQUIRED", ("name",))
+            old.__post_init__ = vars(cls).get("_check", Value.__post_init__)
         if not any(isinstance(item, dataclasses.Field) for item in vars(cls).values()):
             return
         dataclasses.dataclass(frozen=True, init=False, repr=False)(cls)
         if inherited := getattr(cls, "_schema", None):
             noun, key = noun or inherited.noun, key or inherited.key
-        schema = cls._schema = Schema(cls, noun or "", key or "name")
+        cls._schema = Schema(cls, noun or "", key or "name")
+        cls.__init__ = cls._schema.constructor()  # type: ignore[method-assign]
 
-        def construct(self: Value, /, *positional: Any, **given: Any) -> None:
-            schema.fill(self, schema.named(positional, given))
-
-        vars(construct)["__signature__"] = schema.signature
-        construct.__name__, construct.__qualname__ = "__init__", f"{cls.__qualname__}.__init__"
-        cls.__init__ = construct  # type: ignore[method-assign]
+    def _init(self, arguments: dict[str, Any]) -> None:
+        del arguments["self"]
+        self._schema.fill(self, arguments)
 
     def __post_init__(self) -> None:
         """Raise if the fields, each valid alone, do not go together."""

@@ -19,7 +19,6 @@ from placement_sched.model.lease import (
     Reservation,
     check_window,
     reservation_list,
-    slot_size,
 )
 from placement_sched.model.lease_fields import expression, instant
 from placement_sched.model.value import replaced
@@ -234,7 +233,7 @@ class Calendar:
         self, start: Time, end: Time, demand: AmountsLike, properties: Properties = None
     ) -> dict[str, int]:
         """How many slots of `demand` each host has throughout the window, if it has any."""
-        size = fields.argument("demand", slot_size, demand)
+        size = fields.argument("demand", fields.some_amounts, demand)
 
         def work() -> dict[str, int]:
             vacancy, eligible = self._look(start, end, properties)

@@ -15,7 +15,7 @@ from placement_sched.framework.session import Session, open_store
 from placement_sched.model import Cluster
 
 
-class _Values(State):
+class PlainState(State):
     """A cluster's values without the columns and indexes, which a copy has no use for."""
 
     kinds = ClusterState.kinds
@@ -41,7 +41,7 @@ class _Values(State):
 
 def read_cluster(url: str, conf: cfg.ConfigOpts | None) -> Cluster:
     store = open_store(url, prepared(conf), ClusterState.kinds)
-    with contextlib.closing(Session(_Values(), store)) as session:
+    with contextlib.closing(Session(PlainState(), store)) as session:
         values = session.read(lambda: list(session.state.items()))
         if not session.found:
             raise InvalidInput(f"{store.name}: there is no store here; 'convert' makes one")
@@ -58,7 +58,7 @@ def write_cluster(
         raise InvalidInput("a cluster can be saved to a file or a database, not to Placement")
     # Opening a store does not check its rules and leases again, so only sound ones may go in.
     conf = HostManager(cluster, conf).conf
-    store, state = open_store(url, conf, ClusterState.kinds), _Values()
+    store, state = open_store(url, conf, ClusterState.kinds), PlainState()
 
     def work() -> None:
         if state.values and not replace:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from placement_sched import Cluster, Host, Resource, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import cluster as cluster_module
+from placement_sched.model.value import schema_of
 from placement_sched.support.textfile import MAX_FILE_BYTES
 from tests.scheduling.test_state_machine import hosts, resources, rules
 
@@ -185,7 +186,7 @@ junk = st.recursive(
 @given(data=st.data(), value=junk)
 def test_any_value_anywhere_loads_or_is_refused(data, value):
     section, kind = data.draw(st.sampled_from(list(cluster_module.KINDS.items())))
-    key = data.draw(st.sampled_from([*kind._PARSERS, "type"]))
+    key = data.draw(st.sampled_from([*schema_of(kind).parsers, "type"]))
     document = EXPECTED.to_dict() | {
         "rules": [{"name": "r", "type": "affinity", "resources": ["x"]}]
     }
@@ -193,7 +194,7 @@ def test_any_value_anywhere_loads_or_is_refused(data, value):
     try:
         cluster = Cluster.from_dict(document)
     except InvalidInput as error:
-        assert str(error).startswith(("hosts[", "resources[", "rules[", "leases[", "groups["))
+        assert str(error).startswith(tuple(f"{kind}s[" for kind in cluster_module.KINDS))
     else:
         assert Cluster.from_dict(json.loads(json.dumps(cluster.to_dict()))) == cluster
 

@@ -35,7 +35,7 @@ class Sqlite(Database):
 
     def __init__(self, url: str, settings: Settings) -> None:
         super().__init__(redacted(url), "sqlite", settings, paramstyle="named")
-        self._path = _path_of(url)
+        self._path = path_of(url)
         self._identity: tuple[int, int] | None = None
         self._mode, self._in_wal_mode = "rw", False
         if not os.path.isdir(self._path.parent):
@@ -134,7 +134,7 @@ class Sqlite(Database):
         return ServiceError(f"{self.name}: {error}")
 
 
-def _path_of(url: str) -> Path:
+def path_of(url: str) -> Path:
     place = url.partition("://")[2]
     path = unquote(place[1:])
     if not place.startswith("/") or path in ("", ":memory:") or "\0" in path:
