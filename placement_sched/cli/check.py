@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import NO, YES, add_command, emit_json, read_cluster
+from placement_sched.cli.refusals import say_next
 from placement_sched.support.wording import counted
 
 if TYPE_CHECKING:
@@ -14,12 +15,13 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    summary = "find rules that conflict, cannot hold or do nothing, and what is violated now"
+    summary = "find broken, conflicting and idle rules, and overloaded hosts"
     add_command(commands, "check", summary, run)
 
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched.audit import audit
+    from placement_sched.audit.remedies import remedy_for
 
     findings = audit(read_cluster(args), args.conf)
     errors = sum(finding.severity == "error" for finding in findings)
@@ -32,6 +34,9 @@ def run(args: argparse.Namespace) -> int:
         terminal.say(
             "", f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
         )
+        if errors:
+            kinds = dict.fromkeys(f.kind for f in findings if f.severity == "error")
+            say_next("; ".join(dict.fromkeys(map(remedy_for, kinds))))
     else:
         terminal.say("Every rule holds, and no host is overloaded.")
     return NO if errors else YES

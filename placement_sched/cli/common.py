@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,7 +40,7 @@ def add_command(
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=_sentence(summary), allow_abbrev=False
     )
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, command=parser.prog.partition(" ")[2])
     if cluster:
         parser.add_argument(
             "cluster",
@@ -151,6 +152,17 @@ def pairs(flag: str, given: list[str]) -> dict[str, str]:
             raise InvalidInput(f"{place}{quoted(key)} is given twice")
         result[key] = value
     return result
+
+
+def pairs_and_list(text: str, key: str, bare: str = "") -> tuple[dict[str, str], list[str]]:
+    """Split `a=1,b=2` into its pairs, and the values of the one `key` that may be repeated.
+
+    A part without `=` is the value of the key `bare`, if there is one.
+    """
+    parts = [re.sub(r"\s*=\s*", "=", part.strip(), count=1) for part in text.split(",")]
+    parts = [f"{bare}={part}" if bare and "=" not in part else part for part in parts if part]
+    repeated = [part.partition("=")[2] for part in parts if part.startswith(f"{key}=")]
+    return pairs("", [part for part in parts if not part.startswith(f"{key}=")]), repeated
 
 
 def save(args: argparse.Namespace, manager: HostManager) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    summary = "save any source as a cluster document, or into a store (writes to it)"
+    summary = "save any source as a cluster document, or into a store"
     parser = add_command(commands, "convert", summary, run, what_if=False)
     parser.add_argument(
         "destination", metavar="DEST", help="a .yaml or .json file, or a store's URL"

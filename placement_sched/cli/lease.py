@@ -19,6 +19,7 @@ from placement_sched.cli.common import (
     open_manager,
     save,
 )
+from placement_sched.cli.refusals import say_next
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support.wording import listed
 
@@ -44,7 +45,7 @@ def register(commands: Commands) -> None:
     )
 
     def action(name: str, text: str, run: Run, *, writes: bool = True) -> argparse.ArgumentParser:
-        parser = add_command(actions, name, text, _answering(run))
+        parser = add_command(actions, name, text, _answering(run), what_if=not writes)
         parser.epilog = f"{_DATES} {_WRITES}" if writes else _DATES
         parser.add_argument("--now", metavar="TIME", help="take this as the present")
         parser.set_defaults(writes=writes)
@@ -91,7 +92,7 @@ def _add_lease(parser: argparse.ArgumentParser) -> None:
 
 
 def _answering(run: Run) -> Run:
-    """In JSON, a refusal carries its offer as data."""
+    """Wrap a command so that a refusal in JSON carries its offer as data."""
 
     def answer(args: argparse.Namespace) -> int:
         from placement_sched.reservations import NotEnoughHosts
@@ -109,7 +110,7 @@ def _answering(run: Run) -> Run:
 
 @contextlib.contextmanager
 def _calendar(args: argparse.Namespace) -> Iterator[Calendar]:
-    """A calendar on the cluster, saved afterwards if all went well. `args.now` becomes a time."""
+    """Yield a calendar, and save it if all goes well. `args.now` becomes a datetime."""
     from placement_sched.reservations import Calendar
     from placement_sched.sources.routing import is_store
 
@@ -221,9 +222,11 @@ def _next_free(args: argparse.Namespace) -> int:
         emit_json({"earliest": window and window.to_dict()})
     else:
         terminal.say(f"{window} UTC" if window else "it would not fit even with no other lease")
+        if not window:
+            say_next("ask for less, or try more hosts with --add-host")
     return YES if window else NO
 
 
 def _as_json(lease: Lease) -> dict[str, Any]:
-    """Its form in a document, and the two fields that a script should not have to work out."""
+    """Return the lease as in a document, but always with `status` and `degraded`."""
     return lease.to_dict() | {"status": lease.status, "degraded": lease.degraded}

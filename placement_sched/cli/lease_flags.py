@@ -30,6 +30,15 @@ def add_dates(parser: argparse.ArgumentParser, *, creating: bool) -> None:
     if not creating:
         ends.add_argument("--extend", metavar="SPAN", help="the end, counted from the present one")
     dates.add_argument("--before-end", metavar="TIME", help="when the before_end event fires")
+    # Blazar's client has these names for the same things.
+    for flag in ("--start", "--end", "--before-end"):
+        group = ends if flag == "--end" else dates
+        key = flag[2:].replace("-", "_")
+        group.add_argument(f"{flag}-date", dest=key, metavar="TIME", help=f"the same as {flag}")
+    if not creating:
+        ends.add_argument(
+            "--prolong-for", dest="extend", metavar="SPAN", help="the same as --extend"
+        )
 
 
 def add_request(parser: argparse.ArgumentParser, *, several: bool) -> None:
@@ -54,8 +63,12 @@ def add_request(parser: argparse.ArgumentParser, *, several: bool) -> None:
         help="a test that hosts must meet: 'gpus>=2', or an expression in JSON; may be repeated",
     )
     if several:
-        text = 'a further reservation, such as \'{"type": "hosts", "min": 2}\'; may be repeated'
+        text = (
+            'a further reservation, such as \'{"type": "hosts", "min": 2}\' or, as for Blazar, '
+            "resource_type=physical:host,min=1,max=2; may be repeated"
+        )
         add_list(group, "--reservation", "JSON", text)
+        add_list(group, "--physical-reservation", "PAIRS", "as for Blazar: min=1,max=2")
 
 
 def present(given: str | None) -> datetime:
@@ -66,7 +79,7 @@ def present(given: str | None) -> datetime:
 
 
 def span(flag: str, given: str) -> timedelta:
-    """`90m`, `12h`, `1d6h`."""
+    """Parse a length of time such as `90m`, `12h` or `1d6h`."""
     text = given[:100].strip().lower()
     if not text or _SPAN_PART.sub("", text):
         raise InvalidInput(f"{flag}: expected a span such as 90m, 12h or 1d6h, got {quoted(given)}")
@@ -83,7 +96,7 @@ def gives_end(args: argparse.Namespace) -> bool:
 def window(
     args: argparse.Namespace, start: datetime, end: datetime | None = None
 ) -> tuple[datetime, datetime]:
-    """The dates that the flags give, over these."""
+    """Return the start and end that the flags give, or else the ones passed in."""
     from placement_sched.reservations.terms import time_of
 
     if args.start is not None:
@@ -96,7 +109,7 @@ def window(
 
 
 def _fields(args: argparse.Namespace) -> dict[str, Any]:
-    """The fields of a reservation that the flags give."""
+    """Return the fields of a reservation that the flags give."""
     given = {key: getattr(args, key) for key in ("min", "max", "amount")}
     sizes = {cls: getattr(args, cls) for cls in ("cpu", "memory", "disk")}
     demand = {cls: n for cls, n in sizes.items() if n is not None} | pairs("--demand", args.demand)
@@ -123,10 +136,9 @@ def _term(given: str) -> Any:
 
 
 def reservations(args: argparse.Namespace) -> list[Reservation]:
-    """The one that the flags describe, if they do, and those of `--reservation`."""
-    from placement_sched.formats import json_text
+    """Return the reservation that the flags describe, if any, and those of `--reservation`."""
     from placement_sched.model.fields import argument
-    from placement_sched.model.lease import HostReservation, InstanceReservation, Reservation
+    from placement_sched.model.lease import HostReservation, InstanceReservation
 
     given, result = _fields(args), []
     whole, slots = given.keys() & {"min", "max"}, given.keys() & {"amount", "demand", "affinity"}
@@ -134,29 +146,47 @@ def reservations(args: argparse.Namespace) -> list[Reservation]:
         raise InvalidInput("give the flags of whole hosts or of slots; for both, use --reservation")
     if slots and "demand" not in given:
         raise InvalidInput("slots need a size: give --cpu, --memory, --disk or --demand")
-    if not whole and not slots and (given or not args.reservation):
+    if not whole and not slots and (given or not (args.reservation or args.physical_reservation)):
         raise InvalidInput("say what to reserve: --hosts N, or --slots N with a size")
     if given:
         kind: type[Reservation] = HostReservation if whole else InstanceReservation
         result.append(kind.from_dict(given if whole else {"amount": 1} | given))
-    for text in args.reservation:
-        data = argument("--reservation", json_text.parse, text)
-        result.append(argument("--reservation", Reservation.from_dict, data))
+    result += (argument("--reservation", _reservation, text) for text in args.reservation)
+    for text in args.physical_reservation:
+        pairs_text = f"resource_type=physical:host,{text}"
+        result.append(argument("--physical-reservation", _reservation, pairs_text))
     return result
 
 
+def _reservation(text: str) -> Reservation:
+    from placement_sched.cli import blazar_spelling
+    from placement_sched.formats import json_text
+    from placement_sched.model.lease import Reservation
+
+    if not blazar_spelling.is_spelled_so(text):
+        return Reservation.from_dict(json_text.parse(text))
+    data = blazar_spelling.reservation_fields(text)
+    if "type" not in data:
+        raise InvalidInput("give resource_type=physical:host or resource_type=virtual:instance")
+    return Reservation.from_dict(data)
+
+
 def changes(args: argparse.Namespace, lease: Lease) -> dict[str, dict[str, Any]] | None:
-    """What `update` is to change. A slot keeps the classes that no flag names."""
+    """Return what `update` is to change. A slot keeps the classes that no flag names."""
+    from placement_sched.cli import blazar_spelling
     from placement_sched.model.fields import amounts, argument
     from placement_sched.model.lease import InstanceReservation, bounds_of
 
-    given = _fields(args)
+    given, key = _fields(args), args.reservation
+    own = {reservation.id: reservation for reservation in lease.reservations}
+    if key is not None and key not in own and blazar_spelling.is_spelled_so(key):
+        given = argument("--reservation", blazar_spelling.reservation_fields, key) | given
+        key = given.pop("id", None)
     if not given:
         return None
-    own = {reservation.id: reservation for reservation in lease.reservations}
-    if args.reservation is None and len(own) > 1:
+    if key is None and len(own) > 1:
         raise InvalidInput(f"say which reservation to change, with --reservation: {listed(own)}")
-    key = next(iter(own)) if args.reservation is None else args.reservation
+    key = next(iter(own)) if key is None else key
     old = own.get(key)
     if "demand" in given and isinstance(old, InstanceReservation):
         given["demand"] = old.demand.merged(argument("demand", amounts, given["demand"]))

@@ -79,7 +79,7 @@ class _Timeline:
         return "".join(self._marks[level] for level in cells)
 
     def header(self) -> str:
-        """Its title, or an arrow over the present."""
+        """Return an arrow over the present, or a title if the present is off the timeline."""
         if not self.window.start <= self._now < self.window.end:
             return "TIMELINE"
         cell = int(self._cell(self._now))

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from placement_sched.cli import terminal
-from placement_sched.cli.common import BAD_INPUT, FAILED, NO, emit_json
-from placement_sched.exceptions import InvalidInput, NoValidHost, PlacementError, Refused
+from placement_sched.cli.common import BAD_INPUT, FAILED, NO
+from placement_sched.cli.refusals import print_refusal
+from placement_sched.exceptions import InvalidInput, PlacementError, Refused
 from placement_sched.support.wording import printable, redacted
 
 if TYPE_CHECKING:
@@ -137,7 +138,7 @@ def _run(args: argparse.Namespace) -> int:
             try:
                 code: int = args.run(args)
             except Refused as refusal:
-                _say_no(args, refusal)
+                print_refusal(args, refusal)
                 code = NO
         if shortfall := getattr(args, "shortfall", None):
             terminal.complain(f"what if: {shortfall}; try --add-host too")
@@ -168,13 +169,3 @@ def _configuration(args: argparse.Namespace) -> cfg.ConfigOpts:
         # A mistake in the file is reported even by a command that would not trip over it.
         build_chain(conf, None, None, None)
     return conf
-
-
-def _say_no(args: argparse.Namespace, refusal: Refused) -> None:
-    """Print a refusal to stdout, since it is an answer and not an error."""
-    if args.format == "table":
-        terminal.say(*str(refusal).split("\n"))
-    elif isinstance(refusal, NoValidHost):
-        emit_json({"error": str(refusal), "explanation": refusal.explanation.to_dict()})
-    else:
-        emit_json({"error": str(refusal)})

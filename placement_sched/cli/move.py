@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from placement_sched.cli import terminal
+from placement_sched.cli import common, terminal
 from placement_sched.cli.common import (
     NO,
     YES,
@@ -20,21 +21,24 @@ from placement_sched.cli.common import (
     pairs,
     save,
 )
+from placement_sched.cli.refusals import say_next
 from placement_sched.exceptions import MoveBlocked, NoValidHost
+from placement_sched.support.wording import listed
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
     from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.model import Resource
     from placement_sched.scheduling.move_checks import MoveCheck
 
 _BLOCKING = "blocking-resources"
 
 
 def register(commands: Commands) -> None:
-    for mode, how in (("migrate", "a live move"), ("relocate", "a move with a restart")):
-        summary = f"check {how}: what moves along, and what blocks it"
+    for mode, how in (("migrate", "a live move"), ("relocate", "a restart elsewhere")):
+        summary = f"check {how}: what follows, what blocks it"
         parser = add_command(commands, mode, summary, functools.partial(run, mode))
-        parser.add_argument("id", metavar="ID", help="the resource")
+        parser.add_argument("id", metavar="ID", help="the resource, by its id or name")
         parser.add_argument("host", metavar="HOST", nargs="?", help="default: the best other host")
         add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
         add_exclude(parser)
@@ -42,11 +46,12 @@ def register(commands: Commands) -> None:
 
 
 def run(mode: str, args: argparse.Namespace) -> int:
+    from placement_sched.cli import cautions
     from placement_sched.scheduling.scheduler import Scheduler
 
     hints = pairs("--hint", args.hint)
     with open_manager(args) as manager:
-        scheduler, resource_id = Scheduler(manager), _resolve(manager, args.id)
+        scheduler, resource_id = Scheduler(manager), common.resource_id(manager, args.id)
         checks = scheduler.motion_info(resource_id, mode=mode, hints=hints) if not args.host else {}
         if args.host:
             checks[args.host] = scheduler.check_move(resource_id, args.host, mode=mode, hints=hints)
@@ -57,6 +62,14 @@ def run(mode: str, args: argparse.Namespace) -> int:
             )
         except MoveBlocked as blocked:
             _print_check(args, manager, blocked.check)
+            if args.format == "table":
+                others = scheduler.motion_info(resource_id, mode=mode, hints=hints).values()
+                open_to = sorted(check.host for check in others if check.allowed)
+                say_next(
+                    f"it can go to {listed(open_to, 4)}; leave out HOST to get the best"
+                    if open_to
+                    else f"no other host takes it either; 'explain {resource_id}' gives each reason"
+                )
             return NO
         except NoValidHost as refusal:
             if args.format == "table":
@@ -70,47 +83,45 @@ def run(mode: str, args: argparse.Namespace) -> int:
             }
             emit_json(answer | {_BLOCKING: blockers, "allowed": False, "reasons": reasons})
             return NO
-        sources = {each: manager.resource(each).host for each in (resource_id, *moved.comigrated)}
-        for each in sources:
-            manager.finish_move(each)
+        movers = [manager.resource(each) for each in (resource_id, *moved.comigrated)]
+        warnings = [
+            *cautions.on_failback(scheduler, movers[0], moved.host),
+            *cautions.on_memory(scheduler, [(mover, moved.host) for mover in movers]),
+        ]
+        for mover in movers:
+            manager.finish_move(mover.id)
         save(args, manager)
-        _print_check(args, manager, checks[moved.host], sources)
+        _print_check(args, manager, checks[moved.host], movers, warnings)
     return YES
-
-
-def _resolve(manager: HostManager, given: str) -> str:
-    """Proxmox's own commands take a bare guest number."""
-    from placement_sched.framework.session import session_of
-
-    known = session_of(manager).state.resources
-    twins = [f"{kind}:{given}" for kind in ("vm", "ct") if f"{kind}:{given}" in known]
-    return twins[0] if len(twins) == 1 and given not in known else given
 
 
 def _print_check(
     args: argparse.Namespace,
     manager: HostManager,
     check: MoveCheck,
-    sources: dict[str, str | None] | None = None,
+    movers: Sequence[Resource] = (),
+    warnings: Sequence[str] = (),
 ) -> None:
+    """Print a check. `movers` are the resources as they were on their way, if they have moved."""
+    from placement_sched.model.naming import assigned, caption
+
     if args.format == "json":
-        emit_json(check.to_dict() | {"mode": check.mode, "restarts": list(check.restarts)})
+        extra = {"mode": check.mode, "restarts": list(check.restarts), "warnings": list(warnings)}
+        emit_json(check.to_dict() | extra)
         return
+    movers = movers or [manager.resource(each) for each in (check.resource, *check.comigrated)]
     verb = "can" if check.allowed else "cannot"
-    terminal.say(f"{check.resource} {verb} {check.mode} to {check.host}.")
-    terminal.say(*(f"  - {reason}" for reason in check.reasons), "")
-    restarts = set(check.restarts)
-    rows = []
-    for each in (check.resource, *check.comigrated):
-        resource = manager.resource(each)
-        how = (
-            "stopped" if resource.state == "stopped" else "restart" if each in restarts else "live"
-        )
-        role = "requested" if each == check.resource else "moves along"
-        rows.append([each, role, (sources or {}).get(each, resource.host), check.host, how])
+    terminal.say(f"{caption(movers[0])} {verb} {check.mode} to {check.host}.")
+    terminal.say(*(f"  - {line}" for line in (*check.reasons, *warnings)), "")
+    restarts, rows = set(check.restarts), []
+    for each in movers:
+        how = "stopped" if each.state == "stopped" else "restart" if each.id in restarts else "live"
+        role = "requested" if each.id == check.resource else "moves along"
+        providers = assigned(each.target_assignment) if check.allowed else ""
+        rows.append([caption(each), role, each.host, check.host, how, providers])
     for blocker in check.blocking:
-        partner = manager.resource(blocker.resource)
-        rows.append(
-            [partner.id, f"blocks ({blocker.rule})", partner.host, partner.target or "", ""]
-        )
-    terminal.table(["RESOURCE", "ROLE", "ON", "TO", "HOW"], rows)
+        other = manager.resource(blocker.resource)
+        role = f"blocks ({blocker.rule})"
+        rows.append([caption(other), role, other.host, other.target or "", "", ""])
+    header = ["RESOURCE", "ROLE", "ON", "TO", "HOW", "PROVIDERS"]
+    terminal.table(header, rows, optional=["PROVIDERS"])

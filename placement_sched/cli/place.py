@@ -6,153 +6,206 @@ import argparse
 import itertools
 import uuid
 from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.cli import resource_flags, terminal
-from placement_sched.cli.common import (
-    NO,
-    YES,
-    add_command,
-    add_exclude,
-    add_list,
-    add_save,
-    emit_json,
-    excluded,
-    open_manager,
-    pairs,
-    save,
-)
-from placement_sched.exceptions import InvalidInput, NoValidHost
+from placement_sched.cli import common, resource_flags, terminal
+from placement_sched.cli.refusals import print_refusal, remedy, say_next
+from placement_sched.exceptions import InvalidInput, NoValidHost, Refused
+from placement_sched.support.shares import share_of
 
 if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.framework.explanation import Explanation
     from placement_sched.model import Resource
-    from placement_sched.scheduling.scheduler import Decision
+    from placement_sched.scheduling.scheduler import Decision, Scheduler
 
 MAX_COUNT = 1_000_000
+# Resources are made this many at a time, so that a refusal costs only what came before it.
+_BATCH = 4096
 
 
-def register(commands: Commands) -> None:
-    summary = "choose hosts for new resources, all or none (writes to a store)"
-    place = add_command(commands, "place", summary, run_place)
+def register(commands: common.Commands) -> None:
+    summary = "choose hosts for new resources, all or none"
+    place = common.add_command(commands, "place", summary, run_place)
+    place.epilog = "This writes to a store. A file changes only with --save."
     _add_request(place)
     place.add_argument("--id", help="a new or waiting resource; with --count, ID-1, ID-2...")
     place.add_argument("--dry-run", action="store_true", help="do not write to a store")
-    add_save(place)
-    summary = "say why each host wins or loses, for a known resource or a new one"
-    explain = add_command(commands, "explain", summary, run_explain)
-    explain.add_argument("id", metavar="ID", nargs="?", help="a resource in the cluster")
-    explain.add_argument("--prefer", type=str.lower, choices=("best", "stay"), default="best")
+    common.add_save(place)
+    summary = "say why each host wins or loses a resource"
+    explain = common.add_command(commands, "explain", summary, run_explain)
+    explain.add_argument(
+        "id", metavar="ID", nargs="?", help="a resource in the cluster; else describe a new one"
+    )
+    explain.add_argument(
+        "--prefer",
+        type=str.lower,
+        choices=("best", "stay"),
+        default="best",
+        help="with stay, its own host wins if it passes",
+    )
     _add_request(explain)
 
 
 def _add_request(parser: argparse.ArgumentParser) -> None:
     resource_flags.add_resource_flags(parser)
     parser.add_argument("--count", metavar="N", default="1", help="how many of them")
-    add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
-    add_exclude(parser)
+    common.add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
+    common.add_exclude(parser)
 
 
-def _new_resources(args: argparse.Namespace, manager: HostManager) -> list[Resource]:
+def _count(args: argparse.Namespace) -> int:
+    from placement_sched.model import fields
+
+    return fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
+
+
+def _asked(args: argparse.Namespace, manager: HostManager) -> dict[str, Any]:
+    return {"exclude": common.excluded(args, manager), "hints": common.pairs("--hint", args.hint)}
+
+
+def _new_resources(args: argparse.Namespace, manager: HostManager) -> Iterator[Resource]:
+    """Yield the resources that the flags describe, each made only when it is asked for."""
+    from placement_sched.cluster.site_overlay import overlay_of
     from placement_sched.framework.session import session_of
-    from placement_sched.model import Resource, fields
+    from placement_sched.model import Resource
     from placement_sched.sources.routing import is_store
 
-    count = fields.argument("--count", fields.integer(1, MAX_COUNT), args.count)
-    described = resource_flags.described(args)
-    if known := session_of(manager).state.resources.get(args.id):
-        if known.host is None and (described or count > 1):
+    count, described, state = (
+        _count(args),
+        resource_flags.described(args),
+        session_of(manager).state,
+    )
+    known, overlay = state.resources.get(args.id), overlay_of(args.conf)
+    if known and known.host is None:
+        if described or count > 1:
             raise InvalidInput(f"resource {known.id!r} is described in the cluster: give only --id")
-        if known.host is None:
-            return [known]
+        yield known
+        return
     if args.id is not None:
-        ids = [args.id] if count == 1 else [f"{args.id}-{n + 1}" for n in range(count)]
+        ids = iter([args.id]) if count == 1 else (f"{args.id}-{n}" for n in itertools.count(1))
     elif is_store(args.cluster):
         # Another process may be choosing the next number, and Placement takes only UUIDs.
-        ids = [str(uuid.uuid4()) for _ in range(count)]
+        ids = (str(uuid.uuid4()) for _ in range(count))
     else:
-        taken = (
-            session_of(manager).state.resources.keys() | session_of(manager).state.index.of.keys()
-        )
-        free = (name for n in itertools.count(1) if (name := f"new-{n}") not in taken)
-        ids = list(itertools.islice(free, count))
-    if count > 1 and (taken_id := next(filter(session_of(manager).state.resources.get, ids), None)):
-        raise InvalidInput(f"resource {taken_id!r} already exists")
-    return [Resource(name, **described) for name in ids]
+        taken = state.resources.keys() | state.index.of.keys()
+        ids = (name for n in itertools.count(1) if (name := f"new-{n}") not in taken)
+    for name in itertools.islice(ids, count):
+        if count > 1 and name in state.resources:
+            raise InvalidInput(f"resource {name!r} already exists; choose another --id")
+        resource = Resource(name, **described)
+        yield overlay.over(resource) if overlay else resource
+
+
+class _Placing:
+    """Places resources, all or none, and remembers how far it got."""
+
+    def __init__(self, args: argparse.Namespace, scheduler: Scheduler) -> None:
+        self._args, self._scheduler = args, scheduler
+        self.resources: list[Resource] = []
+        self.decisions: list[Decision] = []
+
+    def run(self, resources: Callable[[], Iterator[Resource]]) -> None:
+        from placement_sched.framework.session import session_of
+
+        ask = _asked(self._args, self._scheduler.manager)
+
+        def work() -> None:
+            # A store may run this again.
+            waiting, self.resources, self.decisions = resources(), [], []
+            while batch := list(itertools.islice(waiting, _BATCH)):
+                self.resources += batch
+                self.decisions += self._scheduler.place_all(batch, **ask)
+
+        session_of(self._scheduler.manager).write(work)
+
+    def fitting(self, refusal: Refused) -> int:
+        """Return how many had found a host before the refusal."""
+        if not isinstance(refusal, NoValidHost):
+            return len(self.decisions)
+        return [each.id for each in self.resources].index(refusal.explanation.resource)
 
 
 def run_place(args: argparse.Namespace) -> int:
+    from placement_sched.cli import cautions
     from placement_sched.scheduling.scheduler import Scheduler
 
+    count = _count(args)
     resource_flags.described(args)  # a bad flag should not wait for a large cluster to load
-    with open_manager(args, writes=not args.dry_run) as manager:
-        resources = _new_resources(args, manager)
-        exclude, hints = excluded(args, manager), pairs("--hint", args.hint)
+    with common.open_manager(args, writes=not args.dry_run) as manager:
+        scheduler = Scheduler(manager)
+        placing = _Placing(args, scheduler)
         try:
-            decisions = Scheduler(manager).place_all(resources, exclude=exclude, hints=hints)
+            placing.run(lambda: _new_resources(args, manager))
         except NoValidHost as refusal:
-            ids = [resource.id for resource in resources]
-            fitting = ids.index(refusal.explanation.resource) if len(ids) > 1 else 0
-            print_refusal(args, refusal, fitting, len(ids))
-            return NO
-        save(args, manager)
+            print_refusal(args, refusal, placing.fitting(refusal), count)
+            return common.NO
+        common.save(args, manager)
+        resources, decisions = placing.resources, placing.decisions
+        arrivals = [(r, decision.host) for r, decision in zip(resources, decisions, strict=True)]
+        terminal.warn(*cautions.on_choice(scheduler, resources[0]))
+        terminal.warn(*cautions.on_memory(scheduler, arrivals))
         if args.format == "json":
-            emit_json({"placements": [{"resource": d.resource, "host": d.host} for d in decisions]})
+            placements = [decision.to_dict() for decision in decisions]
+            for placement in placements:
+                del placement["comigrated"]
+            common.emit_json({"placements": placements})
         else:
             _print_placements(manager, decisions, resources[0])
-    return YES
-
-
-def print_refusal(args: argparse.Namespace, refusal: NoValidHost, fitting: int, count: int) -> None:
-    """Say why none of `count` was placed, though the first `fitting` had room."""
-    if args.format == "json":
-        explanation = refusal.explanation.to_dict()
-        emit_json({"placements": [], "error": str(refusal), "explanation": explanation})
-        return
-    terminal.say(*str(refusal).split("\n"))
-    if count > 1:
-        terminal.say(f"Nothing was placed: {fitting:,} of {count:,} would fit.")
+    return common.YES
 
 
 def _print_placements(manager: HostManager, decisions: list[Decision], sample: Resource) -> None:
     from placement_sched.framework.session import session_of
+    from placement_sched.model.naming import assigned
 
-    hosts, classes = session_of(manager).state.hosts, [cls for cls, n in sample.demand.items() if n]
-    terminal.table(["RESOURCE", "HOST"], ([d.resource, d.host] for d in decisions))
-    gained = Counter(decision.host for decision in decisions)
-    rows = []
-    for host in hosts.views(map(hosts.row, sorted(gained))):
-        shares = (host.used[c] / host.limit[c] if host.limit[c] else None for c in classes)
-        rows.append([host.name, f"+{gained[host.name]}", *map(terminal.bar, shares)])
+    state, caption = session_of(manager).state, common.captioner(manager)
+    terminal.table(
+        ["RESOURCE", "HOST", "PROVIDERS"],
+        (
+            [caption(d.resource), d.host, assigned(state.resources[d.resource].assignment)]
+            for d in decisions
+        ),
+        optional=["PROVIDERS"],
+    )
+    gained, rows = Counter(decision.host for decision in decisions), []
+    classes = [cls for cls, amount in sample.demand.items() if amount]
+    for host in state.hosts.views(map(state.hosts.row, sorted(gained))):
+        bars = (terminal.bar(share_of(host.used[cls], host.limit[cls])) for cls in classes)
+        rows.append([host.name, f"+{gained[host.name]}", *bars])
     terminal.say("")
     terminal.table(["HOST", "NEW", *(f"{c.upper()} AFTER" for c in classes)], rows, right=["NEW"])
 
 
 def run_explain(args: argparse.Namespace) -> int:
+    from placement_sched.cli import cautions
     from placement_sched.scheduling.scheduler import Scheduler
 
-    described = resource_flags.described(args)
-    if args.id is not None and (described or args.count != "1"):
+    count = _count(args)
+    if (resource_flags.described(args) or count > 1) and args.id is not None:
         raise InvalidInput("give the ID of a known resource, or flags that describe a new one")
-    with open_manager(args) as manager:
+    with common.open_manager(args) as manager:
         scheduler = Scheduler(manager)
-        ask: dict[str, Any] = {
-            "exclude": excluded(args, manager),
-            "hints": pairs("--hint", args.hint),
-        }
-        *earlier, last = [args.id] if args.id is not None else _new_resources(args, manager)
         try:
-            scheduler.place_all(earlier, **ask)
-            explanation = scheduler.explain(last, prefer=args.prefer, **ask)
+            if args.id is None:
+                new = _new_resources(args, manager)
+                _Placing(args, scheduler).run(lambda: itertools.islice(new, count - 1))
+                resource = next(new)
+            else:
+                resource = manager.resource(common.resource_id(manager, args.id))
+            explanation = scheduler.explain(resource, prefer=args.prefer, **_asked(args, manager))
         except NoValidHost as refusal:
             explanation = refusal.explanation
+        if explanation.host is not None:
+            terminal.warn(*cautions.on_choice(scheduler, resource))
     if args.format == "json":
-        emit_json(explanation.to_dict())
+        common.emit_json(explanation.to_dict())
     else:
         print_explanation(explanation)
-    return NO if explanation.host is None else YES
+        if explanation.host is None:
+            say_next(remedy(explanation))
+    return common.NO if explanation.host is None else common.YES
 
 
 def print_explanation(explanation: Explanation, noun: str = "host") -> None:

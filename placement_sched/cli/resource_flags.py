@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import Any
 
-from placement_sched.cli.common import add_list, pairs
+from placement_sched.cli.common import add_list, pairs, pairs_and_list
 from placement_sched.exceptions import InvalidInput
+from placement_sched.support.wording import quoted
 
 _SIZES = ("cpu", "memory", "disk")
+_NAMED = re.compile(r"(?:([^=,:]+):)?(.*)", re.DOTALL)
 
 
 def add_resource_flags(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +21,12 @@ def add_resource_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--disk", metavar="SIZE")
     for flag, metavar, text in (
         ("--demand", "CLASS=N", "any other class, such as gpu=1"),
+        (
+            "--need",
+            "[NAME:]CLASS=N",
+            "what one provider must give whole, such as card:gpu=0.5; "
+            "add ,count=N ,requires=TRAIT or ,within=NAME",
+        ),
         ("--require", "TRAIT", "a trait that the host must have, or with ! must not"),
         ("--host-label", "KEY=SPEC", "a label that the host must have"),
         ("--label", "KEY=VALUE", "a label of the resource, which rules can match"),
@@ -39,9 +48,26 @@ def described(args: argparse.Namespace) -> dict[str, Any]:
                 raise InvalidInput(f"--{error}") from None
     found = {
         "demand": demand,
+        "needs": fields.argument("--need", _needs, args.need),
         "requires": list(dict.fromkeys(args.require)),
         "host_labels": pairs("--host-label", args.host_label),
         "labels": pairs("--label", args.label),
         "reservation": args.reservation,
     }
     return {key: value for key, value in found.items() if value}
+
+
+def _needs(specs: list[str]) -> Any:
+    """Parse each `NAME:CLASS=N,...`. Without a name, a need is called after its first class."""
+    from placement_sched.model import provider
+
+    needs: dict[str, dict[str, Any]] = {}
+    for spec in specs:
+        name, rest = _NAMED.findall(spec)[0]
+        given, traits = pairs_and_list(rest, "requires")
+        need = {key: given.pop(key) for key in ("count", "within") if key in given}
+        name = name.strip() or next(iter(given), spec)
+        if name in needs:
+            raise InvalidInput(f"{quoted(name)} is given twice; name each, as in a:{rest}")
+        needs[name] = {"demand": given, "requires": traits, **need}
+    return provider.needs(needs)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import YES, add_command, emit_json, open_manager
+from placement_sched.support.shares import share_of
 from placement_sched.support.units import format_amount, in_order
 from placement_sched.support.wording import counted
 
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
     from placement_sched.cluster.host_table import HostView
+    from placement_sched.model import Resource
+
+_IF_ANY = ("MEASURED", "PINNED")
 
 
 def register(commands: Commands) -> None:
@@ -35,22 +40,12 @@ def run(args: argparse.Namespace) -> int:
     classes = in_order(state.ledger.classes)
     header = ["HOST", "STATE", "RESOURCES"]
     header += [title for cls in classes for title in (cls.upper(), "USED/LIMIT")]
-    terminal.table(header, (_as_row(host, classes) for host in hosts), right=["RESOURCES"])
+    rows = (_as_row(host, classes) for host in hosts)
+    terminal.table([*header, *_IF_ANY], rows, right=["RESOURCES", "PINNED"], optional=_IF_ANY)
+    terminal.say("USED is what is allocated; LIMIT is capacity, less reserves, times overcommit.")
     if args.resources:
         terminal.say("")
-        terminal.table(
-            ["RESOURCE", "NAME", "HOST", "STATE", *(cls.upper() for cls in classes)],
-            (
-                [
-                    r.id,
-                    r.labels.get("name", "-"),
-                    f"{r.host} -> {r.target}" if r.target else r.host or "-",
-                    r.state,
-                    *(format_amount(c, r.demand[c]) if c in r.demand else "-" for c in classes),
-                ]
-                for r in resources
-            ),
-        )
+        _print_resources(resources, classes)
     stopped = sum(resource.state == "stopped" for resource in resources)
     guests = counted(len(resources), "resource") + (f" ({stopped:,} stopped)" if stopped else "")
     rules = counted(len(state.index.rules), "rule")
@@ -67,6 +62,7 @@ def _as_data(host: HostView) -> dict[str, Any]:
         "limit": host.limit,
         "used": host.used,
         "usage": host.usage,
+        "pinned": sum(resource.mobility == "pinned" for resource in host.resources),
     }
 
 
@@ -74,7 +70,37 @@ def _as_row(host: HostView, classes: list[str]) -> list[object]:
     row: list[object] = [host.name, host.state, len(host.resources)]
     used, limit = host.used, host.limit
     for cls in classes:
-        figures = f"{format_amount(cls, used[cls], 1)} / {format_amount(cls, limit[cls], 1)}"
-        row.append(terminal.bar(used[cls] / limit[cls] if limit[cls] else None))
-        row.append(figures if used[cls] or limit[cls] else "")
-    return row
+        row += _bar_and_figures(cls, used[cls], limit[cls])
+    pinned = sum(resource.mobility == "pinned" for resource in host.resources)
+    return [*row, _measured(host.usage), pinned or ""]
+
+
+def _bar_and_figures(cls: str, used: float, limit: float) -> list[str]:
+    figures = f"{format_amount(cls, used, 1)} / {format_amount(cls, limit, 1)}"
+    return [terminal.bar(share_of(used, limit)), figures if used or limit else ""]
+
+
+def _measured(usage: Mapping[str, float]) -> str:
+    amounts = ((cls, format_amount(cls, round(usage[cls], 1), 1)) for cls in in_order(usage))
+    return ", ".join(f"{amount} {cls}" for cls, amount in amounts)
+
+
+def _print_resources(resources: list[Resource], classes: list[str]) -> None:
+    from placement_sched.model.naming import assigned, remarks
+
+    optional = ["MEASURED", "PROVIDERS", "NOTES"]
+    rows = (
+        [
+            r.id,
+            r.labels.get("name", "-"),
+            f"{r.host} -> {r.target}" if r.target else r.host or "-",
+            r.state,
+            *(format_amount(c, r.demand[c]) if c in r.demand else "-" for c in classes),
+            _measured(r.usage),
+            assigned(r.assignment),
+            ", ".join(remarks(r)),
+        ]
+        for r in resources
+    )
+    header = ["RESOURCE", "NAME", "HOST", "STATE", *(cls.upper() for cls in classes), *optional]
+    terminal.table(header, rows, optional=optional)

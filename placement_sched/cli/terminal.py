@@ -29,6 +29,12 @@ def complain(message: str) -> None:
     print(f"placement-sched: {printable(message)}", file=sys.stderr)
 
 
+def warn(*messages: str) -> None:
+    """Give warnings through the log, so that they go where the configuration sends it."""
+    for message in messages:
+        logging.getLogger("placement_sched.cli").warning("%s", message)
+
+
 def show_traceback(error: BaseException) -> None:
     import traceback
 
@@ -37,12 +43,12 @@ def show_traceback(error: BaseException) -> None:
 
 
 def can_draw() -> bool:
-    """Whether stdout's encoding has block characters."""
+    """Return whether stdout's encoding has block characters."""
     return "utf" in (sys.stdout.encoding or "").lower()
 
 
 def bar(share: float | None, *, of_limit: bool = True) -> str:
-    """`███░░░░░░░  30%`, with `!` after a share that is over a limit."""
+    """Draw a share of a limit as `███░░░░░░░  30%`, with `!` after one that is over it."""
     if share is None:
         return "-"
     full, empty = "█░" if can_draw() else "#."
@@ -52,15 +58,20 @@ def bar(share: float | None, *, of_limit: bool = True) -> str:
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[str] = (),
+    optional: Collection[str] = (),
 ) -> None:
-    """Print aligned columns; those named in `right` align right.
+    """Print aligned columns. Those in `right` align right; those in `optional` go if empty.
 
     rich's tables would take a millisecond a row, and a cluster can have 100,000.
     """
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
+    columns = [c for c in zip(*lines, strict=True) if c[0] not in optional or any(c[1:])]
+    widths, header = [max(map(_width, c)) for c in columns], [c[0] for c in columns]
+    for line in zip(*columns, strict=True):
         cells = (
             " " * (width - _width(cell)) + cell
             if title in right
@@ -103,7 +114,7 @@ def logs_and_progress(conf: cfg.ConfigOpts, *, debug: bool) -> Iterator[None]:
 
 
 def _asks_for_oslo_log(conf: cfg.ConfigOpts) -> bool:
-    """Logging options go under [DEFAULT]. Without any, oslo.log's import time is saved."""
+    """Return whether there is a [DEFAULT] section. oslo.log is too slow to import without need."""
     return "DEFAULT" in conf.list_all_sections()
 
 

@@ -1,14 +1,13 @@
 """`--add-host` and `--without`: answer for a cluster that has other hosts than the real one."""
 
-from __future__ import annotations
-
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from oslo_config import cfg
 
-from placement_sched.cli.common import pairs
+from placement_sched.cli.common import pairs_and_list
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Cluster, Host, Resource, fields
@@ -24,7 +23,7 @@ _BUILD = ("capacity", "reserved", "overcommit", "traits", "labels", "providers")
 def with_hosts(cluster: Cluster, specs: Sequence[str], flag: str = "--add-host") -> Cluster:
     """Return the cluster with the empty hosts that the specs describe."""
     for spec in specs:
-        hosts, models = fields.argument(flag, lambda text: _parsed(text, cluster), spec)  # noqa: B023
+        hosts, models = fields.argument(flag, functools.partial(_parsed, cluster=cluster), spec)
         names = tuple(host.name for host in hosts)
         shared = [
             edited(each, {"hosts": each.hosts + names}) if models <= set(each.hosts) else each
@@ -42,10 +41,7 @@ def new_hosts(spec: str, cluster: Cluster, flag: str = "--add-host") -> list[Hos
 def _parsed(spec: str, cluster: Cluster) -> tuple[list[Host], set[str]]:
     """Return the new hosts, and the names of the hosts that they are modelled on."""
     known = {host.name: host for host in cluster.hosts}
-    parts = [spec] if spec in known else [part.strip() for part in spec.split(",") if part.strip()]
-    traits = [part[len("trait=") :] for part in parts if part.startswith("trait=")]
-    parts = [part for part in parts if not part.startswith("trait=")]
-    given = pairs("", [part if "=" in part else f"like={part}" for part in parts])
+    given, traits = ({"like": spec}, []) if spec in known else pairs_and_list(spec, "trait", "like")
     count = fields.argument("count", fields.integer(1, MAX_NEW_HOSTS), given.pop("count", 1))
     like, name = given.pop("like", None), given.pop("name", None)
     labels = {key[len("label.") :]: given.pop(key) for key in [*given] if key.startswith("label.")}
@@ -92,10 +88,8 @@ def _in_common(hosts: Sequence[Host]) -> dict[str, Any]:
     """Return the traits, labels, reserves and ratios that all of these hosts have."""
     if not hosts:
         return {}
-    common: dict[str, Any] = {
-        "traits": set(hosts[0].traits).intersection(*(h.traits for h in hosts))
-    }
-    common["traits"] = sorted(common["traits"])
+    traits = set(hosts[0].traits).intersection(*(host.traits for host in hosts))
+    common: dict[str, Any] = {"traits": sorted(traits)}
     for key in ("labels", "reserved", "overcommit"):
         items = [getattr(host, key).items() for host in hosts]
         common[key] = dict(sorted(set(items[0]).intersection(*items)))

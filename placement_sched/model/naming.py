@@ -1,6 +1,6 @@
-"""Resources by the names that people know them by. The label `name` holds that name."""
+"""Resources in words for people. The label `name` holds the name that they know one by."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model.resource import Resource
@@ -33,3 +33,27 @@ def id_for(resources: Mapping[str, Resource], given: str) -> str:
             f"unknown resource {quoted(given)}{hint or '; show --resources lists them'}"
         )
     return found[0]
+
+
+def assigned(assignment: Mapping[str, Sequence[str]]) -> str:
+    """Return an assignment as `cell: numa0; card: gpu0, gpu1`."""
+    return "; ".join(f"{need}: {', '.join(names)}" for need, names in assignment.items())
+
+
+def remarks(resource: Resource, host: str | None = None) -> list[str]:
+    """Return what sets a resource apart from one that simply runs, as seen from `host`."""
+    reason = f" ({resource.pin_reason})" if resource.pin_reason else ""
+    copies = f", copied to {listed(resource.replicas)}" if resource.replicas else ""
+    arriving = host is not None and resource.target == host
+    found = (
+        (arriving, f"arriving from {resource.host}"),
+        (resource.target and host and not arriving, f"leaving for {resource.target}"),
+        (resource.mobility != "free", f"{resource.mobility}{reason}"),
+        (resource.error, f"in error ({resource.error})"),
+        (resource.local_data, f"data on its host{copies}"),
+        (resource.expendable, "expendable"),
+        (resource.demand_unknown, "size unknown"),
+        (resource.maintenance_host, f"returns to {resource.maintenance_host}"),
+        (resource.reservation, f"in reservation {resource.reservation}"),
+    )
+    return [text for applies, text in found if applies]

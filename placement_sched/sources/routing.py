@@ -53,7 +53,18 @@ def read_source(source: StrPath, conf: cfg.ConfigOpts | None) -> Cluster:
         from placement_sched.proxmox.dump import read_folder
 
         return read_folder(source)
-    file = read_data(source)
+    try:
+        return _read_file(source)
+    except InvalidInput:
+        from placement_sched.sources.advice import advice_on
+
+        if os.path.isfile(source) and (advice := advice_on(source)):
+            raise InvalidInput(f"{source}: this looks like {advice}") from None
+        raise
+
+
+def _read_file(path: StrPath) -> Cluster:
+    file = read_data(path)
     if isinstance(file.data, list) or (isinstance(file.data, dict) and "data" in file.data):
         from placement_sched.proxmox.dump import read_dump
 

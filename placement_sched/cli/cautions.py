@@ -1,0 +1,79 @@
+"""What a person should know about a placement or a move that the filters allow."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from placement_sched import conf as options
+from placement_sched.framework.session import session_of
+from placement_sched.framework.table import grid_of
+from placement_sched.model import Resource
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.support.units import format_amount
+from placement_sched.support.wording import listed
+
+_MOST_HOSTS = 3
+
+
+def on_choice(scheduler: Scheduler, resource: Resource) -> Iterator[str]:
+    """Yield what is surprising about the way a host is chosen for a new resource."""
+    manager = scheduler.manager
+    weigher = session_of(manager).state.settings.get("weigher")
+    if (
+        weigher
+        and weigher.value == "count"
+        and options.is_default(manager.conf, "enabled_weighers")
+    ):
+        yield (
+            "hosts are ranked by their number of resources, not their size, because the cluster "
+            "chose the weigher count (in Proxmox, crs ha=basic, its default); to go by size, set "
+            "'crs: ha=static' in datacenter.cfg, or 'weigher: static' in a site file"
+        )
+    for key in resource.labels:
+        if key.startswith("tag.plb_pin_"):
+            yield f"{key} binds only guests that exist; keep a new one off hosts with --exclude"
+
+
+def on_memory(scheduler: Scheduler, arrivals: Sequence[tuple[Resource, str]]) -> Iterator[str]:
+    """Yield the hosts whose measured memory leaves no room for what is about to arrive."""
+    state, added = session_of(scheduler.manager).state, Counter[str]()
+    for resource, name in arrivals:
+        if resource.state != "stopped":
+            added[name] += int(resource.usage["memory"] or resource.demand["memory"])
+    tight = [
+        host
+        for host in map(state.host, sorted(+added))
+        if host.usage["memory"]
+        and host.usage["memory"] + added[host.name] > host.capacity["memory"]
+    ]
+    for host in tight[:_MOST_HOSTS]:
+        measured, whole, more = (
+            format_amount("memory", amount, 1)
+            for amount in (host.usage["memory"], host.capacity["memory"], added[host.name])
+        )
+        yield (
+            f"{host.name} has {measured} measured of {whole} memory, so {more} more may not fit; "
+            f"choose another with --exclude {host.name}, or set enabled_weighers = dynamic"
+        )
+    if rest := tight[_MOST_HOSTS:]:
+        yield f"measured memory is as tight on {listed(host.name for host in rest)}"
+
+
+def on_failback(scheduler: Scheduler, resource: Resource, target: str) -> Iterator[str]:
+    """Yield the rule under which the cluster's HA manager would not leave a resource there."""
+    if not (resource.ha and resource.failback):
+        return
+    state = session_of(scheduler.manager).state
+    request = selector_of(scheduler).request(state, resource, "select")
+    rules, priorities = request.ties.host_rules, request.priorities()
+    better = state.hosts.online & (priorities > priorities[state.hosts.row(target)])
+    for rule in rules:
+        if rule.strict:
+            better &= request.permitted(rule)
+    if better.any():
+        names = grid_of(state.hosts).names
+        preferred = listed(sorted(names[row] for row in better.nonzero()[0].tolist()), 4)
+        yield (
+            f"HA will refuse or undo this move: rule {listed(repr(rule.name) for rule in rules)} "
+            f"prefers {preferred}, and failback is on; put {preferred} into maintenance mode, "
+            "or set failback 0"
+        )
