@@ -71,6 +71,7 @@ def add_command(
     common.add_argument("--format", type=str.lower, choices=("table", "json"), default="table")
     common.add_argument("--debug", action="store_true", help="log more, and show tracebacks")
     parser.set_defaults(config_paths=[], site=None, add_host=[], without=[])
+    parser.set_defaults(reading=None, supposing=None, shortfall=None)  # see `read_cluster`
     return parser
 
 
@@ -178,7 +179,7 @@ def save_as(args: argparse.Namespace, cluster: Cluster, destination: str) -> Non
     """
     from placement_sched.sources.routing import save_cluster
 
-    reading: _Reading | None = getattr(args, "reading", None)
+    reading: _Reading | None = args.reading
     if reading and reading.overlay and same_place(args.cluster, destination):
         cluster = reading.overlay.lifted_cluster(cluster, reading.source)
     save_cluster(cluster, destination, args.conf, replace=getattr(args, "replace", False))
@@ -220,8 +221,8 @@ def read_cluster(args: argparse.Namespace) -> Cluster:
     if args.without:
         cluster, line, args.shortfall = what_if.without_hosts(cluster, args.without, args.conf)
         told.append(line)
-    args.supposing = f"as it would be {', and '.join(told)}"
-    terminal.complain(f"what if: this is the cluster {args.supposing}")
+    args.supposing = f"this is the cluster as it would be {', and '.join(told)}"
+    terminal.complain(f"what if: {args.supposing}")
     return cluster
 
 

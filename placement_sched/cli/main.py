@@ -140,8 +140,8 @@ def _run(args: argparse.Namespace) -> int:
             except Refused as refusal:
                 print_refusal(args, refusal)
                 code = NO
-        if shortfall := getattr(args, "shortfall", None):
-            terminal.complain(f"what if: {shortfall}; try --add-host too")
+        if args.shortfall:
+            terminal.complain(f"what if: {args.shortfall}; try --add-host too")
             return max(code, NO)
         return code
     except PlacementError as error:

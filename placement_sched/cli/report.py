@@ -33,13 +33,14 @@ def register(commands: common.Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched.planning import load_plan
-    from placement_sched.report import render_report
+    from placement_sched.report.page import render_page
     from placement_sched.scheduling.scheduler import Scheduler
     from placement_sched.support.textfile import write_text
 
     plan = load_plan(args.plan) if args.plan else None
     with _warnings() as notes, common.open_manager(args) as manager:
-        page = render_report(
+        supposed = [args.supposing, args.shortfall]
+        page = render_page(
             Scheduler(manager),
             plan=plan,
             title=args.title or _title(args.cluster),
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
             lose=args.lose,
             by=args.by,
             time_limit=args.time_limit,
+            caveats=[f"What if: {line}." for line in supposed if line],
         )
     write_text(args.output, page)
     if os.path.isfile(args.output) and not args.output.startswith("/dev/"):
@@ -59,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
 @contextlib.contextmanager
 def _warnings() -> Iterator[list[str]]:
-    """What a reader says of gaps in its data belongs on the page, for those who see only that."""
+    """Collect the warnings given meanwhile, for those who will see only the page."""
     heard: list[str] = []
 
     class Listener(logging.Handler):
@@ -75,7 +77,7 @@ def _warnings() -> Iterator[list[str]]:
 
 
 def _title(source: str) -> str:
-    """Pages get passed around, so it has no user name, query or folder."""
+    """Return the source's name without user, query or folder, since pages get passed around."""
     from placement_sched.sources.routing import scheme_of
 
     if not scheme_of(source):

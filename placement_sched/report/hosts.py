@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from placement_sched.cluster.host_table import HostView
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats
-from placement_sched.model import Resource
+from placement_sched.model import Resource, naming
+from placement_sched.support.shares import percent
 from placement_sched.support.units import BYTE_CLASSES, describe, format_amount, in_order
 
 _DIGITS = re.compile("[0-9]+")
@@ -19,7 +20,7 @@ _FEW_HOSTS, _THINNEST = 32, 0.012
 
 @dataclass(frozen=True)
 class Meter:
-    """One class, in cores or bytes."""
+    """How much of one class is allocated, of its limit, in cores or bytes."""
 
     cls: str
     used: float
@@ -31,7 +32,7 @@ class Meter:
 
     @property
     def level(self) -> str:
-        """`over`, `high`, or nothing."""
+        """The warning word for its bar: `over`, `high`, or nothing."""
         if self.used > self.limit:
             return "over"
         return "high" if self.share >= _HIGH else ""
@@ -44,13 +45,11 @@ class Meter:
     def percent(self) -> str:
         if not self.limit:
             return "no room" if self.used else "0%"
-        # Rounding must not hide an overload, or show one.
-        whole = round(self.share * 100)
-        return f"{max(whole, 101) if self.used > self.limit else whole:,}%"
+        return percent(self.share)
 
     @property
     def figures(self) -> str:
-        """`12 / 64 GiB`."""
+        """The amounts as text, such as `12 / 64 GiB`."""
         used, limit = (
             f"{n:,.0f}"
             if n >= 1000 and self.cls not in BYTE_CLASSES
@@ -76,7 +75,7 @@ class HostRow:
 
 
 def natural(name: str) -> str:
-    """A sort key that puts node2 before node10."""
+    """Return a sort key that puts node2 before node10."""
     return _DIGITS.sub(lambda found: found[0].zfill(12), name)
 
 
@@ -87,13 +86,13 @@ def classes_of(state: ClusterState) -> list[str]:
 
 
 def columns(resources: Sequence[Resource]) -> tuple[bool, list[str]]:
-    """Whether any of these has a `name` label, and the classes that they ask for."""
+    """Return whether any of these has a `name` label, and the classes that they ask for."""
     named = any("name" in resource.labels for resource in resources)
     return named, in_order({cls for resource in resources for cls in resource.demand})
 
 
 def view_of(state: ClusterState, name: str) -> HostView:
-    return HostView(state.ledger.accounts[name])
+    return next(state.hosts.views([state.hosts.row(name)]))
 
 
 def meters(host: HostView, classes: Iterable[str]) -> list[Meter | None]:
@@ -124,21 +123,15 @@ def host_rows(state: ClusterState, classes: Sequence[str]) -> list[HostRow]:
 def _in_blocks(meter: Meter, occupants: Iterable[Resource]) -> Meter:
     cls, whole = meter.cls, max(meter.used, meter.limit)
     blocks = [
-        (each.demand[cls] / whole, f"{caption(each)}: {describe(cls, each.demand[cls])}")
+        (each.demand[cls] / whole, f"{naming.caption(each)}: {describe(cls, each.demand[cls])}")
         for each in occupants
         if each.demand[cls] >= whole * _THINNEST
     ]
     return replace(meter, blocks=sorted(blocks, reverse=True))
 
 
-def caption(resource: Resource) -> str:
-    """`vm:100 (db1)`, if it has a `name` label."""
-    name = resource.labels.get("name")
-    return f"{resource.id} ({name})" if name and name != resource.id else resource.id
-
-
 def totals(state: ClusterState, classes: Iterable[str]) -> list[Meter]:
-    """Sums over the hosts that are online."""
+    """Return the sums over the hosts that are online."""
     hosts = state.hosts
 
     def total(column: Floats) -> float:
@@ -151,21 +144,6 @@ def totals(state: ClusterState, classes: Iterable[str]) -> list[Meter]:
 
 
 def remarks(resource: Resource, host: str | None) -> str:
-    """What sets a resource apart from one that simply runs."""
-    found = [] if resource.state == "running" else [resource.state]
-    if resource.target is not None:
-        arriving = resource.target == host
-        found.append(
-            f"arriving from {resource.host}" if arriving else f"leaving for {resource.target}"
-        )
-    if resource.mobility != "free":
-        found.append(
-            resource.mobility + (f" ({resource.pin_reason})" if resource.pin_reason else "")
-        )
-    if resource.demand_unknown:
-        found.append("size unknown")
-    if resource.maintenance_host:
-        found.append(f"returns to {resource.maintenance_host}")
-    if resource.reservation:
-        found.append(f"in reservation {resource.reservation}")
-    return ", ".join(found)
+    """Return what sets a resource apart from one that simply runs."""
+    state = [] if resource.state == "running" else [resource.state]
+    return ", ".join(state + naming.remarks(resource, host))

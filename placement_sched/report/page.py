@@ -4,7 +4,7 @@ import base64
 import functools
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import resources
 from typing import Any
@@ -16,8 +16,10 @@ from placement_sched.audit import audit
 from placement_sched.framework.session import session_of
 from placement_sched.model import Resource, fields
 from placement_sched.model.lease_fields import instant
+from placement_sched.model.naming import captions
 from placement_sched.planning.plan import Plan, as_plan
 from placement_sched.report import hosts
+from placement_sched.report.activity import Activity
 from placement_sched.report.losses import losses
 from placement_sched.report.preview import preview
 from placement_sched.report.rules import rule_rows
@@ -27,7 +29,7 @@ from placement_sched.support.units import format_amount
 from placement_sched.support.wording import counted, listed, printable
 
 # Every host and resource is on the page. Any other list stops at one of these, and says so.
-MOST_ROWS, MOST_LONG_ROWS = 1000, 250
+MOST_ROWS, MOST_LONG_ROWS, MOST_ACTIONS = 1000, 250, 20
 
 
 def render_report(
@@ -41,9 +43,38 @@ def render_report(
     time_limit: float = 20,
     now: datetime | None = None,
 ) -> str:
-    """The page's text, with `notes` among its findings.
+    """Return the page as text, with `notes` among its findings.
 
     `lose`, `by` and `time_limit` are those of `planning.resilience`.
+    """
+    return render_page(
+        scheduler,
+        plan=plan,
+        title=title,
+        notes=notes,
+        lose=lose,
+        by=by,
+        time_limit=time_limit,
+        now=now,
+    )
+
+
+def render_page(
+    scheduler: Scheduler,
+    *,
+    plan: Plan | Mapping[str, Any] | None = None,
+    title: str = "Cluster",
+    notes: Iterable[str] = (),
+    lose: int = 1,
+    by: str | None = None,
+    time_limit: float = 20,
+    now: datetime | None = None,
+    activity: Activity | None = None,
+    caveats: Sequence[str] = (),
+) -> str:
+    """Do as `render_report` does, with what only our own command and service have to add.
+
+    `caveats` stand above everything else, such as that the cluster is only a supposed one.
     """
     fields.expect(scheduler, Scheduler)
     plan = None if plan is None else as_plan(plan)
@@ -57,6 +88,8 @@ def render_report(
         .render(
             title=title,
             now=now,
+            activity=activity,
+            caveats=caveats,
             classes=classes,
             totals=hosts.totals(state, classes),
             hosts=rows,
@@ -76,13 +109,13 @@ def render_report(
 
 
 def _read(name: str) -> str:
-    """One of our files without its indentation, which would be repeated for every row."""
+    """Return one of our files without its indentation, which every row would repeat."""
     text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
     return re.sub(r"^ +", "", text, flags=re.MULTILINE)
 
 
 def _shown(value: object) -> object:
-    """Control characters in a name could reorder or hide the text around it."""
+    """Spell out control characters, which could reorder or hide the text around a name."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -97,13 +130,14 @@ def _environment(known: Mapping[str, Resource], anchors: Mapping[str, str]) -> j
     environment.globals.update(
         MOST_ROWS=MOST_ROWS,
         MOST_LONG_ROWS=MOST_LONG_ROWS,
+        MOST_ACTIONS=MOST_ACTIONS,
         anchors=anchors,
         columns=hosts.columns,
         amount=functools.lru_cache(format_amount),
         remarks=hosts.remarks,
     )
     environment.filters.update(
-        caption=lambda key: hosts.caption(known[key]) if key in known else key,
+        caption=captions(known),
         counted=counted,
         listed=listed,
         number="{:,}".format,

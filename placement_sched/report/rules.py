@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from placement_sched.audit import Finding
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import AntiAffinity, HostAffinity, Rule
-from placement_sched.report.hosts import caption, natural
+from placement_sched.model.naming import captions
+from placement_sched.report.hosts import natural
 from placement_sched.support.wording import listed
 
 _ORDER = ("broken", "not met", "in doubt", "holds", "disabled")
@@ -22,15 +23,15 @@ class RuleRow:
 
 
 def rule_rows(state: ClusterState, findings: Iterable[Finding]) -> list[RuleRow]:
-    """The worst first."""
+    """Return a row for each rule, the worst first."""
     about = defaultdict(list)
     for finding in findings:
         for name in finding.rules:
             about[name].append(finding)
     rows = []
     for name, rule in state.index.rules.items():
-        ids, known = state.index.members.get(name, rule.resources), state.resources
-        members = listed((caption(known[key]) if key in known else key for key in ids), 4)
+        ids = state.index.members.get(name, rule.resources)
+        members = listed(map(captions(state.resources), ids), 4)
         if rule.match:
             labels = ", ".join(f"{key}={value}" for key, value in rule.match.items())
             members = f"{labels}: {members}" if members else labels

@@ -23,7 +23,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class LeaseBar:
-    """`left` and `right` run from 0 to 1."""
+    """One lease on the axis. `left` and `right` run from 0 to 1."""
 
     lease: Lease
     phase: str
@@ -41,7 +41,7 @@ class Timeline:
 
 
 def timeline(leases: Iterable[Lease], now: datetime, most: int) -> Timeline | None:
-    """The first `most` leases, counting those that have ended last."""
+    """Lay out up to `most` leases. If there are more, those that have ended go first."""
     shown = sorted(leases, key=lambda lease: (is_over(lease, now), lease.start))[:most]
     if not shown:
         return None
