@@ -6,28 +6,48 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.conf import load_config
-    from placement_sched.model import Affinity, AntiAffinity, Cluster, Host, HostAffinity, Resource
+    from placement_sched.framework.explanation import Explanation, Verdict
+    from placement_sched.model import (
+        Affinity,
+        AntiAffinity,
+        Cluster,
+        Host,
+        HostAffinity,
+        Need,
+        Provider,
+        Quorum,
+        Resource,
+    )
     from placement_sched.scheduling.move_checks import MoveCheck
-    from placement_sched.scheduling.scheduler import Decision, Scheduler
+    from placement_sched.scheduling.scheduler import Candidate, Decision, Scheduler
     from placement_sched.sources.routing import load_cluster, save_cluster
 
 __all__ = [
     "Affinity",
     "AntiAffinity",
+    "Candidate",
     "Cluster",
     "Decision",
+    "Explanation",
     "Host",
     "HostAffinity",
     "HostManager",
     "MoveCheck",
+    "Need",
+    "Provider",
+    "Quorum",
     "Resource",
     "Scheduler",
+    "Verdict",
     "load_cluster",
     "load_config",
     "save_cluster",
 ]
 
 _HOMES = {
+    "Candidate": "scheduling.scheduler",
+    "Explanation": "framework.explanation",
+    "Verdict": "framework.explanation",
     "Decision": "scheduling.scheduler",
     "HostManager": "cluster.host_manager",
     "MoveCheck": "scheduling.move_checks",

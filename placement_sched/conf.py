@@ -1,9 +1,11 @@
 """Options, and the ini file that sets them."""
 
 import copy
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+import importlib
+import logging
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from oslo_config import cfg
@@ -15,12 +17,14 @@ from placement_sched.support.wording import suggestion
 
 __all__ = ["list_opts", "load_config"]
 
+LOG = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 GROUP = "placement_sched"
 # Entry points named for an ini section, each a list of that section's options.
 SECTIONS = "placement_sched.opts"
-PLUGIN_KINDS = ("filters", "weighers", "storage_filters", "storage_weighers", "policies")
+PLUGIN_KINDS = ("filters", "weighers", "storage_filters", "storage_weighers", "policies", "drivers")
 
 DEFAULT_FILTERS = (
     "online",
@@ -36,7 +40,7 @@ DEFAULT_WEIGHERS = ("static", "soft_rules")
 DEFAULT_MULTIPLIERS = {"soft_rules": 10.0}
 DEFAULT_OVERCOMMIT = {"cpu": 4.0, "memory": 1.0}
 
-OPTS: list[cfg.Opt] = [
+CORE_OPTS: list[cfg.Opt] = [
     cfg.ListOpt(
         "enabled_filters",
         default=list(DEFAULT_FILTERS),
@@ -67,98 +71,217 @@ OPTS: list[cfg.Opt] = [
         min=0,
         help="Seconds without a report after which a host takes no work; 0 turns this off.",
     ),
-    cfg.IntOpt(
-        "max_resources_per_host",
-        default=50,
-        min=0,
-        help="The most resources that the max_resources filter allows on one host.",
+    cfg.StrOpt(
+        "site_file",
+        help="A file of what the cluster's source cannot know, such as racks and reserves. "
+        "It is merged into every read.",
     ),
-    cfg.StrOpt("metric_label", default="metric", help="The numeric host label that metric weighs."),
-    cfg.IntOpt("chance_seed", min=0, help="Makes the chance weigher repeatable."),
 ]
+MAX_RESOURCES_OPT = cfg.IntOpt(
+    "max_resources_per_host",
+    default=50,
+    min=0,
+    help="The most resources that the max_resources filter allows on one host.",
+)
+METRIC_OPT = cfg.StrOpt(
+    "metric_label", default="metric", help="The numeric host label that metric weighs."
+)
+CHANCE_OPT = cfg.IntOpt("chance_seed", min=0, help="Makes the chance weigher repeatable.")
+OPTS = [*CORE_OPTS, MAX_RESOURCES_OPT, METRIC_OPT, CHANCE_OPT]
+for _opt in OPTS:
+    _opt.mutable = True
+
+# Sections of nova.conf whose options look as if they were for us.
+_NOVA_SECTIONS = ("filter_scheduler", "scheduler", "metrics")
+# Options of Cinder's scheduler service that have no meaning outside it.
+_STAY_WITH_CINDER = (
+    "scheduler_driver",
+    "scheduler_driver_init_wait_time",
+    "scheduler_host_manager",
+    "scheduler_json_config_location",
+    "scheduler_max_attempts",
+)
+
+# Given the new options, it checks them and returns the call that puts them to use.
+Reloader = Callable[[cfg.ConfigOpts], Callable[[], None]]
+
+
+class _Followers:
+    """What we keep beside one `ConfigOpts`: who follows its reloads, and the warnings given."""
+
+    def __init__(self) -> None:
+        self.reloaders: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self.warned: set[str] = set()
+
+    def prepare(self, conf: cfg.ConfigOpts) -> list[Callable[[], None]]:
+        return [method(owner, conf) for owner, method in list(self.reloaders.items())]
+
+    def __call__(self, conf: cfg.ConfigOpts, changes: object) -> None:
+        for take_over in self.prepare(conf):
+            take_over()
+
+
+def _followers(conf: cfg.ConfigOpts) -> _Followers:
+    found: _Followers = vars(conf).setdefault("placement_sched_followers", _Followers())
+    return found
+
+
+def on_reload(conf: cfg.ConfigOpts, method: Reloader) -> None:
+    """Call a method after each `conf.mutate_config_files()`, for as long as its object lives."""
+    bound: Any = method
+    _followers(conf).reloaders[bound.__self__] = bound.__func__
+    conf.register_mutate_hook(_followers(conf))
+
+
+def warn_once(conf: cfg.ConfigOpts, message: str) -> None:
+    if message not in _followers(conf).warned:
+        _followers(conf).warned.add(message)
+        LOG.warning("%s", message)
 
 
 class _Loaded(cfg.ConfigOpts):
-    """Remembers the file and lines that its options came from, for errors."""
+    """Options from files that we read ourselves, for any encoding and for line numbers."""
 
-    origin: tuple[str, dict[str, ini.Section]] = ("", {})
+    def __init__(self, paths: tuple[StrPath, ...]) -> None:
+        super().__init__()
+        self.paths, self.sections = tuple(map(os.path.abspath, paths)), ini.read_all(paths)
+        self([], default_config_files=[], default_config_dirs=[])
+
+    def _parse_config_files(self) -> Any:
+        namespace = super()._parse_config_files()
+        for name, section in self.sections.items():
+            # oslo.config forgives a list's trailing comma, but not a mapping's.
+            trail = "," if name == GROUP else ""
+            values = {name: {k: [v.rstrip(trail) for v in o.values] for k, o in section.items()}}
+            path = next((option.path for option in section.values()), "")
+            namespace._add_parsed_config_file(path, values, values)
+        return namespace
+
+    def mutate_config_files(self) -> Any:
+        """Read the files again. If anything in them is wrong, raise and keep the old options."""
+        trial = load_config(*self.paths)
+        _followers(trial).warned = _followers(self).warned
+        _followers(self).prepare(trial)
+        self.sections = ini.read_all(self.paths)
+        return super().mutate_config_files()
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """Every section and its options, for `oslo-config-generator`."""
-    names = [GROUP, *loader.installed(SECTIONS)]
-    return [(name, copy.deepcopy(_section_opts(name))) for name in names]
+    """Every section and its options, those of installed plugins too, for the sample file."""
+    sections = {name: _section_opts(name) for name in (GROUP, *loader.installed(SECTIONS))}
+    found = {name: {opt.dest: opt for opt in opts} for name, opts in sections.items()}
+    for group, opt in _plugin_opts():
+        found.setdefault(group, {}).setdefault(opt.dest, opt)
+    return [(name, copy.deepcopy(list(opts.values()))) for name, opts in found.items()]
 
 
 def _section_opts(name: str) -> list[cfg.Opt]:
     return OPTS if name == GROUP else list(loader.load_class(SECTIONS, name, "section"))
 
 
-def load_config(path: StrPath | None = None) -> cfg.ConfigOpts:
-    """Read an ini file into a new `ConfigOpts`, refusing unknown options and bad values."""
-    conf = _Loaded()
-    if path is None:
-        conf([], default_config_files=[], default_config_dirs=[])
-        return prepared(conf)
-    sections = ini.read(path)
-    # oslo.config opens files itself and only in the locale's encoding, so it gets a plain copy.
-    with tempfile.TemporaryDirectory() as folder:
-        clean = Path(folder, "clean.conf")
-        try:
-            clean.write_text(ini.render(sections), encoding="locale")
-        except UnicodeEncodeError:
-            raise InvalidInput(f"{path}: has non-ASCII text, which needs a UTF-8 locale") from None
-        conf([], default_config_files=[str(clean)], default_config_dirs=[])
-    conf.origin = (str(path), sections)
-    for name, settings in sections.items():
-        _check_section(conf, name, settings, path)
+def load_config(path: StrPath | None = None, *more: StrPath) -> cfg.ConfigOpts:
+    """Read ini files into a new `ConfigOpts`, refusing unknown options and bad values.
+
+    A folder stands for its `*.conf` files. Where several set an option, the last one wins.
+    """
+    conf = _Loaded(more if path is None else (path, *more))
+    check_sections(conf, conf.sections)
+    _warn_of_unread(conf)
     return prepared(conf)
 
 
-def _check_section(conf: cfg.ConfigOpts, name: str, settings: ini.Section, path: StrPath) -> None:
-    if name == "DEFAULT":
-        for opt in OPTS:
-            if opt.dest in settings:
-                line = settings[opt.dest].line
-                raise InvalidInput(f"{path}: line {line}: {opt.dest} belongs under [{GROUP}]")
-        return
-    ours = [GROUP] if name == GROUP else [GROUP, *loader.installed(SECTIONS)]
-    if name not in ours:
+def check_sections(conf: cfg.ConfigOpts, sections: Mapping[str, ini.Section]) -> None:
+    """Raise for an unknown option or a bad value in our sections, or a misspelling of one."""
+    for opt in OPTS if isinstance(conf, _Loaded) else ():
+        if misplaced := sections.get("DEFAULT", {}).get(opt.dest):
+            raise InvalidInput(f"{misplaced.place}: {opt.dest} belongs under [{GROUP}]")
+    for name, settings in sections.items():
+        ours = [GROUP] if name == GROUP else [GROUP, *loader.installed(SECTIONS)]
+        if name in ours:
+            _check_section(conf, name, settings)
         # Only a near miss is a typo: [placement] is Nova's, and a plugin may have a section.
-        if (hint := suggestion(name, ours, 0.9)) and not any(_plugin_opts(name)):
+        elif settings and (hint := suggestion(name, ours, 0.9)) and not _plugin_opts_in(name):
+            path = next(iter(settings.values())).path
             raise InvalidInput(f"{path}: unknown section [{name}]{hint}")
-        return
-    opts = _section_opts(name)
-    if not settings.keys() <= {opt.dest for opt in opts}:
-        opts = [*opts, *_plugin_opts(name)]
-    known = {opt.dest: opt for opt in opts}
+
+
+def _check_section(conf: cfg.ConfigOpts, name: str, settings: ini.Section) -> None:
+    known = {opt.dest: opt for opt in _section_opts(name)}
+    if not settings.keys() <= known.keys():
+        known = _plugin_opts_in(name) | known
     for key, setting in settings.items():
-        if key not in known:
-            raise InvalidInput(
-                f"{path}: line {setting.line}: unknown option {key!r} in [{name}]"
-                f"{suggestion(key, known)}"
+        if key in known:
+            conf.register_opt(known[key], group=name)
+            option(conf, key, name)
+        elif key in _STAY_WITH_CINDER:
+            warn_once(conf, f"{setting.place}: {key} is not read here; it stays in cinder.conf")
+        else:
+            hint = suggestion(key, known)
+            raise InvalidInput(f"{setting.place}: unknown option {key!r} in [{name}]{hint}")
+
+
+def _warn_of_unread(conf: _Loaded) -> None:
+    """Name the options that look as if they were for us, and that we do not read."""
+    for name in ("DEFAULT", *_NOVA_SECTIONS):
+        unread = dict(conf.sections.get(name, {}))
+        if unread and name == "DEFAULT":
+            for _, opts in importlib.import_module("oslo_log._options").list_opts():
+                for opt in opts:
+                    for each in (opt, *opt.deprecated_opts):
+                        unread.pop((each.name or "").replace("-", "_"), None)
+        for key in _plugin_opts_in(name) if unread else ():
+            unread.pop(key, None)
+        if unread:
+            warn_once(
+                conf,
+                f"{next(iter(unread.values())).path}: not read from [{name}]: {', '.join(unread)}. "
+                f"Our options go under [{GROUP}] and [{GROUP}_storage]; Nova's ratios and "
+                "multipliers are overcommit and weight_multipliers there",
             )
-        conf.register_opt(known[key], group=name)
-        option(conf, key, name)
 
 
-def _plugin_opts(section: str) -> Iterator[cfg.Opt]:
+def warn_of_other_sections(conf: cfg.ConfigOpts) -> None:
+    """Name the sections that nothing has read. A command calls it once its work is done."""
+    for name, settings in _sections(conf).items():
+        read = name in ("DEFAULT", *_NOVA_SECTIONS) or name in conf
+        if settings and not read and not _plugin_opts_in(name):
+            warn_once(conf, f"{next(iter(settings.values())).path}: [{name}] was not read")
+
+
+def _sections(conf: cfg.ConfigOpts) -> Mapping[str, ini.Section]:
+    return conf.sections if isinstance(conf, _Loaded) else {}
+
+
+def set_by_user(conf: cfg.ConfigOpts) -> set[tuple[str, str]]:
+    """Each (section, option) that the files of `load_config` set."""
+    return {(name, key) for name, settings in _sections(conf).items() for key in settings}
+
+
+def group_of(plugin: Any) -> str:
+    """The name of the section that holds a plugin's options."""
+    group = getattr(plugin, "opt_group", GROUP)
+    return str(getattr(group, "name", group))
+
+
+def _plugin_opts() -> Iterator[tuple[str, cfg.Opt]]:
     for kind in PLUGIN_KINDS:
         for point in loader.installed(f"{GROUP}.{kind}").values():
             try:
                 plugin = point.load()
             except Exception:
                 continue  # a broken plugin is reported when someone enables it
-            group = getattr(plugin, "opt_group", None)
-            if getattr(group, "name", group) == section:
-                yield from getattr(plugin, "opts", ())
+            yield from ((group_of(plugin), opt) for opt in getattr(plugin, "opts", ()))
+
+
+def _plugin_opts_in(section: str) -> dict[str, cfg.Opt]:
+    return {opt.dest: opt for group, opt in _plugin_opts() if group == section}
 
 
 def check_plugin_options(conf: cfg.ConfigOpts, group: str, opts: Sequence[cfg.Opt]) -> None:
-    """Others may share the plugin's section, so only a near miss there counts as a typo."""
-    for key in conf.origin[1].get(group, ()) if isinstance(conf, _Loaded) else ():
+    """Raise for a bad value. Others may share the section, so only a near miss is a typo."""
+    for key in _sections(conf).get(group, ()):
         hint = suggestion(key, [opt.dest for opt in opts], 0.8)
-        if hint and key not in conf[group] and all(key != o.dest for o in _plugin_opts(group)):
+        if hint and key not in conf[group] and key not in _plugin_opts_in(group):
             raise bad_option(conf, key, f"unknown option{hint}", group)
     for opt in opts:
         if option(conf, opt.dest, group) is None and opt.required:
@@ -180,18 +303,22 @@ def option(conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> Any:
     try:
         value = conf[group][name]
     except (cfg.Error, ValueError, RecursionError) as error:
-        if conf._get_opt_info(name, group)["opt"].secret:
+        if _declared(conf, name, group).secret:
             cause = "not a valid value (write a $ as $$)"
         else:
             cause = str(error).rpartition("is not valid: ")[2]
         raise bad_option(conf, name, cause, group) from None
-    if value is None and conf._get_opt_info(name, group)["opt"].default is not None:
+    if value is None and _declared(conf, name, group).default is not None:
         raise bad_option(conf, name, "needs a value; leave the line out for the default", group)
     if isinstance(value, list):
         return [item for item in value if item != ""]  # a trailing comma
     if isinstance(value, float) and value != value:
         raise bad_option(conf, name, "not a number", group)
     return value
+
+
+def _declared(conf: cfg.ConfigOpts, name: str, group: str) -> Any:
+    return conf._get_opt_info(name, group)["opt"]
 
 
 def parsed_option(
@@ -207,9 +334,8 @@ def parsed_option(
 
 def bad_option(conf: cfg.ConfigOpts, name: str, cause: object, group: str = GROUP) -> InvalidInput:
     """An error about an option, with its file and line where we know them."""
-    path, sections = conf.origin if isinstance(conf, _Loaded) else _Loaded.origin
-    setting = sections.get(group, {}).get(name)
-    place = f"{path}: line {setting.line}: " if setting else ""
+    setting = _sections(conf).get(group, {}).get(name)
+    place = f"{setting.place}: " if setting else ""
     return InvalidInput(f"{place}[{group}] {name}: {cause}")
 
 

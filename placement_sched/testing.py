@@ -15,7 +15,7 @@ from placement_sched.framework.chain import Chain
 from placement_sched.framework.plugin import Filter, Weigher
 from placement_sched.framework.session import session_of
 from placement_sched.model import Cluster, Host, Resource, Rule
-from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.scheduling.scheduler import Scheduler, as_recorded, selector_of
 from placement_sched.weighers import BaseWeigher
 
 __all__ = ["check_plugin", "make_host", "make_resource", "make_scheduler"]
@@ -66,8 +66,9 @@ def check_plugin(
     state, before = session_of(manager).state, manager.snapshot().to_dict()
     columns = {key: column.copy() for key, column in state.ledger.grid.data.items()}
     for resource in [*cluster.resources, make_resource("new")] if resources is None else resources:
-        given = scheduler._given(resource)
-        request = scheduler._ask(given, "select" if given.host else "place", hints)(state)
+        given = as_recorded(state, resource)
+        action = "select" if given.host else "place"
+        request = selector_of(scheduler).request(state, given, action, hints or {})
         _compare_forms(plugin, state, request)
     changed = [
         key

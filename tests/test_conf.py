@@ -11,7 +11,7 @@ from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
 from placement_sched.testing import make_scheduler
 
-ETC = Path(__file__).parents[2] / "etc"
+ETC = Path(__file__).parents[1] / "etc"
 CLEAN = "[placement_sched]\nenabled_weighers = count,metric\nmetric_label = température\n"
 
 SAVED = {

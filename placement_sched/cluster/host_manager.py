@@ -1,14 +1,16 @@
 """The host manager: each host's state, and every change to it."""
 
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self
 
 from oslo_config import cfg
 
 from placement_sched import conf as options
+from placement_sched.cluster import facts, transitions
+from placement_sched.cluster.clock import Clock
 from placement_sched.cluster.ledger import Ledger
+from placement_sched.cluster.site_store import store_with_site
 from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import StateOwner, with_store
@@ -17,9 +19,6 @@ from placement_sched.model.fields import AmountsLike
 from placement_sched.model.value import edited, replaced
 from placement_sched.support.wording import listed, quoted, suggestion
 
-# Seconds. A first report that seems older than this comes from another clock, not a slow queue.
-_LONGEST_DELAY = 600
-
 
 class HostManager(StateOwner[ClusterState]):
     """Tracks hosts, resources and rules. Threads may share one.
@@ -27,16 +26,53 @@ class HostManager(StateOwner[ClusterState]):
     A change costs in proportion to itself, and a call that raises has changed nothing.
     """
 
-    def __init__(self, cluster: Cluster | None = None, conf: cfg.ConfigOpts | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster | None = None,
+        conf: cfg.ConfigOpts | None = None,
+        *,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        """`clock` gives the present as an aware datetime, to everything built on this manager."""
         self.conf = options.prepared(conf)
-        state = build_state(Cluster() if cluster is None else cluster, self.conf)
+        state = build_state(Cluster() if cluster is None else cluster, self.conf, Clock(clock))
         state.index.check(state.index.of)
         super().__init__(state)
+        options.on_reload(self.conf, self._reconfigured)
 
     @classmethod
-    def open(cls, url: str, conf: cfg.ConfigOpts | None = None) -> Self:
+    def open(
+        cls,
+        url: str,
+        conf: cfg.ConfigOpts | None = None,
+        *,
+        clock: Callable[[], datetime] | None = None,
+    ) -> Self:
         """A manager whose state is in a store, durable and shared with other processes."""
-        return with_store(cls(conf=conf), url)
+        # A subclass that was written before there was a `clock` argument does not take it.
+        manager = cls(conf=conf) if clock is None else cls(conf=conf, clock=clock)
+        return with_store(manager, url, store_with_site)
+
+    def _reconfigured(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
+        accounting = _accounting(conf)
+
+        def take_over() -> None:
+            with self._session.lock:
+                ledger = self._state.ledger
+                if accounting != (ledger.ratios, ledger.count_stopped):
+                    ledger.ratios, ledger.count_stopped = accounting
+                    self._state.rebuild()
+
+        return take_over
+
+    def __contains__(self, resource: object) -> bool:
+        """Whether a resource, or its id, is known."""
+        key = resource.id if isinstance(resource, Resource) else resource
+        return isinstance(key, str) and self._session.read(lambda: key in self._state.resources)
+
+    def sync(self, cluster: Cluster) -> None:
+        """Take over a whole cluster, dropping what it lacks. Only the differences are written."""
+        self._session.write(take_in, self._state, fields.expect(cluster, Cluster))
 
     def snapshot(self) -> Cluster:
         """The whole state, as a value."""
@@ -53,7 +89,8 @@ class HostManager(StateOwner[ClusterState]):
 
         def work() -> None:
             self._state.host(host)
-            self._put_resource(arrived(unplaced(self._state, resource), host))
+            arrived = transitions.arrive(self._state, unplaced(self._state, resource), host)
+            put_resource(self._state, arrived)
 
         self._session.write(work)
 
@@ -76,23 +113,17 @@ class HostManager(StateOwner[ClusterState]):
             for name in (new.host, new.target):
                 if name is not None:
                     self._state.host(name)
-            if new.host != old.host or (new.state == "running" and old.state != "running"):
-                new = replaced(new, _arrived_at=time.time())
-            self._put_resource(new)
+            put_resource(self._state, facts.updated(old, new, self._state.clock.stamp()))
 
         self._session.write(work)
-
-    def _put_resource(self, resource: Resource) -> None:
-        self._state.put("resource", resource.id, resource)
-        if resource.labels:
-            self._state.index.check_newcomer(resource.id)
 
     def finish_move(self, resource_id: str) -> None:
         """The resource is at its target: free its source."""
 
         def work() -> None:
             resource = self._moving(resource_id)
-            self._state.put("resource", resource.id, arrived(resource, resource.target or ""))
+            arrived = transitions.arrive(self._state, resource, resource.target or "")
+            self._state.put("resource", resource.id, arrived)
 
         self._session.write(work)
 
@@ -101,7 +132,7 @@ class HostManager(StateOwner[ClusterState]):
 
         def work() -> None:
             resource = self._moving(resource_id)
-            self._state.put("resource", resource.id, replaced(resource, target=None))
+            self._state.put("resource", resource.id, transitions.abort(resource))
 
         self._session.write(work)
 
@@ -121,17 +152,24 @@ class HostManager(StateOwner[ClusterState]):
         reserved: AmountsLike | None = None,
         traits: Iterable[str] | None = None,
         labels: Mapping[str, object] | None = None,
+        untracked: AmountsLike | None = None,
     ) -> bool:
         """Take in what a host says of itself; return False if a newer report came first.
 
         Mappings merge over what is known, and a label of None goes. `traits` replaces.
+        `untracked` is what is in use there but belongs to no resource that this manager knows.
         """
-        at = received = time.time()
+        sent = None
         if timestamp is not None:
-            at = fields.argument("timestamp", fields.epoch, timestamp)
+            sent = fields.argument("timestamp", fields.epoch, timestamp)
         figures = {
             key: fields.argument(key, fields.amounts, given)
-            for key, given in (("capacity", capacity), ("usage", usage), ("reserved", reserved))
+            for key, given in (
+                ("capacity", capacity),
+                ("usage", usage),
+                ("reserved", reserved),
+                ("untracked", untracked),
+            )
             if given is not None
         }
         fixed = (
@@ -139,32 +177,34 @@ class HostManager(StateOwner[ClusterState]):
         )
 
         def work() -> bool:
-            host = self._state.host(name)
-            if host._reported_at is not None and at < host._reported_at:
+            host, received = self._state.host(name), self._state.clock.stamp()
+            at, last = received if sent is None else sent, facts.reported_at(host)
+            if last is not None and at < last:
                 return False
             changes = fixed | {key: getattr(host, key).merged(new) for key, new in figures.items()}
             if labels is not None:
                 merged = {**host.labels, **fields.argument("labels", fields.mapping, labels)}
                 changes["labels"] = {k: v for k, v in merged.items() if v is not None}
-            offset = _clock_offset(host, at - received)
-            measured = dict.fromkeys(figures.get("usage", ()), min(at - offset, received))
-            host = replaced(
-                edited(host, changes),
-                _reported_at=at,
-                _clock_offset=offset,
-                _measured_at={**host._measured_at, **measured},
-            )
+            host = facts.with_report(edited(host, changes), at, received, figures.get("usage", ()))
             self._state.put("host", name, host)
             return True
 
         return self._session.write(work)
 
+    def update_host(self, name: str, /, **changes: Any) -> None:
+        """Set fields of a host, each replaced whole. This does not count as a report."""
+
+        def work() -> None:
+            host = edited(self._state.host(name), changes)
+            if "usage" in changes:
+                host = facts.with_measurement(host, host.usage, self._state.clock.stamp())
+            self._state.put("host", name, host)
+
+        self._session.write(work)
+
     def set_host_state(self, name: str, state: str) -> None:
         """`online`, `maintenance`, `offline` (fenced: nothing runs there) or `unknown`."""
-        changes = {"state": fields.argument("state", Host._PARSERS["state"], state)}
-        self._session.write(
-            lambda: self._state.put("host", name, edited(self._state.host(name), changes))
-        )
+        self.update_host(name, state=fields.argument("state", fields.name, state))
 
     def add_host(self, host: Host) -> None:
         def work() -> None:
@@ -208,15 +248,35 @@ class HostManager(StateOwner[ClusterState]):
         self._session.write(work)
 
 
-def build_state(cluster: Cluster, conf: cfg.ConfigOpts) -> ClusterState:
+def build_state(cluster: Cluster, conf: cfg.ConfigOpts, clock: Clock | None = None) -> ClusterState:
     """The cluster as a state, whether or not its rules agree."""
     room = len(fields.expect(cluster, Cluster).hosts)
-    count_stopped = options.option(conf, "count_stopped")
-    ratios = options.parsed_option(conf, "overcommit", _overcommit)
-    state = ClusterState(Ledger(ratios, count_stopped, room))
-    for change in changes_of(cluster):
-        state.put(*change)
+    state = ClusterState(Ledger(*_accounting(conf), clock or Clock(), room))
+    state.apply(changes_of(cluster))
     return state
+
+
+def take_in(state: ClusterState, cluster: Cluster) -> None:
+    """Make the state hold this cluster, by putting only what differs. Call it inside a write."""
+    wanted = {(kind, key): value for kind, key, value in changes_of(cluster)}
+    changes = [(kind, key, None) for kind, key, _ in state.items() if (kind, key) not in wanted]
+    now = state.clock.stamp()
+    for (kind, key), new in wanted.items():
+        old = state.get(kind, key)
+        if old is not new and old != new:
+            changes.append((kind, key, facts.updated(old, new, now)))
+    state.apply(changes)
+    if any(kind == "rule" for kind, _, _ in changes):
+        state.index.check(state.index.of)
+    else:
+        state.index.check(key for kind, key, _ in changes if kind == "resource")
+
+
+def put_resource(state: ClusterState, resource: Resource) -> None:
+    """Put a resource whose labels may be new, unless they would make the rules conflict."""
+    state.put("resource", resource.id, resource)
+    if resource.labels:
+        state.index.check_newcomer(resource.id)
 
 
 def unplaced(state: ClusterState, given: Resource | str) -> Resource:
@@ -228,22 +288,20 @@ def unplaced(state: ClusterState, given: Resource | str) -> Resource:
     return resource
 
 
-def arrived(resource: Resource, host: str) -> Resource:
-    """The resource once it is on `host`."""
-    if resource.target is None and resource.maintenance_host is None:
-        return replaced(resource, host=host, _arrived_at=time.time())
-    away_from = None if resource.maintenance_host == host else resource.maintenance_host
-    return replaced(
-        resource, host=host, target=None, maintenance_host=away_from, _arrived_at=time.time()
-    )
-
-
-def _clock_offset(host: Host, seen: float) -> float:
-    """How far the host's clock is ahead of ours, judged by its quickest report so far."""
-    if host._clock_offset is not None:
-        return max(host._clock_offset, seen)
-    return 0.0 if -_LONGEST_DELAY < seen < 0 else seen
+def _accounting(conf: cfg.ConfigOpts) -> tuple[dict[str, float], bool]:
+    ratios = options.parsed_option(conf, "overcommit", _overcommit)
+    return ratios, options.option(conf, "count_stopped")
 
 
 def _overcommit(given: object) -> dict[str, float]:
     return {**options.DEFAULT_OVERCOMMIT, **fields.ratios(given or {})}
+
+
+def arrived(resource: Resource, host: str) -> Resource:
+    """Use `transitions.arrive`."""
+    import time
+
+    away_from = None if resource.maintenance_host == host else resource.maintenance_host
+    return replaced(
+        transitions.abort(resource), host=host, maintenance_host=away_from, _arrived_at=time.time()
+    )

@@ -56,7 +56,7 @@ class HostView:
 
     @property
     def used(self) -> Amounts:
-        """The demand of everything that occupies it."""
+        """The demand of everything that occupies it, and its untracked use."""
         return Amounts(dict.fromkeys(self._account.bounds, 0) | self._account.used)
 
     @property

@@ -1,7 +1,6 @@
 """Exact accounts for each host, mirrored into the columns that plugins read."""
 
 import functools
-import time
 from collections.abc import Callable, Hashable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from placement_sched.cluster import facts
+from placement_sched.cluster.clock import Clock
 from placement_sched.framework.table import Floats, Grid
 from placement_sched.model import Host, Resource
 from placement_sched.support.units import scale_of
@@ -53,10 +54,16 @@ def _not_online(host: Host | None) -> bool:
 class Ledger:
     """Integers are the truth. Columns are written from them, never added to, so none drifts."""
 
-    def __init__(self, ratios: Mapping[str, float], count_stopped: bool, room: int = 0) -> None:
-        self.ratios, self.count_stopped = ratios, count_stopped
+    def __init__(
+        self, ratios: Mapping[str, float], count_stopped: bool, clock: Clock, room: int = 0
+    ) -> None:
+        self.ratios, self.count_stopped, self.clock = ratios, count_stopped, clock
+        # When we learned of each host. One that never reports has been silent since then.
+        self.known_since: dict[str, float] = {}
         self.accounts: dict[str, Account] = {}
         self.classes: dict[str, int] = {}  # exact steps per unit
+        # By class, how many hosts have or use some. A class that none does loses its columns.
+        self._holders: dict[str, int] = {}
         self.grid = grid = Grid(room)
         grid.define("online", False, np.bool_)
         for key in ("count", "in_flight", "reported_at", "cpu_load_extra"):
@@ -72,7 +79,8 @@ class Ledger:
         self._counts: Any = self.grid.data["count"].data
 
     def copy(self) -> "Ledger":
-        other = Ledger(self.ratios, self.count_stopped)
+        other = Ledger(self.ratios, self.count_stopped, self.clock)
+        other.known_since, other._holders = self.known_since.copy(), self._holders.copy()
         other.accounts = {name: account.copy() for name, account in self.accounts.items()}
         other.classes, other.unlimited = self.classes.copy(), self.unlimited
         other.grid, other.not_online = self.grid.copy(), self.not_online
@@ -80,6 +88,12 @@ class Ledger:
         other._stale = {cls: names.copy() for cls, names in self._stale.items()}
         for key in self.derived:
             other.grid.drop(key)
+        return other
+
+    def emptied(self) -> "Ledger":
+        """A ledger with the same settings, ready to take the same hosts again."""
+        other = Ledger(self.ratios, self.count_stopped, self.clock, len(self.known_since))
+        other.known_since = self.known_since
         return other
 
     def put_host(self, name: str, host: Host | None) -> Host | None:
@@ -97,14 +111,17 @@ class Ledger:
         account.host = host
         data, row = self.grid.data, account.row
         data["online"][row] = host.state == "online"
-        if host._reported_at is not None or old is None or old._reported_at is not None:
-            # A host that has never reported has been silent since we learned of it.
-            data["reported_at"][row] = (
-                time.time() if host._reported_at is None else host._reported_at
-            )
+        if name not in self.known_since:
+            self.known_since[name] = self.clock.seconds()
+        reported_at = facts.reported_at(host)
+        data["reported_at"][row] = self.known_since[name] if reported_at is None else reported_at
         sizes = (host.capacity, host.reserved, host.overcommit)
         if old is None or sizes != (old.capacity, old.reserved, old.overcommit):
             self._set_bounds(account)
+        if host.untracked or (old is not None and old.untracked):
+            for sign, value in ((1, host), (-1, old)):
+                for cls, amount in value.untracked.exact.items() if value else ():
+                    self._add(account, cls, sign * amount)
         for key, compute in self.derived.items():
             data[key][row] = compute(host)
         for stale in self._stale.values():
@@ -116,6 +133,9 @@ class Ledger:
     def _remove(self, account: Account) -> None:
         name = account.host.name
         del self.accounts[name]
+        self.known_since.pop(name, None)
+        for cls in account.used:
+            self._let_go(cls)
         if (moved := self.grid.remove(name)) is not None:
             self.accounts[moved].row = account.row
         for stale in self._stale.values():
@@ -165,12 +185,13 @@ class Ledger:
     def occupies(self, resource: Resource, name: str) -> bool:
         if name == resource.host:
             return resource.state != "stopped" or self.count_stopped
-        return name == resource.target
+        return name == resource.target and (self.count_stopped or not facts.moves_at_rest(resource))
 
     def _charge(self, account: Account, resource: Resource, sign: int) -> None:
         self._counts[account.row] += sign
         for cls, amount in resource.demand.exact.items():
-            self._add(account, cls, sign * amount)
+            if amount:
+                self._add(account, cls, sign * amount)
         if resource.cpu_unlimited:
             count, demand = account.unlimited
             account.unlimited = count + sign, demand + sign * resource.demand.exact.get("cpu", 0)
@@ -180,7 +201,10 @@ class Ledger:
     def _add(self, account: Account, cls: str, amount: int) -> None:
         writer = self._writers.get(cls) or self._writer(cls)
         scale, used_column, free_column, room_column, unused_column = writer
-        used = account.used[cls] = account.used.get(cls, 0) + amount
+        before = account.used.get(cls)
+        if before is None:
+            self._holders[cls] = self._holders.get(cls, 0) + 1
+        used = account.used[cls] = (before or 0) + amount
         capacity, usable, limit = account.bounds.get(cls, _NO_BOUNDS)
         free = limit - used if limit > used else 0
         row = account.row
@@ -188,6 +212,17 @@ class Ledger:
         free_column[row] = free / scale
         room_column[row] = (free if free < capacity else capacity) / scale
         unused_column[row] = (usable - used) / scale if usable > used else 0.0
+        if not used and cls not in account.bounds:
+            del account.used[cls]
+            self._let_go(cls)
+
+    def _let_go(self, cls: str) -> None:
+        self._holders[cls] -= 1
+        if not self._holders[cls]:
+            del self._holders[cls], self.classes[cls]
+            self._writers.pop(cls, None)
+            for column in _CLASS_COLUMNS:
+                self.grid.drop((column, cls))
 
     def _writer(self, cls: str) -> tuple[Any, ...]:
         """A class's scale and changing columns, as memory views, which are quicker to write to."""
@@ -224,9 +259,10 @@ class Ledger:
             self.grid.define(key)
             self._stale[cls] = set(self.accounts)
         stale, column = self._stale[cls], self.grid.data[key]
-        while stale:
-            account = self.accounts[stale.pop()]
+        for name in stale:
+            account = self.accounts[name]
             column[account.row] = self._measured(account, cls)
+        stale.clear()
         return self.grid.views[key]
 
     def _measured(self, account: Account, cls: str) -> float:
@@ -245,7 +281,8 @@ class Ledger:
         if resource.host == host.name:
             if resource.state == "starting":
                 return resource.target is None
-            measured_at = host._measured_at.get(cls, 0)
-            return resource.state == "running" and resource._arrived_at > measured_at
+            return resource.state == "running" and not facts.is_measured(resource, host, cls)
+        if facts.moves_at_rest(resource):
+            return False
         source = self.accounts[resource.host or ""].host
         return resource.state != "running" or source.state != "online"

@@ -12,17 +12,16 @@ from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.rules.columns import places
 from placement_sched.cluster.rules.ties import NO_TIES, Ties
 from placement_sched.cluster.state import ClusterState
+from placement_sched.cluster.transitions import destination, effective_mode
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import HostAffinity, Resource, Rule
 from placement_sched.model.fields import NOTHING
 
+__all__ = ["ACTIONS", "MOVES", "Request", "destination", "request_for_companion"]
+
+ACTIONS = ("select", "place", "start", "resize", "move", "plan")
 # Actions that take an existing resource elsewhere, for which even a stopped partner is in the way.
 MOVES = ("move", "plan")
-
-
-def destination(resource: Resource) -> str | None:
-    """Where the resource will be once any move under way is over."""
-    return resource.target or resource.host
 
 
 class _Swapped(Sequence[Resource]):
@@ -46,19 +45,23 @@ class Request:
     `action` is `select`, `place`, `start`, `resize`, `move` or `plan`. `source` is the host that
     the resource is on, if any. `mates` are the other placed members of its group, and
     `companions` those that would follow it to the chosen host, unless they are there already.
+    `mode` is how it would really move, and `now` is the time of asking in seconds since 1970.
     """
 
     __slots__ = (
         "_arrivals",
+        "_asked_mode",
         "_partners",
         "_state",
         "action",
+        "among",
         "companions",
         "exclude",
         "hints",
         "hosts",
         "mates",
         "mode",
+        "now",
         "resource",
         "source",
         "ties",
@@ -72,11 +75,15 @@ class Request:
         hints: Mapping[str, Any] = NOTHING,
         exclude: tuple[str, ...] = (),
         mode: str | None = None,
+        among: tuple[str, ...] | None = None,
+        now: float | None = None,
     ) -> None:
         self._state = state
         self.hosts: HostTable = state.hosts
         self.resource, self.source, self.action = resource, resource.host, action
-        self.hints, self.exclude, self.mode = hints, exclude, mode
+        self.hints, self.exclude, self.among, self._asked_mode = hints, exclude, among, mode
+        self.mode = effective_mode(state, resource, mode) if action in MOVES else None
+        self.now = state.clock.seconds() if now is None else now
         self.ties: Ties = state.index.ties_for(resource) if state.index.rules else NO_TIES
         self.mates: tuple[Resource, ...] = ()
         self.companions: Sequence[Resource] = ()
@@ -85,7 +92,16 @@ class Request:
 
     def _for_companion(self, index: int) -> "Request":
         resource = self.companions[index]
-        request = Request(self._state, resource, self.action, self.hints, self.exclude, self.mode)
+        request = Request(
+            self._state,
+            resource,
+            self.action,
+            self.hints,
+            self.exclude,
+            self._asked_mode,
+            self.among,
+            self.now,
+        )
         request.ties, request.mates = self.ties, self.mates
         request.companions = _Swapped(self.companions, index, self.resource)
         return request
@@ -170,3 +186,8 @@ class Request:
                 total -= 1
                 total[rows] += ranks + 1
         return total
+
+
+def request_for_companion(request: Request, index: int) -> Request:
+    """The same question, as one of the request's companions would ask it."""
+    return request._for_companion(index)

@@ -2,6 +2,7 @@
 
 from placement_sched.cluster.host_table import HostTable, HostView
 from placement_sched.cluster.request import Request
+from placement_sched.cluster.rules.ties import Ties
 from placement_sched.filters.base import BaseFilter
 
-__all__ = ["BaseFilter", "HostTable", "HostView", "Request"]
+__all__ = ["BaseFilter", "HostTable", "HostView", "Request", "Ties"]

@@ -2,6 +2,7 @@
 
 from placement_sched.cluster.request import destination
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 from placement_sched.support.wording import listed
 
@@ -9,6 +10,8 @@ from placement_sched.support.wording import listed
 class AffinityFilter(BaseFilter):
     """Keeps a group on one host: `place` and `start` join it, and a move takes it along."""
 
+    actions = ALL_BUT_RESIZE
+    moves_groups = True
     whole_group = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 from placement_sched.model import AntiAffinity, Resource
 from placement_sched.support.wording import listed
@@ -11,6 +12,7 @@ from placement_sched.support.wording import listed
 class AntiAffinityFilter(BaseFilter):
     """Refuses hosts whose domain already has as many apart-partners as a rule allows."""
 
+    actions = ALL_BUT_RESIZE
     whole_group = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
@@ -22,7 +24,7 @@ class AntiAffinityFilter(BaseFilter):
 
     def reason(self, host: HostView, request: Request) -> str:
         faults = []
-        for rule, partners in blockers(request, host.name):
+        for rule, partners in _crowded_rules(request, host.name):
             who = listed(_described(partner) for partner in partners)
             where = f"{rule.across} {host.labels.get(rule.across, '(none)')}" if rule.across else ""
             if rule.max_per_domain > 1:
@@ -35,8 +37,12 @@ class AntiAffinityFilter(BaseFilter):
                 )
         return " and ".join(faults)
 
+    def blockers(self, host: HostView, request: Request) -> Iterator[tuple[str, str]]:
+        for rule, partners in _crowded_rules(request, host.name):
+            yield from ((partner.id, rule.name) for partner in partners)
 
-def blockers(request: Request, host: str) -> Iterator[tuple[AntiAffinity, list[Resource]]]:
+
+def _crowded_rules(request: Request, host: str) -> Iterator[tuple[AntiAffinity, list[Resource]]]:
     """Each rule that keeps the request off this host, with the partners that are in the way."""
     for rule in request.ties.apart:
         partners = request.partners(rule, host)

@@ -15,6 +15,7 @@ class CapacityFilter(BaseFilter):
     The limit is (capacity - reserved) * `overcommit`. No single demand may exceed the capacity.
     """
 
+    depends_on = "host"
     whole_group = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:

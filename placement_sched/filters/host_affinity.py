@@ -1,6 +1,7 @@
 """Strict host rules."""
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 from placement_sched.support.wording import listed
 
@@ -8,6 +9,9 @@ from placement_sched.support.wording import listed
 class HostAffinityFilter(BaseFilter):
     """Refuses hosts that a strict host rule of the resource's group does not allow."""
 
+    depends_on = "facts"
+    actions = ALL_BUT_RESIZE
+    uses_priorities = True
     whole_group = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:

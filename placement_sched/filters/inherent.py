@@ -14,7 +14,7 @@ class InherentFilter(BaseFilter):
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         if request.source is None and not request.companions and not request.exclude:
-            return None
+            return None if request.among is None else hosts.among(request.among)
         fits = None
         for names, allowed, _ in _limits(request):
             passes = hosts.among(names) if allowed else ~hosts.among(names)
@@ -32,6 +32,8 @@ def _limits(request: Request) -> Iterator[tuple[tuple[str | None, ...], bool, st
     resource, action = request.resource, request.action
     if request.exclude:
         yield request.exclude, False, "is excluded"
+    if request.among is not None:
+        yield request.among, True, "is not among the hosts asked for"
     if action == "move" and resource.target is None:
         yield (resource.host,), False, f"{resource.id} is already there"
     leaves = action in MOVES or action == "start"

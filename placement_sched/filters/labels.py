@@ -1,12 +1,16 @@
 """Wanted host labels."""
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 from placement_sched.support.specs import match_spec
 
 
 class LabelsFilter(BaseFilter):
     """Refuses hosts whose labels do not fit the resource's `host_labels`."""
+
+    depends_on = "facts"
+    actions = ALL_BUT_RESIZE
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         fits = None

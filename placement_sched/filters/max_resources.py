@@ -2,7 +2,7 @@
 
 from oslo_config import cfg
 
-from placement_sched.conf import option, prepared
+from placement_sched.conf import MAX_RESOURCES_OPT, option, prepared
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
 from placement_sched.support.wording import counted
@@ -11,7 +11,9 @@ from placement_sched.support.wording import counted
 class MaxResourcesFilter(BaseFilter):
     """Refuses hosts that would hold more than `max_resources_per_host` resources."""
 
+    depends_on = "host"
     whole_group = True
+    opts = (MAX_RESOURCES_OPT,)
 
     def __init__(self, conf: cfg.ConfigOpts | None = None) -> None:
         super().__init__(prepared(conf))

@@ -1,7 +1,7 @@
 """Leases bind."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -69,7 +69,7 @@ class _Party:
 
 def _checks(request: Request) -> Iterator[Check]:
     holds, hosts = request.holds, request.hosts
-    now = holds.clock()
+    now = datetime.fromtimestamp(request.now, UTC)
     held = holds.columns(now)
     parties: dict[str | None, list[Resource]] = {}
     for mover in (request.resource, *request.companions):

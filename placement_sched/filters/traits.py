@@ -1,11 +1,15 @@
 """Wanted and forbidden traits."""
 
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 
 
 class TraitsFilter(BaseFilter):
     """Refuses hosts that lack a trait in the resource's `requires`, or have one marked `!`."""
+
+    depends_on = "facts"
+    actions = ALL_BUT_RESIZE
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         fits = None

@@ -1,14 +1,14 @@
 """Turn names, classes and instances into built plugins."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from oslo_config import cfg
 
 from placement_sched.conf import GROUP, parsed_option
 from placement_sched.exceptions import InvalidInput, PluginError
-from placement_sched.framework.plugin import Filter, Plugin, register_opts
+from placement_sched.framework.plugin import SCALES, Filter, Plugin, check_choice, register_opts
 from placement_sched.support import loader
 from placement_sched.support.wording import quoted
 
@@ -17,19 +17,26 @@ PluginSpec = str | Plugin | type[Plugin]
 
 @dataclass(frozen=True)
 class Catalog:
-    """The plugins of one entry-point namespace. `aliases` are other projects' class names."""
+    """The plugins of one entry-point namespace.
+
+    `aliases` maps Nova's or Cinder's class names to ours. `stand_ins` says, for those that have
+    no plugin here, what to use instead.
+    """
 
     namespace: str
     noun: str
     base: type[Plugin]
     aliases: Mapping[str, str]
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
 
     def name_of(self, given: str) -> str:
         """The installed name for `given`, which may be an alias or in another letter case."""
         given = given.strip()
         if given in self.aliases.values():
             return given
-        last = given.rpartition(".")[2].lower()
+        # Only their own dotted paths count: acme.ComputeFilter is somebody else's class.
+        theirs = given.lower().startswith(("nova.scheduler.", "cinder.scheduler."))
+        last = (given.rpartition(".")[2] if theirs else given).lower()
         for alias, name in self.aliases.items():
             if alias.lower() == last:
                 return name
@@ -39,6 +46,9 @@ class Catalog:
             for name in loader.installed(self.namespace):
                 if name.lower() == given.lower().replace("-", "_"):
                     return name
+            for alias, advice in self.stand_ins.items():
+                if alias.lower() == last:
+                    raise InvalidInput(f"there is no {self.noun} {alias} here: {advice}") from None
             raise
         return given
 
@@ -83,4 +93,7 @@ class Catalog:
             raise PluginError(f"{title} has neither {forms[0]} nor {forms[1]}")
         with loader.blamed(title):
             register_opts(kind, conf)
-            return kind(conf) if found is kind else found
+            plugin = kind(conf) if found is kind else found
+        if not is_filter:
+            check_choice(plugin, "scale", SCALES)
+        return plugin

@@ -1,27 +1,28 @@
 """The one chain: filter and weigh the rows of any table."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from placement_sched.exceptions import PluginError
+from placement_sched.framework.answers import BOOL, FLOAT, call, call_each, checked, truths
+from placement_sched.framework.lazy import SlowFilters, leaders
 from placement_sched.framework.plugin import Filter, Weigher
-from placement_sched.framework.table import Floats, Mask, Table, grid_of
+from placement_sched.framework.table import Floats, Grid, Mask, Table, grid_of
 from placement_sched.support.loader import failure
 
 # Totals this close are equal, and the first name wins.
 TIE = 1e-9
 
-_BOOL, _FLOAT = np.dtype(np.bool_), np.dtype(np.float64)
 AnyFilter = Filter[Any, Any, Any]
 AnyWeigher = Weigher[Any, Any, Any]
 
 
 class Follower(NamedTuple):
-    """Something that comes along, unless the chosen row is the one where it already is."""
+    """Something that moves along with the request, unless it is in the chosen row already."""
 
     name: str
     request: Any
@@ -38,7 +39,7 @@ class Objection(NamedTuple):
 
 
 def _is_fast(plugin: object, base: type, fast: str, easy: str) -> bool:
-    """The form that the most derived class defines wins, so overriding either one works."""
+    """Whether to use a plugin's fast form. The form of the most derived class is the one used."""
     for kind in type(plugin).__mro__:
         if kind is not base and (fast in vars(kind) or easy in vars(kind)):
             return fast in vars(kind)
@@ -46,7 +47,10 @@ def _is_fast(plugin: object, base: type, fast: str, easy: str) -> bool:
 
 
 class Chain:
-    """Keeps no state between calls. Throughout, a mask of None means every row."""
+    """Filters and weighers by name. It keeps no state between calls.
+
+    `left` is always the mask of the rows still in the running, and None means every row.
+    """
 
     def __init__(
         self,
@@ -67,20 +71,43 @@ class Chain:
             for name, plugin in weighers.items()
         ]
 
+    def only(self, keep: Callable[[Any], bool]) -> "Chain":
+        """A chain of the plugins for which `keep` is true."""
+        return type(self)(
+            {name: plugin for name, plugin in self.filters.items() if keep(plugin)},
+            {name: plugin for name, plugin in self.weighers.items() if keep(plugin)},
+            self.multipliers,
+        )
+
     def passing(self, table: Table, request: Any, followers: Sequence[Follower] = ()) -> Mask:
         """A new mask of the rows that every filter lets through."""
-        left = self.left(table, request, followers)
-        return np.ones(len(table), _BOOL) if left is None else left.copy()
+        left = self._fast_left(table, request, followers)
+        left = np.ones(len(table), BOOL) if left is None else left.copy()
+        if self._easy:
+            passed = self._easy_left(table, request, followers, np.flatnonzero(left).tolist())
+            left[:] = False
+            left[passed] = True
+        return left
 
-    def left(self, table: Table, request: Any, followers: Sequence[Follower] = ()) -> Mask | None:
-        """As `passing`, to read only; None if no filter had anything to say."""
-        shape = (len(grid_of(table).names),)
+    def screen(
+        self, table: Table, request: Any, followers: Sequence[Follower] = ()
+    ) -> tuple[Mask | None, SlowFilters | None]:
+        """Run the fast filters, and put the easy ones off until `best` or `ranked` needs them.
+
+        Hand both results on together. The mask may be changed only if there are slow filters.
+        """
+        if not self._easy:
+            return self._fast_left(table, request, followers), None
+        if not all(fast for _, _, fast in self._scorers):
+            # An easy weigher looks at every host that is left, and must see no refused one.
+            return self.passing(table, request, followers), None
+        left = self._fast_left(table, request, followers)
+        slow = SlowFilters(lambda rows: self._easy_left(table, request, followers, rows))
+        return np.ones(len(table), BOOL) if left is None else left.copy(), slow
+
+    def _fast_left(self, table: Table, request: Any, followers: Sequence[Follower]) -> Mask | None:
+        shape = (len(table),)
         left: Mask | None = None
-        if followers or self._easy:
-            left = np.ones(shape, _BOOL)
-            for objection in self.objections(table, request, followers):
-                left &= ~objection.rows
-            return left
         for name, run in self._fast:
             try:
                 answer: Any = run(table, request)
@@ -88,10 +115,44 @@ class Chain:
                 raise failure(f"filter {name!r}", error) from error
             if answer is None:
                 continue
-            if type(answer) is not np.ndarray or answer.dtype is not _BOOL or answer.shape != shape:
-                answer = _checked(f"filter {name!r}", answer, shape, _BOOL)
+            if type(answer) is not np.ndarray or answer.dtype is not BOOL or answer.shape != shape:
+                answer = checked(f"filter {name!r}", answer, shape, BOOL)
             left = answer if left is None else left & answer
+        for follower in followers:
+            for name, _ in self._fast:
+                if not self.filters[name].whole_group:
+                    refused = self._fast_refusal(name, table, follower)
+                    if refused is not None:
+                        left = ~refused if left is None else left & ~refused
         return left
+
+    def _fast_refusal(self, name: str, table: Table, case: Follower) -> Mask | None:
+        title = f"filter {name!r}"
+        answer = call(title, self.filters[name].filter_hosts, table, case.request)
+        if answer is None:
+            return None
+        refused = ~checked(title, answer, (len(table),), BOOL)
+        if case.row is not None:
+            refused[case.row] = False
+        return refused
+
+    def _easy_refusal(self, name: str, table: Table, case: Follower, rows: list[int]) -> list[int]:
+        title, rows = f"filter {name!r}", [row for row in rows if row != case.row]
+        answers = call_each(title, self.filters[name].host_passes, table, rows, case.request)
+        return list(itertools.compress(rows, ~truths(title, answers)))
+
+    def _easy_left(
+        self, table: Table, request: Any, followers: Sequence[Follower], rows: list[int]
+    ) -> list[int]:
+        for name in self._easy:
+            for case in self._cases(name, request, followers):
+                refused = set(self._easy_refusal(name, table, case, rows))
+                rows = [row for row in rows if row not in refused]
+        return rows
+
+    def _cases(self, name: str, request: Any, followers: Sequence[Follower]) -> list[Follower]:
+        """Whom a filter is asked about: the request itself, and perhaps each follower."""
+        return [Follower("", request, None), *(() if self.filters[name].whole_group else followers)]
 
     def objections(
         self,
@@ -105,42 +166,34 @@ class Chain:
 
         Easy filters are asked about the rows still left, or else about all of `ask_about`.
         """
-        shape = (len(table),)
-        left = np.ones(shape, _BOOL)
+        left = np.ones(len(table), BOOL)
         found = []
         for name in (*dict(self._fast), *self._easy):
-            plugin = self.filters[name]
-            cases = [(None, request, None), *(() if plugin.whole_group else followers)]
-            for follower, asked, already_at in cases:
+            for case in self._cases(name, request, followers):
                 if name in self._easy:
-                    rows = (left if ask_about is None else ask_about).copy()
-                    if already_at is not None:
-                        rows[already_at] = False
-                    answers = _each(f"filter {name!r}", plugin.host_passes, table, rows, asked)
-                    rows[rows] = ~_truths(f"filter {name!r}", answers)
+                    asked = np.flatnonzero(left if ask_about is None else ask_about).tolist()
+                    rows = np.zeros(len(table), BOOL)
+                    rows[self._easy_refusal(name, table, case, asked)] = True
+                elif (refused := self._fast_refusal(name, table, case)) is not None:
+                    rows = refused
                 else:
-                    answer = _call(f"filter {name!r}", plugin.filter_hosts, table, asked)
-                    if answer is None:
-                        continue
-                    rows = ~_checked(f"filter {name!r}", answer, shape, _BOOL)
-                    if already_at is not None:
-                        rows[already_at] = False
+                    continue
                 if np.count_nonzero(rows):
                     left &= ~rows
-                    found.append(Objection(name, rows, asked, follower))
+                    found.append(Objection(name, rows, case.request, case.name or None))
         return found
 
     def reason(self, table: Table, objection: Objection, row: int) -> str:
         """The objection to one row, in words."""
         (view,) = table.views([row])
         word = self.filters[objection.filter].reason
-        text = str(_call(f"filter {objection.filter!r}", word, view, objection.request))
+        text = str(call(f"filter {objection.filter!r}", word, view, objection.request))
         return f"{objection.follower} would have to follow: {text}" if objection.follower else text
 
     def shortfall(self, table: Table, objection: Objection) -> Floats | float:
         title, measure = f"filter {objection.filter!r}", self.filters[objection.filter].shortfall
-        answer = _call(title, measure, table, objection.request)
-        return 1.0 if answer is None else _checked(title, answer, (len(table),), _FLOAT)
+        answer = call(title, measure, table, objection.request)
+        return 1.0 if answer is None else checked(title, answer, (len(table),), FLOAT)
 
     def scores(self, table: Table, request: Any, left: Mask | None) -> dict[str, Floats]:
         """Each weigher's scaled and multiplied values. Rows outside `left` mean nothing."""
@@ -149,11 +202,13 @@ class Chain:
             for name, values, low, factor in self.weigh(table, request, left)
         }
 
-    def best(self, table: Table, request: Any, left: Mask | None) -> int:
-        """The row with the highest total, of at least one that is left."""
-        total, unit = None, 1.0
+    def best(
+        self, table: Table, request: Any, left: Mask | None, slow: SlowFilters | None = None
+    ) -> int:
+        """The row with the highest total. At least one row that is left must pass."""
+        grid, total, unit = grid_of(table), None, 1.0
         lines: tuple[Floats, ...] = ()
-        for _, values, low, factor in self.weigh(table, request, left):
+        for _, values, low, factor in self.weigh(table, request, left, slow):
             if not factor:
                 continue
             if not -1e3 < low * factor < 1e3:  # a shift changes no ranking, but saves precision
@@ -162,28 +217,41 @@ class Chain:
                 # Counting in the first weigher's own units saves a pass over the rows.
                 total, unit = values if factor > 0 else -values, abs(factor)
             else:
-                lines = lines or grid_of(table).spare()
+                lines = lines or grid.spare()
                 total = np.add(total, np.multiply(values, factor / unit, lines[1]), lines[0])
         if total is None:
-            return grid_of(table).first(np.ones(len(table), _BOOL) if left is None else left)
-        row = total.argmax()
-        if left is not None and not left[row]:
-            total = np.where(left, total, -np.inf)
-            row = total.argmax()
-        ties = total >= total.item(row) - TIE / unit
-        return grid_of(table).first(ties if left is None else ties & left)
+            total = np.zeros(len(table))
+        return _winner(grid, total, TIE / unit, left, slow)
+
+    def ranked(
+        self,
+        table: Table,
+        request: Any,
+        left: Mask,
+        limit: int | None = None,
+        slow: SlowFilters | None = None,
+    ) -> list[tuple[int, float]]:
+        """The best rows with their totals, starting with the one that `best` gives."""
+        grid, total = grid_of(table), np.zeros(len(table))
+        for _, values, low, factor in self.weigh(table, request, left, slow):
+            total += (values - low) * factor
+        count = len(table) if limit is None else limit
+        first = _winner(grid, total, TIE, left, slow)
+        rows = [first, *(row for row in leaders(grid, total, left, count, slow) if row != first)]
+        return list(zip(rows[:count], total[rows[:count]].tolist(), strict=True))
 
     def weigh(
-        self, table: Table, request: Any, left: Mask | None
+        self, table: Table, request: Any, left: Mask | None, slow: SlowFilters | None = None
     ) -> list[tuple[str, Floats, float, float]]:
         """For each weigher that answers: its values, the one that scores 0, and their factor."""
-        shape, weighed = (len(grid_of(table).names),), []
+        shape, weighed = (len(table),), []
         for name, plugin, fast in self._scorers:
             if not fast:
-                rows = np.ones(shape, _BOOL) if left is None else left
-                answers = _each(f"weigher {name!r}", plugin.weigh_host, table, rows, request)
+                rows = np.ones(shape, BOOL) if left is None else left
+                asked = np.flatnonzero(rows).tolist()
+                answers = call_each(f"weigher {name!r}", plugin.weigh_host, table, asked, request)
                 values: Any = np.zeros(shape)
-                values[rows] = _checked(f"weigher {name!r}", answers, (len(answers),), _FLOAT)
+                values[rows] = checked(f"weigher {name!r}", answers, (len(answers),), FLOAT)
             else:
                 try:
                     values = plugin.weigh_hosts(table, request)
@@ -191,12 +259,12 @@ class Chain:
                     raise failure(f"weigher {name!r}", error) from error
                 if values is None:
                     continue
-            if (
-                type(values) is not np.ndarray
-                or values.dtype is not _FLOAT
-                or values.shape != shape
-            ):
-                values = _checked(f"weigher {name!r}", values, shape, _FLOAT)
+            if type(values) is not np.ndarray or values.dtype is not FLOAT or values.shape != shape:
+                values = checked(f"weigher {name!r}", values, shape, FLOAT)
+            if slow is not None and left is not None:
+                slow.settle(grid_of(table), values, left)
+                if plugin.scale in ("range", "reversed"):
+                    slow.settle(grid_of(table), -values, left)
             # The extreme of all rows is usually one that is left, which saves a masked pass.
             # Both searches stop at a NaN, so they are the check for it too.
             row = values.argmax()
@@ -215,37 +283,21 @@ class Chain:
         return weighed
 
 
-def _call(title: str, method: Callable[[Any, Any], Any], subject: Any, request: Any) -> Any:
-    try:
-        return method(subject, request)
-    except Exception as error:
-        raise failure(title, error) from error
-
-
-def _each(
-    title: str, method: Callable[[Any, Any], Any], table: Table, rows: Mask, request: Any
-) -> list[Any]:
-    try:
-        return [method(view, request) for view in table.views(np.flatnonzero(rows).tolist())]
-    except Exception as error:
-        raise failure(title, error) from error
-
-
-def _truths(title: str, answers: list[Any]) -> Mask:
-    # Going by truthiness would let through "no" and (False, "too hot").
-    for kind in set(map(type, answers)):
-        if not issubclass(kind, int | np.integer | np.bool_):
-            raise PluginError(f"{title} returned a {kind.__name__}, not true or false")
-    return np.fromiter(map(bool, answers), _BOOL, len(answers))
-
-
-def _checked(title: str, answer: Any, shape: tuple[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    wanted = f"{shape[0]} {'booleans' if dtype is _BOOL else 'numbers'}, one per row"
-    try:
-        array = np.asarray(answer)
-    except ValueError:
-        raise PluginError(f"{title} must return {wanted}, not a ragged list") from None
-    kinds = "b" if dtype is _BOOL else "biuf"
-    if array.shape != shape or (array.size and array.dtype.kind not in kinds):
-        raise PluginError(f"{title} must return {wanted}, not {array.dtype} of shape {array.shape}")
-    return array.astype(dtype, copy=False)
+def _winner(
+    grid: Grid, total: Floats, tie: float, left: Mask | None, slow: SlowFilters | None
+) -> int:
+    """Of the passing rows within `tie` of the highest total, the first by name."""
+    if slow is not None and left is not None:
+        slow.settle(grid, total, left)
+    row = total.argmax()
+    if left is not None and not left[row]:
+        total = np.where(left, total, -np.inf)
+        row = total.argmax()
+    ties = total >= total.item(row) - tie
+    if left is None:
+        return grid.first(ties)
+    first = grid.first(ties := ties & left)
+    if slow is None or slow.first([first], left):
+        return first
+    order = grid.by_name()
+    return slow.first(order[ties[order]], left)[0]

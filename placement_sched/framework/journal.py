@@ -10,28 +10,47 @@ S = TypeVar("S", bound="State")
 
 # (kind, key, value); a value of None removes the key.
 Change = tuple[str, str, Any]
+# (kind, key, old value, new value)
+Entry = tuple[str, str, Any, Any]
 
 # After this many changes, moments that are still held get a copy of the state and stop growing.
 _MAX_REMEMBERED = 50_000
 
 
 class State(abc.ABC):
-    """Every change goes through `put`, so undoing, rewinding and storing work for all of them."""
+    """Every change goes through `put`, so undoing, rewinding and storing work for all of them.
+
+    The values are the truth. Indexes and columns follow from them, and are built again if an
+    interrupt may have left them half updated.
+    """
 
     # By kind, the class whose `_dump()` and `_load(data)` carry a value to a store and back.
     kinds: ClassVar[Mapping[str, Any]]
 
     def __init__(self) -> None:
-        # (kind, key, old, new) for each change since the outermost `all_or_nothing` began.
-        self.journal: list[tuple[str, str, Any, Any]] | None = None
-        # Told of every change as (kind, key, old, new), to keep an index up to date. Not copied.
+        # Each change since the outermost `all_or_nothing` began.
+        self.journal: list[Entry] | None = None
+        # Told of every change as (kind, key, old, new), to keep an index up to date. A copy has
+        # none, and `rebuild` drops them.
         self.watchers: list[Callable[[str, str, Any, Any], None]] = []
+        # While this is true the indexes cannot be trusted: call `rebuild` before reading them.
+        self.damaged = False
+        self._to_undo: list[Entry] = []
+        self._rebuilding: dict[tuple[str, str], Any] | None = None
         self._latest: weakref.ref[Moment[Any]] | None = None
         self._remembered = 0
 
     @abc.abstractmethod
-    def _put(self, kind: str, key: str, value: Any) -> Any:
-        """Set or remove one value without checking it, and return the old one."""
+    def get(self, kind: str, key: str) -> Any:
+        """One value, or None."""
+
+    @abc.abstractmethod
+    def _put(self, kind: str, key: str, value: Any) -> object:
+        """Set or remove one value without checking it, and update what follows from it."""
+
+    @abc.abstractmethod
+    def _clear(self) -> None:
+        """Start again with no values, and with new indexes."""
 
     @abc.abstractmethod
     def items(self) -> Iterator[Change]:
@@ -42,33 +61,74 @@ class State(abc.ABC):
         """An independent twin."""
 
     def put(self, kind: str, key: str, value: Any) -> None:
-        old = self._put(kind, key, value)
-        for watcher in self.watchers:
-            watcher(kind, key, old, value)
+        # The old value is written down first, so it is safe wherever an interrupt strikes.
+        old = self.get(kind, key)
         if self.journal is not None:
             self.journal.append((kind, key, old, value))
         if self._latest is not None:
             self._remember(kind, key, old)
+        self.damaged = True
+        self._put(kind, key, value)
+        for watcher in self.watchers:
+            watcher(kind, key, old, value)
+        self.damaged = False
+
+    def in_order(self, changes: Iterable[Change]) -> Iterable[Change]:
+        """These changes in an order in which they can be put one by one."""
+        return changes
 
     def apply(self, changes: Iterable[Change]) -> None:
         """Put changes that are only known to be consistent once all are in."""
-        for change in changes:
+        for change in self.in_order(changes):
             self.put(*change)
 
     def all_or_nothing(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work`, and take its changes back if it raises. Calls may nest."""
         outer = self.journal
-        journal = self.journal = [] if outer is None else outer
-        mark = len(journal)
+        journal = [] if outer is None else outer
+        mark, undone = len(journal), False
         try:
-            return work(*args)
-        except BaseException:
-            self.journal = None
-            while len(journal) > mark:
-                self.put(*journal.pop()[:3])
-            raise
-        finally:
+            self.journal = journal
+            try:
+                result = work(*args)
+            except Exception:
+                if not self.damaged:
+                    self.journal = None
+                    while len(journal) > mark:
+                        self.put(*journal[-1][:3])
+                        journal.pop()
+                    self.journal, undone = outer, True
+                raise
             self.journal = outer
+            return result
+        except BaseException:
+            # An interrupt, or a failure in the middle of a put. Nothing is called before the
+            # next line has run, so a second signal cannot come between.
+            if not undone:
+                self.journal, self.damaged, self._to_undo = (
+                    outer,
+                    True,
+                    journal[mark:] + self._to_undo,
+                )
+                del journal[mark:]
+                self.rebuild()
+            raise
+
+    def rebuild(self) -> None:
+        """Build every index again from the values. If this is interrupted, call it again."""
+        self.damaged = True
+        if self._rebuilding is None:
+            self._rebuilding = {(kind, key): value for kind, key, value in self.items()}
+        for kind, key, old, new in reversed(self._to_undo):
+            if self._latest is not None and (latest := self._latest()):
+                latest.undo.setdefault((kind, key), new)
+            self._rebuilding[kind, key] = old
+        self.watchers.clear()
+        self._clear()
+        kept = ((*where, value) for where, value in self._rebuilding.items() if value is not None)
+        for change in self.in_order(kept):
+            self._put(*change)
+        self._rebuilding, self._to_undo, self.damaged = None, [], False
 
     def moment(self) -> "Moment[Self]":
         """A handle on the state as it is now, which costs next to nothing until it is opened."""
@@ -108,6 +168,8 @@ class Moment(Generic[S]):
         """The state as it was, to read only. Hold the session's lock while using it."""
         if self._rewound is not None:
             return self._rewound
+        if self._state.damaged:
+            self._state.rebuild()
         if not self.undo:
             return self._state
         past: dict[tuple[str, str], Any] = {}

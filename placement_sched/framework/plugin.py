@@ -1,16 +1,20 @@
 """What filters and weighers have in common, whatever table they work on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from numpy.typing import ArrayLike
 from oslo_config import cfg
 
 from placement_sched import conf as options
+from placement_sched.exceptions import PluginError
+from placement_sched.support.wording import quoted
 
 TableT = TypeVar("TableT")
 RowT = TypeVar("RowT")
 RequestT = TypeVar("RequestT")
+
+SCALES = ("range", "reversed", "from-zero", "none")
 
 
 class Plugin:
@@ -29,7 +33,7 @@ def register_opts(plugin: Any, conf: cfg.ConfigOpts) -> None:
     group = plugin.opt_group
     if plugin.opts:
         conf.register_opts(plugin.opts, group=group)
-        options.check_plugin_options(conf, getattr(group, "name", group), plugin.opts)
+        options.check_plugin_options(conf, options.group_of(plugin), plugin.opts)
 
 
 class Filter(Plugin, Generic[TableT, RowT, RequestT]):
@@ -43,7 +47,7 @@ class Filter(Plugin, Generic[TableT, RowT, RequestT]):
         raise NotImplementedError
 
     def host_passes(self, host: RowT, request: RequestT) -> bool:
-        """Whether one host passes. It is asked only about those that the fast filters left."""
+        """Whether one host passes. It is asked only about hosts that could change the outcome."""
         raise NotImplementedError
 
     def reason(self, host: RowT, request: RequestT) -> str:
@@ -67,4 +71,16 @@ class Weigher(Plugin, Generic[TableT, RowT, RequestT]):
         raise NotImplementedError
 
     def weigh_host(self, host: RowT, request: RequestT) -> float:
+        """A number for one host that passed the filters."""
         raise NotImplementedError
+
+    def weight_multiplier(self) -> float:
+        """Override this to set the multiplier in code. It is read when the chain is built."""
+        return 1.0
+
+
+def check_choice(plugin: object, attribute: str, choices: Collection[str]) -> None:
+    """Raise unless a plugin's attribute is one of the choices."""
+    if (given := getattr(plugin, attribute)) not in tuple(choices):
+        title = f"{type(plugin).__name__}.{attribute}"
+        raise PluginError(f"{title} is {quoted(given)}, not one of {', '.join(choices)}")

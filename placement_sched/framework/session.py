@@ -3,19 +3,28 @@
 import contextlib
 import math
 import random
-import re
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Self, TypeVar
 
 from oslo_config import cfg
 
 from placement_sched.exceptions import InvalidInput, PluginError, Refused, StoreConflict
-from placement_sched.framework.journal import Change, S
-from placement_sched.support.loader import load_class
+from placement_sched.framework.journal import Change, Entry, S
+from placement_sched.framework.store import News, Store, TryAgain, open_store
 from placement_sched.support.wording import quoted
+
+__all__ = [
+    "News",
+    "Session",
+    "StateOwner",
+    "Store",
+    "TryAgain",
+    "open_store",
+    "session_of",
+    "with_store",
+]
 
 T = TypeVar("T")
 OwnerT = TypeVar("OwnerT", bound="StateOwner[Any]")
@@ -26,62 +35,16 @@ ATTEMPTS = 8
 _CROWDED, _YIELD, _PAUSE = 2.0, 50, 0.5
 # Seconds. A write that follows our last one this closely does not ask for news first.
 _BACK_TO_BACK = 0.001
-_SCHEME = re.compile(r"([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
-
-
-class News(NamedTuple):
-    """What happened in a store after some point in its history."""
-
-    # The point that these changes lead to. Only the store knows what is inside; None means
-    # that it has not been created yet.
-    cursor: Any
-    changes: Sequence[Change] = ()
-    # The changes are all that the store holds, so whatever they leave out is gone.
-    whole: bool = False
-
-
-class TryAgain(Exception):
-    """Nothing was written, for a cause that passes: another writer, or a lost connection."""
-
-
-class Store(Protocol):
-    """A durable home for a state. Values cross this boundary as JSON-ready dicts."""
-
-    # For messages: the URL without its secrets.
-    name: str
-    # Whether `push` notices every write since the cursor, and not only those in its way.
-    serial: bool
-
-    def __init__(self, url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> None: ...
-
-    def pull(self, cursor: Any) -> News:
-        """What was written after `cursor`, oldest key first. After None: everything."""
-
-    def push(self, changes: Sequence[Change], cursor: Any) -> Any:
-        """Write durably and return the new cursor; `TryAgain` if `cursor` is out of date."""
-
-    def turn(self) -> AbstractContextManager[object]:
-        """Keep other writers out until the next push, so that one that lost can win."""
-
-    def close(self) -> None: ...
-
-
-def open_store(url: str, conf: cfg.ConfigOpts, kinds: Collection[str]) -> Store:
-    """The store that the URL's scheme names, as an entry point."""
-    found = _SCHEME.match(url) if isinstance(url, str) else None
-    if found is None:
-        # Not repeated here: a password in a malformed URL cannot be found and hidden.
-        raise InvalidInput("a store is named by a URL, such as sqlite:///state.db")
-    store: Store = load_class("placement_sched.stores", found[1].lower(), "store")(url, conf, kinds)
-    return store
 
 
 class Session(Generic[S]):
-    """Runs reads and writes on a state, one at a time."""
+    """The one way to a state: it runs reads and writes one at a time, and makes forks."""
 
     def __init__(self, state: S, store: Store | None = None) -> None:
         self.state = state
         self.store = store
+        # The store's URL. It may hold a password, so messages use `store.name`.
+        self.url: str | None = None
         self.lock = threading.RLock()
         # It moves only after the state has, so an interrupt costs no more than a repeated pull.
         self._cursor: Any = None
@@ -96,9 +59,12 @@ class Session(Generic[S]):
     def read(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work` on the newest state."""
         with self.lock:
-            if self.store is not None and self.state.journal is None:
-                self._retrying(self.store, lambda store, _: self._catch_up(store))
-            return work(*args)
+            if self.state.damaged:
+                self.state.rebuild()
+            if self.store is None or self.state.journal is not None:
+                return self._guarded(work, args)
+        result: T = self._retrying(self.store, self._read, work, args)
+        return result
 
     def write(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work`, keeping all of its changes or none. Calls may nest.
@@ -107,10 +73,12 @@ class Session(Generic[S]):
         effect but on the state.
         """
         with self.lock:
+            if self.state.damaged:
+                self.state.rebuild()
             if self.store is None or self.state.journal is not None:
                 return self.state.all_or_nothing(work, *args)
-            result: T = self._retrying(self.store, self._write, work, args)
-            return result
+        result: T = self._retrying(self.store, self._write, work, args)
+        return result
 
     def fork(self) -> S:
         """A copy of the newest state, to change freely."""
@@ -122,15 +90,28 @@ class Session(Generic[S]):
             if self.store is not None:
                 self.store.close()
 
+    def _guarded(self, work: Callable[..., T], args: Any) -> T:
+        try:
+            return work(*args)
+        except Exception:
+            raise
+        except BaseException:
+            self.state.damaged = True  # even a read fills caches, and this one was cut off
+            raise
+
     def _retrying(self, store: Store, attempt: Callable[..., T], *args: Any) -> T:
-        if self._closed:
-            raise InvalidInput(f"{store.name}: the store has been closed")
+        """Make attempts under the lock. Between them it is free, so that others can go on."""
         for failures in range(ATTEMPTS):
-            started = time.monotonic()
-            try:
-                return attempt(store, failures, *args)
-            except TryAgain as error:
-                cause = str(error)
+            with self.lock:
+                if self._closed:
+                    raise InvalidInput(f"{store.name}: the store has been closed")
+                if self.state.damaged:
+                    self.state.rebuild()
+                started = time.monotonic()
+                try:
+                    return attempt(store, failures, *args)
+                except TryAgain as error:
+                    cause = str(error)
             # Taking strict turns wastes a decision on each write. With the losers out of the
             # way, the winner gets a run of them.
             if failures or started - self._lost_at < _CROWDED:
@@ -138,6 +119,10 @@ class Session(Generic[S]):
                 time.sleep(random.SystemRandom().uniform(0, longest))
             self._lost_at = time.monotonic()
         raise StoreConflict(f"{store.name}: gave up after {ATTEMPTS} attempts: {cause}")
+
+    def _read(self, store: Store, failures: int, work: Callable[..., T], args: Any) -> T:
+        self._catch_up(store)
+        return self._guarded(work, args)
 
     def _write(self, store: Store, failures: int, work: Callable[..., T], args: Any) -> T:
         def commit() -> tuple[T, Any]:
@@ -172,14 +157,15 @@ class Session(Generic[S]):
             changes += [(*old[:2], None) for old in self.state.items() if old[:2] not in kept]
         if changes:
             try:
-                self.state.apply(changes)
+                self.state.all_or_nothing(self.state.apply, changes)
             except KeyError as error:
                 raise InvalidInput(f"{store.name}: is damaged: it lacks {error}") from None
         self._cursor = news.cursor
 
     def _loaded(self, store: Store, kind: str, key: str, data: Any) -> Change:
         try:
-            return kind, key, None if data is None else self.state.kinds[kind]._load(data)
+            load = self.state.kinds[kind]._load
+            return kind, key, None if data is None else load(data)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InvalidInput(f"{store.name}: cannot read {kind} {quoted(key)}: {error}") from None
 
@@ -208,11 +194,15 @@ def session_of(owner: StateOwner[S]) -> Session[S]:
     return owner._session
 
 
-def with_store(owner: OwnerT, url: str) -> OwnerT:
+def with_store(
+    owner: OwnerT, url: str, wrap: Callable[[Store, cfg.ConfigOpts], Store] | None = None
+) -> OwnerT:
     """Put a store behind an owner's state, which must still be empty, and read it."""
     session = session_of(owner)
-    session.store = open_store(url, owner.conf, session.state.kinds)
+    session.store, session.url = open_store(url, owner.conf, session.state.kinds), url
     try:
+        if wrap is not None:
+            session.store = wrap(session.store, owner.conf)
         session.read(lambda: None)
     except BaseException:
         owner.close()
@@ -220,7 +210,7 @@ def with_store(owner: OwnerT, url: str) -> OwnerT:
     return owner
 
 
-def _net_changes(journal: Iterable[tuple[str, str, Any, Any]]) -> list[Change]:
+def _net_changes(journal: Iterable[Entry]) -> list[Change]:
     """Removals, then each key's last value: a key that went and came back takes a new place."""
     removed: dict[tuple[str, str], Change] = {}
     final: dict[tuple[str, str], Any] = {}
@@ -230,4 +220,8 @@ def _net_changes(journal: Iterable[tuple[str, str, Any, Any]]) -> list[Change]:
             final.pop((kind, key), None)
         else:
             final[kind, key] = new
-    return [*removed.values(), *((*where, new._dump()) for where, new in final.items())]
+    return [*removed.values(), *((*where, _dumped(new)) for where, new in final.items())]
+
+
+def _dumped(value: Any) -> Any:
+    return value._dump()

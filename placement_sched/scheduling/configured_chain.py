@@ -1,20 +1,30 @@
 """Build the chain of host plugins that the options ask for."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from oslo_config import cfg
 
 from placement_sched import conf as options
-from placement_sched.exceptions import InvalidInput
+from placement_sched.cluster.request import ACTIONS
+from placement_sched.exceptions import InvalidInput, PluginError
 from placement_sched.filters.base import FILTERS
 from placement_sched.filters.inherent import InherentFilter
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import Chain
+from placement_sched.framework.plugin import Weigher, check_choice
 from placement_sched.model import fields
+from placement_sched.support.loader import blamed
+from placement_sched.support.wording import quoted
 from placement_sched.weighers.base import WEIGHERS
+
+LOG = logging.getLogger(__name__)
 
 # The name under which the call's own refusals appear: exclusions, pins, moves under way.
 INHERENT = "request"
+# A filter that is a more lenient form of a default one, and so has to take its place.
+_REPLACES = {"aggregate_labels": "labels"}
 
 
 def build_chain(
@@ -30,26 +40,88 @@ def build_chain(
     chosen = {INHERENT: InherentFilter(conf)} | FILTERS.build(names, conf)
     if filters is not None:
         chosen |= FILTERS.build(filters, conf)
-    multipliers = options.parsed_option(conf, "weight_multipliers", _multipliers)
+    for name in _REPLACES.keys() & chosen.keys():
+        chosen.pop(_REPLACES[name], None)
+
+    multipliers = options.DEFAULT_MULTIPLIERS | configured_multipliers(conf)
     if weighers is None:
         weighers = WEIGHERS.configured(conf, "enabled_weighers")
         if cluster_weigher and options.is_default(conf, "enabled_weighers"):
             weighers = [cluster_weigher if name == "static" else name for name in weighers]
             multipliers.setdefault(cluster_weigher, multipliers.get("static", 1.0))
     scorers = WEIGHERS.build(weighers, conf)
-    by_scorer: dict[str, float] = {}
+
+    for plugin in chosen.values():
+        check_choice(plugin, "depends_on", ("facts", "host", "cluster"))
+    for plugin in (*chosen.values(), *scorers.values()):
+        _check_actions(plugin)
+    return Chain(chosen, scorers, _by_scorer(conf, multipliers, scorers))
+
+
+def configured_multipliers(conf: cfg.ConfigOpts) -> dict[str, float]:
+    """The option `weight_multipliers`, by installed name where a weigher has one."""
+
+    def parse(given: object) -> dict[str, float]:
+        found: dict[str, float] = {}
+        spelling: dict[str, str] = {}
+        for key, value in fields.keyed(lambda _, n: fields.number(n), given or {}).items():
+            name = WEIGHERS.name_of(key) if _is_installed(key) else key
+            if found.setdefault(name, value) != value:
+                raise InvalidInput(
+                    f"{spelling[name]} and {key} are both the weigher {name!r}, "
+                    "which has one multiplier"
+                )
+            spelling[name] = key
+        return found
+
+    return options.parsed_option(conf, "weight_multipliers", parse)
+
+
+def scorers_named(name: str, scorers: Mapping[str, Any]) -> list[str]:
+    """The weighers that a name means. One given as a class answers to its installed name too."""
+    if name in scorers:
+        return [name]
+    kind = WEIGHERS.load(name)
+    return [
+        key
+        for key, weigher in scorers.items()
+        if key.rstrip("'") == type(weigher).__name__ and isinstance(weigher, kind)
+    ]
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        WEIGHERS.name_of(name)
+    except InvalidInput:
+        return False
+    return True
+
+
+def _by_scorer(
+    conf: cfg.ConfigOpts, multipliers: Mapping[str, float], scorers: Mapping[str, Any]
+) -> dict[str, float]:
+    found: dict[str, float] = {}
     try:
         for name, value in multipliers.items():
-            # A weigher that was given as an instance answers to its installed name too.
-            kind = None if name in scorers else WEIGHERS.load(name)
-            by_scorer |= {k: value for k, w in scorers.items() if k == name or type(w) is kind}
+            found |= dict.fromkeys(scorers_named(name, scorers), value)
     except InvalidInput as error:
         raise options.bad_option(conf, "weight_multipliers", error) from None
-    return Chain(chosen, scorers, by_scorer)
+    for name, weigher in scorers.items():
+        if type(weigher).weight_multiplier is not Weigher.weight_multiplier:
+            if name in found and not options.is_default(conf, "weight_multipliers"):
+                LOG.warning("weight_multipliers does not apply to %s, which sets its own", name)
+            with blamed(f"weigher {name!r}"):
+                found[name] = fields.argument(name, fields.number, weigher.weight_multiplier())
+    return found
 
 
-def _multipliers(given: object) -> dict[str, float]:
-    return options.DEFAULT_MULTIPLIERS | fields.keyed(lambda _, n: fields.number(n), given or {})
+def _check_actions(plugin: Any) -> None:
+    given = plugin.actions
+    if given is not None and not (isinstance(given, Iterable) and set(given) <= set(ACTIONS)):
+        raise PluginError(
+            f"{type(plugin).__name__}.actions is {quoted(str(given))}, "
+            f"not a list of some of {', '.join(ACTIONS)}"
+        )
 
 
 def _disabled(conf: cfg.ConfigOpts) -> list[str]:
@@ -58,4 +130,4 @@ def _disabled(conf: cfg.ConfigOpts) -> list[str]:
         if name == "capacity" and given.lower() != name:
             cause = f"{given} is only part of 'capacity': name that, or raise overcommit"
             raise options.bad_option(conf, "disabled_filters", cause)
-    return names
+    return [*names, *(_REPLACES[name] for name in names if name in _REPLACES)]

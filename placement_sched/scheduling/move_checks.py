@@ -9,11 +9,12 @@ import numpy as np
 
 from placement_sched.cluster.request import Request, destination
 from placement_sched.cluster.state import ClusterState
-from placement_sched.filters.anti_affinity import blockers
+from placement_sched.cluster.transitions import restarts
 from placement_sched.framework.chain import Objection
 from placement_sched.framework.table import Mask
 from placement_sched.model import Resource
 from placement_sched.scheduling.selector import HostSelector
+from placement_sched.support.loader import blamed
 
 
 class Blocker(NamedTuple):
@@ -30,7 +31,7 @@ def following(request: Request, host: str) -> list[Resource]:
 
 
 class MoveScreening:
-    """One run of the filters for a move. Wording waits until someone reads it."""
+    """One run of the filters for a move. Refusals are put into words only when they are read."""
 
     def __init__(
         self,
@@ -39,23 +40,17 @@ class MoveScreening:
         state: ClusterState,
         ask: Callable[[ClusterState], Request],
         hosts: Mask,
+        mode: str,
     ) -> None:
-        self._selector, self._lock, self._ask = selector, lock, ask
-        self._moment = state.moment()
+        self._selector, self._chain = selector, selector.chains["move"]
+        self._lock, self._ask, self._moment = lock, ask, state.moment()
         self.request = request = ask(state)
-        self._objections = selector.chain.objections(
+        self._objections = self._chain.objections(
             state.hosts, request, selector.followers(request), ask_about=hosts
         )
-        self.restarting = {
-            mover.id
-            for mover in (request.resource, *request.companions)
-            if mover.state != "stopped"
-            and (
-                request.mode == "relocate"
-                or not mover.live_migration
-                or request.host_state(mover.host or "") == "offline"
-            )
-        }
+        self.mode = mode
+        movers = (request.resource, *request.companions)
+        self.restarting = {mover.id for mover in movers if restarts(state, mover, mode)}
         self.allowed = np.ones(len(state.hosts), np.bool_)
         for objection in self._objections:
             self.allowed &= ~objection.rows
@@ -66,15 +61,14 @@ class MoveScreening:
             state = self._moment.open()
             request = self.request if state.hosts is self.request.hosts else self._ask(state)
             found = [self._on(request, o) for o in self._objections if o.rows[row]]
-            chain, row = self._selector.chain, state.hosts.row(host)
+            chain, row = self._chain, state.hosts.row(host)
             reasons = tuple(chain.reason(state.hosts, objection, row) for objection in found)
-            if not any(objection.filter == "anti_affinity" for objection in found):
-                return reasons, ()
-            blocking = [
-                Blocker(partner.id, "resource-affinity", rule.name)
-                for rule, partners in blockers(request, host)
-                for partner in partners
-            ]
+            (view,), blocking = state.hosts.views([row]), set()
+            for objection in found:
+                plugin: Any = chain.filters[objection.filter]
+                with blamed(f"filter {objection.filter!r}"):
+                    for partner, rule in plugin.blockers(view, objection.request):
+                        blocking.add(Blocker(partner, "resource-affinity", rule))
             return reasons, tuple(sorted(blocking))
 
     def _on(self, request: Request, objection: Objection) -> Objection:
@@ -101,7 +95,7 @@ class MoveCheck:
     @property
     def mode(self) -> str:
         """`migrate`, or `relocate` if that was asked or the resource cannot move live."""
-        return "relocate" if self.resource in self.restarts else self._screening.request.mode or ""
+        return "relocate" if self.resource in self.restarts else self._screening.mode
 
     @property
     def comigrated(self) -> tuple[str, ...]:
@@ -147,10 +141,10 @@ class MoveCheck:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy leaves the manager behind, so that a check can cross to another process."""
         asked = self._screening.request
-        request = SimpleNamespace(
-            resource=asked.resource, mode=asked.mode, companions=asked.companions
+        request = SimpleNamespace(resource=asked.resource, companions=asked.companions)
+        screening = SimpleNamespace(
+            request=request, mode=self._screening.mode, restarting=self._screening.restarting
         )
-        screening = SimpleNamespace(request=request, restarting=self._screening.restarting)
         arguments = (screening, self.host, self._row, self.allowed)
         return MoveCheck, arguments, (None, {"_obstacles": self._worded()})
 

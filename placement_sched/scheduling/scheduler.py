@@ -1,34 +1,44 @@
 """The scheduler: pick hosts for placements and moves."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from placement_sched.cluster.host_manager import HostManager, arrived, unplaced
+from oslo_config import cfg
+
+from placement_sched.cluster import transitions
+from placement_sched.cluster.host_manager import HostManager, put_resource, unplaced
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
+from placement_sched.conf import on_reload
 from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
+from placement_sched.filters.base import FILTERS
 from placement_sched.framework.catalog import PluginSpec
-from placement_sched.framework.chain import Chain
 from placement_sched.framework.explanation import Explanation, Refusal, verdict_on
-from placement_sched.framework.session import session_of
+from placement_sched.framework.session import StateOwner, session_of
 from placement_sched.framework.table import grid_of
 from placement_sched.model import Resource, fields
 from placement_sched.model.fields import NOTHING, AmountsLike
 from placement_sched.model.value import replaced
 from placement_sched.scheduling.configured_chain import build_chain
+from placement_sched.scheduling.idle_settings import warn_of_idle_settings
 from placement_sched.scheduling.move_checks import MoveCheck, MoveScreening, following
 from placement_sched.scheduling.selector import HostSelector
+from placement_sched.weighers.base import WEIGHERS
 
 Hints = Mapping[str, Any] | None
+Names = Iterable[str] | None
+# What a caller adds to a question: its hints, `exclude` and `among`.
+_Limits = tuple[Mapping[str, Any], tuple[str, ...], tuple[str, ...] | None]
 Ask = Callable[[ClusterState], Request]
 
 _PREFER = fields.choice("best", "stay")
+_LIMIT = fields.integer(1)
+_NO_LIMITS: _Limits = (NOTHING, (), None)
 _MODE = fields.choice("migrate", "relocate")
-# These judge where a resource is, which a resize does not change.
-_NOT_FOR_RESIZE = ("traits", "labels", "host_affinity", "anti_affinity", "affinity")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +51,14 @@ class Decision:
 
     def to_dict(self) -> dict[str, Any]:
         return {"resource": self.resource, "host": self.host, "comigrated": list(self.comigrated)}
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A host that passes the filters, and its total score."""
+
+    host: str
+    total: float
 
 
 class Scheduler:
@@ -60,11 +78,32 @@ class Scheduler:
         fields.expect(manager, HostManager)
         self.manager = manager
         self._session, self._state = session_of(manager), session_of(manager).state
-        own = self._state.settings.get("weigher")
-        chain = build_chain(manager.conf, filters, weighers, own.value if own else None)
-        self._selector = HostSelector(chain)
-        kept = {name: f for name, f in chain.filters.items() if name not in _NOT_FOR_RESIZE}
-        self._resizer = HostSelector(Chain(kept, {}, {}))
+        self._plugins = tuple(
+            None if given is None else catalog.listed(given)
+            for catalog, given in ((FILTERS, filters), (WEIGHERS, weighers))
+        )
+        self._reconfigured(manager.conf)()
+        on_reload(manager.conf, self._reconfigured)
+
+    def _reconfigured(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
+        """Build the chain that these options ask for, and return what switches to it."""
+        setting = self._state.settings.get("weigher")
+        filters, weighers = self._plugins
+        chain = build_chain(conf, filters, weighers, setting.value if setting else None)
+
+        def take_over() -> None:
+            with self._session.lock:
+                self._built = setting, HostSelector(chain)
+                warn_of_idle_settings(conf, chain, self._state.hosts)
+
+        return take_over
+
+    @property
+    def _selector(self) -> HostSelector:
+        """It follows the cluster's own choice of weigher, which `sync` or a store may change."""
+        if self._state.settings.get("weigher") is not self._built[0]:
+            self._reconfigured(self.manager.conf)()
+        return self._built[1]
 
     def select(
         self,
@@ -73,14 +112,35 @@ class Scheduler:
         prefer: str = "best",
         exclude: Iterable[str] = (),
         hints: Hints = None,
+        among: Names = None,
     ) -> Decision:
         """The best host for a new or known resource. Changes nothing."""
-        prefer, excluded = fields.argument("prefer", _PREFER, prefer), _names(exclude)
+        prefer, limits = fields.argument("prefer", _PREFER, prefer), _limits(hints, exclude, among)
 
         def work() -> Decision:
-            ask = self._ask(self._given(resource), "select", hints, excluded)
+            ask = self._ask(as_recorded(self._state, resource), "select", limits)
             request = ask(self._state)
             return _decision(request, self._choose(request, ask, prefer))
+
+        return self._session.read(work)
+
+    def rank(
+        self,
+        resource: Resource | str,
+        limit: int | None = None,
+        *,
+        prefer: str = "best",
+        exclude: Iterable[str] = (),
+        hints: Hints = None,
+        among: Names = None,
+    ) -> list[Candidate]:
+        """The hosts that pass, best first; empty if none does. The first is the one of `select`."""
+        prefer, limits = fields.argument("prefer", _PREFER, prefer), _limits(hints, exclude, among)
+        most = None if limit is None else fields.argument("limit", _LIMIT, limit)
+
+        def work() -> list[Candidate]:
+            request = self._ask(as_recorded(self._state, resource), "select", limits)(self._state)
+            return list(itertools.starmap(Candidate, self._selector.rank(request, prefer, most)))
 
         return self._session.read(work)
 
@@ -91,25 +151,31 @@ class Scheduler:
         prefer: str = "best",
         exclude: Iterable[str] = (),
         hints: Hints = None,
+        among: Names = None,
     ) -> Explanation:
         """For each host, the filters that refuse it and why, or its scores.
 
         It explains `select` for a placed resource, and `place` for any other.
         """
-        prefer, excluded = fields.argument("prefer", _PREFER, prefer), _names(exclude)
+        prefer, limits = fields.argument("prefer", _PREFER, prefer), _limits(hints, exclude, among)
 
         def work() -> Explanation:
-            given = self._given(resource)
-            ask = self._ask(given, "select" if given.host else "place", hints, excluded)
+            given = as_recorded(self._state, resource)
+            ask = self._ask(given, "select" if given.host else "place", limits)
             return self._selector.explain(ask(self._state), prefer)
 
         return self._session.read(work)
 
     def place(
-        self, resource: Resource | str, *, exclude: Iterable[str] = (), hints: Hints = None
+        self,
+        resource: Resource | str,
+        *,
+        exclude: Iterable[str] = (),
+        hints: Hints = None,
+        among: Names = None,
     ) -> Decision:
         """Select and consume, atomically. Nothing else moves."""
-        return self._session.write(self._place, resource, hints, _names(exclude), NOTHING)
+        return self._session.write(self._place, resource, _limits(hints, exclude, among), NOTHING)
 
     def place_all(
         self,
@@ -117,9 +183,11 @@ class Scheduler:
         *,
         exclude: Iterable[str] = (),
         hints: Hints = None,
+        among: Names = None,
     ) -> list[Decision]:
         """Place each in turn, or none. A group goes where all of it fits."""
-        given, excluded = fields.argument("resources", _items, resources), _names(exclude)
+        given = fields.argument("resources", _items, resources)
+        limits = _limits(hints, exclude, among)
 
         def work() -> list[Decision]:
             state = self._state
@@ -134,17 +202,13 @@ class Scheduler:
                 for resource in batch.values():
                     if not self._placed_before(resource):
                         waiting = replaced(unplaced(state, resource), host=None, target=None)
-                        self.manager._put_resource(waiting)
-            return [self._place(each, hints, excluded, batch) for each in batch.values()]
+                        put_resource(state, waiting)
+            return [self._place(each, limits, batch) for each in batch.values()]
 
         return self._session.write(work)
 
     def _place(
-        self,
-        given: Resource | str,
-        hints: Hints,
-        exclude: tuple[str, ...],
-        batch: Mapping[str, Resource],
+        self, given: Resource | str, limits: _Limits, batch: Mapping[str, Resource]
     ) -> Decision:
         state = self._state
         if self._session.store is not None and (earlier := self._placed_before(given)):
@@ -152,9 +216,9 @@ class Scheduler:
         resource = unplaced(state, given)
         if resource.host is not None:
             resource = replaced(resource, host=None, target=None)
-        ask = self._ask(resource, "place", hints, exclude, None, batch)
+        ask = self._ask(resource, "place", limits, None, batch)
         host = self._choose(ask(state), ask, "best")
-        state.put("resource", resource.id, arrived(resource, host))
+        state.put("resource", resource.id, transitions.arrive(state, resource, host))
         return Decision(resource.id, host)
 
     def _placed_before(self, given: Resource | str) -> Decision | None:
@@ -163,7 +227,9 @@ class Scheduler:
             return None
         resource = given if isinstance(given, Resource) else self._state.resource(given)
         recorded = self._state.resources.get(resource.id)
-        if recorded is None or not recorded.host or recorded != arrived(resource, recorded.host):
+        if recorded is None or not recorded.host:
+            return None
+        if recorded != transitions.arrive(self._state, resource, recorded.host):
             return None
         return Decision(recorded.id, recorded.host)
 
@@ -171,7 +237,7 @@ class Scheduler:
         self, resource_id: str, *, exclude: Iterable[str] = (), hints: Hints = None
     ) -> Decision:
         """Start a stopped resource: on its own host if the filters still allow that."""
-        excluded = _names(exclude)
+        limits = _limits(hints, exclude)
 
         def work() -> Decision:
             resource = self._state.resource(resource_id)
@@ -179,9 +245,10 @@ class Scheduler:
                 raise InvalidInput(f"resource {resource.id!r} is {resource.state}, not stopped")
             if resource.target is not None:
                 raise InvalidInput(f"resource {resource.id!r} is moving to {resource.target}")
-            ask = self._ask(resource, "start", hints, excluded)
+            ask = self._ask(resource, "start", limits)
             host = self._choose(ask(self._state), ask, "stay")
-            self._state.put("resource", resource.id, replaced(arrived(resource, host), state=None))
+            running = replaced(resource, state=None)
+            self._state.put("resource", resource.id, transitions.arrive(self._state, running, host))
             return Decision(resource.id, host)
 
         return self._session.write(work)
@@ -194,8 +261,8 @@ class Scheduler:
             state, old = self._state, self._placed(resource_id)
             new = replaced(old, demand=old.demand.merged(change) or None, demand_unknown=None)
             if any(amount > old.demand.exact.get(cls, 0) for cls, amount in change.exact.items()):
-                ask = self._ask(new, "resize", hints)
-                passing = self._resizer.passing(ask(state))
+                ask = self._ask(new, "resize", _limits(hints))
+                passing = self._selector.passing(ask(state))
                 for host in filter(None, (new.host, new.target)):
                     if not passing[state.hosts.row(host)]:
                         raise self._no_room(ask, host)
@@ -205,9 +272,11 @@ class Scheduler:
         return self._session.write(work)
 
     def _no_room(self, ask: Ask, host: str) -> NoValidHost:
+        chain = self._selector.chains["resize"]
+
         def build(state: ClusterState, brief: bool) -> Explanation:
             request = ask(state)
-            verdict = verdict_on(self._resizer.chain, state.hosts, request, host)
+            verdict = verdict_on(chain, state.hosts, request, host)
             summary = f"{request.resource.id} cannot grow on {host}: {'; '.join(verdict.reasons)}"
             refused = dict.fromkeys(verdict.filters, 1)
             return Explanation(request.resource.id, None, summary, refused, (verdict,))
@@ -219,14 +288,14 @@ class Scheduler:
     ) -> MoveCheck:
         """What would move along, and every obstacle. Changes nothing."""
         return self._session.read(
-            lambda: self._check(self._ask_move(resource_id, mode, hints), host)
+            lambda: self._check(self._ask_move(resource_id, mode, _limits(hints)), host, mode)
         )
 
-    def _check(self, ask: Ask, host: str) -> MoveCheck:
+    def _check(self, ask: Ask, host: str, mode: str) -> MoveCheck:
         state = self._state
         row = state.hosts.row(state.host(host).name)
         screening = MoveScreening(
-            self._selector, self._session.lock, state, ask, state.hosts.among([host])
+            self._selector, self._session.lock, state, ask, state.hosts.among([host]), mode
         )
         return MoveCheck(screening, host, row, bool(screening.allowed[row]))
 
@@ -236,10 +305,10 @@ class Scheduler:
         """`check_move` for every other host, from one run of the filters."""
 
         def work() -> dict[str, MoveCheck]:
-            state, ask = self._state, self._ask_move(resource_id, mode, hints)
+            state, ask = self._state, self._ask_move(resource_id, mode, _limits(hints))
             source, names = state.resource(resource_id).host, grid_of(state.hosts).names
             screening = MoveScreening(
-                self._selector, self._session.lock, state, ask, ~state.hosts.among([source])
+                self._selector, self._session.lock, state, ask, ~state.hosts.among([source]), mode
             )
             same, rows = itertools.repeat(screening), itertools.count()
             checks = map(MoveCheck, same, names, rows, screening.allowed.tolist())
@@ -257,37 +326,28 @@ class Scheduler:
         mode: str = "migrate",
         exclude: Iterable[str] = (),
         hints: Hints = None,
+        among: Names = None,
     ) -> Decision:
         """Begin moving a resource and its group, to `host` or to the best other one.
 
         Each then holds both ends until its own `finish_move` or `abort_move`.
         """
-        excluded = _names(exclude)
+        limits = _limits(hints, exclude, among)
 
         def work() -> Decision:
-            state, ask = self._state, self._ask_move(resource_id, mode, hints, excluded)
+            state, ask = self._state, self._ask_move(resource_id, mode, limits)
             request = ask(state)
             if host is None:
                 target = self._choose(request, ask, "best")
-            elif (check := self._check(ask, host)).allowed:
+            elif (check := self._check(ask, host, mode)).allowed:
                 target = host
             else:
                 raise MoveBlocked(check)
             for mover in (request.resource, *following(request, target)):
-                state.put("resource", mover.id, replaced(mover, target=target))
+                state.put("resource", mover.id, transitions.begin(state, mover, target))
             return _decision(request, target)
 
         return self._session.write(work)
-
-    def _given(self, given: Resource | str) -> Resource:
-        """The resource as the caller describes it, at the place where it is recorded."""
-        if not isinstance(given, Resource):
-            return self._state.resource(given)
-        recorded = self._state.resources.get(given.id)
-        host, target = (recorded.host, recorded.target) if recorded else (None, None)
-        if (given.host, given.target) == (host, target):
-            return given
-        return replaced(given, host=host, target=target)
 
     def _placed(self, resource_id: str) -> Resource:
         resource = self._state.resource(resource_id)
@@ -299,23 +359,30 @@ class Scheduler:
         self,
         resource: Resource,
         action: str,
-        hints: Hints,
-        exclude: tuple[str, ...] = (),
+        limits: _Limits,
         mode: str | None = None,
         batch: Mapping[str, Resource] = NOTHING,
     ) -> Ask:
         """The question, in a form that can be put again to the state as it was."""
-        fixed: Mapping[str, Any] = NOTHING
-        if hints is not None:
-            fixed = MappingProxyType(dict(fields.argument("hints", fields.mapping, hints)))
-        request = self._selector.request
-        return lambda state: request(state, resource, action, fixed, exclude, mode, batch)
+        hints, exclude, among = limits
+        if among and not self._state.ledger.accounts.keys() >= set(among):
+            self._state.host(next(name for name in among if name not in self._state.hosts))
+        request, now = self._selector.request, self._state.clock.seconds()
+        return lambda state: request(
+            state, resource, action, hints, exclude, mode, batch, among, now
+        )
 
-    def _ask_move(
-        self, resource_id: str, mode: str, hints: Hints, exclude: tuple[str, ...] = ()
-    ) -> Ask:
+    def _ask_move(self, resource_id: str, mode: str, limits: _Limits) -> Ask:
         mode = fields.argument("mode", _MODE, mode)
-        return self._ask(self._placed(resource_id), "move", hints, exclude, mode)
+        return self._ask(self._placed(resource_id), "move", limits, mode)
+
+    def _fork(self) -> "Scheduler":
+        twin, manager = copy.copy(self), copy.copy(self.manager)
+        StateOwner.__init__(manager, self._session.fork())
+        vars(twin).update(
+            manager=manager, _session=session_of(manager), _state=session_of(manager).state
+        )
+        return twin
 
     def _choose(self, request: Request, ask: Ask, prefer: str) -> str:
         selector = self._selector
@@ -335,11 +402,31 @@ def _decision(request: Request, host: str) -> Decision:
     return Decision(request.resource.id, host, tuple(c.id for c in following(request, host)))
 
 
-def _names(exclude: Iterable[str]) -> tuple[str, ...]:
-    if type(exclude) is tuple and not exclude:
-        return ()
-    given = [exclude] if isinstance(exclude, str) else exclude
-    return fields.argument("exclude", lambda names: fields.each(fields.name, names), given)
+def as_recorded(state: ClusterState, given: Resource | str) -> Resource:
+    """The resource as the caller describes it, at the place where it is recorded."""
+    if not isinstance(given, Resource):
+        return state.resource(given)
+    recorded = state.resources.get(given.id)
+    host, target = (recorded.host, recorded.target) if recorded else (None, None)
+    if (given.host, given.target) == (host, target):
+        return given
+    return replaced(given, host=host, target=target)
+
+
+def _limits(hints: Hints, exclude: Iterable[str] = (), among: Names = None) -> _Limits:
+    if hints is None and among is None and type(exclude) is tuple and not exclude:
+        return _NO_LIMITS
+    fixed: Mapping[str, Any] = NOTHING
+    if hints is not None:
+        fixed = MappingProxyType(dict(fields.argument("hints", fields.mapping, hints)))
+    return fixed, _names("exclude", exclude), None if among is None else _names("among", among)
+
+
+def _names(argument: str, given: Iterable[str]) -> tuple[str, ...]:
+    if type(given) in (list, tuple, set, frozenset) and set(map(type, given)) <= {str}:
+        return tuple(given)  # a name that no host can have is harmless, so these need no check
+    names = [given] if isinstance(given, str) else given
+    return fields.argument(argument, lambda each: fields.each(fields.name, each), names)
 
 
 def _items(given: object) -> tuple[Any, ...]:
@@ -349,3 +436,8 @@ def _items(given: object) -> tuple[Any, ...]:
 def selector_of(scheduler: Scheduler) -> HostSelector:
     """The scheduler's selection rules, which planners run on their own copies of the state."""
     return scheduler._selector
+
+
+def forked(scheduler: Scheduler) -> Scheduler:
+    """A scheduler with the same plugins and clock, on an in-memory copy of the state."""
+    return scheduler._fork()

@@ -1,28 +1,37 @@
-"""The selection rules, on any state. Planners use this on their forks."""
+"""The rules by which a host is selected, on any state. Planners use them on their forks."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from placement_sched.cluster.request import Request, destination
+from placement_sched.cluster.request import ACTIONS, Request, request_for_companion
 from placement_sched.cluster.state import ClusterState
+from placement_sched.cluster.transitions import destination
 from placement_sched.framework.chain import Chain, Follower
 from placement_sched.framework.explanation import Explanation, explain
+from placement_sched.framework.lazy import SlowFilters
 from placement_sched.framework.table import Mask, grid_of
 from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING
 
-_STAY_PUT = ("place", "start", "resize")
+# Actions for which the placed members of a group stay where they are.
+_MATES_STAY = ("place", "start", "resize")
 
 
 class HostSelector:
-    """Holds the chain and no state. Callers see to locking."""
+    """Filters hosts, narrows them by priorities and wishes, and weighs the rest.
+
+    It holds the chain and no state. Callers see to locking.
+    """
 
     def __init__(self, chain: Chain) -> None:
         self.chain = chain
-        self._groups = "affinity" in chain.filters
-        self._priorities = "host_affinity" in chain.filters
+        # By action, the plugins that it concerns.
+        self.chains = {action: _concerned(chain, action) for action in ACTIONS}
+        filters: list[Any] = list(chain.filters.values())
+        self.moves_groups = any(plugin.moves_groups for plugin in filters)
+        self.uses_priorities = any(plugin.uses_priorities for plugin in filters)
 
     def request(
         self,
@@ -33,14 +42,19 @@ class HostSelector:
         exclude: tuple[str, ...] = (),
         mode: str | None = None,
         batch: Mapping[str, Resource] = NOTHING,
+        among: tuple[str, ...] | None = None,
+        now: float | None = None,
     ) -> Request:
-        """`batch` holds what is about to be placed too, and needs room beside its group."""
-        request = Request(state, resource, action, hints, exclude, mode)
-        if request.ties.together and self._groups:
+        """The question for the plugins. For a move, it carries the mode that would really apply.
+
+        `batch` holds what is about to be placed too, and needs room beside its group.
+        """
+        request = Request(state, resource, action, hints, exclude, mode, among, now)
+        if request.ties.together and self.moves_groups:
             others = [m for m in request.ties.group if m != resource.id and m in state.resources]
             members = [state.resources[member] for member in others]
             request.mates = tuple(member for member in members if member.host is not None)
-            if action in _STAY_PUT:
+            if action in _MATES_STAY:
                 request.companions = tuple(m for m in members if m.host is None and m.id in batch)
             else:
                 request.companions = request.mates
@@ -52,17 +66,17 @@ class HostSelector:
         for index, companion in enumerate(request.companions):
             where = destination(companion)
             row = None if where is None else request.hosts.row(where)
-            found.append(Follower(companion.id, request._for_companion(index), row))
+            found.append(Follower(companion.id, request_for_companion(request, index), row))
         return found
 
     def passing(self, request: Request) -> Mask:
         """A new mask of the hosts that no filter refuses."""
         followers = self.followers(request) if request.companions else ()
-        return self.chain.passing(request.hosts, request, followers)
+        return self.chains[request.action].passing(request.hosts, request, followers)
 
     def reasons(self, request: Request, host: str) -> list[tuple[str, str]]:
         """Every filter that refuses this host, with its reason."""
-        hosts, chain = request.hosts, self.chain
+        hosts, chain = request.hosts, self.chains[request.action]
         row, followers = hosts.row(host), self.followers(request)
         objections = chain.objections(hosts, request, followers, ask_about=hosts.among([host]))
         return [(o.filter, chain.reason(hosts, o, row)) for o in objections if o.rows[row]]
@@ -70,25 +84,42 @@ class HostSelector:
     def choose(
         self, request: Request, prefer: str = "best", left: Mask | None = None
     ) -> str | None:
-        """The winning host, or None. `left` stands in for what `passing` gives."""
-        hosts = request.hosts
+        """The winning host, or None. If `left` is given, those hosts pass and no filter runs."""
+        hosts, chain, slow = request.hosts, self.chains[request.action], None
+        names = grid_of(hosts).names
         if left is None:
             followers = self.followers(request) if request.companions else ()
-            left = self.chain.left(hosts, request, followers)
-        if not grid_of(hosts).names or (left is not None and not left.item(left.argmax())):
+            left, slow = chain.screen(hosts, request, followers)
+        if not names or (left is not None and not _any_pass(left, slow)):
             return None
         ties, resource = request.ties, request.resource
         if prefer != "best" or ties.host_rules or request.mates or resource.maintenance_host:
             passed = np.ones(len(hosts), np.bool_) if left is None else left
-            for kept, _ in self._narrow(request, prefer, passed):
+            for kept, _ in self._narrow(request, prefer, passed, slow):
                 left = kept
-        return grid_of(hosts).names[self.chain.best(hosts, request, left)]
+        return names[chain.best(hosts, request, left, slow)]
+
+    def rank(self, request: Request, prefer: str, limit: int | None) -> list[tuple[str, float]]:
+        """The passing hosts with their totals, best first.
+
+        Hosts that narrowing sets aside come after the others, and are scored among themselves.
+        """
+        hosts, chain = request.hosts, self.chains[request.action]
+        names, wanted = grid_of(hosts).names, min(len(hosts), limit or len(hosts))
+        left, slow = chain.screen(hosts, request, self.followers(request))
+        left = np.ones(len(hosts), np.bool_) if left is None else left.copy()
+        found: list[tuple[int, float]] = []
+        while len(found) < wanted and _any_pass(left, slow):
+            tier = [left, *(kept for kept, _ in self._narrow(request, prefer, left, slow))][-1]
+            left = left & ~tier
+            found += chain.ranked(hosts, request, tier, wanted - len(found), slow)
+        return [(names[row], total) for row, total in found]
 
     def explain(
         self, request: Request, prefer: str = "best", *, brief: bool = False
     ) -> Explanation:
         return explain(
-            self.chain,
+            self.chains[request.action],
             request.hosts,
             request,
             request.resource.id,
@@ -97,24 +128,30 @@ class HostSelector:
             brief=brief,
         )
 
-    def _narrow(self, request: Request, prefer: str, left: Mask) -> Iterator[tuple[Mask, str]]:
+    def _narrow(
+        self, request: Request, prefer: str, left: Mask, slow: SlowFilters | None = None
+    ) -> Iterator[tuple[Mask, str]]:
         """The steps between filtering and weighing: the hosts each keeps, and why the rest go."""
         hosts, resource, source = request.hosts, request.resource, request.source
 
         def is_left(name: str | None) -> bool:
-            return name is not None and name in hosts and bool(left[hosts.row(name)])
+            if name is None or name not in hosts or not left[hosts.row(name)]:
+                return False
+            return slow is None or bool(slow.first([hosts.row(name)], left))
 
         stays = prefer == "stay" and is_left(source)
         holds_on = stays and (not resource.failback or request.action == "start")
-        if request.ties.host_rules and self._priorities:
+        if request.ties.host_rules and self.uses_priorities:
             priorities = request.priorities()
+            if slow is not None:
+                slow.settle(grid_of(hosts), priorities, left)
             highest = priorities[left].max()
             left = left & (priorities == highest)
             if holds_on:
                 left |= hosts.among([source])
             rules = ", ".join(repr(rule.name) for rule in request.ties.host_rules)
             yield left, f"another host has a higher priority ({highest:.0f}) under rule {rules}"
-        votes = request.votes()
+        votes = request.votes() if request.mates else {}
         wishes = [
             (name, f"its group is on {name}")
             for name in sorted(votes, key=lambda name: (-votes[name], name))
@@ -129,3 +166,11 @@ class HostSelector:
             if is_left(name):
                 yield hosts.among([name]), why
                 return
+
+
+def _concerned(chain: Chain, action: str) -> Chain:
+    return chain.only(lambda plugin: plugin.actions is None or action in plugin.actions)
+
+
+def _any_pass(left: Mask, slow: SlowFilters | None) -> bool:
+    return bool(left.item(left.argmax())) if slow is None else slow.any_pass(left)

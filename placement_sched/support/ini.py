@@ -1,6 +1,7 @@
 """Read an ini file as people save it, with line numbers."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from placement_sched.exceptions import InvalidInput
@@ -9,20 +10,43 @@ from placement_sched.support.textfile import StrPath, read_text
 MAX_BYTES = 4 << 20
 
 _HEADER = re.compile(r"\[([^\]]+)\]\s*(?:[#;].*)?")
-_COMMENT = re.compile(r"\s[#;]")
 _ASSIGNMENT = re.compile(r"([\w.-]+)\s*([=:])\s*(.*)")
+# A comment begins at a # or ; that follows a space and is outside quotes.
+_QUOTED = r"""(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
+_COMMENT = re.compile(rf"{_QUOTED}|(\s[#;])")
+# In a password it needs a space after it too, so that `a #b` stays whole.
+_COMMENT_AFTER_SECRET = re.compile(rf"{_QUOTED}|(\s[#;]\s)")
+_SECRET = re.compile(r"[\w.-]*(?:password|secret|token)\s*[=:]", re.IGNORECASE)
 
 
 class IniOption(NamedTuple):
+    path: str
     line: int
     # More than one only in other programs' sections, where an option may be repeatable.
     values: list[str]
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}: line {self.line}"
 
     def __repr__(self) -> str:
         return f"<set on line {self.line}>"  # a value may be a password
 
 
 Section = dict[str, IniOption]
+
+
+def read_all(paths: tuple[StrPath, ...]) -> dict[str, Section]:
+    """Merge files, and the `*.conf` of folders by name. A later value wins, as in oslo.config."""
+    merged: dict[str, Section] = {}
+    for path in paths:
+        for file in sorted(Path(path).glob("*.conf")) if Path(path).is_dir() else [path]:
+            for name, section in read(file).items():
+                known = merged.setdefault(name, {})
+                for key, option in section.items():
+                    earlier = known[key].values if key in known else []
+                    known[key] = option._replace(values=earlier + option.values)
+    return merged
 
 
 def read(path: StrPath) -> dict[str, Section]:
@@ -32,13 +56,11 @@ def read(path: StrPath) -> dict[str, Section]:
     last: IniOption | None = None
     indent = 0
     for number, line in enumerate(read_text(path, limit=MAX_BYTES).split("\n"), 1):
-        text = line.strip()
-        depth = len(line) - len(line.lstrip())
-        if name == "placement_sched":  # elsewhere, a # may be part of a password or a command
-            text = _COMMENT.split(text, 1)[0].rstrip()
-        found = _ASSIGNMENT.fullmatch(text)
+        text, depth = line.strip(), len(line) - len(line.lstrip())
         if not text or text[0] in "#;":
             continue
+        text = _without_comment(text)
+        found = _ASSIGNMENT.fullmatch(text)
         if header := _HEADER.fullmatch(text):
             name = header[1].strip().lower()
             name, last = "DEFAULT" if name == "default" else name, None
@@ -52,21 +74,20 @@ def read(path: StrPath) -> dict[str, Section]:
         else:
             ours = name.startswith("placement_sched")
             key = found[1].lower().replace("-", "_") if ours else found[1]
-            last, indent = sections[name].setdefault(key, IniOption(number, [])), depth
+            last, indent = sections[name].setdefault(key, IniOption(str(path), number, [])), depth
             if ours and last.values:
                 raise InvalidInput(
                     f"{path}: line {number}: {key} is already set on line {last.line}"
                 )
-            last.values.append(found[3])
+            last.values.append(_unquoted(found[3]))
     return sections
 
 
-def render(sections: dict[str, Section]) -> str:
-    lines = []
-    for name, settings in sections.items():
-        lines.append(f"[{name}]")
-        for key, setting in settings.items():
-            # oslo.config forgives a list's trailing comma, but not a mapping's.
-            values = [v.rstrip(",") if name == "placement_sched" else v for v in setting.values]
-            lines += [f"{key} = {value}".replace("\n", "\n  ") for value in values]
-    return "\n".join(lines) + "\n"
+def _without_comment(text: str) -> str:
+    pattern = _COMMENT_AFTER_SECRET if _SECRET.match(text) else _COMMENT
+    start = next((found.start() for found in pattern.finditer(text) if found[1]), len(text))
+    return text[:start].rstrip()
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if value[:1] in ("'", '"') and value[0] == value[-1] else value

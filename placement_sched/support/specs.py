@@ -26,6 +26,7 @@ _TEXT: dict[str, Callable[[Any, Any], bool]] = {
     "s>=": operator.ge,
     "<in>": operator.contains,
 }
+_OTHERS = ("<is>", "<or>", "<all-in>")
 _TRUTH = dict.fromkeys(("1", "t", "true", "on", "y", "yes"), True) | dict.fromkeys(
     ("0", "f", "false", "off", "n", "no"), False
 )
@@ -48,7 +49,7 @@ def as_truth(value: object) -> bool | None:
 def operator_of(spec: object) -> str | None:
     """The spec's operator, or None if it is a plain value."""
     words = spec.split(None, 1) if isinstance(spec, str) else []
-    if words and (words[0] in NUMERIC or words[0] in _TEXT or words[0] in ("<is>", "<or>")):
+    if words and (words[0] in NUMERIC or words[0] in _TEXT or words[0] in _OTHERS):
         return words[0]
     return None
 
@@ -77,6 +78,11 @@ def matcher(spec: str) -> Matcher:
     if name == "<or>":
         choices = {choice.strip() for choice in operand.split("<or>")} - {""}
         return lambda value: isinstance(value, str) and value in choices
+    if name == "<all-in>":
+        words = operand.split()
+        return lambda value: (
+            bool(words) and isinstance(value, str) and all(w in value for w in words)
+        )
     if name == "<is>":
         truth = as_truth(operand)
         return lambda value: truth is not None and as_truth(value) is truth

@@ -1,8 +1,12 @@
 """Small pieces of messages."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterable
+from typing import Any
+
+from placement_sched.exceptions import InvalidInput
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_PASSWORD = re.compile(r"(://[^/:\s]*:).*@", re.DOTALL)
@@ -38,9 +42,24 @@ def counted(number: int, noun: str) -> str:
 def suggestion(word: object, choices: Iterable[str], likeness: float = 0.6) -> str:
     """`; did you mean 'x'?`, or nothing if no choice comes close."""
     # Comparing with millions of ids would turn a typo into a long wait.
-    some = {choice.lower(): choice for choice, _ in zip(choices, range(2000), strict=False)}
+    some = {choice.lower(): choice for choice in list(itertools.islice(choices, 2000))}
     close = difflib.get_close_matches(str(word)[:100].lower(), some, 1, likeness)
     return f"; did you mean {some[close[0]]!r}?" if close else ""
+
+
+class UnknownName(InvalidInput):
+    """A name that is not among `known`. The slow search for a hint waits until it is read."""
+
+    def __init__(self, noun: str, name: object, known: Iterable[str]) -> None:
+        super().__init__(f"unknown {noun} {quoted(name)}")
+        self._name, self._known = name, known
+
+    def __str__(self) -> str:
+        others = [each for each in list(itertools.islice(self._known, 2000)) if each != self._name]
+        return f"{self.args[0]}{suggestion(self._name, others)}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InvalidInput, (str(self),)
 
 
 def printable(text: str) -> str:

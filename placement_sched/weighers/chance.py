@@ -3,7 +3,7 @@
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import option, prepared
+from placement_sched.conf import CHANCE_OPT, option, prepared
 from placement_sched.framework.table import Floats
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 
@@ -12,6 +12,7 @@ class ChanceWeigher(BaseWeigher):
     """Gives each host a random score; `chance_seed` makes the sequence repeatable."""
 
     scale = "none"
+    opts = (CHANCE_OPT,)
 
     def __init__(self, conf: cfg.ConfigOpts | None = None) -> None:
         super().__init__(prepared(conf))

@@ -3,7 +3,7 @@
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import option, prepared
+from placement_sched.conf import METRIC_OPT, option, prepared
 from placement_sched.framework.table import Floats
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 
@@ -13,6 +13,8 @@ class MetricWeigher(BaseWeigher):
 
     A host without a number there scores as the mean, whichever way the multiplier points.
     """
+
+    opts = (METRIC_OPT,)
 
     def __init__(self, conf: cfg.ConfigOpts | None = None) -> None:
         super().__init__(prepared(conf))

@@ -10,6 +10,8 @@ from placement_sched.weighers import BaseWeigher, HostTable, Request
 class SoftRulesWeigher(BaseWeigher):
     """A point for each together-partner on a host, less one for each apart-partner too many."""
 
+    judges_soft_rules = True
+
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats | None:
         if not request.ties.soft:
             return None

@@ -9,7 +9,7 @@ import logging
 
 import numpy as np
 
-from placement_sched.framework.table import Floats
+from placement_sched.framework.table import Floats, Rows
 from placement_sched.model import Resource
 from placement_sched.weighers import BaseWeigher, HostTable, Request
 
@@ -18,20 +18,38 @@ LOG = logging.getLogger(__name__)
 CLASSES = ("cpu", "memory")
 # Root mean square of cpu and of memory, then maximum of cpu and of memory.
 WEIGHTS = (1.0, 5.0, 2.0, 10.0)
+# Hosts without a score lie this far below 0: enough to order them, too little to outweigh others.
+_LAST = 1e-3
 
 
-class StaticWeigher(BaseWeigher):
-    """Balances configured cpu and memory, as Proxmox's static mode does."""
+class _BalanceWeigher(BaseWeigher):
+    """Scores the online hosts that have cpu and memory. Any other comes last, by its count."""
 
     scale = "none"
-    _needs = "cpu and memory capacity"
     _warned = False
 
     def load(self, hosts: HostTable, cls: str) -> Floats:
-        return hosts.load(cls)
+        raise NotImplementedError
 
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
-        rows = None if hosts.all_online else np.flatnonzero(hosts.online)
+        cpu, memory = map(hosts.capacity, CLASSES)
+        if (
+            len(hosts)
+            and hosts.all_online
+            and cpu.item(cpu.argmin()) * memory.item(memory.argmin())
+        ):
+            scores = self._scores(hosts, request.resource, None)
+            return _by_count(hosts) if scores is None else scores
+        rows = np.flatnonzero(hosts.online & (cpu > 0) & (memory > 0))
+        scores = self._scores(hosts, request.resource, rows) if len(rows) else None
+        if scores is None:
+            return _by_count(hosts)
+        every = (_by_count(hosts) - 2) * _LAST
+        every[rows] = scores
+        return every
+
+    def _scores(self, hosts: HostTable, resource: Resource, rows: Rows | None) -> Floats | None:
+        """The scores of these rows, or None if one of them has no measured use."""
         work = hosts.scratch(id(type(self)), 8)
         if rows is not None:
             work = work[:, : len(rows)]
@@ -40,30 +58,33 @@ class StaticWeigher(BaseWeigher):
             load, capacity = self.load(hosts, cls), hosts.capacity(cls)
             if rows is not None:
                 load, capacity = load[rows], capacity[rows]
-            size = _size(request.resource, cls)
+            size = _size(resource, cls)
             if not _outcomes(load, capacity, size, criteria[line], criteria[line + 2], spare):
-                return self._by_count(hosts)
-        if rows is None:
-            return _closeness(criteria, spare)
-        scores = np.zeros(len(hosts))
-        scores[rows] = _closeness(criteria, spare)
-        return scores
-
-    def _by_count(self, hosts: HostTable) -> Floats:
-        if not self._warned:
-            self._warned = True
-            LOG.warning("Not every online host has %s: weighing by count instead", self._needs)
-        count = hosts.count
-        return (float(count.max()) - count) / max(float(np.ptp(count)), 1.0)
+                if not self._warned:
+                    self._warned = True
+                    LOG.warning("Not every online host has measured use: weighing by count instead")
+                return None
+        return _closeness(criteria, spare)
 
 
-class DynamicWeigher(StaticWeigher):
+class StaticWeigher(_BalanceWeigher):
+    """Balances configured cpu and memory, as Proxmox's static mode does."""
+
+    def load(self, hosts: HostTable, cls: str) -> Floats:
+        return hosts.load(cls)
+
+
+class DynamicWeigher(_BalanceWeigher):
     """Balances measured cpu and memory, as Proxmox's dynamic mode does."""
-
-    _needs = "cpu and memory capacity and usage"
 
     def load(self, hosts: HostTable, cls: str) -> Floats:
         return hosts.measured(cls)
+
+
+def _by_count(hosts: HostTable) -> Floats:
+    """From 0 for the host with the most resources to 1 for the one with the fewest."""
+    count = hosts.count
+    return (float(count.max()) - count) / max(float(np.ptp(count)), 1.0) if len(count) else count
 
 
 def _size(resource: Resource, cls: str) -> float | None:
@@ -75,8 +96,6 @@ def _outcomes(
     load: Floats, capacity: Floats, size: float | None, squares: Floats, peak: Floats, spare: Floats
 ) -> bool:
     """Fill in each outcome's sum of squared shares and its highest share, if figures allow."""
-    if not len(capacity) or not capacity.item(capacity.argmin()):
-        return False
     share, step = np.divide(load, capacity, spare[0]), spare[1]
     highest = share.item(share.argmax())
     if highest != highest:

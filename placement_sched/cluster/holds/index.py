@@ -21,16 +21,12 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 _MAX_CACHED = 64
 
 
-def wall_clock() -> datetime:
-    return datetime.now(UTC)
-
-
 class Holds:
     """The leases, and indexes that follow from them whatever order changes arrive in."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.clock: Callable[[], datetime] = wall_clock
+        self.clock: Callable[[], datetime] = ledger.clock.now
         self.leases: dict[str, Lease] = {}
         self.reservations: dict[str, tuple[Lease, Reservation]] = {}
         self.on: dict[str, tuple[Hold, ...]] = {}
@@ -44,7 +40,7 @@ class Holds:
 
     def copy(self, ledger: Ledger) -> "Holds":
         other = Holds(ledger)
-        other.clock, other._quiet_until = self.clock, self._quiet_until
+        other._quiet_until = self._quiet_until
         other.leases, other.reservations = self.leases.copy(), self.reservations.copy()
         other.on, other.degraded = self.on.copy(), self.degraded.copy()
         other.members = {key: ids.copy() for key, ids in self.members.items()}

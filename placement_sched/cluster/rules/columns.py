@@ -77,9 +77,10 @@ class RuleColumns:
     def _tally(self, rule: Rule) -> _Tally:
         tally = self._tallies.get(rule.name)
         if tally is None:
-            tally = self._tallies[rule.name] = _Tally()
+            tally = _Tally()
             for member in self._index.members[rule.name]:
                 self._count(tally, member, self._resources.get(member), 1)
+            self._tallies[rule.name] = tally
         return tally
 
     def crowding(self, rule: Rule, own: tuple[str, ...], *, stopped: bool) -> Floats:

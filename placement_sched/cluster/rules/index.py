@@ -131,10 +131,11 @@ class RuleIndex:
 
     def _holders(self, key: str) -> dict[str, dict[str, None]]:
         if key not in self._labelled:
-            self._labelled[key] = {}
+            holders: dict[str, dict[str, None]] = {}
             for resource in self._resources.values():
                 if key in resource.labels:
-                    self._labelled[key].setdefault(resource.labels[key], {})[resource.id] = None
+                    holders.setdefault(resource.labels[key], {})[resource.id] = None
+            self._labelled[key] = holders
         return self._labelled[key]
 
     def _join(self, member: str, rule: Rule) -> None:

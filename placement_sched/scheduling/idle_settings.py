@@ -1,0 +1,66 @@
+"""Warn of settings that have no effect, because what they name is not in use."""
+
+import contextlib
+from collections.abc import Iterator
+
+from oslo_config import cfg
+
+from placement_sched import conf as options
+from placement_sched.cluster.host_table import HostTable
+from placement_sched.filters.base import FILTERS
+from placement_sched.framework.chain import Chain
+from placement_sched.model import fields
+from placement_sched.scheduling.configured_chain import configured_multipliers, scorers_named
+from placement_sched.support import loader
+from placement_sched.weighers.base import WEIGHERS
+
+
+def warn_of_idle_settings(conf: cfg.ConfigOpts, chain: Chain, hosts: HostTable) -> None:
+    for name, group, cause in (*_idle_plugins(conf, chain), *_idle_names(conf, chain, hosts)):
+        options.warn_once(conf, str(options.bad_option(conf, name, cause, group)))
+
+
+def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str, str]]:
+    if not options.is_default(conf, "weight_multipliers"):
+        # The cluster's own weigher takes over the multiplier of `static`.
+        inherited = ("static",) if options.is_default(conf, "enabled_weighers") else ()
+        for name, value in configured_multipliers(conf).items():
+            usual = name in inherited or options.DEFAULT_MULTIPLIERS.get(name) == value
+            if not usual and not scorers_named(name, chain.weighers):
+                cause = f"{name} has no effect, as it is not in enabled_weighers"
+                yield "weight_multipliers", options.GROUP, cause
+    could_run = (*options.DEFAULT_FILTERS, *FILTERS.configured(conf, "enabled_filters"))
+    for name in FILTERS.configured(conf, "disabled_filters"):
+        if name not in could_run and "labels" in chain.filters:
+            yield "disabled_filters", options.GROUP, f"{name} is not enabled anyway"
+
+    plugins = (*chain.filters.values(), *chain.weighers.values())
+    read = {(options.group_of(plugin), opt.dest) for plugin in plugins for opt in plugin.opts}
+    core = {(options.GROUP, opt.dest) for opt in options.CORE_OPTS}
+    unread = options.set_by_user(conf) - read - core
+    for catalog in (FILTERS, WEIGHERS) if unread else ():
+        for name, point in loader.installed(catalog.namespace).items():
+            with contextlib.suppress(Exception):  # a broken plugin is reported once it is enabled
+                kind = point.load()
+                for group, key in sorted({(options.group_of(kind), o.dest) for o in kind.opts}):
+                    if (group, key) in unread:
+                        yield (
+                            key,
+                            group,
+                            f"has no effect, as the {catalog.noun} {name} is not enabled",
+                        )
+
+
+def _idle_names(
+    conf: cfg.ConfigOpts, chain: Chain, hosts: HostTable
+) -> Iterator[tuple[str, str, str]]:
+    if not len(hosts):
+        return
+    if not options.is_default(conf, "overcommit"):
+        for cls, ratio in fields.ratios(options.option(conf, "overcommit") or {}).items():
+            if options.DEFAULT_OVERCOMMIT.get(cls) != ratio and not hosts.capacity(cls).any():
+                yield "overcommit", options.GROUP, f"no host has any {cls}"
+    if scorers_named("metric", chain.weighers):
+        label = options.option(conf, "metric_label")
+        if not hosts.domains(label).any():
+            yield "metric_label", options.GROUP, f"no host has the label {label!r}"
