@@ -16,6 +16,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import StateOwner, with_store
 from placement_sched.model import Cluster, Host, Resource, Rule, fields
 from placement_sched.model.fields import AmountsLike
+from placement_sched.model.schema import schema_of
 from placement_sched.model.value import edited, replaced
 from placement_sched.support.wording import listed, quoted, suggestion
 
@@ -204,7 +205,7 @@ class HostManager(StateOwner[ClusterState]):
 
     def set_host_state(self, name: str, state: str) -> None:
         """`online`, `maintenance`, `offline` (fenced: nothing runs there) or `unknown`."""
-        self.update_host(name, state=fields.argument("state", fields.name, state))
+        self.update_host(name, state=fields.argument("state", schema_of(Host).parsers["state"], state))
 
     def add_host(self, host: Host) -> None:
         def work() -> None:

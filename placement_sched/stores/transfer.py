@@ -24,6 +24,12 @@ class PlainState(State):
         super().__init__()
         self.values: dict[tuple[str, str], Any] = {}
 
+    def get(self, kind: str, key: str) -> Any:
+        return self.values.get((kind, key))
+
+    def _clear(self) -> None:
+        self.values = {}
+
     def _put(self, kind: str, key: str, value: Any) -> Any:
         old = self.values.pop((kind, key), None)
         if value is not None:
