@@ -16,8 +16,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import StateOwner, with_store
 from placement_sched.model import Cluster, Host, Resource, Rule, fields
 from placement_sched.model.fields import AmountsLike
-from placement_sched.model.schema import schema_of
-from placement_sched.model.value import edited, replaced
+from placement_sched.model.value import edited, replaced, schema_of
 from placement_sched.support.wording import listed, quoted, suggestion
 
 
