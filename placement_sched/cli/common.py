@@ -8,6 +8,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from placement_sched.cli import terminal
@@ -227,7 +228,9 @@ def read_cluster(args: argparse.Namespace) -> Cluster:
 
 
 @contextlib.contextmanager
-def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[HostManager]:
+def open_manager(
+    args: argparse.Namespace, *, writes: bool = False, clock: Callable[[], datetime] | None = None
+) -> Iterator[HostManager]:
     """Yield a manager for `args.cluster`. Changes reach a store only if the command `writes`."""
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.framework.session import session_of
@@ -239,13 +242,13 @@ def open_manager(args: argparse.Namespace, *, writes: bool = False) -> Iterator[
                 "--add-host and --without only suppose, and this would write to a store; "
                 "use --dry-run, or a copy made with 'convert'"
             )
-        with HostManager.open(args.cluster, args.conf) as manager:
+        with HostManager.open(args.cluster, args.conf, clock=clock) as manager:
             if not session_of(manager).found:
                 read_source(args.cluster, args.conf)  # says that there is no store here
             yield manager
         return
     try:
-        manager = HostManager(read_cluster(args), args.conf)
+        manager = HostManager(read_cluster(args), args.conf, clock=clock)
     except RuleConflict as error:
         raise InvalidInput(f"{redacted(args.cluster)}: {error}; 'check' says more") from None
     yield manager

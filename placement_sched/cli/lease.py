@@ -115,7 +115,7 @@ def _calendar(args: argparse.Namespace) -> Iterator[Calendar]:
     from placement_sched.sources.routing import is_store
 
     args.now = flags.present(args.now)
-    with open_manager(args, writes=args.writes) as manager:
+    with open_manager(args, writes=args.writes, clock=lambda: args.now) as manager:
         yield Calendar(manager, clock=lambda: args.now)
         if args.writes:
             save(args, manager)

@@ -131,6 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     from placement_sched.cli.outputs import protected
+    from placement_sched.conf import warn_of_other_sections
 
     try:
         args.conf = _configuration(args)
@@ -140,6 +141,7 @@ def _run(args: argparse.Namespace) -> int:
             except Refused as refusal:
                 print_refusal(args, refusal)
                 code = NO
+            warn_of_other_sections(args.conf)
         if args.shortfall:
             terminal.complain(f"what if: {args.shortfall}; try --add-host too")
             return max(code, NO)
@@ -158,11 +160,7 @@ def _configuration(args: argparse.Namespace) -> cfg.ConfigOpts:
     if args.site is not None:
         if not args.site:
             raise InvalidInput("--site needs a file")
-        if "site_file" not in conf[GROUP]:
-            from oslo_config import cfg
-
-            conf.register_opt(cfg.StrOpt("site_file"), GROUP)
-        conf.set_override("site_file", os.path.abspath(args.site).replace("$", "$$"), GROUP)
+        conf.set_override("site_file", args.site.replace("$", "$$"), GROUP)
     if args.config_paths:
         from placement_sched.scheduling.configured_chain import build_chain
 

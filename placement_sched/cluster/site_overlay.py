@@ -34,7 +34,7 @@ def with_site(cluster: Cluster, conf: cfg.ConfigOpts | None) -> Cluster:
 
 def overlay_of(conf: cfg.ConfigOpts | None) -> "SiteOverlay | None":
     """Return the configured site file, which is read again only when it has changed."""
-    if conf is None or not (path := site_path(conf)):
+    if conf is None or not (path := site_path(options.prepared(conf))):
         return None
     version: object = path  # a pipe can be read only once
     if os.path.isfile(path):
@@ -50,10 +50,13 @@ def overlay_of(conf: cfg.ConfigOpts | None) -> "SiteOverlay | None":
 
 
 def site_path(conf: cfg.ConfigOpts) -> str | None:
-    if "site_file" not in options.prepared(conf)[options.GROUP]:
-        return None
-    path: str | None = options.option(options.prepared(conf), "site_file")
-    return path
+    """Return the option `site_file`. A relative path counts from the ini file that gives it."""
+    path: str | None = options.option(conf, "site_file")
+    if not path or os.path.isabs(path):
+        return path
+    place = conf.get_location("site_file", options.GROUP)
+    from_file = place.location is cfg.Locations.user
+    return os.path.join(os.path.dirname(place.detail), path) if from_file else path
 
 
 class _Entries:

@@ -9,7 +9,7 @@ from oslo_config import cfg
 from placement_sched.cluster.site_overlay import SiteOverlay, overlay_of
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.journal import Change
-from placement_sched.framework.session import News, Store
+from placement_sched.framework.store import News, Store
 from placement_sched.model import Cluster, Host, Quorum, Resource, Rule
 
 Record = dict[str, Any]

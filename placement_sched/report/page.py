@@ -24,7 +24,7 @@ from placement_sched.report.losses import losses
 from placement_sched.report.preview import preview
 from placement_sched.report.rules import rule_rows
 from placement_sched.report.timeline import timeline
-from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.scheduling.scheduler import Scheduler, forked
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import counted, listed, printable
 
@@ -78,8 +78,9 @@ def render_page(
     """
     fields.expect(scheduler, Scheduler)
     plan = None if plan is None else as_plan(plan)
-    now = datetime.now(UTC) if now is None else fields.argument("now", instant, now)
-    state = session_of(scheduler.manager).fork()
+    scheduler = forked(scheduler)  # every section is about the same moment
+    state = session_of(scheduler.manager).state
+    now = state.clock.now() if now is None else fields.argument("now", instant, now)
     classes, findings = hosts.classes_of(state), audit(scheduler.manager)
     rows, script = hosts.host_rows(state, classes), _read("page.js")
     return (

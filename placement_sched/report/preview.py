@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from placement_sched.cluster.host_manager import arrived
+from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.planning.execution.apply import apply
 from placement_sched.planning.execution.result import ApplyResult
@@ -41,7 +41,7 @@ def preview(plan: Plan, scheduler: Scheduler, state: ClusterState, classes: list
     after, names = state.copy(), {}
     for move in (move for wave in plan.waves for move in wave):
         if (resource := after.resources.get(move.resource)) and move.target in after.hosts:
-            after.put("resource", resource.id, arrived(resource, move.target))
+            after.put("resource", resource.id, transitions.arrive(after, resource, move.target))
             names[resource.id] = resource.labels.get("name")
     classes = [c for c in classes if (state.hosts.used(c) != after.hosts.used(c)).any()]
     touched = {name for move in plan.moves for name in (move.source, move.target)}
