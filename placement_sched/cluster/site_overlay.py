@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from oslo_config import cfg
 
 from placement_sched import conf as options
+from placement_sched.cluster.rules.index import fits
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.site_file import SiteEntry, SiteFile, read_site_file
 from placement_sched.model import Cluster, Host, Quorum, Resource, Rule, fields
@@ -69,6 +70,20 @@ class _Entries:
         for entry in entries:
             for key in entry.plain_keys:
                 self._by_key[key].append(entry)
+        # For each item of the last whole read: its labels then, and its entries.
+        self._last: dict[str, tuple[Mapping[str, str], list[SiteEntry]]] = {}
+
+    def selecting_each(self, items: Iterable[Host | Resource]) -> list[list[SiteEntry]]:
+        """Return each item's entries. A cluster that is read every minute hardly changes."""
+        found = {}
+        for item in items:
+            key = key_of(item)
+            last = self._last.get(key)
+            if last is None or last[0] != item.labels:
+                last = item.labels, self.selecting(key, item.labels)
+            found[key] = last
+        self._last = found
+        return [entries for _, entries in found.values()]
 
     def selecting(self, key: str, labels: Mapping[str, str]) -> list[SiteEntry]:
         """Return the entries for one item, in order. Each sees the labels that earlier ones set."""
@@ -94,8 +109,8 @@ class SiteOverlay:
         self._warned: set[tuple[str | int, ...]] = set()
 
     def over_cluster(self, cluster: Cluster) -> Cluster:
-        hosts, resources = self._over_all(Host, cluster.hosts), cluster.resources
-        resources = self._over_all(Resource, resources)
+        hosts = self._over_all(Host, cluster.hosts)
+        resources = self._over_all(Resource, cluster.resources)
         self._check_rules(cluster.rules, resources)
         rules = {rule.name: rule for rule in cluster.rules} | self.rules
         return replaced(
@@ -152,7 +167,7 @@ class SiteOverlay:
         every, noun = self._entries[kind].every, kind.__name__.lower()
         if not every:
             return items
-        selected = list(map(self._selecting, items))
+        selected = self._entries[kind].selecting_each(items)
         used = {entry.index for entries in selected for entry in entries}
         for entry in every:
             if entry.index not in used:
@@ -179,7 +194,7 @@ class SiteOverlay:
     def _keep_pin(
         self, resource: Resource, changes: dict[str, Any], entries: Sequence[SiteEntry]
     ) -> None:
-        """The source pins a resource for a reason that no file can lift, such as a local disk."""
+        """Drop a `mobility` that is looser than the source's, which no file can overrule."""
         if _MOBILITY.index(changes["mobility"]) >= _MOBILITY.index(resource.mobility):
             return
         if changes.pop("mobility") == "free":
@@ -196,10 +211,9 @@ class SiteOverlay:
             if own.get(rule.name, rule) != rule:
                 cause = f"takes the place of the source's rule {quoted(rule.name)}"
                 self._warn(cause, "rules", index, "name")
-            members = SiteEntry(index, None, None, rule.match, {})
-            if ids.isdisjoint(rule.resources) and not (
-                rule.match and any(members.selects(r.id, r.labels) for r in resources)
-            ):
+            if ("rules", index) in self._warned or not ids.isdisjoint(rule.resources):
+                continue
+            if not rule.match or not any(fits(each.labels, rule.match) for each in resources):
                 self._warn("matches no resource", "rules", index)
 
     def _warn(self, cause: str, *path: str | int) -> None:
