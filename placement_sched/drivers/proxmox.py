@@ -1,9 +1,10 @@
-"""Move Proxmox guests, and wait until they are there."""
+"""Move, stop and start Proxmox guests, and wait until that is done."""
 
 import contextlib
 import logging
 import threading
 import time
+from typing import NamedTuple
 
 from oslo_config import cfg
 
@@ -17,8 +18,12 @@ from placement_sched.proxmox.inventory import Guest
 from placement_sched.proxmox.live import LiveReader
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.opts import GROUP, OPTS
-from placement_sched.proxmox.tasks import Task, running_migration
-from placement_sched.proxmox.watch import Sight, Watch
+from placement_sched.proxmox.power import set_running
+from placement_sched.proxmox.preflight import objections, storage_changes
+from placement_sched.proxmox.tasks import Task, last_migration_failure, running_migration
+from placement_sched.proxmox.values import flag, optional, rows
+from placement_sched.proxmox.watch import GuestStatus, GuestWatcher
+from placement_sched.support.polling import polling
 
 LOG = logging.getLogger(__name__)
 
@@ -26,6 +31,12 @@ LOG = logging.getLogger(__name__)
 _REFUSALS = (400, 401, 403, 404, 500, 501, 595)
 # The HA manager takes up a request within a round or two of ten seconds, or has dropped it.
 _SECONDS_TO_BEGIN = 120.0
+
+
+class _Link(NamedTuple):
+    api: Api
+    reader: LiveReader
+    watcher: GuestWatcher
 
 
 class ProxmoxDriver(BaseDriver):
@@ -39,20 +50,29 @@ class ProxmoxDriver(BaseDriver):
         self._url: str | None = option(self.conf, "url", GROUP)
         self._notes = Notes()
         self._lock = threading.Lock()
-        self._link: tuple[Api, LiveReader, Watch] | None = None
+        self._link: _Link | None = None
 
     def use_cluster(self, source: str) -> None:
         if is_api_url(source):
-            # Whoever read the cluster from there has had the reader's warnings.
-            self._url, self._link, self._notes = source, None, Notes(logging.DEBUG)
+            self._url, self._link, self._notes = source, None, Notes(already_told=True)
         self._require_url()
 
     def observe(self) -> Cluster:
-        return self._connect()[1].read()
+        return self._connect().reader.read()
+
+    def gaps(self) -> list[str]:
+        return list(self._link.reader.gaps) if self._link else []
 
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
-        api, _, watch = self._connect()
-        _Move(api, watch, resource.id, source, target).run(mode, self.move_timeout)
+        _Migration(self._connect(), resource, source, target).run(mode, self.move_timeout)
+
+    def stop(self, resource: Resource) -> None:
+        api, _, watcher = self._connect()
+        set_running(api, watcher, resource.id, False, self.move_timeout)
+
+    def start(self, resource: Resource) -> None:
+        api, _, watcher = self._connect()
+        set_running(api, watcher, resource.id, True, self.move_timeout)
 
     def _require_url(self) -> str:
         if not self._url:
@@ -62,20 +82,21 @@ class ProxmoxDriver(BaseDriver):
             )
         return self._url
 
-    def _connect(self) -> tuple[Api, LiveReader, Watch]:
+    def _connect(self) -> _Link:
         with self._lock:
             if self._link is None:
                 api = Api(self._require_url(), self.conf)
-                self._link = api, LiveReader(api, self._notes), Watch(api)
+                self._link = _Link(api, LiveReader(api, self._notes), GuestWatcher(api))
             return self._link
 
 
-class _Move:
-    """A task's end proves nothing: for an HA guest it only queues a request."""
+class _Migration:
+    """One move. It watches the guest and not only the task, which under HA just files a request."""
 
-    def __init__(self, api: Api, watch: Watch, guest_id: str, source: str, target: str) -> None:
-        self._api, self._watch = api, watch
-        self._id, self._source, self._target = guest_id, source, target
+    def __init__(self, link: _Link, resource: Resource, source: str, target: str) -> None:
+        self._api, self._reader, self._watcher = link
+        self._id, self._source, self._target = resource.id, source, target
+        self._storage_changes = storage_changes(resource)
         self._task: Task | None = None
         self._task_runs = False
         self._fault: str | None = None
@@ -84,29 +105,30 @@ class _Move:
         self._news = "Proxmox has not begun the move"
 
     def run(self, mode: str, timeout: float) -> None:
-        started = time.monotonic()
         self._begin(mode)
-        while not self._poll():
+        asked = time.monotonic()
+        for _ in polling(timeout, slowest=self._api.option("poll_interval")):
+            if self._poll():
+                return
             begun = self._seen_moving or self._task_runs
-            patience = timeout if begun else min(timeout, _SECONDS_TO_BEGIN)
-            left = started + patience - time.monotonic()
-            if left <= 0:
-                raise MoveTimeout(
-                    f"{self._id} has not arrived on {self._target} after {patience:g} s, "
-                    f"and still may: {self._news}"
-                )
-            time.sleep(min(self._api.option("poll_interval"), left))
+            if not begun and time.monotonic() - asked > _SECONDS_TO_BEGIN:
+                timeout = _SECONDS_TO_BEGIN
+                break
+        raise MoveTimeout(
+            f"{self._id} has not arrived on {self._target} after {timeout:g} s, "
+            f"and still may: {self._news}"
+        )
 
     def _begin(self, mode: str) -> None:
         """Ask for the move, unless an earlier run or a partner's move has done so."""
         try:
-            sight = self._watch.look(self._id)
-            under_way = sight is not None and self._is_moving(sight)
+            status = self._watcher.look(self._id)
+            under_way = status is not None and self._is_moving(status)
         except ApiError as error:
             raise MoveTimeout(f"cannot tell where {self._id} is: {error}") from None
-        if sight is None:
+        if status is None:
             raise MoveFailed(f"Proxmox lists no {self._id}: it is gone, or VM.Audit is missing")
-        guest, heading = sight.guest, sight.service.target
+        guest, heading = status.guest, status.service.target
         if guest.node not in (self._source, self._target) or heading not in (None, self._target):
             where = f"on its way to {heading}" if heading else f"on {guest.node}"
             raise MoveFailed(f"{self._id} is {where}, which the plan did not expect")
@@ -121,53 +143,69 @@ class _Move:
             self._seen_moving = True
             return
         try:
-            self._was_running = self._is_running(guest)
+            self._was_running = self._watcher.is_running(guest)
+            cluster = self._reader.read(mover=self._id)
+            found = objections(cluster, self._id, self._target, mode, self._storage_changes)
+            self._fault = "; ".join(found) or None
         except ApiError as error:
-            self._fault = str(error)  # or a partner has just taken it along; the next look tells
-            return
+            self._fault = str(error)
+        if self._fault:
+            return  # a partner may just have taken it along; the next look tells
         try:
-            self._request(sight, mode)
+            self._request(status, mode)
         except ApiError as error:
             self._news = str(error)
             if error.status in _REFUSALS:
                 self._fault = str(error)
 
-    def _request(self, sight: Sight, mode: str) -> None:
-        guest = sight.guest
+    def _request(self, status: GuestStatus, mode: str) -> None:
+        guest = status.guest
         if mode == "relocate" and self._was_running and not guest.is_container:
-            if sight.ha_state is None:
+            if status.ha_state is None:
                 raise MoveFailed(
                     f"Proxmox relocates a running VM only under HA: stop {self._id}, or migrate it"
                 )
             path = ("cluster", "ha", "resources", self._id, "relocate")
             answer = self._api.post(*path, data={"node": self._target})
             # Version 9 reports success even when it will not act.
-            if isinstance(answer, dict) and answer.get("blocking-resources"):
-                self._fault = "an HA rule blocks it"
+            if isinstance(answer, dict) and (blockers := answer.get("blocking-resources")):
+                causes = (f"{row.get('cause')} of {row.get('sid')}" for row in rows(blockers))
+                self._fault = f"an HA rule blocks it ({', '.join(causes)})"
             return
-        # Only what versions 8 and 9 both take, since an unknown parameter is an error.
         data: dict[str, str | int] = {"target": self._target}
         if self._was_running:
             data["restart" if guest.is_container else "online"] = 1
-            if self._api.option("copy_local_disks") and not guest.is_container:
+        if self._was_running and not guest.is_container:
+            if self._api.option("copy_local_disks"):
                 data["with-local-disks"] = 1
+            if self._can_keep_connections(guest):
+                data["with-conntrack-state"] = 1
+        if changes := ",".join(map(":".join, self._storage_changes.items())):
+            data["target-storage" if guest.is_container else "targetstorage"] = changes
         upid = self._api.post(*guest.path, "migrate", data=data)
         self._task, self._task_runs = Task(self._api, guest.node, str(upid)), True
 
+    def _can_keep_connections(self, guest: Guest) -> bool:
+        """Whether both nodes can hand the firewall's connections over. Older ones refuse to."""
+        target = ("nodes", self._target, "capabilities", "qemu", "migration")
+        with contextlib.suppress(ApiError):
+            return all(self._api.read(_has_vmstate, *p) for p in (target, (*guest.path, "migrate")))
+        return False
+
     def _poll(self) -> bool:
-        """True on arrival. While the API is away the move goes on, so we keep asking."""
+        """Return True on arrival. While the API is away the move goes on, so we keep asking."""
         try:
-            # The task first, so that the sight is never older than its outcome.
+            # The task first, so that the status is never older than its outcome.
             self._follow_task()
-            sight = self._watch.look(self._id)
-            if sight is None:
+            status = self._watcher.look(self._id)
+            if status is None:
                 raise MoveTimeout(f"Proxmox no longer lists {self._id}")
-            if self._is_moving(sight):
+            if self._is_moving(status):
                 self._seen_moving, self._news = True, "the move is still under way"
-            elif sight.guest.node == self._target:
-                return not self._task_runs and self._has_settled(sight)
+            elif status.guest.node == self._target:
+                return not self._task_runs and self._has_settled(status)
             elif not self._task_runs:
-                self._check_still_coming(sight)
+                self._check_still_coming(status)
         except ApiError as error:
             self._news = str(error)
         return False
@@ -181,16 +219,12 @@ class _Move:
             return
         self._task_runs, self._news = False, "its task has ended, but the guest has not left"
         if outcome != "OK":
-            # The outcome is often just "migration aborted"; the log has the cause.
-            with contextlib.suppress(ApiError):
-                errors = (line.partition("ERROR: ")[2] for line in self._task.log())
-                outcome = next(filter(None, errors), outcome)
-            self._fault = f"{outcome} (task {self._task.upid})"
+            self._fault = outcome
 
-    def _is_moving(self, sight: Sight) -> bool:
-        guest = sight.guest
-        if sight.moved_by_ha or guest.lock != "migrate":
-            return sight.moved_by_ha
+    def _is_moving(self, status: GuestStatus) -> bool:
+        guest = status.guest
+        if status.moved_by_ha or guest.lock != "migrate":
+            return status.moved_by_ha
         if self._task_runs or (guest.node == self._target and not self._fault):
             return True
         try:
@@ -201,41 +235,36 @@ class _Move:
                 raise
             return not self._fault
 
-    def _is_running(self, guest: Guest) -> bool:
-        """The node's own word: the cluster's list lags by up to ten seconds."""
-        path = (*guest.path, "status", "current")
-        try:
-            with self._api.parsing(*path):
-                return fields.mapping(self._api.get(*path)).get("status") != "stopped"
-        except ApiError as error:
-            if error.status not in WITHHELD:
-                raise
-            return guest.status != "stopped"
-
-    def _has_settled(self, sight: Sight) -> bool:
-        expected = sight.ha_state == "started" if sight.ha_state else self._was_running
-        stopped = expected and not self._is_running(sight.guest)
-        if sight.ha_state == "error" or (stopped and self._fault and not sight.ha_state):
+    def _has_settled(self, status: GuestStatus) -> bool:
+        expected = status.ha_state == "started" if status.ha_state else self._was_running
+        stopped = expected and not self._watcher.is_running(status.guest)
+        if status.ha_state == "error" or (stopped and self._fault and not status.ha_state):
             # Not MoveFailed, which would say that it is still on its source.
             cause = self._fault or "HA has it in the error state"
             raise MoveTimeout(f"{self._id} is on {self._target} but does not run: {cause}")
         if stopped:
             self._news = "it is there, but has not started"
-        elif self._fault and self._task and not sight.ha_state:
+        elif self._fault and self._task and not status.ha_state:
             LOG.warning("%s is on %s, in spite of: %r", self._id, self._target, self._fault)
         return not stopped
 
-    def _check_still_coming(self, sight: Sight) -> None:
+    def _check_still_coming(self, status: GuestStatus) -> None:
         """Raise if the guest, at rest on another node than the target, is to stay there."""
-        node = sight.guest.node
+        node = status.guest.node
         if node != self._source:
             raise MoveTimeout(f"{self._id} went to {node} instead of {self._target}")
         if self._fault:
             raise MoveFailed(f"{self._id} is still on {node}: {self._fault}")
-        if sight.ha_state == "error":
+        if status.ha_state == "error":
             raise MoveFailed(f"{self._id} is still on {node}: HA has it in the error state")
-        if self._seen_moving and (sight.ha_state or self._task is None):
-            undone = ", or HA moved it back" if sight.ha_state else ""
+        if self._seen_moving and (status.ha_state or self._task is None):
+            undone = ", or HA moved it back" if status.ha_state else ""
+            cause = last_migration_failure(self._api, status.guest)
             raise MoveFailed(
-                f"{self._id} has settled on {node} again: its migration failed{undone}"
+                f"{self._id} has settled on {node} again: its migration failed"
+                + (f": {cause}" if cause else undone)
             )
+
+
+def _has_vmstate(answer: object) -> bool:
+    return bool(optional(fields.mapping(answer), "has-dbus-vmstate", flag))

@@ -1,4 +1,4 @@
-"""Where the API is, and who we are to it."""
+"""The address of the API, and the credentials for it."""
 
 import ipaddress
 import os
@@ -35,6 +35,10 @@ class Login:
     user: str
     token_name: str | None
     secret: str = field(repr=False)
+
+
+class LoginRefused(Exception):
+    """The password was refused, or the account needs a second factor."""
 
 
 def is_api_url(source: str) -> bool:
@@ -75,7 +79,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def find_login(endpoint: Endpoint, conf: cfg.ConfigOpts) -> Login:
-    """The URL's user comes first, then a token, then a user with a password."""
+    """Find the credentials: the URL's user wins over a token, and a token over a password."""
 
     def setting(name: str) -> str:
         return option(conf, name, GROUP) or os.environ.get(f"PROXMOX_{name.upper()}", "")

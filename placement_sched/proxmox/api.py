@@ -1,20 +1,22 @@
-"""The HTTP API through proxmoxer, with every failure as an `ApiError`."""
+"""The HTTP API, with every failure as an `ApiError`."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from oslo_config import cfg
 
 from placement_sched import conf as options
 from placement_sched.exceptions import InvalidInput, ServiceError
-from placement_sched.proxmox.access import find_login, parse_url
+from placement_sched.proxmox.access import LoginRefused, find_login, parse_url
 from placement_sched.proxmox.opts import GROUP, OPTS
 from placement_sched.support.extras import require
 from placement_sched.support.wording import printable
+
+T = TypeVar("T")
 
 FORBIDDEN = 403
 # Proxmox answers 501 for a path that it does not have; a proxy before it may say 404.
@@ -22,7 +24,6 @@ NO_SUCH_PATH = (404, 501)
 WITHHELD = (FORBIDDEN, *NO_SUCH_PATH)
 # The node that we talk to could not get an answer from the node that the request is about.
 NODE_UNREACHABLE = range(595, 600)
-_CONNECTIONS = 64
 _REFUSED_LOGIN = "the credentials were refused; an account with a second factor needs a token"
 
 
@@ -35,46 +36,25 @@ class ApiError(ServiceError):
 
 
 class Api:
-    """One login, which threads may share."""
+    """One login to a cluster, which threads may share."""
 
     def __init__(self, url: str, conf: cfg.ConfigOpts | None = None) -> None:
         self._conf = options.prepared(conf)
         self._conf.register_opts(OPTS, group=GROUP)
         endpoint = parse_url(url)
-        self.url, self._base = endpoint.url, f"{endpoint.url}/api2/json"
+        self.url = endpoint.url
         self._requests = require("requests", "proxmox", "the Proxmox API")
-        self._https = require("proxmoxer.backends.https", "proxmox", "the Proxmox API")
-        self._login = find_login(endpoint, self._conf)
-        # What goes in clear to this machine must not take a detour through a proxy.
-        self._proxies = {"no_proxy": endpoint.host} if endpoint.is_plain else {}
-        # ProxmoxAPI would join these same parts, but it follows redirects and knows only TLS.
-        self._session = self._https.ProxmoxHttpSession()
-        self._session.mount(self.url, self._requests.adapters.HTTPAdapter(1, _CONNECTIONS))
-        self._log_in()
+        require("proxmoxer.backends.https", "proxmox", "the Proxmox API")
+        from placement_sched.proxmox.connection import Connection
 
-    def _log_in(self) -> None:
-        login = self._login
-        common = {
-            "timeout": self.option("timeout"),
-            "verify_ssl": self._trust(),
-            "proxies": dict(self._proxies),
-        }
-        if login.token_name:
-            auth = self._https.ProxmoxHTTPApiTokenAuth(
-                login.user, login.token_name, login.secret, **common
-            )
-        else:
-            with self._failures("logging in"):
-                auth = self._https.ProxmoxHTTPAuth(
-                    login.user, login.secret, base_url=self._base, **common
-                )
-        self._session.auth = auth
+        self._login = find_login(endpoint, self._conf)
+        self._connection = Connection(endpoint, self._login, self._trust(), self.option("timeout"))
 
     def option(self, name: str) -> Any:
         return options.option(self._conf, name, GROUP)
 
     def close(self) -> None:
-        self._session.close()
+        self._connection.close()
 
     def get(self, *path: str, **params: str | int) -> Any:
         return self._call("GET", path, params=params)
@@ -82,9 +62,24 @@ class Api:
     def post(self, *path: str, data: Mapping[str, str | int]) -> Any:
         return self._call("POST", path, data=dict(data))
 
+    def read(self, parse: Callable[[Any], T], *path: str, **params: str | int) -> T:
+        """Get an answer and parse it."""
+        answer = self.get(*path, **params)
+        with self.parsing(*path):
+            return parse(answer)
+
+    def read_if_served(self, parse: Callable[[Any], T], *path: str) -> T | None:
+        """As `read`, but None if the path does not exist or we may not ask."""
+        try:
+            return self.read(parse, *path)
+        except ApiError as error:
+            if error.status not in WITHHELD:
+                raise
+            return None
+
     @contextlib.contextmanager
     def parsing(self, *path: str) -> Iterator[None]:
-        """An answer that we cannot read is the service's failure, not the user's."""
+        """Report an answer that cannot be parsed as the service's failure, not the user's."""
         try:
             yield
         except InvalidInput as error:
@@ -98,31 +93,15 @@ class Api:
 
     def _call(self, method: str, path: tuple[str, ...], **content: Any) -> Any:
         what = f"{method} /{'/'.join(path)}"
-        url = "/".join([self._base, *(quote(part, safe=":@!") for part in path)])
-
-        def send() -> Any:
-            return self._session.request(
-                method,
-                url,
-                allow_redirects=False,
-                proxies=dict(self._proxies),
-                # Left to itself, proxmoxer drops the ticket once a load balancer sets a cookie.
-                cookies=self._session.auth.get_cookies(),
-                **content,
-            )
-
+        escaped = "/".join(quote(part, safe=":@!") for part in path)
         with self._failures(what):
             try:
-                response = send()
-            except self._https.AuthenticationError:
-                # Nothing was sent: the ticket, unused for two hours, was too old to renew.
-                self._log_in()
-                response = send()
+                response = self._connection.send(method, escaped, **content)
             except self._requests.ConnectionError as error:
                 # The server closes idle connections, so a read gets a second try.
                 if method != "GET" or isinstance(error, self._requests.Timeout):
                     raise
-                response = send()
+                response = self._connection.send(method, escaped, **content)
             if response.status_code != 200:
                 raise self._error(f"{what}: {_complaint(response)}", response.status_code)
             return response.json()["data"]
@@ -131,8 +110,8 @@ class Api:
     def _failures(self, what: str) -> Iterator[None]:
         try:
             yield
-        except self._https.AuthenticationError:
-            raise self._error(f"{what}: {_REFUSED_LOGIN}", 401) from None
+        except LoginRefused:
+            raise self._error(f"logging in: {_REFUSED_LOGIN}", 401) from None
         except self._requests.exceptions.SSLError as error:
             raise self._error(
                 f"TLS failed: {_root_cause(error)}; for Proxmox's own certificate, set ca_file "
@@ -154,14 +133,17 @@ class Api:
 
 
 def _complaint(response: Any) -> str:
-    """Proxmox puts its message in the status line, and faults of parameters in the body."""
+    """Why a request failed. The status line has the first line of it, and the body the rest."""
     if response.status_code == 401:
         return _REFUSED_LOGIN
-    words = f"{response.status_code} {response.reason}".strip()
-    with contextlib.suppress(ValueError, AttributeError, KeyError, TypeError):
-        faults = response.json()["errors"].items()
-        words += "".join(f" ({key}: {str(why).strip()})" for key, why in faults)
-    return words
+    message, faults = response.reason or "", ""
+    with contextlib.suppress(ValueError, AttributeError):
+        body = response.json()
+        if (whole := " ".join(str(body.get("message") or "").split())) not in message:
+            message = whole
+        for key, why in (body.get("errors") or {}).items():
+            faults += f" ({key}: {str(why).strip()})"
+    return f"{response.status_code} {message}".strip() + faults
 
 
 def _root_cause(error: BaseException) -> str:

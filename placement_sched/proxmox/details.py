@@ -1,166 +1,144 @@
-"""Ask the live API about each guest, several at a time."""
+"""Ask the live API about each guest's configuration, and remember the answers between reads."""
 
-import contextlib
-import dataclasses
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
 
 from placement_sched.model import fields
 from placement_sched.proxmox.api import FORBIDDEN, NO_SUCH_PATH, NODE_UNREACHABLE, Api, ApiError
-from placement_sched.proxmox.build import Detail, trait
 from placement_sched.proxmox.inventory import Guest, Inventory
 from placement_sched.proxmox.notes import Notes
-from placement_sched.proxmox.pins import PinFacts, Pins
-from placement_sched.proxmox.tasks import running_migration
-from placement_sched.proxmox.values import optional, properties
+from placement_sched.proxmox.pins import GuestAnswers, GuestDetail, PinContext, guest_detail
+from placement_sched.proxmox.values import rows
 from placement_sched.support import progress
 from placement_sched.support.wording import listed
 
 # pveproxy has three workers, so more would only queue there.
 _THREADS = 6
+# Each guest is asked about again once in this many reads, even if it looks unchanged.
+REFRESH_READS = 60
+_NODE_IS_SILENT = "their node does not answer"
 
 
-class Details:
-    """Disks and devices seldom change, so a guest is asked about once in each state."""
+@dataclass
+class _Remembered:
+    # The guest as it was listed when it was asked about.
+    guest: Guest
+    answers: GuestAnswers
+    detail: GuestDetail
+
+
+class DetailCache:
+    """Asks about a guest when it is new, when its row changes, and now and then besides."""
 
     def __init__(self, api: Api, notes: Notes) -> None:
         self._api, self._notes = api, notes
-        self._known: dict[tuple[object, ...], Detail] = {}
+        self._known: dict[str, _Remembered] = {}
+        self._context: PinContext | None = None
+        self._reads = 0
         self._may_check = True
-        self._lock = threading.Lock()
-        self._mapping_kinds: set[str] = set()
-        self._live_mappings: set[str] = set()
-        # By node, the traits of its mappings, and of its storages that are not listed.
-        self.traits: dict[str, set[str]] = {}
 
-    def read(self, inventory: Inventory) -> dict[str, Detail]:
-        guests = inventory.guests.values()
-        if self._api.option("read_pins"):
-            self._ask_all([g for g in guests if _key(g) not in self._known], inventory)
-        elif guests:
-            self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
-        details = {guest.id: self._known.get(_key(guest)) or Detail() for guest in guests}
-        for guest in guests:
-            if guest.lock == "migrate" and guest.node in _up(inventory):
-                details[guest.id] = dataclasses.replace(
-                    details[guest.id], target=self._destination(guest)
-                )
-        return details
+    def read(
+        self, inventory: Inventory, context: PinContext, mover: str | None = None
+    ) -> dict[str, GuestDetail]:
+        """Return by id the details of the guests that could be read.
 
-    def _destination(self, guest: Guest) -> str | None:
-        with contextlib.suppress(ApiError):  # then it counts where it is, and is pinned
-            if task := running_migration(self._api, guest):
-                return task.destination()
-        return None
+        `mover` is asked about in any case, and an `ApiError` is raised if that fails for now.
+        """
+        guests = inventory.guests
+        self._known = {key: known for key, known in self._known.items() if key in guests}
+        if context != self._context:
+            self._context = context
+            for known in self._known.values():
+                known.detail = guest_detail(known.guest, known.answers, context)
+        self._reads += mover is None
+        due = [
+            guest
+            for guest in guests.values()
+            if guest.id == mover
+            or self._has_changed(guest)
+            or (mover is None and (guest.vmid + self._reads) % REFRESH_READS == 0)
+        ]
+        self._ask_all(due, inventory.reachable(), context, mover)
+        return {key: known.detail for key, known in self._known.items()}
 
-    def _ask_all(self, guests: list[Guest], inventory: Inventory) -> None:
-        site = PinFacts(inventory.shared, self._api.option("copy_local_disks"), self._moves_live)
-        up = _up(inventory)
-        unread: dict[str, list[str]] = {}
-        hidden: set[str] = set()
+    def _has_changed(self, guest: Guest) -> bool:
+        def marks(of: Guest) -> tuple[object, ...]:
+            return of.node, of.status, of.lock, of.template, of.figures.cpu, of.figures.memory
 
-        def ask(guest: Guest) -> Pins | str:
+        return guest.id not in self._known or marks(guest) != marks(self._known[guest.id].guest)
+
+    def _ask_all(
+        self, guests: list[Guest], up: set[str], context: PinContext, mover: str | None
+    ) -> None:
+        down = {guest.node for guest in guests} - up
+        unread: dict[tuple[str, bool], list[str]] = {}
+
+        def ask(guest: Guest) -> _Remembered | str:
             if guest.node not in up:
-                return "their node does not answer"
+                return _NODE_IS_SILENT
             try:
-                return self._ask(guest, site)
+                return self._ask(guest, context)
             except ApiError as error:
-                if error.status in (None, 401):
+                if error.status in NO_SUCH_PATH:
+                    return "the API does not serve their configuration"
+                if error.status in (None, 401) or guest.id == mover:
                     raise
                 if error.status in NODE_UNREACHABLE:
                     up.discard(guest.node)
-                    return "their node does not answer"
+                    return _NODE_IS_SILENT
                 if error.status == FORBIDDEN:
                     return "check the permissions (VM.Audit)"
-                if error.status in NO_SUCH_PATH:
-                    return "the API does not serve their configuration"
                 return f"Proxmox answered {error.status}; perhaps they have just moved"
 
         pool = ThreadPoolExecutor(_THREADS, "proxmox")
         try:
             for done, (guest, found) in enumerate(zip(guests, pool.map(ask, guests), strict=True)):
                 progress.report("Reading guests", done + 1, len(guests))
-                if isinstance(found, str):
-                    unread.setdefault(found, []).append(guest.id)
-                else:
-                    self._known[_key(guest)] = found.detail()
-                    hidden.update(found.unlisted.values())
-                    with self._lock:
-                        for node, traits in found.traits.items():
-                            self.traits.setdefault(node, set()).update(traits)
+                if not isinstance(found, str):
+                    self._known[guest.id] = found
+                elif guest.id not in self._known:  # else the last answers are the best there are
+                    unread.setdefault((found, guest.node in down), []).append(guest.id)
         finally:
             pool.shutdown(cancel_futures=True)
-        for cause, ids in unread.items():
-            self._notes.warn(f"the disks and devices of {listed(sorted(ids))} are unknown: {cause}")
-        if hidden:
-            self._notes.warn(
-                f"guests on the storage {listed(sorted(hidden))} count as pinned, since it is not "
-                "listed; check the permissions (Datastore.Audit)"
-            )
+        for (cause, is_down), ids in unread.items():
+            # Nothing moves off a node that is down, so no move rests on what is unknown there.
+            say = self._notes.warn if is_down else self._notes.gap
+            say(f"the disks and devices of {listed(sorted(ids))} are unknown: {cause}")
 
-    def _ask(self, guest: Guest, site: PinFacts) -> Pins:
-        pins = Pins(guest, site)
+    def _ask(self, guest: Guest, context: PinContext) -> _Remembered:
+        def remembered(answers: GuestAnswers) -> _Remembered:
+            return _Remembered(guest, answers, guest_detail(guest, answers, context))
+
+        def with_config(answer: Any) -> _Remembered:
+            # A description may be long, and is of no use here.
+            config = {k: v for k, v in fields.mapping(answer).items() if k != "description"}
+            return remembered(GuestAnswers(config, {}))
+
+        def with_check(answer: Any) -> _Remembered:
+            return remembered(replace(known.answers, check=fields.mapping(answer)))
+
+        def with_snapshots(answer: Any) -> _Remembered:
+            taken = any(row.get("name") != "current" for row in rows(answer))
+            return remembered(replace(known.answers, has_snapshots=taken))
+
+        withheld = None
         try:
-            with self._api.parsing(*guest.path, "config"):
-                pins.read_config(fields.mapping(self._api.get(*guest.path, "config", current=1)))
+            known = self._api.read(with_config, *guest.path, "config", current=1)
         except ApiError as error:
-            # A gateway may withhold configurations, which hold secrets. Either source will do.
-            if error.status not in NO_SUCH_PATH or not self._check(guest, pins):
+            if error.status not in NO_SUCH_PATH:
                 raise
-        else:
-            self._check(guest, pins)
-        for needed in pins.detail().requires:
-            self._load_mappings(needed)
-        return pins
-
-    def _check(self, guest: Guest, pins: Pins) -> bool:
-        """Add Proxmox's own check, if it can be had."""
-        # For a container it knows only HA rules, and for a locked VM it fails.
-        if not self._may_check or guest.is_container or guest.lock:
-            return False
-        try:
-            with self._api.parsing(*guest.path, "migrate"):
-                pins.read_preconditions(fields.mapping(self._api.get(*guest.path, "migrate")))
-        except ApiError as error:
-            if error.status == FORBIDDEN:  # it needs VM.Migrate, which a read-only token lacks
-                self._may_check = False
-            return False
-        return True
-
-    def _moves_live(self, needed: str) -> bool:
-        self._load_mappings(needed)
-        return needed in self._live_mappings
-
-    def _load_mappings(self, needed: str) -> None:
-        kind = needed.partition(":")[0]
-        if kind == "storage":
-            return
-        with self._lock:
-            if kind not in self._mapping_kinds:
-                self._mapping_kinds.add(kind)
-                with contextlib.suppress(ApiError), self._api.parsing("cluster", "mapping", kind):
-                    for row in self._api.get("cluster", "mapping", kind) or ():
-                        self._add_mapping(kind, row)
-            if not any(needed in traits for traits in self.traits.values()):
-                self._notes.warn(
-                    f"no node is known to have the mapping {needed}; "
-                    "check the permissions (Mapping.Audit)"
-                )
-
-    def _add_mapping(self, kind: str, given: Any) -> None:
-        row = fields.mapping(given)
-        name = trait(kind, fields.name(row.get("id")))
-        if optional(row, "live-migration-capable", fields.boolean):
-            self._live_mappings.add(name)
-        for entry in fields.each(fields.text, row.get("map") or ()):
-            self.traits.setdefault(properties(entry, "path").get("node", ""), set()).add(name)
-
-
-def _up(inventory: Inventory) -> set[str]:
-    """A request about any other node would only wait for its time-out."""
-    return {name for name, node in inventory.nodes.items() if node.status == "online"}
-
-
-def _key(guest: Guest) -> tuple[object, ...]:
-    return guest.id, guest.status, guest.figures.cpu
+            # A gateway may withhold configurations, which hold secrets. The check will do.
+            known, withheld = remembered(GuestAnswers({}, {})), error
+        # For a container the check knows only HA rules, and for a locked VM it fails.
+        if self._may_check and not guest.is_container and not guest.lock:
+            try:
+                known, withheld = self._api.read(with_check, *guest.path, "migrate"), None
+            except ApiError as error:
+                if error.status == FORBIDDEN:  # it needs VM.Migrate, which an auditor lacks
+                    self._may_check = False
+        if withheld:
+            raise withheld
+        if context.copy_local_disks and known.detail.local_disks:
+            return self._api.read_if_served(with_snapshots, *guest.path, "snapshot") or known
+        return known

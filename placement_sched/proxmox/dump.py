@@ -5,12 +5,15 @@ from pathlib import Path
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import DataFile, read_data
 from placement_sched.model import Cluster
-from placement_sched.proxmox import ha
+from placement_sched.proxmox import ha, replication
 from placement_sched.proxmox.build import build_cluster
+from placement_sched.proxmox.facts import ProxmoxFacts
 from placement_sched.proxmox.inventory import FULL_DUMP, Inventory, parse_inventory
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.sections import Schema, Section, parse_sections
+from placement_sched.proxmox.votes import parse_corosync
 from placement_sched.support.textfile import StrPath, read_text
+from placement_sched.support.wording import listed
 
 # Proxmox's own file system stops at 1 MiB a file.
 MAX_CONFIG_BYTES = 256 << 20
@@ -21,15 +24,14 @@ _NAMES = (
     "groups.cfg",
     "manager_status",
     "datacenter.cfg",
+    "replication.cfg",
+    "corosync.conf",
 )
-_PINS_UNKNOWN = (
-    "a saved dump does not show what pins a guest (local disks, passthrough, storage that only "
-    "some nodes have); read the live API to check that too"
-)
+_PINS_UNKNOWN = "a saved dump does not show what pins a guest, such as a local disk"
 
 
 def read_dump(file: DataFile) -> Cluster:
-    return _finish(_inventory(file), ha.HaSetup(), Notes(), has_rules=False)
+    return _finish(ProxmoxFacts(_inventory(file)), Notes(), has_rules=False)
 
 
 def read_folder(path: StrPath) -> Cluster:
@@ -57,13 +59,22 @@ def read_folder(path: StrPath) -> Cluster:
         with file.blamed():
             setup.status = ha.parse_status(file.data)
     if "datacenter.cfg" in files:
-        setup.weigher = _weigher(files["datacenter.cfg"], notes)
+        setup.crs = _crs(files["datacenter.cfg"], notes)
+    jobs = replication.parse_jobs(sections("replication.cfg", replication.JOBS), inventory)
+    facts = ProxmoxFacts(inventory, setup, jobs)
+    if corosync := files.get("corosync.conf"):
+        facts.votes = parse_corosync(_text(corosync), str(corosync))
+        if strangers := sorted(facts.votes.nodes.keys() ^ inventory.nodes.keys()):
+            raise InvalidInput(
+                f"{corosync}: it and resources.json do not both have {listed(strangers)}; "
+                "save them from the same cluster, at the same time"
+            )
     has_rules = not files.keys().isdisjoint(("rules.cfg", "resources.cfg"))
-    return _finish(inventory, setup, notes, has_rules=has_rules)
+    return _finish(facts, notes, has_rules=has_rules)
 
 
 def _files(folder: Path) -> dict[str, Path]:
-    """By the name that Proxmox uses. Copies turn up in `ha/`, in capitals, or with a suffix."""
+    """Find the files by Proxmox's names for them, also in `ha/`, in capitals or with a suffix."""
     found: dict[str, Path] = {}
     try:
         paths = [*folder.iterdir(), *folder.glob("ha/*")]
@@ -85,7 +96,7 @@ def _inventory(file: DataFile) -> Inventory:
         return parse_inventory(file.data)
 
 
-def _weigher(path: Path, notes: Notes) -> str | None:
+def _crs(path: Path, notes: Notes) -> ha.Crs:
     for number, line in enumerate(_text(path).split("\n"), 1):
         key, _, value = line.partition(":")
         if key.strip().lower() == "crs":
@@ -93,8 +104,8 @@ def _weigher(path: Path, notes: Notes) -> str | None:
     return ha.parse_crs(None, str(path), notes)
 
 
-def _finish(inventory: Inventory, setup: ha.HaSetup, notes: Notes, *, has_rules: bool) -> Cluster:
-    cluster = build_cluster(inventory, setup, notes)
+def _finish(facts: ProxmoxFacts, notes: Notes, *, has_rules: bool) -> Cluster:
+    cluster = build_cluster(facts, notes)
     if cluster.resources:
         notes.warn(_PINS_UNKNOWN)
     if not has_rules and any(resource.ha for resource in cluster.resources):

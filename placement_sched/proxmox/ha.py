@@ -1,15 +1,17 @@
-"""What the HA stack is told and what it is doing: rules, resources, groups, status, `crs`."""
+"""Parse the HA manager's rules, resources, groups and status, and the `crs` setting."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Affinity, AntiAffinity, HostAffinity, Rule, fields
 from placement_sched.proxmox import values
+from placement_sched.proxmox.inventory import Guest
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.sections import Schema, Section
 from placement_sched.proxmox.values import node_name, optional, word
+from placement_sched.support.specs import as_truth
 
 MOVING = ("migrate", "relocate")
 
@@ -53,11 +55,28 @@ class HaService:
     maintenance_node: str | None = None
 
 
+_NO_SERVICE = HaService()
+
+
 @dataclass(frozen=True)
-class Status:
+class HaStatus:
+    """What the HA manager last wrote about its nodes and guests."""
+
     nodes: Mapping[str, str] = field(default_factory=dict)
     services: Mapping[str, HaService] = field(default_factory=dict)
-    disarmed: bool = False
+    # `freeze` or `ignore`, while HA is disarmed.
+    disarmed: str | None = None
+    quorate: bool = True
+
+    def service(self, guest: Guest) -> HaService:
+        """The guest's entry. Its state is None unless HA manages the guest."""
+        service = self.services.get(guest.id, _NO_SERVICE)
+        # `disarm-ha ignore` leaves the entries as they were, and finishes only moves under way.
+        if self.disarmed == "ignore" and service.state not in MOVING:
+            return _NO_SERVICE
+        if service.state is None and guest.ha_state is not None:
+            service = replace(service, state=guest.ha_state)
+        return _NO_SERVICE if service.state == "ignored" else service
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,16 +88,24 @@ class Managed:
     auto_rebalance: bool = True
 
 
+@dataclass(frozen=True)
+class Crs:
+    """The settings of Proxmox's own scheduler."""
+
+    weigher: str | None = None
+    auto_balance: bool = False
+
+
 @dataclass
 class HaSetup:
-    """Empty where a source did not say."""
+    """All that is known about HA. A part that the source did not give stays empty."""
 
     rules: list[Rule] = field(default_factory=list)
     # By rule name, why Proxmox itself reports the rule as infeasible.
     rule_errors: dict[str, str] = field(default_factory=dict)
     managed: dict[str, Managed] = field(default_factory=dict)
-    status: Status = field(default_factory=Status)
-    weigher: str | None = None
+    status: HaStatus = field(default_factory=HaStatus)
+    crs: Crs = field(default_factory=Crs)
 
 
 def parse_setup(
@@ -162,23 +189,28 @@ def _group_rule(group: Section, members: list[str], notes: Notes) -> Rule | None
     )
 
 
-def parse_status(answer: Any) -> Status:
-    """The `manager_status` file, or the API's answer that nests it."""
+def parse_status(answer: Any) -> HaStatus:
+    """Parse the `manager_status` file, or the API's answer that nests it."""
     data, path = values.unwrapped(answer)
     try:
-        if "manager_status" in fields.mapping(data):
+        quorum = optional(fields.mapping(data), "quorum", fields.mapping) or {}
+        # Without quorum the answer is Perl's false, the empty string.
+        quorate = "quorate" not in quorum or bool(optional(quorum, "quorate", values.flag))
+        if "manager_status" in data:
             data, path = data["manager_status"] or {}, (*path, "manager_status")
         data = fields.mapping(data)
         nodes = optional(data, "node_status", lambda v: fields.keyed(lambda _, s: word(s), v))
         asked = optional(data, "node_request", lambda v: fields.keyed(_wants_maintenance, v))
         services = optional(data, "service_status", lambda v: fields.keyed(_service, v, word))
+        disarm = optional(data, "disarm", fields.mapping)
+        disarmed = (optional(disarm, "mode", word) or "freeze") if disarm else None
     except InvalidInput as error:
         raise fields.located(error, *path) from None
     states = dict(nodes or {})
     for name, wanted in (asked or {}).items():
         if wanted and states.get(name, "online") == "online":
             states[name] = "maintenance"
-    return Status(states, services or {}, disarmed=bool(data.get("disarm")))
+    return HaStatus(states, services or {}, disarmed, quorate)
 
 
 def _wants_maintenance(_: str, request: object) -> bool:
@@ -202,12 +234,12 @@ def _service(_: str, given: object) -> HaService:
     )
 
 
-def parse_crs(crs: object, place: str, notes: Notes) -> str | None:
-    """The weigher for a `crs` setting, which may be absent."""
+def parse_crs(crs: object, place: str, notes: Notes) -> Crs:
+    """Parse a `crs` setting; None gives Proxmox's defaults."""
     given = values.properties(crs or "", "ha")
     mode = given.get("ha", "basic").lower()
     if mode not in _WEIGHERS:
         notes.warn(f"{place}: ignoring the unknown crs mode {mode[:80]!r}")
-    if given.get("ha-auto-rebalance", "0").lower() in ("1", "true", "yes", "on"):
+    if balances := bool(as_truth(given.get("ha-auto-rebalance"))):
         notes.warn("Proxmox's automatic rebalancing is on, and may undo moves of HA guests")
-    return _WEIGHERS.get(mode)
+    return Crs(_WEIGHERS.get(mode), balances)

@@ -1,4 +1,4 @@
-"""The rows of `/cluster/resources`, checked."""
+"""Parse the rows of `/cluster/resources`: nodes, guests and storages."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,14 +8,21 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.cluster import MAX_HOSTS, MAX_ITEMS
 from placement_sched.model.fields import FieldError
-from placement_sched.proxmox.values import cores, flag, items, node_name, optional, unwrapped, word
-from placement_sched.support import units
+from placement_sched.proxmox.values import (
+    cores,
+    flag,
+    items,
+    node_name,
+    optional,
+    size,
+    unwrapped,
+    word,
+)
 from placement_sched.support.wording import counted, quoted
 
 FULL_DUMP = "pvesh get /cluster/resources --output-format json"
 _PREFIXES = {"qemu": "vm", "lxc": "ct"}
 _vmid = fields.integer(1, 999_999_999)
-_bytes = fields.integer(0, units.MAX_EXACT)
 
 
 class Figures(NamedTuple):
@@ -33,6 +40,10 @@ class Node(NamedTuple):
     ha_state: str | None
     arch: str | None
     figures: Figures
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.figures.cpu and self.figures.memory)
 
 
 class Guest(NamedTuple):
@@ -52,23 +63,46 @@ class Guest(NamedTuple):
         return self.id.startswith("ct:")
 
     @property
+    def is_running_vm(self) -> bool:
+        """Whether a migration of it is a live one."""
+        return not self.is_container and self.status != "stopped" and not self.template
+
+    @property
     def vmid(self) -> int:
         return int(self.id[3:])
 
     @property
     def path(self) -> tuple[str, ...]:
-        """Where the API has it."""
+        """The guest's path in the API."""
         return "nodes", self.node, "lxc" if self.is_container else "qemu", str(self.vmid)
+
+
+class StorageKind(NamedTuple):
+    """What a storage is, which is the same on every node."""
+
+    shared: bool
+    # Such as `zfspool`; None if the row does not say.
+    plugin: str | None
+
+
+class Space(NamedTuple):
+    """The bytes of a storage, as one node sees them."""
+
+    size: int
+    free: int
 
 
 @dataclass
 class Inventory:
     nodes: dict[str, Node] = field(default_factory=dict)
     guests: dict[str, Guest] = field(default_factory=dict)
-    # By node, the storages that it can use now.
-    storages: dict[str, set[str]] = field(default_factory=dict)
-    # By storage, whether all nodes see the same content in it.
-    shared: dict[str, bool] = field(default_factory=dict)
+    storages: dict[str, StorageKind] = field(default_factory=dict)
+    # By node, the storages that it can use now. Only those for guests' disks have a `Space`.
+    mounted: dict[str, dict[str, Space | None]] = field(default_factory=dict)
+
+    def reachable(self) -> set[str]:
+        """The nodes that are up. A request about any other would only wait for its time-out."""
+        return {name for name, node in self.nodes.items() if node.status == "online"}
 
 
 def parse_inventory(answer: Any) -> Inventory:
@@ -83,7 +117,7 @@ def parse_inventory(answer: Any) -> Inventory:
 
 
 def parse_rows(answer: Any) -> Inventory:
-    """Rows of other types than nodes, guests and storages are skipped."""
+    """Read any rows, skipping those that are not nodes, guests or storages."""
     rows, path = unwrapped(answer)
     if not isinstance(rows, list):
         raise FieldError(f"expected the list that `{FULL_DUMP}` prints, got {quoted(rows)}", path)
@@ -122,9 +156,18 @@ def _add(inventory: Inventory, row: Mapping[str, Any]) -> None:
     elif kind == "storage":
         name, host = optional(row, "storage", fields.name), optional(row, "node", node_name)
         if name and host:
-            inventory.shared[name] = bool(optional(row, "shared", flag))
+            shared, plugin = optional(row, "shared", flag), optional(row, "plugintype", word)
+            inventory.storages[name] = StorageKind(bool(shared), plugin)
             if optional(row, "status", word) == "available":
-                inventory.storages.setdefault(host, set()).add(name)
+                inventory.mounted.setdefault(host, {})[name] = _space(row)
+
+
+def _space(row: Mapping[str, Any]) -> Space | None:
+    content = optional(row, "content", items) or ("images",)
+    total = optional(row, "maxdisk", size)
+    if not total or {"images", "rootdir"}.isdisjoint(map(str.lower, content)):
+        return None
+    return Space(total, max(0, total - (optional(row, "disk", size) or 0)))
 
 
 def _node(row: Mapping[str, Any], named: str) -> Node:
@@ -161,18 +204,9 @@ def _figures(row: Mapping[str, Any]) -> Figures:
     share = optional(row, "cpu", fields.number)
     return Figures(
         cpu=cpu,
-        memory=optional(row, "maxmem", _size) or None,
+        memory=optional(row, "maxmem", size) or None,
         # A sample may stray a little outside 0..1.
         used_cpu=None if cpu is None or share is None else round(cpu * min(max(share, 0), 1)),
         # With ballooning, `mem` is the guest's own view; `memhost` is what it costs the node.
-        used_memory=optional(row, "memhost", _size) or optional(row, "mem", _size),
+        used_memory=optional(row, "memhost", size) or optional(row, "mem", size),
     )
-
-
-def _size(value: object) -> int:
-    """Proxmox's bare numbers are bytes, however small."""
-    if type(value) is int and 0 <= value <= units.MAX_EXACT:
-        return value
-    if isinstance(value, str) and value.strip()[-1:].isalpha():
-        return units.to_exact("memory", value)
-    return _bytes(value)

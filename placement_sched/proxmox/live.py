@@ -1,28 +1,44 @@
 """Read a cluster over the API, version 8 or 9."""
 
 import contextlib
-from collections.abc import Collection
-from typing import Any
+import functools
+import threading
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 from oslo_config import cfg
 
 from placement_sched.model import Cluster, fields
-from placement_sched.proxmox import ha
+from placement_sched.proxmox import ha, mappings, replication, votes
 from placement_sched.proxmox.api import FORBIDDEN, NO_SUCH_PATH, Api, ApiError
 from placement_sched.proxmox.build import build_cluster
-from placement_sched.proxmox.details import Details
-from placement_sched.proxmox.inventory import parse_inventory
+from placement_sched.proxmox.details import DetailCache
+from placement_sched.proxmox.facts import ProxmoxFacts
+from placement_sched.proxmox.inventory import Inventory, parse_inventory
 from placement_sched.proxmox.notes import Notes
+from placement_sched.proxmox.pins import PinContext
 from placement_sched.proxmox.sections import Schema, Section, sections_of
-from placement_sched.proxmox.values import optional
+from placement_sched.proxmox.tasks import running_migration
+from placement_sched.proxmox.values import optional, rows
+from placement_sched.support.wording import listed
+
+T = TypeVar("T")
 
 RESOURCES = ("cluster", "resources")
 STATUS = ("cluster", "ha", "status", "manager_status")
 _OPTIONS = ("cluster", "options")
+_REPLICATION = ("cluster", "replication")
 # A gateway may let only some paths through.
 _UNKNOWN_WITHOUT: dict[tuple[str, ...], str] = {
     STATUS: "the targets of HA's moves are unknown",
     _OPTIONS: "the crs mode is unknown",
+}
+# Without these, Proxmox leaves things out of its answers and says nothing.
+_FILTERING = {
+    "VM.Audit": ("/vms", "some guests may be hidden, and their nodes look emptier than they are"),
+    "Pool.Audit": ("/pool", "guests may lack the label pool, which rules can then not match"),
+    "Datastore.Audit": ("/storage", "some storages may be hidden"),
+    "Mapping.Audit": ("/mapping", "some mapped devices may be hidden"),
 }
 
 
@@ -32,67 +48,167 @@ def read_live(url: str, conf: cfg.ConfigOpts | None = None) -> Cluster:
 
 
 class LiveReader:
-    """Only reads. It tells the versions apart by the paths that they have."""
+    """Reads one cluster again and again. It tells versions apart by the paths that they have."""
 
     def __init__(self, api: Api, notes: Notes) -> None:
         self._api, self._notes = api, notes
-        self._details = Details(api, notes)
+        self._details = DetailCache(api, notes)
+        self._lock = threading.Lock()
+        # What the latest read for no particular move could not see.
+        self.gaps: list[str] = []
 
-    def read(self) -> Cluster:
-        if not self._api.option("verify_tls"):
-            self._notes.warn(f"verify_tls is off, so anyone on the way can pose as {self._api.url}")
-        with self._api.parsing(*RESOURCES):
-            inventory = parse_inventory(self._api.get(*RESOURCES))
-        setup = self._setup()
-        with self._api.parsing(*STATUS):
-            if (answer := self._get(STATUS)) is not None:
-                setup.status = ha.parse_status(answer)
-                quorum = optional(answer, "quorum", fields.mapping) or {}
-                if optional(quorum, "quorate", fields.boolean) is False:
-                    self._notes.warn(
-                        "this node has no quorum: its view may be old; nothing can move"
-                    )
-        with self._api.parsing(*_OPTIONS):
-            if (answer := self._get(_OPTIONS)) is not None:
-                crs = fields.mapping(answer).get("crs")
-                setup.weigher = ha.parse_crs(crs, "/cluster/options", self._notes)
-        details = self._details.read(inventory)
-        return build_cluster(inventory, setup, self._notes, details, self._details.traits)
+    def read(self, mover: str | None = None) -> Cluster:
+        """Read the cluster. The configuration of the guest `mover` is never a remembered one."""
+        with self._lock:
+            cluster = build_cluster(self._facts(mover), self._notes)
+            gaps = self._notes.end_read()
+            if mover is None:
+                self.gaps = gaps
+            return cluster
 
-    def _setup(self) -> ha.HaSetup:
-        rules = self._sections("rules", "rule", ha.RULES, absent=NO_SUCH_PATH)
-        resources = self._sections("resources", "sid", ha.RESOURCES) or []
-        groups = []
-        if any("group" in section.values for section in resources):
+    def _facts(self, mover: str | None) -> ProxmoxFacts:
+        api = self._api
+        if not api.option("verify_tls"):
+            self._notes.warn(f"verify_tls is off, so anyone on the way can pose as {api.url}")
+        inventory = api.read(parse_inventory, *RESOURCES)
+        api.read_if_served(self._check_privileges, "access", "permissions")
+        facts = ProxmoxFacts(
+            inventory,
+            self._ha_setup(),
+            self._replication(inventory),
+            self._votes(inventory),
+            self._mappings(),
+            targets=self._targets(inventory),
+            copy_local_disks=api.option("copy_local_disks"),
+            interchangeable_storages=api.option("interchangeable_storages"),
+            is_live=True,
+        )
+        if api.option("read_pins"):
+            context = PinContext(
+                inventory.storages,
+                facts.mappings,
+                frozenset(facts.replication),
+                facts.copy_local_disks,
+                tuple(filter(None, api.option("on_every_node"))),
+            )
+            facts.details = self._details.read(inventory, context, mover)
+        elif inventory.guests:
+            self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
+        self._warn_of_unknown_names(facts)
+        return facts
+
+    def _check_privileges(self, answer: Any) -> None:
+        granted = fields.keyed(lambda _, privileges: fields.mapping(privileges), answer or {})
+        for privilege, (path, effect) in _FILTERING.items():
+            if privilege not in granted.get(path, granted.get("/", ())):
+                say = self._notes.gap if privilege == "VM.Audit" else self._notes.warn
+                say(f"{effect}; check the permissions ({privilege} on {path})")
+
+    def _ha_setup(self) -> ha.HaSetup:
+        rules = self._ha_sections("rules", "rule", ha.RULES, absent=NO_SUCH_PATH)
+        resources = self._ha_sections("resources", "sid", ha.RESOURCES)
+        groups = None
+        if any("group" in section.values for section in resources or ()):
             # Version 9 answers 500 once it has turned the groups into rules.
-            absent = [] if rules is None else [500]
-            groups = self._sections("groups", "group", ha.GROUPS, absent) or []
+            groups = self._ha_sections("groups", "group", ha.GROUPS, [] if rules is None else [500])
         with self._api.parsing("cluster", "ha"):
-            return ha.parse_setup(rules or [], resources, groups, self._notes)
+            setup = ha.parse_setup(rules or [], resources or [], groups or [], self._notes)
+        setup.status = self._ha_part(ha.parse_status, STATUS) or setup.status
+        # Without Sys.Audit the options come without `crs`, which would pass for its default.
+        if resources is not None:
+            setup.crs = self._ha_part(self._parse_options, _OPTIONS) or setup.crs
+        return setup
 
-    def _sections(
+    def _parse_options(self, answer: Any) -> ha.Crs:
+        return ha.parse_crs(fields.mapping(answer).get("crs"), "/cluster/options", self._notes)
+
+    def _ha_sections(
         self, name: str, id_key: str, schema: Schema, absent: Collection[int] = ()
     ) -> list[Section] | None:
         path = ("cluster", "ha", name)
-        with self._api.parsing(*path):
-            if (rows := self._get(path, absent)) is None:
-                return None
-            return list(sections_of(rows, f"/{'/'.join(path)}", id_key, schema, self._notes))
+        return self._ha_part(self._section_parser(path, id_key, schema), path, absent)
 
-    def _get(self, path: tuple[str, ...], absent: Collection[int] = ()) -> Any:
-        """None if we may not ask, or if the status is one that means `absent`."""
+    def _section_parser(
+        self, path: tuple[str, ...], id_key: str, schema: Schema
+    ) -> Callable[[Any], list[Section]]:
+        return lambda answer: sections_of(answer, f"/{'/'.join(path)}", id_key, schema, self._notes)
+
+    def _ha_part(
+        self, parse: Callable[[Any], T], path: tuple[str, ...], absent: Collection[int] = ()
+    ) -> T | None:
+        """Read a path; None if we may not ask, or if the status is one that means `absent`."""
         try:
-            return self._api.get(*path)
+            return self._api.read(parse, *path)
         except ApiError as error:
             if error.status == FORBIDDEN:
-                self._notes.warn(
+                self._notes.gap(
                     "HA's rules, state or settings are unknown, so a move may break a rule; "
                     "check the permissions (Sys.Audit on /)"
                 )
-            elif error.status in absent:
-                pass
             elif error.status in NO_SUCH_PATH and path in _UNKNOWN_WITHOUT:
-                self._notes.warn(f"{error}, so {_UNKNOWN_WITHOUT[path]}")
-            else:
+                self._notes.gap(f"{error}, so {_UNKNOWN_WITHOUT[path]}")
+            elif error.status not in absent:
                 raise
         return None
+
+    def _replication(self, inventory: Inventory) -> dict[str, replication.Replication]:
+        parse = self._section_parser(_REPLICATION, "id", replication.JOBS)
+        jobs = self._api.read_if_served(parse, *_REPLICATION) or []
+        guests = filter(None, (replication.guest_of(job, inventory) for job in jobs))
+        never_synced: set[str] = set()
+        for node in sorted({guest.node for guest in guests} & inventory.reachable()):
+            # If the node does not tell, its jobs are taken to work.
+            with contextlib.suppress(ApiError):
+                never_synced |= self._api.read(self._never_synced, "nodes", node, "replication")
+        return replication.parse_jobs(jobs, inventory, never_synced)
+
+    def _never_synced(self, answer: Any) -> set[str]:
+        jobs = {str(row.get("id")): row for row in rows(answer)}
+        if failing := [k for k, job in jobs.items() if optional(job, "fail_count", fields.number)]:
+            self._notes.warn(f"replication fails for {listed(failing)}, so the copies are old")
+        return {key for key, job in jobs.items() if not optional(job, "last_sync", fields.number)}
+
+    def _votes(self, inventory: Inventory) -> votes.Votes:
+        nodes = self._api.read_if_served(votes.parse_node_votes, "cluster", "config", "nodes")
+        extra = None
+        # This fails while the QDevice's daemon restarts. Its votes are then unknown.
+        with contextlib.suppress(ApiError):
+            status = self._api.read(fields.mapping, "cluster", "config", "qdevice")
+            extra = votes.qdevice_votes(status, len(inventory.nodes), self._notes)
+        return votes.Votes(nodes or {}, extra)
+
+    def _mappings(self) -> dict[str, mappings.DeviceMapping]:
+        found: dict[str, mappings.DeviceMapping] = {}
+        for kind in mappings.KINDS:
+            parse = functools.partial(mappings.parse_mappings, kind)
+            found |= self._api.read_if_served(parse, "cluster", "mapping", kind) or {}
+        return found
+
+    def _targets(self, inventory: Inventory) -> Mapping[str, str]:
+        targets, up = {}, inventory.reachable()
+        for guest in inventory.guests.values():
+            if guest.lock == "migrate" and guest.node in up:
+                with contextlib.suppress(ApiError):  # then it counts where it is, and is pinned
+                    task = running_migration(self._api, guest)
+                    if task and (node := task.destination()):
+                        targets[guest.id] = node
+        return targets
+
+    def _warn_of_unknown_names(self, facts: ProxmoxFacts) -> None:
+        details, storages = facts.details.values(), facts.inventory.storages
+        if hidden := sorted({name for detail in details for name in detail.unlisted.values()}):
+            self._notes.warn(
+                f"guests on the storage {listed(hidden)} count as pinned, since it is not "
+                "listed; check the permissions (Datastore.Audit)"
+            )
+        needed = {name for detail in details for name in detail.requires} - facts.mappings.keys()
+        for name in sorted(name for name in needed if not name.startswith("storage:")):
+            self._notes.warn(
+                f"no node is known to have the mapping {name}; "
+                "check the permissions (Mapping.Audit)"
+            )
+        for name in facts.interchangeable_storages:
+            if not facts.copy_local_disks:
+                self._notes.warn("interchangeable_storages has no effect without copy_local_disks")
+            elif name not in storages or storages[name].shared:
+                self._notes.warn(f"interchangeable_storages: {name!r} is no local storage")

@@ -8,13 +8,30 @@ LOG = logging.getLogger(__name__)
 
 
 class Notes:
-    """Says each thing once, however often the same cluster is read."""
+    """Says each thing once for as long as it holds, however often the cluster is read.
 
-    def __init__(self, level: int = logging.WARNING) -> None:
-        self._level = level
+    With `already_told`, the first read is silent, since another reader has just warned the user.
+    """
+
+    def __init__(self, *, already_told: bool = False) -> None:
+        self._silent = already_told
         self._said: set[str] = set()
+        self._said_last_time: set[str] = set()
+        self._gaps: list[str] = []
+
+    def end_read(self) -> list[str]:
+        """Return the gaps of the read that has ended, and prepare for the next."""
+        gaps, self._gaps = self._gaps, []
+        self._said_last_time, self._said, self._silent = self._said, set(), False
+        return gaps
 
     def warn(self, message: str) -> None:
+        if message not in self._said and message not in self._said_last_time:
+            LOG.log(logging.DEBUG if self._silent else logging.WARNING, "%s", printable(message))
+        self._said.add(message)
+
+    def gap(self, message: str) -> None:
+        """Warn of something unseen that could make a move unsafe."""
         if message not in self._said:
-            self._said.add(message)
-            LOG.log(self._level, "%s", printable(message))
+            self._gaps.append(printable(message))
+        self.warn(message)

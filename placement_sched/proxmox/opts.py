@@ -22,13 +22,25 @@ OPTS: list[cfg.Opt] = [
     cfg.BoolOpt(
         "read_pins",
         default=True,
-        help="Ask about each guest's disks and devices, at up to two requests a guest.",
+        help="Ask about each guest's disks and devices, at up to three requests a guest.",
     ),
     cfg.BoolOpt(
         "copy_local_disks",
         default=False,
         help="Guests with local disks may move to nodes with the same storage, copying the disks. "
         "Otherwise they are pinned.",
+    ),
+    cfg.ListOpt(
+        "interchangeable_storages",
+        default=[],
+        help="Local storages, such as local-lvm,local-zfs. With copy_local_disks, a disk on one "
+        "of them may be copied to any of them, unless HA, a snapshot or replication ties it.",
+    ),
+    cfg.ListOpt(
+        "on_every_node",
+        default=[],
+        help="Snippets and host paths that you keep alike on every node, such as "
+        "local:snippets/,/dev/dri. What starts with one of these pins no guest.",
     ),
     cfg.FloatOpt(
         "poll_interval",

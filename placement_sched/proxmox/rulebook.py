@@ -1,4 +1,4 @@
-"""HA rules and tags in one set, with those disabled that cannot apply."""
+"""Join HA's rules with those of tags and replication, and disable what cannot apply."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,13 +8,14 @@ from placement_sched.model.value import replaced
 from placement_sched.proxmox.ha import HaSetup
 from placement_sched.proxmox.ignored import CAUSES, ignored_rules
 from placement_sched.proxmox.notes import Notes
+from placement_sched.proxmox.tags import matching
 from placement_sched.support.wording import listed
 
 
 def usable_rules(
-    setup: HaSetup, tagged: Sequence[Rule], hosts: Iterable[Host], notes: Notes
+    setup: HaSetup, implied: Sequence[Rule], hosts: Iterable[Host], notes: Notes
 ) -> list[Rule]:
-    """Rules that any `HostManager` accepts."""
+    """Return rules that are free of conflicts. `implied` are those of tags and replication."""
     rules = {rule.name: rule for rule in setup.rules}
 
     def disable(name: str, why: str) -> None:
@@ -33,17 +34,18 @@ def usable_rules(
         for name in together:
             disable(name, f"it joins resources that {apart!r} keeps apart")
     for joining in (False, True):
-        added = [rule for rule in tagged if isinstance(rule, Affinity) == joining]
+        added = [rule for rule in implied if isinstance(rule, Affinity) == joining]
         for rule in added:
             if rules.setdefault(rule.name, rule) is not rule:
-                notes.warn(f"skipping the tag {rule.name}: an HA rule has the same name")
+                notes.warn(f"skipping the rule {rule.name}: an HA rule has the same name")
         names = {rule.name for rule in added if rules[rule.name] is rule}
         for apart, together in _conflicts(list(rules.values())) if names else ():
             if apart in names:
                 disable(apart, f"it splits resources that stay together under {listed(together)}")
             for name in filter(names.__contains__, together):
                 disable(name, f"it joins resources that {apart!r} keeps apart")
-    return list(rules.values())
+    from_ha = {rule.name for rule in setup.rules}
+    return [rule if name in from_ha else matching(rule) for name, rule in rules.items()]
 
 
 def _conflicts(rules: Sequence[Rule]) -> Iterator[tuple[str, list[str]]]:

@@ -1,13 +1,14 @@
 """Proxmox's section files (`rules.cfg` and its kin), and the API rows that mirror them."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import Parser
+from placement_sched.proxmox import values
 from placement_sched.proxmox.notes import Notes
 from placement_sched.support.wording import quoted, suggestion
 
@@ -27,7 +28,7 @@ class Section:
 
 
 def parse_sections(text: str, source: str, schema: Schema, notes: Notes) -> list[Section]:
-    """As in Proxmox, an unknown, invalid or repeated key is dropped with a warning."""
+    """Parse a file. As in Proxmox, an unknown, invalid or repeated key is only warned of."""
     sections: dict[tuple[str, str], Section] = {}
     section = None
     for number, line in enumerate(text.split("\n"), 1):
@@ -52,15 +53,17 @@ def parse_sections(text: str, source: str, schema: Schema, notes: Notes) -> list
 
 def sections_of(
     rows: Any, source: str, name_key: str, schema: Schema, notes: Notes
-) -> Iterator[Section]:
+) -> list[Section]:
     """The same sections from an API answer, whose rows carry further keys such as `digest`."""
-    for row in fields.each(fields.mapping, rows or ()):
+    sections = []
+    for row in values.rows(rows):
         kind = str(row.get("type", next(iter(schema))))
         section = _opened(kind, row.get(name_key), source, schema, notes)
         if kind in schema:
             for key in schema[kind].keys() & row.keys():
                 _set(section, key, row[key], f"{source}: {section.name}", schema, notes.warn)
-            yield section
+            sections.append(section)
+    return sections
 
 
 def _opened(kind: str, name: object, place: str, schema: Collection[str], notes: Notes) -> Section:

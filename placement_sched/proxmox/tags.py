@@ -1,8 +1,9 @@
-"""ProxLB's tags, as rules."""
+"""Turn guests' tags into labels, and ProxLB's tags into rules."""
 
 import functools
 
 from placement_sched.model import Affinity, AntiAffinity, HostAffinity, Rule, fields
+from placement_sched.model.value import edited
 from placement_sched.proxmox.inventory import Guest, Inventory
 from placement_sched.proxmox.notes import Notes
 
@@ -16,6 +17,25 @@ def ignore_tag(guest: Guest) -> str | None:
     return next((tag for tag in _proxlb(guest.tags) if tag.startswith("plb_ignore")), None)
 
 
+def tag_labels(guest: Guest) -> dict[str, str]:
+    """A label for each tag, such that `matching` rules have the members that `tag_rules` list."""
+    ruling = [tag for tag in _proxlb(guest.tags) if tag.startswith((_TOGETHER, *_APART))]
+    if guest.template:
+        return {_label(tag): "true" for tag in guest.tags if tag.lower() not in ruling}
+    return {_label(tag): "true" for tag in (*guest.tags, *ruling)}
+
+
+def matching(rule: Rule) -> Rule:
+    """A tag's rule in the form that also binds a new guest with that tag."""
+    if isinstance(rule, HostAffinity):
+        return rule  # a guest's pins add up, where several host rules would intersect
+    return edited(rule, {"resources": (), "match": {_label(rule.name): "true"}})
+
+
+def _label(tag: str) -> str:
+    return f"tag.{tag}"[: fields.MAX_NAME]
+
+
 @functools.lru_cache(maxsize=1024)
 def _proxlb(tags: tuple[str, ...]) -> tuple[str, ...]:
     """ProxLB's tags among a guest's. Like Proxmox, this ignores letter case."""
@@ -24,7 +44,7 @@ def _proxlb(tags: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def tag_rules(inventory: Inventory, notes: Notes) -> list[Rule]:
-    """Strict rules named for their tags."""
+    """Strict rules, named for their tags, that list the guests which have the tag now."""
     nodes = {name.lower(): name for name in inventory.nodes}
     sharing: dict[str, list[str]] = {}
     pins: list[Rule] = []

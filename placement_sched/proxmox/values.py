@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.model.fields import Null
+from placement_sched.model.fields import Amounts, Null
 from placement_sched.support import units
 from placement_sched.support.wording import quoted
 
@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _SEPARATORS = re.compile(r"[,;\s]+")
 _GUEST_ID = re.compile(r"(vm|ct):([0-9]{1,9})", re.IGNORECASE)
+_bytes = fields.integer(0, units.MAX_EXACT)
 _priority = fields.integer(0, 10**9)
 
 
@@ -36,6 +37,11 @@ def unwrapped(answer: Any) -> tuple[Any, tuple[str, ...]]:
     return answer, ()
 
 
+def rows(answer: Any) -> tuple[Mapping[str, Any], ...]:
+    """The mappings of an answer that is a list."""
+    return fields.each(fields.mapping, answer or ())
+
+
 def word(value: object) -> str:
     """A state or a type, in any letter case."""
     return _lowered(value) if type(value) is str else node_name(value).lower()
@@ -47,8 +53,27 @@ def flag(value: object) -> bool:
 
 
 def cores(value: object) -> int:
-    """In thousandths."""
+    """A number of cores, in thousandths."""
     return units.to_exact("cpu", value)
+
+
+def size(value: object) -> int:
+    """A size in bytes. Proxmox's bare numbers are bytes, however small."""
+    if type(value) is int and 0 <= value <= units.MAX_EXACT:
+        return value
+    if isinstance(value, str) and value.strip()[-1:].isalpha():
+        return units.to_exact("memory", value)
+    return _bytes(value)
+
+
+def amounts(cpu: int | None, memory: int | None) -> Amounts:
+    """Thousandths of a core and bytes as amounts, without those that are unknown."""
+    return Amounts({k: v for k, v in (("cpu", cpu), ("memory", memory)) if v is not None})
+
+
+def trait(kind: str, name: str) -> str:
+    """`storage:ceph` for a storage; `pci:gpu`, `usb:key` or `dir:share` for a mapping."""
+    return f"{kind}:{name}"[: fields.MAX_NAME]
 
 
 def node_name(value: object) -> str:

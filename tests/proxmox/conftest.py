@@ -30,3 +30,9 @@ def pve(proxmox):
     """The stand-in's model, with nodes a, b and c."""
     proxmox.model.add_nodes("a", "b", "c")
     return proxmox.model
+
+
+@pytest.fixture
+def copying(configured):
+    """A configuration under which local disks may be copied."""
+    return lambda **more: configured("placement_sched_proxmox", copy_local_disks=True, **more)

@@ -2,12 +2,16 @@
 
 import contextlib
 import logging
+import ssl
 import sys
 
 import pytest
+import requests
+import urllib3
 
 from placement_sched import load_cluster
 from placement_sched.exceptions import InvalidInput, MissingExtra, ServiceError
+from placement_sched.proxmox import connection
 from placement_sched.proxmox.access import parse_url
 from placement_sched.proxmox.api import Api
 from tests.services.proxmox import PASSWORD, TOKEN_ID, TOKEN_SECRET, USER, StandIn
@@ -74,10 +78,19 @@ def logged_in(proxmox, pve, monkeypatch):
         yield api
 
 
-def test_a_ticket_too_old_to_renew_is_replaced(proxmox, logged_in):
-    logged_in._session.auth.birth_time -= 3 * 3600
-    assert logged_in.get("cluster", "options") == {"allowed-tags": []}
-    assert [params["password"] == PASSWORD for _, params in proxmox.posts] == [True, False, True]
+@pytest.mark.parametrize(("seconds", "logins"), [(3600, 1), (0, 2)])
+def test_a_ticket_is_used_until_it_is_old(proxmox, logged_in, monkeypatch, seconds, logins):
+    monkeypatch.setattr(connection, "_TICKET_SECONDS", seconds)
+    for _ in range(2):
+        assert logged_in.get("cluster", "options") == {"allowed-tags": []}
+    assert [params["password"] for _, params in proxmox.posts] == [PASSWORD] * logins
+
+
+def test_an_account_with_a_second_factor_is_told_to_use_a_token(proxmox, logged_in):
+    challenge = b'{"data": {"ticket": "PVE:!tfa!x", "CSRFPreventionToken": "x", "NeedTFA": 1}}'
+    proxmox.fail("access/ticket", (200, "OK", challenge))
+    with pytest.raises(ServiceError, match="second factor needs a token"):
+        logged_in.get("cluster", "options")
 
 
 def test_a_load_balancer_may_set_a_cookie(proxmox, logged_in):
@@ -120,6 +133,40 @@ def test_tls_is_verified_unless_turned_off(proxmox, pve, configured, monkeypatch
     assert proxmox.requests == []
     assert load_cluster(proxmox.url, configured(SECTION, verify_tls=False)).hosts
     assert "verify_tls is off" in caplog.text
+
+
+@pytest.fixture
+def strict_tls(monkeypatch):
+    """Give every new TLS context the flag that it has by default from Python 3.13 on."""
+
+    def strict(*args, **options):
+        context = urllib3.util.create_urllib3_context(*args, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(urllib3.connection, "create_urllib3_context", strict)
+    monkeypatch.setattr(connection, "create_urllib3_context", strict)
+
+
+@pytest.mark.parametrize("user", [TOKEN_ID, USER])
+def test_a_root_ca_without_key_usage_is_trusted(proxmox, pve, strict_tls, monkeypatch, user):
+    monkeypatch.setenv("PROXMOX_PASSWORD", PASSWORD)
+    assert len(load_cluster(proxmox.url.replace("//", f"//{user}@")).hosts) == 3
+
+
+@pytest.mark.parametrize("user", [TOKEN_ID, USER])
+@pytest.mark.parametrize("wrong", ["CA", "name"])
+def test_a_ca_file_still_verifies(proxmox, monkeypatch, user, wrong):
+    monkeypatch.setenv("PROXMOX_PASSWORD", PASSWORD)
+    url = proxmox.url.replace("//", f"//{user}@")
+    if wrong == "CA":
+        monkeypatch.setenv(CA_FILE, requests.certs.where())
+    else:
+        monkeypatch.setenv("no_proxy", "localhost")
+        url = url.replace("127.0.0.1", "localhost")
+    with pytest.raises(ServiceError, match="TLS failed"):
+        load_cluster(url)
+    assert proxmox.requests == []
 
 
 def test_a_missing_ca_file(proxmox, monkeypatch, tmp_path):

@@ -58,8 +58,9 @@ def test_each_kind_of_guest_gets_only_its_parameters(proxmox, pve, version, ha):
     ]
     run = Run(proxmox.url)
     assert run.apply(moves) == ["moved"] * 4
+    newer = {"with-conntrack-state": "1"} if version == 9 else {}
     assert dict(proxmox.posts) == {
-        "/nodes/a/qemu/100/migrate": {"target": "b", "online": "1"},
+        "/nodes/a/qemu/100/migrate": {"target": "b", "online": "1"} | newer,
         "/nodes/a/qemu/101/migrate": {"target": "b"},
         "/nodes/a/lxc/102/migrate": {"target": "b", "restart": "1"},
         "/nodes/a/lxc/103/migrate": {"target": "b"},
@@ -95,9 +96,9 @@ def test_a_request_that_ha_drops_is_given_up_early(chain, monkeypatch):
 
 
 FAILURES = {
-    "task fails": (False, "fails", "target ran out of memory (task UPID:a:"),
+    "task fails": (False, "fails", "'pc.ram'; online migrate failure - target ran out of memory ("),
     "task fails and leaves its lock": (False, "leaves-lock", "target ran out of memory"),
-    "HA settles back": (True, "fails", "has settled on a again"),
+    "HA settles back": (True, "fails", "settled on a again: its migration failed: [b] kvm: cannot"),
     "HA fails back": (True, "bounces", "HA moved it back"),
 }
 
@@ -215,7 +216,7 @@ def test_local_disks_are_copied_on_request_and_a_password_will_do(proxmox, pve, 
     pve.add_guest("vm:100", "a", config={"scsi0": "local:100/disk.raw"})
     conf = configured("placement_sched_proxmox", copy_local_disks=True, password=PASSWORD)
     assert Run(proxmox.url.replace("//", f"//{USER}@"), conf).apply(CHAIN[:1]) == ["moved"]
-    assert proxmox.posts[-1][1] == {"target": "b", "online": "1", "with-local-disks": "1"}
+    assert proxmox.posts[-1][1]["with-local-disks"] == "1"
 
 
 def test_a_saved_cluster_needs_the_url_option(proxmox, pve, configured):
@@ -270,3 +271,58 @@ def test_without_the_task_list_a_lock_means_a_move_under_way(proxmox, chain, pve
     pve.start_migration("vm:100", "b")
     run.driver.move(Resource("vm:100"), "a", "b", "migrate")
     assert (pve.where("vm:100"), proxmox.posts) == ("b", [])
+
+
+@pytest.mark.parametrize(("lacking", "sent"), [("", True), ("a", False), ("b", False), ("c", True)])
+def test_connections_are_handed_over_if_both_nodes_can(proxmox, chain, pve, lacking, sent):
+    pve.without_conntrack = set(lacking)
+    assert chain(False).apply(CHAIN[:1]) == ["moved"]
+    assert ("with-conntrack-state" in proxmox.posts[0][1]) is sent
+
+
+def test_guests_move_directly_while_ha_ignores_them(chain, pve):
+    pve.disarm = "ignore"
+    run = chain(True)
+    assert run.apply([*CHAIN, Move("vm:100", "b", "c", 3)], timeout=20) == ["moved"] * 3
+    assert (pve.where("vm:100"), pve.services["vm:100"]["node"]) == ("c", "a")
+
+
+def test_nothing_is_applied_without_quorum(proxmox, chain, pve):
+    run = chain(False)
+    pve.quorate = False
+    assert run.apply(CHAIN) == ["pending", "pending"]
+    assert (run.result.status, "no quorum" in run.result.reason) == ("blocked", True)
+    with pytest.raises(MoveFailed, match="no quorum"):
+        run.driver.move(Resource("vm:100"), "a", "b", "migrate")
+    assert proxmox.posts == []
+
+
+def test_a_refusal_in_the_log_shows_its_cause(proxmox, pve, configured):
+    pve.add_guest("vm:100", "a", config={"scsi0": "local:100/disk.raw"})
+    run = Run(proxmox.url, configured("placement_sched_proxmox", read_pins=False))
+    assert run.apply(CHAIN[:1]) == ["failed"]
+    assert "can't migrate local disk 'local:100/disk.raw': the with-local" in run.result.reason
+
+
+@pytest.mark.parametrize("mode", ["migrate", "relocate"])
+def test_a_refusal_by_ha_shows_its_cause(proxmox, pve, mode):
+    pve.add_guest("vm:100", "a", ha=True)
+    pve.add_guest("vm:101", "b", ha=True)
+    pve.add_rule("apart", "resource-affinity", affinity="negative", resources="vm:100,vm:101")
+    with pytest.raises(MoveFailed, match=r"vm:101': resource-affinity|resource-affinity of vm:101"):
+        Run(proxmox.url).driver.move(Resource("vm:100"), "a", "b", mode)
+
+
+def test_the_rest_of_a_wave_does_not_wait_for_a_backup(proxmox, pve):
+    moves = [Move(f"vm:{vmid}", "a", "b") for vmid in range(100, 103)]
+    for move in moves:
+        pve.add_guest(move.resource, "a")
+    run = Run(proxmox.url)
+    pve.lock("vm:100")
+
+    def end_the_backup(_):
+        if len(pve.history) == 4 and pve.guests["vm:100"].get("lock") == "backup":
+            pve.unlock("vm:100")
+
+    assert run.apply(moves, on_move=end_the_backup) == ["moved"] * 3
+    assert pve.history[-1] == ("arrived", "vm:100")

@@ -181,11 +181,22 @@ def test_tags_become_rules(read, caplog):
         ]
     )
     assert cluster.rules == (
-        AntiAffinity("plb_anti_affinity_y", ["vm:101", "vm:102"]),
-        AntiAffinity("plb_exclude_z", ["vm:102"]),
+        AntiAffinity("plb_anti_affinity_y", match={"tag.plb_anti_affinity_y": True}),
+        AntiAffinity("plb_exclude_z", match={"tag.plb_exclude_z": True}),
         HostAffinity("plb_pin_vm:100", ["vm:100"], ["a", "b"]),
-        Affinity("plb_affinity_x", PAIR),
+        Affinity("plb_affinity_x", match={"tag.plb_affinity_x": True}),
     )
+    assert {
+        rule.name: [
+            each.id for each in cluster.resources if rule.match.keys() <= each.labels.keys()
+        ]
+        for rule in cluster.rules
+        if rule.match
+    } == {
+        "plb_anti_affinity_y": ["vm:101", "vm:102"],
+        "plb_exclude_z": ["vm:102"],
+        "plb_affinity_x": PAIR,
+    }
     assert caplog.text.count("skipping the tag plb_pin_z") == 1
 
 

@@ -4,16 +4,11 @@ import pytest
 
 from placement_sched import HostAffinity, HostManager, Scheduler, load_cluster
 from placement_sched.exceptions import ServiceError
-from tests.proxmox.rows import GIB, by_key, storage_row
+from tests.proxmox.rows import GIB, by_key, storage_row, targets
 from tests.services.proxmox import EXAMPLE
 from tests.services.proxmox_model import AUDIT
 
 SECTION = "placement_sched_proxmox"
-
-
-def targets(cluster, sid):
-    checks = Scheduler(HostManager(cluster)).motion_info(sid)
-    return "".join(host for host, check in checks.items() if check.allowed)
 
 
 def test_the_api_gives_what_the_folder_gives(proxmox, caplog):
@@ -24,7 +19,9 @@ def test_the_api_gives_what_the_folder_gives(proxmox, caplog):
     saved = load_cluster(EXAMPLE).to_dict()
     for resource in saved["resources"]:
         resource["requires"] = ["storage:ceph"]
-    assert live.to_dict() == saved
+        if resource["id"] == "vm:132":  # its node rule is only a preference
+            resource["strict_failback"] = True
+    assert live.to_dict() == saved | {"quorum": {"extra_votes": 0}}
 
 
 @pytest.mark.parametrize("version", [8, 9])
@@ -54,11 +51,20 @@ def test_a_rule_that_proxmox_calls_infeasible(proxmox, pve, caplog):
     assert "Proxmox ignores it: no way" in caplog.text
 
 
+GPU_ALLOWED = ["lxc.cgroup2.devices.allow", "c 226:0 rwm"]
+GPU_MOUNTED = ["lxc.mount.entry", "/dev/dri dev/dri none bind,create=dir"]
+HARMLESS = [
+    ["lxc.cgroup2.devices.allow", "c 10:200 rwm"],
+    ["lxc.mount.entry", "/dev/net/tun dev/net/tun none bind,create=file"],
+    ["lxc.mount.entry", "tmpfs tmp tmpfs defaults"],
+    ["lxc.idmap", "u 0 100000 65536"],
+]
 PINS = {
     "shared disk": ("vm", {}, "bc", None),
     "local disk": ("vm", {"virtio1": "local:100/d.raw,size=1G"}, "", "local disk local:100/d.raw"),
     "local EFI disk": ("vm", {"efidisk0": "file=local:e"}, "", "local disk local:e"),
     "disk marked shared": ("vm", {"scsi1": "/dev/mapper/san,shared=1"}, "bc", None),
+    "volume marked shared": ("vm", {"scsi1": "local:100/d.raw,shared=1"}, "", "local disk local:"),
     "raw disk": ("vm", {"scsi1": "/dev/disk/by-path/pci-0:1"}, "", "host device /dev/disk/"),
     "local ISO": ("vm", {"ide2": "local:iso/d.iso,media=cdrom"}, "", "local CD image"),
     "real CD drive": ("vm", {"ide2": "cdrom,media=cdrom"}, "", "host device cdrom"),
@@ -73,6 +79,20 @@ PINS = {
     "encrypted": ("vm", {"amd-sev": "type=std"}, "", "encrypted memory"),
     "bind mount": ("ct", {"mp0": "/srv/a:b,mp=/data"}, "", "bind mount /srv/a:b"),
     "shared bind mount": ("ct", {"mp0": "/mnt/nfs,mp=/data,shared=1"}, "bc", None),
+    "container's volume marked shared": ("ct", {"mp0": "local:100/d.raw,shared=1"}, "", "local"),
+    "local hookscript": ("ct", {"hookscript": "local:snippets/h.sh"}, "", "local hookscript"),
+    "local cicustom": ("vm", {"cicustom": "meta=san:m,user=local:u"}, "", "local cicustom local:u"),
+    "snippet on some nodes": ("vm", {"hookscript": "san:snippets/h.sh"}, "c", None),
+    "raw mount": (
+        "ct",
+        {"lxc": [GPU_ALLOWED, GPU_MOUNTED]},
+        "",
+        "raw entry lxc.mount.entry: /dev/dri",
+    ),
+    "raw device": ("ct", {"lxc": [GPU_ALLOWED]}, "", "devices.allow: c 226:0"),
+    "raw network card": ("ct", {"lxc": [["lxc.net.1.type", "phys"]]}, "", "lxc.net.1.type"),
+    "raw hook": ("ct", {"lxc": [["lxc.hook.mount", "/root/gpu.sh"]]}, "", "/root/gpu.sh"),
+    "harmless raw entries": ("ct", {"lxc": HARMLESS}, "bc", None),
     "container's device": ("ct", {"dev0": "/dev/dri/card0", "dev1": "/dev/net/tun"}, "", "dev0"),
 }
 
@@ -97,6 +117,15 @@ def test_pins_need_only_an_auditor(proxmox, equipped, caplog, kind, config, allo
     pin_reason = cluster.resources[0].pin_reason
     assert reason in pin_reason if reason else pin_reason is None
     assert caplog.messages == []
+
+
+def test_what_is_declared_on_every_node_pins_nothing(proxmox, pve, configured):
+    config = {"hookscript": "local:snippets/h.sh", "dev0": "/dev/dri/card0"}
+    pve.add_guest("ct:100", "a", config=config | {"lxc": [GPU_ALLOWED, GPU_MOUNTED]})
+    pve.add_guest("ct:101", "a", config={"mp0": "/dev/dri,mp=/x"})  # Proxmox refuses this one
+    conf = configured(SECTION, on_every_node="local:snippets/,/dev/dri")
+    cluster = load_cluster(proxmox.url, conf)
+    assert (targets(cluster, "ct:100"), targets(cluster, "ct:101")) == ("bc", "")
 
 
 def test_a_stopped_vm_goes_where_its_mapping_is(proxmox, equipped):
@@ -146,7 +175,7 @@ def test_a_migration_outside_ha_holds_both_ends(proxmox, pve):
     assert (left_locked.target, left_locked.mobility) == (None, "pinned")
 
 
-@pytest.mark.parametrize("privilege", sorted(AUDIT))
+@pytest.mark.parametrize("privilege", sorted(AUDIT - {"Pool.Audit"}))
 def test_a_missing_permission_is_named_and_allows_no_move(proxmox, equipped, caplog, privilege):
     equipped.add_guest("vm:100", "a", config={"hostpci0": "mapping=vgpu"})
     equipped.privileges = AUDIT - {privilege}
@@ -180,10 +209,20 @@ def test_pins_can_be_skipped(proxmox, pve, configured, caplog):
     assert "read_pins is off" in caplog.text
 
 
-def test_no_quorum(proxmox, pve, caplog):
-    pve.quorate = False
-    load_cluster(proxmox.url)
-    assert "no quorum" in caplog.text
+def test_what_proxmox_filters_in_silence_is_warned_of(proxmox, pve, caplog):
+    pve.add_guest("vm:100", "a", pool="shop")
+    pve.options = {"crs": {"ha": "static"}}
+    pve.privileges -= {"Pool.Audit", "Mapping.Audit", "Sys.Audit"}
+    cluster = load_cluster(proxmox.url)
+    assert (cluster.resources[0].labels, cluster.weigher) == ({}, None)
+    for privilege in ("Pool.Audit on /pool", "Mapping.Audit on /mapping", "Sys.Audit on /"):
+        assert privilege in caplog.text
+
+
+def test_proxmox_own_balancer(proxmox, pve):
+    assert not load_cluster(proxmox.url).auto_balance
+    pve.options = {"crs": {"ha": "dynamic", "ha-auto-rebalance": 1}}
+    assert load_cluster(proxmox.url).auto_balance
 
 
 FAILURES = {
@@ -193,6 +232,11 @@ FAILURES = {
     "odd rules": ("ha/rules", (200, "OK", b'{"data": [1]}'), "ha/rules gave an odd answer"),
     "a redirect": ("resources", (302, "Found", b"", ("Location", "/elsewhere")), "302 Found"),
     "hangs up": ("resources", "hang-up", "GET /cluster/resources: "),
+    "cause in the body": (
+        "ha/rules",
+        (500, "failed", b'{"message": "failed\\nfor this reason\\n"}'),
+        "500 failed for this reason",
+    ),
     "silent": ("resources", "hang", "timed out after 0.5 s"),
 }
 
@@ -252,7 +296,9 @@ def test_the_check_stands_in_for_what_is_withheld(
     if not config:
         proxmox.fail("/config", NO_PATH)
     assert targets(load_cluster(proxmox.url), "vm:100") == allowed
-    assert caplog.messages == []
+    assert [message.partition(";")[0] for message in caplog.messages] == [
+        "some storages may be hidden"
+    ]
 
 
 def test_withheld_extras_are_warned_of(proxmox, pve, caplog):

@@ -110,3 +110,25 @@ def test_a_guest_without_a_size_gives_no_comfort(read, caplog, lacking):
     assert "permissions" in caplog.text
     assert not planner.check_move("vm:100", "b").allowed
     assert resilience(planner).status != "safe"
+
+
+@pytest.mark.parametrize(("tag", "host"), [("plb_anti_affinity_db", "c"), ("plb_affinity_db", "b")])
+def test_a_new_guest_is_bound_by_its_tag(folder, cli, tag, host):
+    rows = [node_row("a", memory=256), *NODES[1:], guest_row("vm:102", "c", memory=32)]
+    homes = "ab" if "anti" in tag else "b"
+    rows += [guest_row(f"vm:{100 + n}", node, tags=tag.upper()) for n, node in enumerate(homes)]
+    flags = ["--memory", "4G", "--label", f"tag.{tag}=true", "--format", "json"]
+    assert cli("place", folder(rows), *flags).json["placements"][0]["host"] == host
+
+
+def test_a_node_that_measures_full_is_not_filled_in_silence(folder, cli):
+    rows = [node_row("a", memory=256, mem=250 * GIB), node_row("b", memory=128)]
+    done = cli("place", folder(rows), "--memory", "64G", "--format", "json")
+    assert done.json["placements"][0]["host"] == "a"
+    assert "250 GiB" in done.err
+
+
+@pytest.mark.parametrize(("settings", "told"), [("keyboard: de", True), ("crs: ha=static", False)])
+def test_place_says_when_crs_counts_guests(folder, cli, settings, told):
+    done = cli("place", folder(NODES, datacenter_cfg=settings), "--memory", "4G")
+    assert ("crs: ha=static" in done.err) is told
