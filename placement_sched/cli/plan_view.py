@@ -2,77 +2,125 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
+from placement_sched.cli.common import captioner
+from placement_sched.support.shares import share_of
+from placement_sched.support.units import format_amount
 from placement_sched.support.wording import counted, listed
 
 if TYPE_CHECKING:
-    from placement_sched.planning import HostUse, Plan, Resilience
+    from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.cluster.host_table import HostView
+    from placement_sched.planning import Plan, Resilience
 
 # In a larger cluster, hosts that a plan leaves alone are left out.
 _ALL_HOSTS = 32
 _MAX_FAILURES = 50
 
 
-def show_plan(plan: Plan) -> None:
+def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> None:
+    """Print a plan that was made for this manager; `measured` if it balanced measured use."""
+    named = captioner(manager)
     if plan.moves:
-        rows = ((m.wave, m.resource, m.source, m.target, m.mode, m.reason) for m in plan.moves)
+        rows = (
+            (m.wave, named(m.resource), m.source, m.target, m.mode, m.reason) for m in plan.moves
+        )
         terminal.table(("WAVE", "RESOURCE", "FROM", "TO", "MODE", "REASON"), rows, right=["WAVE"])
         terminal.say("")
-        touched = {name for move in plan.moves for name in (move.source, move.target)}
-        _show_use([h for h in plan.hosts if h.name in touched or len(plan.hosts) <= _ALL_HOSTS])
+        _show_use(plan, manager, measured=measured)
         terminal.say("")
     if plan.stranded:
-        terminal.table(("STRANDED", "REASON"), ((s.resource, s.reason) for s in plan.stranded))
+        terminal.table(
+            ("STRANDED", "REASON"), ((named(s.resource), s.reason) for s in plan.stranded)
+        )
         terminal.say("")
-    terminal.say(*(f"note: {note}" for note in plan.notes), _summary(plan))
+    terminal.say(*_notes(plan.notes), _summary(plan))
+    if plan.stranded:
+        terminal.say("Next: remove what the table names, or stop what is stranded, and plan again.")
 
 
-def _show_use(hosts: list[HostUse]) -> None:
-    classes = list(dict.fromkeys(cls for host in hosts for cls in host.before))
-    header = [f"{cls.upper()} {when}" for cls in classes for when in ("BEFORE", "AFTER")]
+def _notes(notes: Iterable[str]) -> list[str]:
+    return [note if note.startswith("warning: ") else f"note: {note}" for note in notes]
+
+
+def _show_use(plan: Plan, manager: HostManager, *, measured: bool) -> None:
+    from placement_sched.framework.session import session_of
+
+    table = session_of(manager).state.hosts
+    touched = {name for move in plan.moves for name in (move.source, move.target)}
+    uses = [use for use in plan.hosts if use.name in touched or len(plan.hosts) <= _ALL_HOSTS]
+    classes = list(dict.fromkeys(cls for use in uses for cls in use.before))
+
+    def cell(host: HostView, cls: str, share: float | None) -> str:
+        if share is None:
+            return "-"
+        amount = share * host.capacity[cls]  # the plan gives shares of capacity, to six digits
+        if measured:
+            return format_amount(cls, round(amount, 1), 1)
+        full = share_of(amount, host.limit[cls])
+        return terminal.bar(full and round(full, 5))
+
     rows = (
         [
-            host.name,
+            use.name,
             *(
-                terminal.bar(use.get(cls), of_limit=False)
+                cell(host, cls, each.get(cls))
                 for cls in classes
-                for use in (host.before, host.after)
+                for each in (use.before, use.after)
             ),
         ]
-        for host in hosts
+        for use, host in zip(uses, table.views(table.row(use.name) for use in uses), strict=True)
     )
+    header = [f"{cls.upper()} {when}" for cls in classes for when in ("BEFORE", "AFTER")]
     terminal.table(["HOST", *header], rows)
-    terminal.say("Shares are of physical capacity, so overcommit can take them past 100%.")
+    if measured:
+        terminal.say("These are the measured amounts of each host's resources.")
 
 
 def _summary(plan: Plan) -> str:
-    from placement_sched.support.units import format_amount
-
-    before, after = plan.imbalance["before"], plan.imbalance["after"]
     facts = ["no moves"]
     if plan.moves:
+        copied = format_amount("memory", plan.memory_to_copy)
+        if plan.disk_to_copy:
+            copied += f" of memory and {format_amount('disk', plan.disk_to_copy)} of disk"
         facts = [
             f"{counted(len(plan.moves), 'move')} in {counted(len(plan.waves), 'wave')}",
-            f"{format_amount('memory', plan.memory_to_copy)} to copy",
+            f"{copied} to copy",
             counted(plan.restarts, "restart"),
         ]
+    text = ", ".join(facts)
     if plan.stranded:
-        facts.append(f"{len(plan.stranded):,} stranded")
+        verb = "cannot be moved" if plan.status == "impossible" else "found no place"
+        rest = f"; the rest can, with {text}" if plan.status == "impossible" else f"; {text}"
+        text = f"{counted(len(plan.stranded), 'resource')} {verb}{rest * bool(plan.moves)}"
+    before, after = plan.imbalance["before"], plan.imbalance["after"]
     change = f"{before:.3f} to {after:.3f}" if plan.moves else f"{before:.3f}"
-    return f"{plan.status}: {', '.join(facts)}; imbalance {change}"
+    return f"{plan.status}: {text}; imbalance {change}"
 
 
-def show_resilience(result: Resilience) -> None:
+def show_resilience(result: Resilience, manager: HostManager) -> None:
+    named = captioner(manager)
     if shown := result.failures[:_MAX_FAILURES]:
-        rows = ((listed(f.lost), listed(f.stranded, 4), f.reason) for f in shown)
+        rows = ((listed(f.lost), listed(map(named, f.stranded), 4), f.reason) for f in shown)
         terminal.table(("LOST", "STRANDED", "REASON"), rows)
         if more := len(result.failures) - len(shown):
             terminal.say(f"and {more:,} more; --format json lists all")
+        terminal.say("")
+        causes = (
+            (cause.kind, f"{cause.losses:,}", listed(map(named, cause.resources), 4), cause.remedy)
+            for cause in result.causes
+        )
+        terminal.table(
+            ("CAUSE", "LOSSES", "RESOURCES", "WHAT WOULD MEND IT"), causes, right=["LOSSES"]
+        )
         terminal.say("")
     absorbed = result.decided - len(result.failures)
     summary = f"{result.status}: {absorbed:,} of {result.losses:,} possible losses can be absorbed"
     if result.decided < result.losses:
         summary += f", {result.losses - result.decided:,} not decided"
-    terminal.say(*(f"note: {note}" for note in result.notes), summary)
+    if result.manual:
+        summary += f", but {counted(len(result.manual), 'resource')} must be started by hand"
+    terminal.say(*_notes(result.notes), summary)

@@ -7,10 +7,10 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import plan_view
-from placement_sched.cli.common import NO, YES, add_command, emit_json, open_manager
+from placement_sched.cli.common import NO, YES, add_command, add_list, emit_json, open_manager
 from placement_sched.support.textfile import check_writable
 
 if TYPE_CHECKING:
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     parser = add_command(commands, "evacuate", "plan the fewest moves that empty hosts", _evacuate)
     parser.add_argument("hosts", metavar="HOST", nargs="+")
-    _add_plan_flags(parser)
+    add_plan_flags(parser)
 
     summary = "plan the fewest moves that end broken rules and overload"
-    _add_plan_flags(add_command(commands, "repair", summary, _repair))
+    add_plan_flags(add_command(commands, "repair", summary, _repair))
 
     parser = add_command(commands, "rebalance", "plan moves that even out load", _rebalance)
     parser.add_argument(
@@ -49,20 +49,18 @@ def register(commands: Commands) -> None:
         default="demand",
         help="configured size or measured use (default: %(default)s)",
     )
-    _add_plan_flags(parser)
+    add_plan_flags(parser)
 
     summary = "check that the cluster survives any loss of hosts"
     parser = add_command(commands, "resilience", summary, _resilience)
     parser.add_argument(
         "--lose", type=int, default=1, metavar="N", help="how many fail at once (default: 1)"
     )
-    parser.add_argument(
-        "--by", metavar="LABEL", help="hosts that share a value of this label fail together"
-    )
-    _add_time_limit(parser, 60)
+    _add_by(parser)
+    add_time_limit(parser, 60)
 
 
-def _add_time_limit(parser: argparse.ArgumentParser, seconds: int) -> None:
+def add_time_limit(parser: argparse.ArgumentParser, seconds: int) -> None:
     parser.add_argument(
         "--time-limit",
         type=float,
@@ -72,14 +70,49 @@ def _add_time_limit(parser: argparse.ArgumentParser, seconds: int) -> None:
     )
 
 
-def _add_plan_flags(parser: argparse.ArgumentParser) -> None:
-    _add_time_limit(parser, 10)
+def add_survive_flags(parser: argparse.ArgumentParser, default: int) -> None:
+    parser.add_argument(
+        "--survive",
+        type=int,
+        default=default,
+        metavar="N",
+        help="end in a state that survives the loss of any N hosts (default: %(default)s)",
+    )
+    _add_by(parser)
+
+
+def _add_by(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by", metavar="LABEL", help="hosts that share a value of this label fail together"
+    )
+
+
+def add_plan_flags(parser: argparse.ArgumentParser, survive: int = 0) -> None:
+    """Add the flags of every command that plans moves."""
+    add_list(
+        parser, "--exclude", "HOST", "a host that takes nothing and is left out of the balance"
+    )
+    parser.add_argument(
+        "--no-restarts", action="store_true", help="make no move that restarts a running resource"
+    )
+    add_survive_flags(parser, survive)
+    add_time_limit(parser, 10)
     parser.add_argument("--output", metavar="FILE", help="also save the plan, for 'apply'")
 
 
+def restrictions_of(args: argparse.Namespace) -> dict[str, Any]:
+    """The planner's arguments for the flags of `add_plan_flags`."""
+    return {
+        "exclude": args.exclude,
+        "restarts": not args.no_restarts,
+        "survive": args.survive,
+        "by": args.by,
+    }
+
+
 @contextlib.contextmanager
-def _planning(args: argparse.Namespace) -> Iterator[Scheduler]:
-    """Meanwhile, a first Ctrl-C only ends the search."""
+def planning(args: argparse.Namespace) -> Iterator[Scheduler]:
+    """A scheduler for `args.cluster`. Meanwhile, a first Ctrl-C only ends the search."""
     from placement_sched.planning.problem.deadline import stopped_by
     from placement_sched.scheduling.scheduler import Scheduler
 
@@ -102,30 +135,30 @@ def _planning(args: argparse.Namespace) -> Iterator[Scheduler]:
 def _evacuate(args: argparse.Namespace) -> int:
     from placement_sched.planning import evacuate
 
-    with _planning(args) as scheduler:
-        plan = evacuate(scheduler, args.hosts, args.time_limit)
-    return _answer(args, plan)
+    with planning(args) as scheduler:
+        plan = evacuate(scheduler, args.hosts, args.time_limit, **restrictions_of(args))
+    return answer(args, plan, scheduler)
 
 
 def _repair(args: argparse.Namespace) -> int:
     from placement_sched.planning import repair
 
-    with _planning(args) as scheduler:
-        plan = repair(scheduler, args.time_limit)
-    return _answer(args, plan)
+    with planning(args) as scheduler:
+        plan = repair(scheduler, args.time_limit, **restrictions_of(args))
+    return answer(args, plan, scheduler)
 
 
 def _rebalance(args: argparse.Namespace) -> int:
     from placement_sched.planning import rebalance
 
-    with _planning(args) as scheduler:
-        plan = rebalance(
-            scheduler, args.threshold, args.max_moves, args.classes, args.basis, args.time_limit
-        )
-    return _answer(args, plan)
+    asked = args.threshold, args.max_moves, args.classes, args.basis, args.time_limit
+    with planning(args) as scheduler:
+        plan = rebalance(scheduler, *asked, **restrictions_of(args))
+    return answer(args, plan, scheduler)
 
 
-def _answer(args: argparse.Namespace, plan: Plan) -> int:
+def answer(args: argparse.Namespace, plan: Plan, scheduler: Scheduler) -> int:
+    """Save and print a plan, and return the exit code."""
     from placement_sched.planning import save_plan
 
     if args.output:
@@ -133,17 +166,17 @@ def _answer(args: argparse.Namespace, plan: Plan) -> int:
     if args.format == "json":
         emit_json(plan.to_dict())
     else:
-        plan_view.show_plan(plan)
+        plan_view.show_plan(plan, scheduler.manager, measured=getattr(args, "basis", "") == "usage")
     return YES if plan.status == "complete" else NO
 
 
 def _resilience(args: argparse.Namespace) -> int:
     from placement_sched.planning import resilience
 
-    with _planning(args) as scheduler:
+    with planning(args) as scheduler:
         result = resilience(scheduler, args.lose, args.by, args.time_limit)
     if args.format == "json":
         emit_json(result.to_dict())
     else:
-        plan_view.show_resilience(result)
+        plan_view.show_resilience(result, scheduler.manager)
     return YES if result.status == "safe" else NO

@@ -4,5 +4,6 @@ from placement_sched.cluster.host_table import HostTable, HostView
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.rules.ties import Ties
 from placement_sched.filters.base import BaseFilter
+from placement_sched.filters.constraints import Constraints
 
-__all__ = ["BaseFilter", "HostTable", "HostView", "Request", "Ties"]
+__all__ = ["BaseFilter", "Constraints", "HostTable", "HostView", "Request", "Ties"]

@@ -1,7 +1,8 @@
 """Strict affinity."""
 
-from placement_sched.cluster.request import destination
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.cluster.rules.ties import binds_together
+from placement_sched.cluster.transitions import destination
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 from placement_sched.support.wording import listed
@@ -19,6 +20,13 @@ class AffinityFilter(BaseFilter):
             return None
         # Without votes, the mates are stopped or on hosts that take no work.
         return hosts.among(request.votes() or map(destination, request.mates))
+
+    def constraints(self, plan: Constraints) -> None:
+        # A move takes the group along, so only a resource that is still to be placed is refused.
+        unplaced = {resource.id for resource in plan.resources if resource.host is None}
+        groups = (members for rule, members in plan.rules if unplaced and binds_together(rule))
+        if joining := unplaced & set().union(*groups):
+            plan.ask(lambda resource: resource.id in joining)
 
     def reason(self, host: HostView, request: Request) -> str:
         rules = listed(repr(rule.name) for rule in request.ties.together)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 from placement_sched.model import AntiAffinity, Resource
@@ -21,6 +21,12 @@ class AntiAffinityFilter(BaseFilter):
             passes = request.crowding(rule) <= _welcome(request, rule)
             fits = passes if fits is None else fits & passes
         return fits
+
+    def constraints(self, plan: Constraints) -> None:
+        for rule, members in plan.rules:
+            if isinstance(rule, AntiAffinity) and rule.strict:
+                name = f"rule {rule.name!r}"
+                plan.spread(name, members, rule.max_per_domain, across=rule.across, mend=True)
 
     def reason(self, host: HostView, request: Request) -> str:
         faults = []

@@ -5,8 +5,11 @@ from typing import ClassVar, Literal
 
 from placement_sched.cluster.host_table import HostTable, HostView
 from placement_sched.cluster.request import ACTIONS, Request
+from placement_sched.cluster.state import ClusterState
+from placement_sched.filters.constraints import Constraints, Statement
 from placement_sched.framework.catalog import Catalog
 from placement_sched.framework.plugin import Filter
+from placement_sched.support.loader import failure
 
 
 class BaseFilter(Filter[HostTable, HostView, Request]):
@@ -22,6 +25,12 @@ class BaseFilter(Filter[HostTable, HostView, Request]):
     # While a filter with this is in the chain, only the highest host priorities are weighed.
     uses_priorities: ClassVar[bool] = False
 
+    def constraints(self, plan: Constraints) -> None:
+        """Override this to tell planners what the filter enforces. It is called once for a plan.
+
+        Stating nothing says that the filter refuses no move in this cluster.
+        """
+
     def blockers(self, host: HostView, request: Request) -> Iterable[tuple[str, str]]:
         """The resources that keep the request off a refused host, as (id, name of the rule)."""
         return ()
@@ -31,14 +40,32 @@ class BaseFilter(Filter[HostTable, HostView, Request]):
 ALL_BUT_RESIZE = frozenset(ACTIONS) - {"resize"}
 
 
+def _answers(kind: type) -> bool:
+    return kind is not Filter and not vars(kind).keys().isdisjoint(("filter_hosts", "host_passes"))
+
+
 def is_inherited_blindly(plugin: BaseFilter, declaration: str) -> bool:
-    """Whether a built-in filter made this declaration, and a subclass then changed the answer."""
-    answer_changed = False
-    for kind in type(plugin).__mro__:
-        if declaration in vars(kind):
-            return answer_changed and kind.__module__.startswith(f"{__package__}.")
-        answer_changed |= "filter_hosts" in vars(kind) or "host_passes" in vars(kind)
-    return False
+    """Whether the declaration was made for an answer that a subclass has since replaced."""
+    kinds = type(plugin).__mro__
+    at = next(n for n, kind in enumerate(kinds) if declaration in vars(kind))
+    return any(map(_answers, kinds[:at])) and any(map(_answers, kinds[at:]))
+
+
+def statements_of(name: str, plugin: BaseFilter, state: ClusterState) -> list[Statement] | None:
+    """What a filter tells planners about this state, or None if it has no `constraints`."""
+    if type(plugin).constraints is BaseFilter.constraints:
+        return None
+    statements: list[Statement] = []
+    try:
+        plugin.constraints(Constraints(state, statements))
+    except Exception as error:
+        raise failure(f"filter {name!r}", error) from error
+    return statements
+
+
+def is_easy(plugin: BaseFilter) -> bool:
+    """Whether it is asked host by host."""
+    return "filter_hosts" not in vars(next(filter(_answers, type(plugin).__mro__), BaseFilter))
 
 
 def dependence_of(plugin: BaseFilter) -> str:

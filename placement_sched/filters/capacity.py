@@ -3,7 +3,7 @@
 import numpy as np
 
 from placement_sched.cluster.arrival import Arrival
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.support.units import describe_lack
 from placement_sched.support.wording import listed
@@ -36,6 +36,15 @@ class CapacityFilter(BaseFilter):
                 fits[row] = not _lacks(hosts, row, arrival)
         return fits
 
+    def constraints(self, plan: Constraints) -> None:
+        plan.allow(
+            _large_enough,
+            alike=lambda request: tuple(request.resource.demand.items()),
+            fault=_too_small,
+        )
+        for cls in plan.classes:
+            plan.room(cls, plan.hosts.limit(cls), cls=cls, used=plan.hosts.used(cls), mend=True)
+
     def reason(self, host: HostView, request: Request) -> str:
         usual, special = request.arrivals()
         lacks = " and ".join(_lacks(request.hosts, host.row, special.get(host.row, usual)))
@@ -48,6 +57,23 @@ class CapacityFilter(BaseFilter):
             if amount:
                 np.maximum(worst, 1 - hosts.room(cls) / amount, out=worst)
         return worst
+
+
+def _large_enough(request: Request) -> Mask:
+    fits = np.ones(len(request.hosts), np.bool_)
+    for cls, amount in request.resource.demand.items():
+        fits &= request.hosts.capacity(cls) >= amount
+    return fits
+
+
+def _too_small(host: HostView, request: Request) -> str | None:
+    """A running resource that is larger than its host. A missing class shows as overload."""
+    resource = request.resource
+    for cls, amount in resource.demand.items() if resource.state != "stopped" else ():
+        if amount > host.capacity[cls] > 0:
+            lack = describe_lack(cls, amount, host.capacity[cls], "installed")
+            return f"{host.name} is too small: {resource.id} {lack}"
+    return None
 
 
 def _lacks(hosts: HostTable, row: int, arrival: Arrival) -> list[str]:

@@ -1,8 +1,9 @@
 """Strict host rules."""
 
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
+from placement_sched.model import HostAffinity
 from placement_sched.support.wording import listed
 
 
@@ -22,10 +23,24 @@ class HostAffinityFilter(BaseFilter):
                 fits = passes if fits is None else fits & passes
         return fits
 
+    def constraints(self, plan: Constraints) -> None:
+        if any(isinstance(rule, HostAffinity) and rule.strict for rule, _ in plan.rules):
+            plan.allow(
+                alike=lambda request: tuple(r.name for r in request.ties.host_rules), fault=_fault
+            )
+
     def reason(self, host: HostView, request: Request) -> str:
         return " and ".join(
             f"rule {rule.name!r} keeps {listed(request.ties.members[rule.name])} "
             + (f"off {host.name}" if rule.avoid else f"on {listed(rule.hosts) or 'no host'}")
-            for rule in request.ties.host_rules
-            if rule.strict and (host.name in rule.hosts) == rule.avoid
+            for rule in _broken(host, request)
         )
+
+
+def _broken(host: HostView, request: Request) -> list[HostAffinity]:
+    rules = request.ties.host_rules
+    return [rule for rule in rules if rule.strict and (host.name in rule.hosts) == rule.avoid]
+
+
+def _fault(host: HostView, request: Request) -> str:
+    return f"rule {_broken(host, request)[0].name!r} does not allow {host.name}"

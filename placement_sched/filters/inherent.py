@@ -1,10 +1,16 @@
 """Refusals that belong to the call itself, and that no option turns off."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
-from placement_sched.cluster.request import MOVES, destination
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.cluster.request import MOVES
+from placement_sched.cluster.transitions import destination
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
+from placement_sched.model import Resource
+from placement_sched.support.wording import listed
+
+# Host names, whether only they (True) or all but they (False) will do, and why.
+Limit = tuple[tuple[str | None, ...], bool, str]
 
 
 class InherentFilter(BaseFilter):
@@ -21,14 +27,25 @@ class InherentFilter(BaseFilter):
             fits = passes if fits is None else fits & passes
         return fits
 
+    def constraints(self, plan: Constraints) -> None:
+        plan.allow(alike=_likeness)
+
     def reason(self, host: HostView, request: Request) -> str:
         return " and ".join(
             why for names, allowed, why in _limits(request) if (host.name in names) != allowed
         )
 
 
-def _limits(request: Request) -> Iterator[tuple[tuple[str | None, ...], bool, str]]:
-    """Host names, whether only they or all but they will do, and why."""
+def _likeness(request: Request) -> Hashable:
+    """The same for all resources that nothing ties to their hosts."""
+    resource, source = request.resource, request.source
+    tied = resource.mobility == "pinned" or resource.target or resource.strict_failback
+    if tied or (resource.local_data and request.mode == "recover"):
+        return resource.id, source, request.mode
+    return source if source and request.host_state(source) == "unknown" else None
+
+
+def _limits(request: Request) -> Iterator[Limit]:
     resource, action = request.resource, request.action
     if request.exclude:
         yield request.exclude, False, "is excluded"
@@ -36,17 +53,47 @@ def _limits(request: Request) -> Iterator[tuple[tuple[str | None, ...], bool, st
         yield request.among, True, "is not among the hosts asked for"
     if action == "move" and resource.target is None:
         yield (resource.host,), False, f"{resource.id} is already there"
-    leaves = action in MOVES or action == "start"
     for mover in () if action == "resize" else (resource, *request.companions):
-        if mover.host is None:
-            continue
-        stays = (destination(mover),)
-        who = mover.id if mover is resource else f"{mover.id}, which would have to follow,"
-        if mover.mobility == "pinned":
-            cause = f" ({mover.pin_reason})" if mover.pin_reason else ""
-            yield stays, True, f"{who} is pinned to {mover.host}{cause}"
-        if leaves and mover.target is not None:
-            again = mover is resource and action == "move"
-            yield () if again else stays, True, f"{who} is already moving to {mover.target}"
-        if leaves and request.host_state(mover.host) == "unknown":
-            yield stays, True, f"{who} may still be running on {mover.host}, whose state is unknown"
+        if mover.host is not None:
+            yield from _ties(request, mover, mover.host)
+
+
+def _ties(request: Request, mover: Resource, host: str) -> Iterator[Limit]:
+    """What keeps one resource on its host, or on a few."""
+    own, stays = mover is request.resource, (destination(mover),)
+    who = mover.id if own else f"{mover.id}, which would have to follow,"
+    leaves = request.action in MOVES or request.action == "start"
+    state = request.host_state(host)
+    recovers = leaves and (
+        state == "offline" or (request.mode == "recover" and host == request.source)
+    )
+    if recovers and mover.local_data:
+        copies = [name for name in mover.replicas if name != host]
+        also = f"and only {listed(copies)} can restart it from a copy" if copies else "with no copy"
+        yield (*stays, *copies), True, f"{who} has its data on {host}, {also}"
+    if mover.mobility == "pinned" and not (recovers and mover.recoverable):
+        cause = f" ({mover.pin_reason})" if mover.pin_reason else ""
+        yield stays, True, f"{who} is pinned to {host}{cause}"
+    if leaves and mover.target is not None:
+        again = own and request.action == "move"
+        yield () if again else stays, True, f"{who} is already moving to {mover.target}"
+    if leaves and state == "unknown":
+        yield stays, True, f"{who} may still be running on {host}, whose state is unknown"
+    held_back = mover.strict_failback and mover.failback and request.action in MOVES
+    if held_back and not recovers and (best := _preferred(request)):
+        rules = listed(repr(rule.name) for rule in request.ties.host_rules)
+        remedy = f"put {listed(best)} into maintenance mode, or set failback 0"
+        why = f"{who} is kept on {listed(best)} under rule {rules} while failback is on; {remedy}"
+        yield (*best, *stays), True, why
+
+
+def _preferred(request: Request) -> list[str]:
+    """The online hosts of the highest priority, which are all that failback accepts."""
+    allowed = request.hosts.online.copy()
+    for rule in request.ties.host_rules:
+        if rule.strict:
+            allowed &= request.permitted(rule)
+    if not request.ties.host_rules or not allowed.any():
+        return []
+    ranks = request.priorities()
+    return sorted(request.hosts.names[allowed & (ranks == ranks[allowed].max())].tolist())

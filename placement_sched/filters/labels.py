@@ -1,6 +1,6 @@
 """Wanted host labels."""
 
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 from placement_sched.support.specs import match_spec
@@ -18,6 +18,10 @@ class LabelsFilter(BaseFilter):
             passes = hosts.label_matches(key, spec)
             fits = passes if fits is None else fits & passes
         return fits
+
+    def constraints(self, plan: Constraints) -> None:
+        if any(resource.host_labels for resource in plan.resources):
+            plan.allow(alike=lambda request: request.resource.host_labels)
 
     def reason(self, host: HostView, request: Request) -> str:
         return " and ".join(

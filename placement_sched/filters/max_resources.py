@@ -3,7 +3,7 @@
 from oslo_config import cfg
 
 from placement_sched.conf import MAX_RESOURCES_OPT, option, prepared
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
 from placement_sched.support.wording import counted
 
@@ -27,6 +27,9 @@ class MaxResourcesFilter(BaseFilter):
         for row, arrival in special.items():
             fits[row] = not arrival.resources or hosts.count[row] + arrival.resources <= self._most
         return fits
+
+    def constraints(self, plan: Constraints) -> None:
+        plan.room("places under max_resources_per_host", self._most, used=plan.hosts.count)
 
     def reason(self, host: HostView, request: Request) -> str:
         held = counted(int(request.hosts.count[host.row]), "resource")

@@ -3,7 +3,7 @@
 from oslo_config import cfg
 
 from placement_sched.conf import option, prepared
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
 
 
@@ -21,6 +21,9 @@ class OnlineFilter(BaseFilter):
         if not self._max_age:
             return None if hosts.all_online else hosts.online
         return hosts.online & (hosts.reported_at >= request.now - self._max_age)
+
+    def constraints(self, plan: Constraints) -> None:
+        plan.allow(alike=lambda request: None)
 
     def reason(self, host: HostView, request: Request) -> str:
         if host.state != "online":

@@ -8,15 +8,24 @@ from typing import Any
 import numpy as np
 
 from placement_sched.cluster.arrival import Arrival
-from placement_sched.cluster.holds.index import NOT_HELD
-from placement_sched.cluster.request import destination
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.cluster.holds.index import NOT_HELD, Holds
+from placement_sched.cluster.transitions import destination
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
 from placement_sched.model import Resource
-from placement_sched.model.lease import InstanceReservation, Reservation, has_started, is_over
+from placement_sched.model.lease import (
+    InstanceReservation,
+    Reservation,
+    has_started,
+    is_over,
+    slots_of,
+)
 from placement_sched.model.lease_fields import shown
 from placement_sched.support.units import describe_lack, from_exact, scale_of
 from placement_sched.support.wording import counted, listed, suggestion
+
+# Planners get a row of slots for each reservation in use, up to this many. Past it, they ask.
+_MAX_SLOT_ROWS = 16
 
 # The hosts that pass, and how to word it for one that does not.
 Check = tuple[Mask, Callable[[HostView], str]]
@@ -38,9 +47,89 @@ class ReservationFilter(BaseFilter):
             fits = passes if fits is None else fits & passes
         return fits
 
+    def constraints(self, plan: Constraints) -> None:
+        insiders = [resource for resource in plan.resources if resource.reservation]
+        if plan.holds.on or insiders:
+            _LeaseLimits(plan, insiders).state()
+
     def reason(self, host: HostView, request: Request) -> str:
         reasons = [word(host) for passes, word in _checks(request) if not passes[host.row]]
         return " and ".join(reasons) or "was held by a lease when this was asked"
+
+
+class _LeaseLimits:
+    """What the leases mean for a plan: where each resource may go, and what room it finds."""
+
+    def __init__(self, plan: Constraints, insiders: list[Resource]) -> None:
+        self._plan, self._insiders = plan, insiders
+        self._now = datetime.fromtimestamp(plan.now, UTC)
+        self._held = plan.holds.columns(self._now)
+        keys = sorted({resource.reservation or "" for resource in insiders})
+        # The reservations that resources name, and that take resources now.
+        self._open = {
+            key: plan.holds.reservations[key][1]
+            for key in keys
+            if not _closed(plan.holds, key, self._now)
+        }
+
+    def state(self) -> None:
+        plan, hosts = self._plan, self._plan.hosts
+        plan.allow(
+            self._hosts_for,
+            alike=lambda r: r.resource.reservation and (r.resource.reservation, r.resource.demand),
+        )
+        slotted = [r for r in self._open.values() if isinstance(r, InstanceReservation)]
+        if len(slotted) > _MAX_SLOT_ROWS:
+            plan.ask(lambda resource: resource.reservation is not None)
+        for reservation in slotted if len(slotted) <= _MAX_SLOT_ROWS else ():
+            slots = np.zeros(len(hosts))
+            for name, count in slots_of(reservation).items():
+                slots[[hosts.row(name)] if name in hosts else []] = count
+            plan.room(
+                f"slots of reservation {reservation.id!r}", slots, partial(_names, reservation.id)
+            )
+        if not all(map(self._is_covered, self._insiders)):
+            plan.ask()  # when it moves, it frees room that the rows below would not show
+            return
+        leased = hosts.among(plan.holds.on)
+        for cls in sorted(self._held.classes):
+            limit = np.where(
+                leased, hosts.limit(cls) - self._held.kept(cls) / scale_of(cls), np.inf
+            )
+            takes = partial(self._uncovered, cls) if self._open else None
+            plan.room(f"{cls} beside leased slots", limit, takes, cls=cls, used=hosts.used(cls))
+
+    def _hosts_for(self, request: Request) -> Mask:
+        resource = request.resource
+        if resource.reservation is None:
+            return self._held.open
+        reservation = self._open.get(resource.reservation)
+        fits = reservation is not None and _fits_slot(resource, reservation)
+        return request.hosts.among(reservation.hosts if reservation and fits else ())
+
+    def _is_covered(self, resource: Resource) -> bool:
+        """Whether it lies within its reservation, or that has no slots to offer."""
+        reservation = self._open.get(resource.reservation or "")
+        if resource.host is None or reservation is None:
+            return True
+        vacancies, hosts = self._plan.holds.vacancies(reservation), self._plan.hosts
+        rows = [hosts.row(name) for name in (resource.host, resource.target) if name]
+        return bool((vacancies[rows] >= 0).all()) and _fits_slot(resource, reservation)
+
+    def _uncovered(self, cls: str, resource: Resource) -> float:
+        """The demand that a resource makes beside the slots."""
+        reservation = self._open.get(resource.reservation or "")
+        beside = isinstance(reservation, InstanceReservation) and not reservation.demand[cls]
+        return resource.demand[cls] if reservation is None or beside else 0
+
+
+def _names(key: str, resource: Resource) -> bool:
+    return resource.reservation == key
+
+
+def _fits_slot(resource: Resource, reservation: Reservation) -> bool:
+    sizes = reservation.demand.items() if isinstance(reservation, InstanceReservation) else ()
+    return not any(0 < size < resource.demand[cls] for cls, size in sizes)
 
 
 class _Party:
@@ -81,7 +170,7 @@ def _checks(request: Request) -> Iterator[Check]:
         if key is None:
             if holds.on:
                 yield party.or_settled(held.open), partial(_held_whole, request, now)
-        elif closed := _closed(request, key, now):
+        elif closed := _closed(holds, key, now):
             yield party.or_settled(hosts.among(())), partial(_plainly, closed)
         else:
             reservation = holds.reservations[key][1]
@@ -102,9 +191,9 @@ def _checks(request: Request) -> Iterator[Check]:
             yield passes, partial(_held_in_part, request, now, cls, need)
 
 
-def _closed(request: Request, key: str, now: datetime) -> str | None:
+def _closed(holds: Holds, key: str, now: datetime) -> str | None:
     """Why the reservation takes no resource at all, if that is so."""
-    known = request.holds.reservations
+    known = holds.reservations
     if key not in known:
         return f"reservation {key!r} does not exist{suggestion(key, known)}"
     lease = known[key][0]

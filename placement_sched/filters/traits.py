@@ -1,6 +1,6 @@
 """Wanted and forbidden traits."""
 
-from placement_sched.filters import BaseFilter, HostTable, HostView, Request
+from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.base import ALL_BUT_RESIZE
 from placement_sched.framework.table import Mask
 
@@ -17,6 +17,10 @@ class TraitsFilter(BaseFilter):
             passes = ~hosts.has_trait(trait[1:]) if trait[0] == "!" else hosts.has_trait(trait)
             fits = passes if fits is None else fits & passes
         return fits
+
+    def constraints(self, plan: Constraints) -> None:
+        if any(resource.requires for resource in plan.resources):
+            plan.allow(alike=lambda request: request.resource.requires)
 
     def reason(self, host: HostView, request: Request) -> str:
         faults = []

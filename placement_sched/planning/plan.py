@@ -3,31 +3,30 @@
 import itertools
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
-from placement_sched.model import fields
-from placement_sched.model.fields import NOTHING, FieldError, FrozenMap, Parser
-from placement_sched.model.value import Value, plain
+from placement_sched.model import fields, provider
+from placement_sched.model.fields import NOTHING, FieldError, FrozenMap
+from placement_sched.model.resource import AssignmentField
+from placement_sched.model.schema import Parsed, field
+from placement_sched.model.value import NamesField, Value, one_of, plain, schema_of
 from placement_sched.support.textfile import StrPath, write_text
 
 VERSION = 1
-
-V = TypeVar("V", bound=Value)
 
 
 class _Record(Value):
     """Programs read plans, so every field is written out, at its default too."""
 
+    # But not these: earlier releases refuse keys that they do not know.
+    _ONLY_IF_SET: ClassVar[tuple[str, ...]] = ("assignment", "disk_to_copy")
+
     def to_dict(self) -> dict[str, Any]:
-        return {key: plain(getattr(self, key)) for key in self._PARSERS}
-
-
-def _list_of(kind: type[V]) -> Parser:
-    return partial(fields.each, lambda item: item if type(item) is kind else kind.from_dict(item))
+        items = ((key, getattr(self, key)) for key in schema_of(self).parsers)
+        return {key: plain(item) for key, item in items if item or key not in self._ONLY_IF_SET}
 
 
 def _numbers(value: object) -> FrozenMap[float]:
@@ -41,129 +40,65 @@ def _before_and_after(value: object) -> FrozenMap[float]:
     return numbers
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Move(_Record):
-    """One resource's move. `mode` is `migrate`, `relocate` (a restart) or `recover`."""
+class Move(_Record, noun="move of", key="resource"):
+    """One resource's move. `mode` is `migrate`, `relocate` (a restart) or `recover`.
 
-    resource: str
-    source: str
-    target: str
-    wave: int = 1
-    mode: str = "migrate"
-    reason: str = ""
+    `assignment` maps each of its needs to the providers that meet it at the target.
+    """
 
-    _NOUN = "move of"
-    _KEY = "resource"
-    _REQUIRED = ("resource", "source", "target")
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "resource": fields.name,
-        "source": fields.name,
-        "target": fields.name,
-        "wave": fields.integer(1),
-        "mode": fields.choice("migrate", "relocate", "recover"),
-        "reason": fields.text,
-    }
+    resource: str = field(fields.name, kw_only=False)
+    source: str = field(fields.name, kw_only=False)
+    target: str = field(fields.name, kw_only=False)
+    wave: int = field(fields.integer(1), default=1, kw_only=False)
+    mode: str = field(
+        fields.choice("migrate", "relocate", "recover"), default="migrate", kw_only=False
+    )
+    reason: str = field(fields.text, default="", kw_only=False)
+    assignment: AssignmentField = field(provider.assignment, default=NOTHING)
 
-    def __init__(
-        self,
-        resource: str,
-        source: str,
-        target: str,
-        wave: int = 1,
-        mode: str = "migrate",
-        reason: str = "",
-    ) -> None:
-        self._init(locals())
-
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         if self.source == self.target:
             raise FieldError(f"{self.target!r} is also its source", ("target",))
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Stranded(_Record):
+class Stranded(_Record, noun="resource", key="resource"):
     """A resource that should move and that the plan leaves behind."""
 
-    resource: str
-    reason: str = ""
-
-    _NOUN = "resource"
-    _KEY = "resource"
-    _REQUIRED = ("resource",)
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {"resource": fields.name, "reason": fields.text}
-
-    def __init__(self, resource: str, reason: str = "") -> None:
-        self._init(locals())
+    resource: str = field(fields.name, kw_only=False)
+    reason: str = field(fields.text, default="", kw_only=False)
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class HostUse(_Record):
+class HostUse(_Record, noun="host"):
     """By class, the share of a host's capacity that is taken before and after a plan."""
 
-    name: str
-    before: Mapping[str, float] = NOTHING
-    after: Mapping[str, float] = NOTHING
-
-    _NOUN = "host"
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "name": fields.name,
-        "before": _numbers,
-        "after": _numbers,
-    }
-
-    def __init__(self, name: str, before: Mapping[str, float], after: Mapping[str, float]) -> None:
-        self._init(locals())
+    name: str = field(fields.name, kw_only=False)
+    before: Mapping[str, float] = field(_numbers, default=NOTHING, kw_only=False)
+    after: Mapping[str, float] = field(_numbers, default=NOTHING, kw_only=False)
 
 
-@dataclass(frozen=True, init=False, repr=False)
 class Plan(_Record):
     """Moves in waves. `status` is `complete`, `impossible` (proved) or `gave-up`.
 
-    `emptied` names the hosts of an evacuation. `imbalance` has `before` and `after`.
+    `emptied` names the hosts that it empties. `imbalance` has `before` and `after`.
     """
 
-    status: str
-    moves: tuple[Move, ...] = ()
-    stranded: tuple[Stranded, ...] = ()
-    imbalance: Mapping[str, float] = NOTHING
-    emptied: tuple[str, ...] = ()
-    hosts: tuple[HostUse, ...] = ()
-    memory_to_copy: int = 0
-    restarts: int = 0
-    cut_short: bool = False
-    notes: tuple[str, ...] = ()
-
-    _NOUN = ""
-    _KEY = ""
-    _REQUIRED = ("status",)
-    _PARSERS: ClassVar[Mapping[str, Parser]] = {
-        "status": fields.choice("complete", "impossible", "gave-up"),
-        "moves": _list_of(Move),
-        "stranded": _list_of(Stranded),
-        "imbalance": _before_and_after,
-        "emptied": fields.names,
-        "hosts": _list_of(HostUse),
-        "memory_to_copy": fields.integer(0, 2**80),
-        "restarts": fields.integer(0),
-        "cut_short": fields.boolean,
-        "notes": partial(fields.each, fields.text),
-    }
-
-    def __init__(
-        self,
-        status: str,
-        moves: Iterable[Move] = (),
-        stranded: Iterable[Stranded] = (),
-        *,
-        imbalance: Mapping[str, float] = NOTHING,
-        emptied: Iterable[str] = (),
-        hosts: Iterable[HostUse] = (),
-        memory_to_copy: int = 0,
-        restarts: int = 0,
-        cut_short: bool = False,
-        notes: Iterable[str] = (),
-    ) -> None:
-        self._init(locals())
+    status: str = field(fields.choice("complete", "impossible", "gave-up"), kw_only=False)
+    moves: Parsed[tuple[Move, ...], Iterable[Move]] = field(
+        partial(fields.each, one_of(Move)), default=(), kw_only=False
+    )
+    stranded: Parsed[tuple[Stranded, ...], Iterable[Stranded]] = field(
+        partial(fields.each, one_of(Stranded)), default=(), kw_only=False
+    )
+    imbalance: Mapping[str, float] = field(_before_and_after, default=NOTHING)
+    emptied: NamesField = field(fields.names, default=())
+    hosts: Parsed[tuple[HostUse, ...], Iterable[HostUse]] = field(
+        partial(fields.each, one_of(HostUse)), default=()
+    )
+    memory_to_copy: int = field(fields.integer(0, 2**80), default=0)
+    restarts: int = field(fields.integer(0), default=0)
+    cut_short: bool = field(fields.boolean, default=False)
+    notes: NamesField = field(partial(fields.each, fields.text), default=())
+    disk_to_copy: int = field(fields.integer(0, 2**80), default=0)
 
     @property
     def waves(self) -> tuple[tuple[Move, ...], ...]:
@@ -186,7 +121,7 @@ class Plan(_Record):
         """Its form in a plan file."""
         return {"version": VERSION} | super().to_dict()
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         last: dict[str, Move] = {}
         for index, move in sorted(enumerate(self.moves), key=lambda item: item[1].wave):
             earlier, last[move.resource] = last.get(move.resource), move

@@ -7,7 +7,7 @@ from benchmarks import clusters
 from placement_sched import planning
 from placement_sched.exceptions import InvalidInput
 from placement_sched.filters import BaseFilter
-from placement_sched.planning.search import strategy
+from placement_sched.planning.search import solver_search, strategy
 from placement_sched.reservations import Calendar, HostReservation
 from tests.planning.kit import (
     GIB,
@@ -72,7 +72,7 @@ def test_a_deadlock_is_proved_in_a_large_cluster():
 @pytest.mark.parametrize("windows_only", [False, True])
 def test_bystanders_make_room(windows_only, monkeypatch):
     if windows_only:
-        monkeypatch.setattr(strategy, "_MAX_CHOICES", 0)
+        monkeypatch.setattr(solver_search, "_MAX_CHOICES", 0)
         monkeypatch.setattr(strategy.Greedy, "make_room", lambda self: [])
     guests = [vm(f"g{n}-{k}", f"h{n}", 5) for n in range(25) for k in range(2)]
     document = cluster("A", *(f"h{n}" for n in range(25)), vm("x", "A", 10), *guests)

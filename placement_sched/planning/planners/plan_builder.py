@@ -1,25 +1,25 @@
-"""A plan in the making: the steps so far, their reasons, and how they become a `Plan`."""
+"""A plan in the making: its steps and their reasons, and how they become a `Plan`."""
 
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
 from placement_sched.framework.session import session_of
 from placement_sched.model import fields
 from placement_sched.planning import opts
-from placement_sched.planning.plan import HostUse, Move, Plan
-from placement_sched.planning.problem import preferences, reasons
+from placement_sched.planning.plan import HostUse, Plan, Stranded
+from placement_sched.planning.planners.move_list import MoveList
+from placement_sched.planning.problem import advice, reasons
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.forked_chain import mode_of
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.imbalance import ImbalanceMeter
-from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.unit import Step
-from placement_sched.planning.search import greedy
+from placement_sched.planning.problem.unit import NOWHERE, Step
+from placement_sched.planning.search import greedy, preferences
 from placement_sched.planning.search.ordering import shortened
+from placement_sched.planning.search.safe_ending import SafeEnding
 from placement_sched.planning.search.strategy import Strategy
 from placement_sched.planning.search.waves import Limits, in_waves
 from placement_sched.scheduling.scheduler import Scheduler
@@ -28,51 +28,52 @@ from placement_sched.support.wording import counted, listed
 LOG = logging.getLogger(__name__)
 
 CLASSES = ("cpu", "memory")
+# With `survive`, a search leaves the rest of its time for checking its end state.
+_SEARCH_SHARE = 0.6
 
 
 def fork(scheduler: Scheduler) -> ClusterState:
+    """A copy of the manager's state, to plan on."""
     fields.expect(scheduler, Scheduler)
     return session_of(scheduler.manager).fork()
 
 
-def gaps_in(layout: Layout) -> list[str]:
-    """What is not known about the cluster. Each is logged as a warning too."""
-    unread = layout.in_state("unknown") | (layout.in_state("online") & layout.unsized)
-    hosts = list(itertools.compress(layout.names, unread))
-    resources = [m.id for unit in layout.units for m in unit.members if m.demand_unknown]
-    gaps = [
-        f"{what} {listed(names)}; check the permissions of whatever read the cluster"
-        for what, names in (("no state or figures for", hosts), ("no size for", resources))
-        if names
-    ]
-    for gap in gaps:
-        LOG.warning("%s", gap)
-    return gaps
+def warn_of(notes: Iterable[str]) -> None:
+    """Log those of the notes that say that the cluster was not read whole."""
+    for note in notes:
+        if note.endswith(reasons.CHECK_PERMISSIONS):
+            LOG.warning("%s", note)
 
 
 class PlanBuilder:
+    """A planner calls `mend`, or sets `steps` and `reasons` itself, and then calls `finish`."""
+
     def __init__(self, scheduler: Scheduler, goal: Goal, deadline: Deadline) -> None:
         self.goal, self.layout, self.deadline = goal, goal.layout, deadline
         conf = scheduler.manager.conf
         conf.register_opts(opts.OPTS, group=opts.GROUP)
         self._limits = Limits(*(option(conf, opt.dest, opts.GROUP) or 0 for opt in opts.OPTS))
         self.steps: list[Step] = []
-        # By unit. One that has none moves for balance.
+        # By unit, why it moves. One that has no reason moves for balance.
         self.reasons: dict[int, str] = {}
         self.notes: list[str] = []
+        # The most resources that the plan may move.
+        self.budget = math.inf
         # Whether something is left undone that no stranded resource shows.
         self.gave_up = False
         self._strategy = Strategy(goal, deadline)
+        self._ending = SafeEnding(goal, deadline) if self.layout.restrictions.survive else None
 
     def mend(self) -> None:
         """Begin with the best way to end the goal's faults."""
         strategy = self._strategy
-        strategy.try_quickly((greedy.by_weighers, greedy.tightest))
-        strategy.try_exactly()
-        self.steps = preferences.with_better_targets(self.goal, strategy.steps, self.deadline)
+        with self.deadline.share(_SEARCH_SHARE if self._ending else 1):
+            strategy.try_quickly((greedy.by_weighers, greedy.tightest))
+            strategy.try_exactly()
+            self.steps = preferences.with_better_targets(self.goal, strategy.steps, self.deadline)
         self.reasons = reasons.for_steps(self.goal, self.steps)
 
-    def settle(self) -> bool:
+    def fail_back(self) -> bool:
         """Add what failback would do, and mend what that lets be mended. True if anything moved."""
         count, done = len(self.steps), -1
         while done < len(self.steps):  # one unit's leaving may let another come home
@@ -82,17 +83,47 @@ class PlanBuilder:
                 more = greedy.Greedy(self.goal, self.deadline, greedy.by_weighers).mend()
                 self.reasons = reasons.for_steps(self.goal, more) | self.reasons
                 self.steps += more
-        self.gave_up |= self.deadline.cut_short and any(preferences.wishes(self.goal))
-        added, self.steps = len(self.steps) > count, shortened(self.goal, self.steps)
+        self.gave_up |= self.deadline.cut_short and preferences.has_wishes(self.goal)
+        added = len(self.steps) > count
+        if not self._ending:  # `add_optional` needs the earlier steps to stay as they are
+            self.steps = shortened(self.goal, self.steps)
         return added
 
-    def cut_to(self, budget: float) -> bool:
-        """Keep only the first steps, for this many resources. True if any were dropped."""
+    def add_optional(self, work: Callable[[], object]) -> None:
+        """Let `work` add steps that the goal does not need, as far as `survive` allows them.
+
+        A step that ends survival is banned, and the work is taken up again from just before it.
+        """
+        ending, notes = self._ending, self.notes.copy()
+        if ending is None or not ending.survives(self.steps):
+            self.layout.replay(self.steps)
+            with self.deadline.share(_SEARCH_SHARE if ending else 1):
+                work()
+            return
+        while True:
+            known, self.notes = len(self.steps), notes.copy()
+            self.layout.replay(self.steps)
+            with self.deadline.share(_SEARCH_SHARE):
+                work()
+            if len(self.steps) <= known or ending.survives(self.steps):
+                break
+            safe = ending.last_safe(self.steps, known)
+            self.goal.ban(self.steps[safe])
+            del self.steps[safe:]
+        if self.goal.bans:
+            self.notes.append(f"some moves are left out, to survive {ending.survival}")
+        self.goal.bans.clear()
+        self.steps = shortened(self.goal, self.steps)
+
+    @property
+    def moves_left(self) -> float:
+        return self.budget - self.layout.cost(self.steps)
+
+    def cut_to_budget(self) -> bool:
+        """Keep only the first steps, as many as the budget pays for. True if any were dropped."""
         count = len(self.steps)
         spent = itertools.accumulate(self.layout.costs(self.steps))
-        self.steps = [
-            step for step, total in zip(self.steps, spent, strict=True) if total <= budget
-        ]
+        self.steps = self.steps[: sum(total <= self.budget for total in spent)]
         self.layout.replay(self.steps)
         return len(self.steps) < count
 
@@ -100,83 +131,91 @@ class PlanBuilder:
         self,
         *,
         emptied: Sequence[str] = (),
+        switched_off: bool = False,
         classes: Sequence[str] = CLASSES,
         basis: str = "demand",
     ) -> Plan:
+        """Check the steps with the real chain, put them into waves, and write out the plan."""
         layout, goal = self.layout, self.goal
+        refusal = self._ensure_survival(emptied if switched_off else ())
         waves = in_waves(layout, self.steps, self._limits)
-        stranded = sorted(reasons.stranded(goal), key=lambda entry: entry.resource)
         if sum(map(len, waves)) < len(self.steps):
             self.gave_up = True
             self.notes.append("a filter refused a move that it had allowed, so the plan ends there")
-        status, notes = self._verdict(complete=not stranded)
-        layout.replay(())
-        meter = ImbalanceMeter(layout, classes, basis, goal.open)
-        before, shares = meter.imbalance_over(layout.in_state("online")), meter.shares()
-        moves = list(self._moves(waves, meter))
-        members = {m.id: m for wave in waves for i, _ in wave for m in layout.units[i].members}
-        running = [
-            (m, members[m.resource]) for m in moves if members[m.resource].state != "stopped"
-        ]
+            waves = [] if self._ending else waves  # only the whole plan is known to survive
+            layout.replay(itertools.chain(*waves))
+        if refusal:
+            status, notes = refusal
+            stranded = list(
+                reasons.stranded(goal, self.deadline, "no plan was found that survives")
+            )
+        else:
+            stranded = list(reasons.stranded(goal, self.deadline))
+            status, notes = self._verdict(stranded)
+        notes += [*self.notes, *advice.on_end_state(goal, waves, emptied)]
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
+        warn_of(gaps := reasons.gaps_in(layout))
+
+        layout.replay(())
+        meter = ImbalanceMeter(layout, classes, basis, goal.open)
+        before = meter.imbalance_over(layout.in_state("online") & ~layout.excluded)
+        shares = meter.shares()
+        real = ([s for s in wave if layout.units[s.unit].origin != NOWHERE] for wave in waves)
+        listing = MoveList(layout, meter, self.reasons, list(filter(None, real)))
         return Plan(
             status,
-            moves,
-            stranded,
+            listing.moves,
+            sorted(stranded, key=lambda entry: entry.resource),
             imbalance={"before": before, "after": meter.imbalance},
-            emptied=emptied,
+            emptied=() if refusal and switched_off else emptied,
             hosts=map(HostUse, layout.names, shares, meter.shares()),
-            memory_to_copy=sum(int(r.demand["memory"]) for m, r in running if m.mode == "migrate"),
-            restarts=sum(move.mode != "migrate" for move, _ in running),
+            memory_to_copy=listing.memory_to_copy,
+            disk_to_copy=listing.disk_to_copy,
+            restarts=listing.restarts,
             cut_short=self.deadline.cut_short,
-            notes=map(
-                reasons.clipped, [*notes, *self.notes, *self.deadline.finish(), *gaps_in(layout)]
-            ),
+            notes=map(reasons.clipped, [*notes, *self.deadline.finish(), *gaps]),
         )
 
-    def _verdict(self, *, complete: bool) -> tuple[str, list[str]]:
+    def _ensure_survival(self, off: Sequence[str]) -> tuple[str, list[str]] | None:
+        """Make the steps survive. If that fails, drop them all, and give the status and why."""
+        if (ending := self._ending) is None:
+            return None
+        ending.off, planned = off, self.steps
+        if (result := ending.check(planned)).status == "safe":
+            return None
+        proof, steps = ending.why_never(), None
+        if not proof and (found := ending.by_trying_all(self.budget)):
+            if ending.survives(found.steps) and not self.goal.faults():
+                steps = found.steps
+            elif found.proved:
+                proof = "every arrangement that safe moves can reach was tried"
+        self.layout.replay(())
+        now = ending.survival.check(self.layout.forked.state, quick=True)
+        if steps is None and not proof and not (now.failures and not self._strategy.steps):
+            steps = ending.improved(planned, self.budget)
+        if steps is None:
+            self.steps, self.notes = [], []
+            notes = advice.on_survival(str(ending.survival), now, result, proof)
+            return "impossible" if proof else "gave-up", notes
+        self.steps, self.notes = steps, []
+        needed = reasons.for_steps(self.goal, steps, f"keeps room for {ending.survival}")
+        self.reasons = needed | self.reasons
+        return None
+
+    def _verdict(self, stranded: list[Stranded]) -> tuple[str, list[str]]:
         strategy = self._strategy
         notes = [strategy.missing_extra] if strategy.missing_extra and not strategy.is_best else []
-        if complete:
-            if not strategy.is_best:
+        if not stranded:
+            if strategy.steps and not strategy.is_best:
                 notes.append("a plan with fewer moves may exist")
             return "gave-up" if self.gave_up else "complete", notes
-        if strategy.proof is None and not self.goal.hopeless():
+        proofs = list(filter(None, [reasons.why_hopeless(self.goal), strategy.proof]))
+        if not proofs:
             if self.layout.opaque and strategy.stranded:
                 names = listed(self.layout.opaque)
                 notes.append(f"in all but small cases, no proof can rest on filter {names}")
             return "gave-up", notes
         if not strategy.strands_fewest:
             notes.append("a plan that strands fewer may exist")
-        return "impossible", [*filter(None, [strategy.proof]), *notes]
-
-    def _moves(self, waves: list[list[Step]], meter: ImbalanceMeter) -> Iterator[Move]:
-        layout = self.layout
-        remaining = Counter(index for wave in waves for index, _ in wave)
-        for number, wave in enumerate(waves, 1):
-            for index, host in wave:
-                unit, place, score = layout.units[index], layout.places[index], meter.score
-                layout.move(index, host)
-                meter.move(index, place, host)
-                remaining[index] -= 1
-                reason = self.reasons.get(index) or _balancing(score, meter.score)
-                if remaining[index]:
-                    reason += f"; waits on {layout.names[host]} for a later move"
-                for n in unit.movers(place, host):
-                    member, source = unit.members[n], layout.hosts[unit.spots(place)[n]]
-                    mates = listed(mate.id for mate in unit.members[:10] if mate is not member)
-                    mode = "recover" if source.state == "offline" else mode_of(member)
-                    text = f"{reason} (with {mates})" if mates else reason
-                    yield Move(
-                        member.id,
-                        source.name,
-                        layout.names[host],
-                        number,
-                        mode,
-                        reasons.clipped(text),
-                    )
-
-
-def _balancing(before: float, after: float) -> str:
-    return f"evens out load: imbalance {before**0.5:.4f} to {after**0.5:.4f}"
+        return "impossible", proofs + notes

@@ -35,7 +35,11 @@ def not_negative(value: object) -> float:
 
 
 class Deadline:
-    """Searches measure their effort in work done, so that they repeat. Only this reads the time."""
+    """The time limit of one call.
+
+    Nothing else in a search reads the time: effort is counted in work done, so that the same
+    input gives the same plan unless it is cut short.
+    """
 
     def __init__(self, title: str, time_limit: float) -> None:
         self.title = title
@@ -46,22 +50,34 @@ class Deadline:
         self.share_done: float | None = None
         # Checking moves and putting them in waves comes after the search, but within the limit.
         self.moves_to_finish = 0
+        self._ends, self._is_up = self.limit, False
         self._began = self._reported = time.monotonic()
         self._stop = _stop.get() or threading.Event()
 
     def is_up(self) -> bool:
         now = time.monotonic()
         reserve = self.moves_to_finish * _SECONDS_TO_FINISH_A_MOVE
-        if self._stop.is_set() or now - self._began + reserve >= self.limit:
-            self.cut_short = True
+        if self._stop.is_set() or now - self._began + reserve >= self._ends:
+            self._is_up = self.cut_short = True
         elif now - self._reported > 0.1:
             self._reported = now
             share = max((now - self._began) / self.limit, self.share_done or 0)
             progress.report(self.title, min(share, 0.99), 1)
-        return self.cut_short
+        return self._is_up
+
+    @contextlib.contextmanager
+    def share(self, part: float) -> Iterator[None]:
+        """Meanwhile, time is up once this part of what is left has passed."""
+        ends, spent = self._ends, time.monotonic() - self._began
+        self._ends = min(spent + part * (ends - spent), ends)
+        try:
+            yield
+        finally:
+            self._ends, self._is_up = ends, False
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        """Time spent meanwhile does not count."""
         before = time.monotonic()
         try:
             yield

@@ -1,141 +1,151 @@
-"""The real chain, on a fork of the manager's state.
+"""The real chain of filters and weighers, on a fork of the manager's state."""
 
-Its filters are of three kinds. Fixed ones give the same answer wherever other resources are, so
-they are asked once. Modelled ones the layout repeats in arithmetic, for speed and for proofs. All
-others are opaque: they are asked about each planned state, and no proof assumes anything of them.
-"""
-
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Iterable
+from functools import partial
 
 import numpy as np
 
-from placement_sched.cluster.host_manager import arrived
-from placement_sched.cluster.request import Request, destination
-from placement_sched.cluster.rules.ties import Ties
+from placement_sched.cluster import transitions
+from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
-from placement_sched.conf import option
-from placement_sched.filters.affinity import AffinityFilter
-from placement_sched.filters.anti_affinity import AntiAffinityFilter
-from placement_sched.filters.capacity import CapacityFilter
-from placement_sched.filters.host_affinity import HostAffinityFilter
-from placement_sched.filters.inherent import InherentFilter
-from placement_sched.filters.labels import LabelsFilter
-from placement_sched.filters.max_resources import MaxResourcesFilter
-from placement_sched.filters.online import OnlineFilter
-from placement_sched.filters.reservation import ReservationFilter
-from placement_sched.filters.traits import TraitsFilter
-from placement_sched.framework.chain import AnyFilter, Chain
-from placement_sched.framework.table import Mask, grid_of
+from placement_sched.framework.chain import Chain, Follower, Objection
+from placement_sched.framework.table import Floats, Mask, grid_of
 from placement_sched.model import Resource
 from placement_sched.model.value import replaced
 from placement_sched.planning.problem.unit import Unit
 from placement_sched.scheduling.selector import HostSelector
 
-# Exact types: a subclass may do anything.
-_FIXED = (InherentFilter, OnlineFilter, TraitsFilter, LabelsFilter, HostAffinityFilter)
-_MODELLED = (CapacityFilter, AntiAffinityFilter, AffinityFilter, MaxResourcesFilter)
-
-
-def mode_of(resource: Resource) -> str:
-    return "migrate" if resource.live_migration or resource.state == "stopped" else "relocate"
-
 
 class ForkedChain:
-    """Takes and gives masks over the hosts in order of name."""
+    """Asks the plugins about moves. Masks and scores are over the hosts in order of name.
 
-    def __init__(self, selector: HostSelector, state: ClusterState) -> None:
-        self.selector, self.state = selector, state
+    If it is `recovering`, every move is a restart after the loss of the resource's host.
+    """
+
+    def __init__(self, selector: HostSelector, state: ClusterState, *, recovering: bool) -> None:
+        self.selector, self.state, self.recovering = selector, state, recovering
+        # For each host in order of name, its row in the state's table.
         self.rows = grid_of(state.hosts).by_name()
         self.names = [grid_of(state.hosts).names[row] for row in self.rows]
-        filters = selector.chain.filters
-        kinds = {type(plugin): plugin for plugin in filters.values()}
-        self.checks_room = CapacityFilter in kinds
-        self.keeps_apart = AntiAffinityFilter in kinds
-        self.keeps_together = "affinity" in filters
-        self.keeps_host_rules = "host_affinity" in filters
-        cap = kinds.get(MaxResourcesFilter)
-        self.most_resources = int(option(cap.conf, "max_resources_per_host")) if cap else None
-        self._fixed = Chain({n: f for n, f in filters.items() if type(f) in _FIXED}, {}, {})
-        self._opaque = Chain({n: f for n, f in filters.items() if self._is_opaque(f)}, {}, {})
-        self.opaque = list(self._opaque.filters)
-        self._leases = ReservationFilter in map(type, self._opaque.filters.values())
-        # Simulated losses are shown to opaque filters on the fork. Kept answers must not see them.
-        self._untouched = state.copy() if self.opaque else state
-        self._suitable: dict[Hashable, Mask] = {}
+        self.has_providers = False
+        # Read once, so that the whole plan is judged at one moment.
+        self._now = state.clock.seconds()
+        self._parts: dict[tuple[str, Collection[str]], Chain] = {}
+        chain = selector.chains["plan"]
+        self._soft = chain.only(lambda plugin: getattr(plugin, "judges_soft_rules", False))
+        self.has_soft_rules = any(factor > 0 for factor in self._soft.multipliers.values())
 
-    def _is_opaque(self, plugin: AnyFilter) -> bool:
-        if type(plugin) is ReservationFilter:
-            resources = self.state.resources.values()
-            return bool(self.state.holds.leases) or any(r.reservation for r in resources)
-        if type(plugin) is AntiAffinityFilter:
-            # It still counts whole groups when their members no longer move together.
-            return not self.keeps_together
-        return type(plugin) not in (*_FIXED, *_MODELLED)
-
-    def is_stuck(self, resource: Resource) -> bool:
-        """Whether no plan may move it."""
-        unknown = self.state.host(resource.host or "").state == "unknown"
-        return unknown or resource.mobility == "pinned" or resource.target is not None
-
-    def suitable(self, resource: Resource, ties: Ties) -> Mask:
-        """The hosts that would take the resource if they were empty. The mask is shared."""
-        stays = destination(resource) if self.is_stuck(resource) else None
-        rules = tuple(rule.name for rule in ties.host_rules)
-        wishes = (stays, resource.requires, resource.host_labels, resource.reservation, rules)
-        hosts, known = self._untouched.hosts, self._suitable
-        if wishes not in known:
-            request = Request(self._untouched, resource, "plan")
-            mask = self._fixed.passing(hosts, request) & hosts.online
-            known[wishes] = (mask & self._unleased(resource) if self._leases else mask)[self.rows]
-        key = (wishes, resource.demand)
-        if key not in known:
-            known[key] = known[wishes].copy()
-            for cls, amount in resource.demand.items() if self.checks_room else ():
-                known[key] &= hosts.capacity(cls)[self.rows] >= amount
-        return known[key]
-
-    def _unleased(self, resource: Resource) -> Mask:
-        """The part of the reservation filter's answer that no move changes, for proofs to use."""
-        holds = self._untouched.holds
-        if resource.reservation is None:
-            return holds.columns(holds.clock()).open
-        known = holds.reservations.get(resource.reservation)
-        return self.state.hosts.among(known[1].hosts if known else ())
-
-    def put(self, unit: Unit, hosts: Iterable[int], target: int | None = None) -> None:
-        """Show the fork where each member is, and where they are moving, if anywhere."""
-        for member, start, host in zip(unit.members, unit.starts, hosts, strict=True):
-            value = member if host == start else arrived(member, self.names[host])
-            if target is not None and target != host:
-                value = replaced(value, target=self.names[target])
+    def show(self, unit: Unit, place: int) -> None:
+        """Put the unit's members at a place, as if they had gone straight there."""
+        for n, member in enumerate(unit.members):
+            at_start = place < 0 or unit.starts[n : n + 1] == (place,)
+            value = (
+                member if at_start else transitions.arrive(self.state, member, self.names[place])
+            )
             self.state.put("resource", member.id, value)
 
-    def request(self, resource_id: str, exclude: tuple[str, ...] = ()) -> Request:
-        resource = self.state.resources[resource_id]
-        source = self.state.host(resource.host or "")
-        mode = "recover" if source.state == "offline" else mode_of(resource)
-        return self.selector.request(self.state, resource, "plan", exclude=exclude, mode=mode)
+    def values(self, unit: Unit) -> list[Resource]:
+        """The unit's members as the fork has them now."""
+        return [self.state.resources[member.id] for member in unit.members]
 
-    def unopposed(self, resource_id: str, among: Mask) -> Mask:
-        """Of these hosts, those that the opaque filters let the resource's group move to."""
-        return self._left(self._opaque, resource_id, among)
+    def put(self, values: Iterable[Resource]) -> None:
+        for value in values:
+            self.state.put("resource", value.id, value)
 
-    def passes(self, resource_id: str, host: int) -> bool:
-        """The whole chain's word on one move."""
-        among = np.zeros(len(self.names), np.bool_)
-        among[host] = True
-        return bool(self._left(self.selector.chain, resource_id, among)[host])
+    def begin(self, unit: Unit, host: int) -> list[Resource]:
+        """Start the unit's members on their way to a host. Returns those that are moving."""
+        state, name, moving = self.state, self.names[host], []
+        movers = [value for value in self.values(unit) if transitions.destination(value) != name]
+        for value in movers:
+            start = (
+                transitions.arrive
+                if value.host is None
+                else partial(transitions.begin, planned=True)
+            )
+            moving.append(start(state, value, name))
+            self.put(moving[-1:])
+        return moving
 
-    def _left(self, chain: Chain, resource_id: str, among: Mask) -> Mask:
-        request, left = self.request(resource_id), self._by_row(among)
-        followers = self.selector.followers(request)
-        for objection in chain.objections(request.hosts, request, followers, ask_about=left):
-            left &= ~objection.rows
-        return left[self.rows]
+    def move(self, unit: Unit, host: int) -> None:
+        """Take the unit's members to a host from where the fork has them."""
+        for value in self.begin(unit, host):
+            if value.target:
+                self.put([transitions.arrive(self.state, value, value.target)])
+
+    def fit_together(self, units: list[Unit], host: int) -> bool:
+        """Whether a host's providers could hold all these units, if they were assigned afresh."""
+        values = [value for unit in units for value in self.values(unit)]
+        unplaced = [replaced(value, host=None, assignment=None) for value in values]
+        self.put(unplaced)
+        fits = self.state.providers.assign(unplaced, self.names[host]) is not None
+        self.put(values)
+        return fits
+
+    def lone_request(self, resource: Resource) -> Request:
+        """The question about one resource, without the rest of its group."""
+        action = "place" if resource.host is None else "plan"
+        request = Request(self.state, resource, action, now=self._now)
+        if self.recovering:
+            request.mode = "recover"
+        return request
+
+    def request(self, resource: Resource) -> Request:
+        """The question about a resource and those that would come along."""
+        action, batch = "place" if resource.host is None else "plan", self.state.resources
+        request = self.selector.request(self.state, resource, action, batch=batch, now=self._now)
+        if self.recovering:
+            request.mode = "recover"
+        return request
+
+    def _followers(self, request: Request) -> list[Follower]:
+        followers = self.selector.followers(request) if request.companions else []
+        for follower in followers if self.recovering else ():
+            follower.request.mode = "recover"
+        return followers
+
+    def _chain(self, action: str, names: tuple[str, ...] | None) -> Chain:
+        whole = self.selector.chains[action]
+        if names is None:
+            return whole
+        if (part := self._parts.get((action, names))) is None:
+            filters = {name: whole.filters[name] for name in names if name in whole.filters}
+            part = self._parts[action, names] = Chain(filters, {}, {})
+        return part
+
+    def passing(self, request: Request, names: tuple[str, ...]) -> Mask:
+        """The hosts that these filters let the request through to."""
+        chain = self._chain(request.action, names)
+        return chain.passing(request.hosts, request, self._followers(request))[self.rows]
+
+    def objections(
+        self, request: Request, among: Mask, names: tuple[str, ...] | None = None
+    ) -> list[Objection]:
+        """What these filters, or all, refuse. Easy ones are asked only about `among`."""
+        return self._chain(request.action, names).objections(
+            request.hosts, request, self._followers(request), ask_about=self._by_row(among)
+        )
+
+    def unopposed(
+        self, resource_id: str, among: Mask, names: tuple[str, ...] | None = None
+    ) -> Mask:
+        """Of these hosts, those to which these filters, or all, let the resource's group move."""
+        left = among.copy()
+        for objection in self.objections(self.request_for(resource_id), among, names):
+            left &= ~objection.rows[self.rows]
+        return left
+
+    def request_for(self, resource_id: str) -> Request:
+        return self.request(self.state.resources[resource_id])
 
     def choose(self, resource_id: str, among: Mask) -> str | None:
-        """The host that the scheduler likes best."""
-        return self.selector.choose(self.request(resource_id), left=self._by_row(among))
+        """Of these hosts, the one that the scheduler likes best."""
+        return self.selector.choose(self.request_for(resource_id), left=self._by_row(among))
+
+    def soft_points(self, resource_id: str) -> Floats:
+        """How well each host suits the resource's soft rules, by the weighers that judge them."""
+        request = self.request_for(resource_id)
+        scores = self._soft.scores(request.hosts, request, None).values()
+        return sum(scores, np.zeros(len(self.names)))[self.rows]
 
     def _by_row(self, mask: Mask) -> Mask:
         by_row = np.empty_like(mask)

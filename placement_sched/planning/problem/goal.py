@@ -7,13 +7,13 @@ import numpy as np
 
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.unit import SPLIT, Tally, Unit
+from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Step, Tally, Unit
 
 
 class Fault(NamedTuple):
-    """A misplaced unit; or else a crowded domain of `tally`; or else an overloaded host."""
+    """One thing that is wrong: a misplaced unit, a crowded domain or an overloaded host."""
 
-    # The domain or the host.
+    # None for a misplaced unit. With a `tally`, the crowded domain; else the overloaded host.
     where: int | None
     tally: Tally | None
     # The units whose leaving would help, and a few of them whose leaving would do.
@@ -24,11 +24,13 @@ class Fault(NamedTuple):
 
 
 class Goal:
-    """Empty some hosts and, if it `repairs`, end broken strict rules and overload.
+    """Says what is wrong and which steps are allowed. The search does the rest.
 
-    A legal step never makes a fault, so only those of the start need watching. Units that provably
-    never move are `frozen`. Faults that they make by themselves are `hopeless`; all else is judged
-    as if limits were just high enough for them.
+    This one empties some hosts and places the layout's newcomers. If it `repairs`, it also mends
+    what filters call a fault. Subclass it to change `misplaced`, `open_to` or `may_leave`.
+
+    A legal step never makes a new fault, so only the faults of the start are watched. Units that
+    provably never move are `frozen`, and the faults that they make by themselves are `hopeless`.
     """
 
     # Whether units that are not at fault may move to make room.
@@ -36,39 +38,44 @@ class Goal:
 
     def __init__(self, layout: Layout, emptied: Mask, *, repairs: bool = False) -> None:
         self.layout, self.emptied, self.repairs = layout, emptied, repairs
-        self.open = layout.in_state("online") & ~emptied & ~layout.unsized
+        self.open = layout.in_state("online") & ~(emptied | layout.unsized | layout.excluded)
         self.frozen: set[int] = set()
-        self._barred: dict[int, Mask] = {}
+        # Hosts that take no unit with this load, or a larger one.
+        self.bans: list[tuple[int, Floats]] = []
+        self._unwanted: dict[int, dict[int, str]] = {}
+        self._mended = np.array([row.mend for row in layout.rows], np.bool_)
+        # By the ties of its group, the newcomer that is to join a placed unit.
+        self._joiners = {unit.ties: unit.index for unit in layout.newcomers if unit.ties.together}
         evacuees = {index for host in np.flatnonzero(emptied) for index in layout.residents[host]}
-        ruled = (unit.index for unit in layout.units if unit.ties.together or unit.ties.host_rules)
-        watched = sorted(evacuees.union(ruled) if repairs else evacuees)
-        self._watched = [index for index in watched if self.misplaced(layout.units[index])]
+        watched = evacuees.union(unit.index for unit in layout.newcomers)
+        if repairs:
+            watched.update(u.index for u in layout.units if u.origin == SPLIT or self.unwanted(u))
+        self._watched = [index for index in sorted(watched) if self.misplaced(layout.units[index])]
         self._crowds: list[tuple[Tally, int]] = []
         self._overloads: list[int] = []
         if repairs:
-            strict = (tally for _, tally in sorted(layout.tallies.items()) if tally.rule.strict)
+            mended = (tally for tally in layout.tallies if tally.mend)
             self._crowds = [
-                (t, d) for t in strict for d, n in sorted(t.counts.items()) if n > t.most
+                (t, d) for t in mended for d, n in sorted(t.counts.items()) if n > t.wanted
             ]
-            over = (layout.free + layout.leaving)[: len(layout.classes)] < 0
-            self._overloads = np.flatnonzero(over.any(axis=0) & self.open).tolist()
+            over = ((layout.free + layout.overload_offset)[self._mended] < 0).any(axis=0)
+            over &= layout.in_state("online") & ~emptied & ~layout.unsized
+            self._overloads = np.flatnonzero(over).tolist()
 
-    def barred(self, unit: Unit) -> Mask:
-        """The hosts that the unit's strict host rules keep it off."""
-        if unit.index not in self._barred:
-            forked, mask = self.layout.forked, np.zeros(len(self.open), np.bool_)
-            for rule in unit.ties.host_rules if forked.keeps_host_rules else ():
-                if rule.strict:
-                    mask |= ~forked.request(unit.members[0].id).permitted(rule)[forked.rows]
-            self._barred[unit.index] = mask
-        return self._barred[unit.index]
+    def unwanted(self, unit: Unit) -> dict[int, str]:
+        """The hosts that the unit starts on although a filter wants it off them, with why."""
+        if (found := self._unwanted.get(unit.index)) is None:
+            found = self._unwanted[unit.index] = self.layout.suitability.faults(unit)
+        return found
 
     def misplaced(self, unit: Unit) -> list[int]:
         """Which of the unit's members cannot stay, wherever other units are."""
-        spots = unit.spots(self.layout.places[unit.index])
+        if (place := self.layout.places[unit.index]) == NOWHERE:
+            return list(range(len(unit.members)))
+        spots = unit.spots(place)
         good = [host for host in spots if not self.emptied[host]]
-        if self.repairs and unit.ties.host_rules:
-            good = [host for host in good if not self.barred(unit)[host]]
+        if self.repairs:
+            good = [host for host in good if host not in self.unwanted(unit)]
         if self.repairs and good:
             anchors = [
                 h for h, m in zip(spots, unit.members, strict=True) if m.mobility == "pinned"
@@ -79,6 +86,10 @@ class Goal:
     def may_leave(self, unit: Unit) -> bool:
         """Whether the plan may take it from where it is. Pins are left to the chain."""
         if unit.index in self.frozen:
+            return False
+        if unit.origin == NOWHERE:
+            return self.layout.places[unit.index] == NOWHERE
+        if self._joiners and self._joiners.get(unit.ties) in self.layout.moved:
             return False
         if not self.moves_bystanders:
             return bool(self.misplaced(unit))
@@ -95,12 +106,20 @@ class Goal:
 
     def _breaks_rule(self, unit: Unit) -> bool:
         place = self.layout.places[unit.index]
-        if place == SPLIT or (unit.ties.host_rules and self.barred(unit)[place]):
+        if place == SPLIT or place in self.unwanted(unit):
             return True
         return any(self._surplus(t, t.domains.item(place)) > 0 for t, _ in unit.apart)
 
     def open_to(self, unit: Unit) -> Mask:
-        return self.open
+        """The hosts that this goal lets the unit go to. Do not change the mask."""
+        mask = self.open.copy() if self.bans else self.open
+        for host, load in self.bans:
+            mask[host] &= not (unit.load >= load).all()
+        return mask
+
+    def ban(self, step: Step) -> None:
+        """Allow no step like this one from now on."""
+        self.bans.append((step.host, self.layout.units[step.unit].load))
 
     def suitable(self, unit: Unit) -> Mask:
         """A new mask of where the unit could go if other units made way."""
@@ -117,10 +136,11 @@ class Goal:
         return self.layout.unopposed(unit, self.fits(unit))
 
     def admits(self, index: int, host: int) -> bool:
+        """Whether the step is legal now."""
         unit, layout = self.layout.units[index], self.layout
         if not self.fits(unit)[host]:
             return False
-        return not layout.opaque or bool(layout.unopposed(unit, layout.only(host))[host])
+        return not layout.is_asked(unit) or bool(layout.unopposed(unit, layout.only(host))[host])
 
     def faults(self) -> list[Fault]:
         """What moving could still mend. No unit is blamed twice."""
@@ -163,14 +183,14 @@ class Goal:
         return sorted(found)
 
     def _surplus(self, tally: Tally, domain: int) -> int:
-        return sum(tally.weights[index] for index in self.inside(tally, domain)) - tally.most
+        return sum(tally.weights[index] for index in self.inside(tally, domain)) - tally.wanted
 
     def _crowded(self, fixed: set[int], gone: set[int], blamed: set[int]) -> Iterator[Fault]:
         units = self.layout.units
         for tally, domain in self._crowds:
             inside = [index for index in self.inside(tally, domain) if index not in gone]
             suspects = [index for index in inside if index not in fixed]
-            surplus = sum(tally.weights[index] for index in inside) - tally.most
+            surplus = sum(tally.weights[index] for index in inside) - tally.wanted
             if surplus <= 0 or not suspects:
                 continue
             # A rule may count members that do not exist, so its weights are not moves.
@@ -187,13 +207,12 @@ class Goal:
     def reluctance(self, index: int) -> tuple[int, ...]:
         """Of units that would do equally well, the least reluctant moves."""
         unit = self.layout.units[index]
-        return (unit.mobility == "pinned", len(unit.members), *unit.burden, index)
+        return (unit.mobility == "pinned", len(unit.members), *self.layout.burden(unit), index)
 
     def excess(self, host: int) -> Floats:
         """By how much the host is over its limits, once moves under way have ended."""
-        excess = -self.layout.free[:, host] - self.layout.leaving[:, host]
-        excess[len(self.layout.classes) :] = 0  # too many resources are no overload
-        return excess
+        excess: Floats = -(self.layout.free[:, host] + self.layout.overload_offset[:, host])
+        return excess * self._mended
 
     def shares(self, host: int, indexes: Iterable[int]) -> dict[int, Floats]:
         """The room that each of these units takes on the host."""
@@ -242,6 +261,7 @@ class Goal:
             yield from ((unit, member) for member in members)
 
     def count(self, faults: Iterable[Fault]) -> int:
+        """How many resources these faults leave stranded."""
         return sum(1 for fault in faults for _ in self.stranded(fault))
 
 

@@ -4,7 +4,7 @@ A class's squared coefficient of variation is n * Q / S^2 - 1, where S is the su
 shares and Q the sum of their squares. A move changes two shares, so it is judged in constant time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,23 @@ import numpy as np
 from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.unit import SPLIT
+from placement_sched.planning.problem.unit import NOWHERE, SPLIT
 
 # Keeps a class that nothing uses from dividing by zero.
 _TINY = 1e-30
 # An outlier is this many times the imbalance above the mean.
 _FAR = 3
+# A move is worth making only between hosts whose shares of some class are this far apart.
+LEAST_GAP = 0.05
 
 
 class ImbalanceMeter:
-    """It does not watch the layout: tell it of each move. Arrays are class by host, or by unit."""
+    """The imbalance of a layout over the `counted` hosts. Call `move` after each move of a unit.
+
+    `score` is the imbalance squared, which is relative to the mean load. `spread` is absolute:
+    the sum of the squared distances of the hosts' shares from their mean.
+    Arrays are class by host, or class by unit.
+    """
 
     def __init__(self, layout: Layout, classes: Sequence[str], basis: str, counted: Mask) -> None:
         self.layout, self.classes, self._by_usage = layout, classes, basis == "usage"
@@ -36,7 +43,16 @@ class ImbalanceMeter:
         self._amounts = [np.array(self._amounts_of(members, cls), np.float64) for cls in classes]
         sizes = np.array([len(unit.members) for unit in layout.units], np.intp)
         self._owners = np.repeat(np.arange(len(sizes)), sizes)
-        self._starts = np.array([host for unit in layout.units for host in unit.starts], np.intp)
+        self._starts = np.array(
+            [
+                host
+                for unit in layout.units
+                for host in unit.starts or [NOWHERE] * len(unit.members)
+            ],
+            np.intp,
+        )
+        untracked = [[host.untracked[cls] for host in layout.hosts] for cls in classes]
+        self._untracked = np.array(untracked, np.float64)
         self.loads = self._summed(self._owners, len(layout.units))
         self.read()
 
@@ -53,12 +69,14 @@ class ImbalanceMeter:
         """Start again from where the layout has every unit."""
         places = np.array(self.layout.places, np.intp)[self._owners]
         hosts = np.where(places == SPLIT, self._starts, places)
-        self._used = self._summed(hosts, len(self.layout.names))
+        size = len(self.layout.names)  # newcomers go into a column past the end
+        used = self._summed(np.where(hosts < 0, size, hosts), size + 1)
+        self._used = used[:, :size] + self._untracked
         self._changed()
 
     def move(self, index: int, source: int, target: int) -> None:
         """The layout has moved a unit."""
-        if source == SPLIT:
+        if source < 0 or target < 0:
             self.read()
             return
         load = self.loads[:, index]
@@ -97,26 +115,67 @@ class ImbalanceMeter:
             for host, row in zip(self.layout.hosts, shares.T.tolist(), strict=True)
         ]
 
+    @property
+    def spread(self) -> float:
+        sums = zip(self._squares, self._sums, self._hosts, strict=True)
+        return sum(squares - total * total / max(hosts, 1) for squares, total, hosts in sums)
+
+    def is_level(self) -> bool:
+        """Whether no two hosts are far enough apart for a move."""
+        counted = (
+            row[weights > 0] for row, weights in zip(self._shares, self._weights, strict=True)
+        )
+        return all(not len(shares) or np.ptp(shares) < LEAST_GAP - 1e-9 for shares in counted)
+
     def gains(
         self, indexes: Rows | int, sources: Rows | int, targets: Rows | None = None
     ) -> Floats:
         """By how much the score falls if a unit moves: to each host, or to its own of `targets`."""
-        ends = slice(None) if targets is None else targets
+        return self.gains_of([row[indexes] for row in self.loads], sources, targets)
+
+    def gains_of(self, loads: Iterable[Any], sources: Rows | int, targets: Rows | None) -> Floats:
+        """As `gains`, for a load in each class. A swap moves the difference of two loads."""
         gains: Any = self.score + 1
-        for row, hosts in enumerate(self._hosts):
-            load, shares, weights = self.loads[row][indexes], self._shares[row], self._weights[row]
+        for hosts, sums, squares in self._after(loads, sources, targets):
+            # It is never less, but for rounding when a class's whole load leaves the count.
+            gains = gains - np.maximum(self._term(hosts, sums, squares), 1 / len(self.classes))
+        return np.asarray(gains)
+
+    def reliefs(self, loads: Sequence[Any], source: int, targets: Rows | int | None) -> Any:
+        """By how much the spread falls if a load moves; 0 where the two hosts are nearly level."""
+        ends = slice(None) if targets is None else targets
+        relief: Any = self.spread
+        apart: Any = False
+        for row, (hosts, sums, squares) in enumerate(self._after(loads, source, targets)):
+            relief = relief - squares + sums * sums / max(hosts, 1)
+            gap = self._shares[row][source] - self._shares[row][ends]
+            apart = apart | ((gap >= LEAST_GAP - 1e-9) & (loads[row] > 0))
+        return relief * apart
+
+    def _after(
+        self, loads: Iterable[Any], sources: Rows | int, targets: Rows | int | None
+    ) -> Iterator[tuple[int, Any, Any]]:
+        """For each class after a move: how many hosts have it, and S and Q."""
+        ends = slice(None) if targets is None else targets
+        for row, load in enumerate(loads):
+            shares, weights = self._shares[row], self._weights[row]
             out, into = load * weights[sources], load * weights[ends]
             squares = self._squares[row] + out * (out - 2 * shares[sources])
             squares = squares + into * (into + 2 * shares[ends])
-            term = self._term(hosts, self._sums[row] - out + into, squares)
-            # It is never less, but for rounding when a class's whole load leaves the count.
-            gains = gains - np.maximum(term, 1 / len(self.classes))
-        return np.asarray(gains)
+            yield self._hosts[row], self._sums[row] - out + into, squares
+
+    def fullest(self) -> Rows:
+        """The hosts in order of how far they are above the mean, in their worst class."""
+        return np.argsort(-self._above_mean().max(axis=0), kind="stable")
+
+    def _above_mean(self) -> Floats:
+        means = np.maximum(np.array(self._sums) / np.maximum(self._hosts, 1), _TINY)
+        above: Floats = self._shares / means[:, None] - 1
+        return above
 
     def outliers(self) -> list[tuple[int, int]]:
         """The class and host of each share that is far above the rest, the farthest first."""
-        means = np.maximum(np.array(self._sums) / np.maximum(self._hosts, 1), _TINY)
-        above = self._shares / means[:, None] - 1
+        above = self._above_mean()
         found = np.argwhere(above > _FAR * self.score**0.5 + 1e-6).tolist()
         return sorted(((row, host) for row, host in found), key=lambda where: -above[where])
 

@@ -1,145 +1,129 @@
 """The cluster as arrays, on which a move costs microseconds to try and to take back."""
 
-import functools
-import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from placement_sched.cluster.request import Request, destination
-from placement_sched.cluster.rules.ties import Ties
+from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats, Mask, Rows
-from placement_sched.model import AntiAffinity, Resource, Rule
+from placement_sched.model import Resource
+from placement_sched.model.value import replaced
+from placement_sched.planning.problem.declarations import Declarations
 from placement_sched.planning.problem.forked_chain import ForkedChain
-from placement_sched.planning.problem.unit import SPLIT, Step, Tally, Unit
+from placement_sched.planning.problem.grouping import units_of
+from placement_sched.planning.problem.restrictions import NO_RESTRICTIONS, Restrictions
+from placement_sched.planning.problem.room import Room
+from placement_sched.planning.problem.suitability import Suitability
+from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Step, Tally, Unit
 from placement_sched.scheduling.selector import HostSelector
 
-_MOBILITIES = ("free", "evacuate-only", "pinned")
+
+class _Shown(NamedTuple):
+    """A step that the fork has made, and what it takes to undo it."""
+
+    step: Step
+    source: int
+    before: list[Resource]
 
 
 class Layout:
-    """Owns the state it is given. Amounts are exact whole numbers, as class by host.
+    """Where each unit is, and what room that leaves. It owns the state that it is given.
 
-    The rows of `free` are `classes`, and then the number of resources if a filter caps it.
+    `limit` and `free` are row by host, in exact whole numbers, and `rows` says what each row
+    counts. `newcomers` are the ids of unplaced resources of the state that need a host.
     """
 
-    def __init__(self, selector: HostSelector, state: ClusterState) -> None:
-        self._forked = forked = ForkedChain(selector, state)
-        self.names, self.opaque = forked.names, forked.opaque
+    def __init__(
+        self,
+        selector: HostSelector,
+        state: ClusterState,
+        restrictions: Restrictions = NO_RESTRICTIONS,
+        *,
+        newcomers: Collection[str] = (),
+        recovering: bool = False,
+    ) -> None:
+        self.restrictions, self.count_stopped = restrictions, state.ledger.count_stopped
+        self._forked = forked = ForkedChain(selector, state, recovering=recovering)
+        self.names = forked.names
         self.numbers = {name: number for number, name in enumerate(self.names)}
         self.hosts = [state.host(name) for name in self.names]
+        self.excluded = self.among(restrictions.exclude)
         # Hosts that give no capacity although others do. Nobody knows what they can hold.
         sized = np.array([bool(host.capacity) for host in self.hosts], np.bool_)
         self.unsized: Mask = ~sized & sized.any()
-        self.classes = sorted(state.ledger.classes) if forked.checks_room else []
-        self.count_stopped = state.ledger.count_stopped
-        self.limit, self.free = self._bounds()
-        # The room that comes free when the moves under way end.
-        self.leaving = np.zeros_like(self.free)
-        self.tallies: dict[str, Tally] = {}
-        self.residents: list[set[int]] = [set() for _ in self.names]
-        self._loads: dict[Hashable, Floats] = {}
         self._domains: dict[str | None, Rows] = {None: np.arange(len(self.names))}
-        self.units = list(self._units())
-        for unit in self.units:
-            self._enter(unit)
+
+        declared = Declarations(selector, state, placing=bool(newcomers))
+        self.suitability = Suitability(forked, declared, restarts=restrictions.restarts)
+        room = Room(declared.rooms, forked.rows, count_stopped=self.count_stopped)
+        self.rows, self.load_of = room.rows, room.load_of
+        self.limit, self.free = room.limit, room.limit - room.used
+        # Added to `free`, this gives how far each host will be from overload.
+        self.overload_offset = room.overload_offset
+
+        self.units = units_of(forked, room, self.numbers, newcomers)
+        self.newcomers = [unit for unit in self.units if unit.origin == NOWHERE]
         self.places = [unit.origin for unit in self.units]
+        self.residents: list[set[int]] = [set() for _ in self.names]
+        for unit in self.units:
+            for host in unit.starts:
+                self.residents[host].add(unit.index)
+            if unit.trail:
+                self._expect_arrival(unit)
+        self.tallies = list(self._tallies(declared))
+        asked = {u.index: self._asked(u, declared) for u in self.units if declared.questions}
+        # By unit, the opaque filters that concern it; and all that concern any.
+        self._questions = {index: names for index, names in asked.items() if names}
+        self.opaque = sorted(set().union(*self._questions.values()))
+        # Whether each of them judges a host by that host alone.
+        self.opaque_by_host = all(declared.dependence[name] != "cluster" for name in self.opaque)
+
         # The units that are not at their origin, and those that the fork has yet to be told of.
         self.moved: set[int] = set()
         self._unshown: set[int] = set()
-        self._suitable: dict[tuple[int, bool], Mask] = {}
+        # Which providers a unit gets depends on who came before it, so the fork follows these
+        # units step by step.
+        self.assigned = frozenset(self._questions if forked.has_providers else ())
+        self._history: list[_Shown] = []
 
-    def _bounds(self) -> tuple[Floats, Floats]:
-        forked, most = self._forked, self._forked.most_resources
-        accounts = [forked.state.ledger.accounts[name] for name in self.names]
-        limit = np.zeros((len(self.classes) + (most is not None), len(accounts)))
-        used = np.zeros_like(limit)
-        for row, cls in enumerate(self.classes):
-            limit[row] = [a.bounds[cls][2] if cls in a.bounds else 0 for a in accounts]
-            used[row] = [a.used.get(cls, 0) for a in accounts]
-        if most is not None:
-            limit[-1], used[-1] = most, forked.state.hosts.count[forked.rows]
-        return limit, limit - used
-
-    def _units(self) -> Iterator[Unit]:
-        state, grouped, count = self._forked.state, set[str](), itertools.count()
-        for key in sorted(state.resources):
-            resource, ties = state.resources[key], state.index.ties(key)
-            if resource.host is None or key in grouped:
-                continue
-            if ties.together and self._forked.keeps_together:
-                grouped.update(ties.group)
-                group = filter(None, map(state.resources.get, ties.group))
-                yield self._group(next(count), tuple(m for m in group if m.host is not None), ties)
-            elif resource.target is not None:
-                yield self._group(next(count), (resource,), ties)
-            else:  # the same, only quicker
-                host, load = self.numbers[resource.host], self.load_of(resource)
-                yield Unit(
-                    next(count),
-                    (resource,),
-                    ties,
-                    (host,),
-                    (load,),
-                    load,
-                    host,
-                    (),
-                    resource.mobility,
-                )
-
-    def _group(self, index: int, members: tuple[Resource, ...], ties: Ties) -> Unit:
-        starts = tuple(self.numbers[destination(member) or ""] for member in members)
-        loads = tuple(map(self.load_of, members))
-        return Unit(
-            index,
-            members,
-            ties,
-            starts,
-            loads,
-            sum(loads[1:], loads[0]),
-            starts[0] if len(set(starts)) == 1 else SPLIT,
-            tuple(self.numbers[member.host or ""] for member in members if member.target),
-            max((member.mobility for member in members), key=_MOBILITIES.index),
-        )
-
-    def load_of(self, resource: Resource, *, in_flight: bool = False) -> Floats:
-        """The room that a resource takes on its host, or on its target. The array is shared."""
-        takes_room = in_flight or self.count_stopped or resource.state != "stopped"
-        key = tuple(resource.demand.items()) if takes_room else None
-        if (load := self._loads.get(key)) is None:
-            amounts = [*(resource.demand.exact.get(cls, 0) for cls in self.classes), 1]
-            load = self._loads[key] = np.array(amounts[: len(self.free)], np.float64) * takes_room
-        return load
-
-    def _enter(self, unit: Unit) -> None:
-        forked = self._forked
-        for host in unit.starts:
-            self.residents[host].add(unit.index)
-        for member in unit.members if unit.trail else ():
+    def _expect_arrival(self, unit: Unit) -> None:
+        """Room that a move under way will give back is no overload."""
+        for member in unit.members:
             if member.host and member.target:
-                at_rest, moving = self.load_of(member), self.load_of(member, in_flight=True)
-                self.leaving[:, self.numbers[member.host]] += at_rest
-                self.leaving[:, self.numbers[member.target]] += moving - at_rest
-        if unit.ties.apart and forked.keeps_apart:
-            unit.apart = tuple(self._enrol(unit, unit.ties.apart))
-        if unit.ties.soft and forked.selector.chain.multipliers.get("soft_rules", 0) > 0:
-            unit.soft = tuple(self._enrol(unit, unit.ties.soft))
+                at_rest = self.load_of(member)
+                self.overload_offset[:, self.numbers[member.host]] += at_rest
+                if self._forked.state.ledger.occupies(member, member.target):
+                    running = self.load_of(replaced(member, state=None))
+                    self.overload_offset[:, self.numbers[member.target]] += running - at_rest
 
-    def _enrol(self, unit: Unit, rules: Iterable[Rule]) -> Iterator[tuple[Tally, int]]:
-        forked = self._forked
-        for rule in rules:
-            inside = unit.ties.members[rule.name]
-            weight = len(inside) if forked.keeps_together else inside.count(unit.members[0].id)
-            if not weight:
+    def _tallies(self, declared: Declarations) -> Iterator[Tally]:
+        if not declared.spreads:
+            return
+        together, unit_of = self._forked.selector.moves_groups, dict[str, Unit]()
+        for unit in reversed(self.units):
+            # A group counts once, for all its members: even for those that are not placed.
+            keys = unit.ties.group if together and unit.ties.together else (unit.members[0].id,)
+            if not (self._forked.recovering and len(keys) > 1 and unit.members[0].expendable):
+                unit_of.update(dict.fromkeys(keys, unit))
+        for name, limit, binds in declared.spreads:
+            if not together and any(map(self._forked.state.index.is_grouped, limit.members)):
+                # The limit still counts whole groups, which no longer move as one.
+                declared.questions.append((name, None))
                 continue
-            if rule.name not in self.tallies:
-                across = getattr(rule, "across", None)
-                self.tallies[rule.name] = Tally(rule, self.domains(across))
-            tally = self.tallies[rule.name]
-            tally.weights[unit.index] = weight
-            tally.count(unit, unit.origin, 1)
-            yield tally, weight
+            tally = Tally(limit, self.domains(limit.across), binds=binds)
+            weights = Counter(unit_of[key].index for key in limit.members if key in unit_of)
+            for index, weight in sorted(weights.items()):
+                unit, tally.weights[index] = self.units[index], weight
+                unit.apart += ((tally, weight),)
+                tally.count(unit, unit.origin, 1)
+            yield tally
+
+    @staticmethod
+    def _asked(unit: Unit, declared: Declarations) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(n for m in unit.members for n in declared.asked_about(m)))
 
     def domains(self, label: str | None) -> Rows:
         """For each host, a number from 0 up that it shares with hosts of the same label value."""
@@ -152,48 +136,78 @@ class Layout:
     def in_state(self, *states: str) -> Mask:
         return np.array([host.state in states for host in self.hosts], np.bool_)
 
+    def among(self, names: Iterable[str]) -> Mask:
+        return self._forked.state.hosts.among(names)[self._forked.rows]
+
+    def only(self, host: int) -> Mask:
+        mask: Mask = self._domains[None] == host
+        return mask
+
     @property
     def forked(self) -> ForkedChain:
         """The real chain, with its fork brought up to date."""
         for index in sorted(self._unshown):
-            unit = self.units[index]
-            self._forked.put(unit, unit.spots(self.places[index]))
+            self._forked.show(self.units[index], self.places[index])
         self._unshown.clear()
         return self._forked
 
     def move(self, index: int, place: int) -> None:
         """Put a unit somewhere, unchecked."""
         unit, old = self.units[index], self.places[index]
+        if index in self.assigned:
+            self._follow(unit, old, place)
+        else:
+            self._unshown.add(index)
         for host, load in unit.parts(old).items():
             self.free[:, host] += load
             self.residents[host].remove(index)
         for host, load in unit.parts(place).items():
             self.free[:, host] -= load
             self.residents[host].add(index)
-        for tally, _ in unit.apart + unit.soft:
+        for tally, _ in unit.apart:
             tally.count(unit, old, -1)
             tally.count(unit, place, 1)
         self.places[index] = place
-        self._unshown.add(index)
         if place == unit.origin:
             self.moved.discard(index)
         else:
             self.moved.add(index)
 
-    def positions(self) -> dict[int, int]:
-        """The place of each unit that is not at its origin."""
-        return {index: self.places[index] for index in sorted(self.moved)}
+    def _follow(self, unit: Unit, old: int, place: int) -> None:
+        forked, history = self.forked, self._history
+        if history and (history[-1].step.unit, history[-1].source) == (unit.index, place):
+            forked.put(history.pop().before)
+            return
+        history.append(_Shown(Step(unit.index, place), old, forked.values(unit)))
+        if place < 0:
+            forked.show(unit, place)
+        else:
+            forked.move(unit, place)
 
-    def arrange(self, positions: dict[int, int]) -> None:
-        """The reverse of `positions`."""
-        for index in self.moved | positions.keys():
-            place = positions.get(index, self.units[index].origin)
-            if place != self.places[index]:
-                self.move(index, place)
+    def positions(self) -> list[Step]:
+        """Steps that lead from the start to where the units are now, for `replay`."""
+        direct = [Step(index, self.places[index]) for index in sorted(self.moved - self.assigned)]
+        return direct + [shown.step for shown in self._history]
 
     def replay(self, steps: Iterable[Step]) -> None:
         """Be where these steps lead from the start."""
-        self.arrange(dict(steps))
+        steps = list(steps)
+        if self.assigned:
+            self._replay_in_order([step for step in steps if step.unit in self.assigned])
+        ends = dict(steps)
+        for index in self.moved | ends.keys():
+            place = ends.get(index, self.units[index].origin)
+            if place != self.places[index]:
+                self.move(index, place)
+
+    def _replay_in_order(self, steps: list[Step]) -> None:
+        history, kept = self._history, 0
+        while kept < min(len(history), len(steps)) and history[kept].step == steps[kept]:
+            kept += 1
+        while len(history) > kept:
+            self.move(history[-1].step.unit, history[-1].source)
+        for step in steps[kept:]:
+            self.move(*step)
 
     def costs(self, steps: Iterable[Step]) -> Iterator[int]:
         """How many resources each of these steps moves, taken from the start."""
@@ -206,21 +220,23 @@ class Layout:
     def cost(self, steps: Iterable[Step]) -> int:
         return sum(self.costs(steps))
 
+    def burden(self, unit: Unit) -> tuple[int, int]:
+        """What moving the unit costs its users: how many restart, and the bytes to copy."""
+        state, restarts, copied = self._forked.state, 0, 0
+        for member in unit.members:
+            if member.state != "stopped":
+                restarts += transitions.effective_mode(state, member) == "relocate"
+                copied += member.demand.exact.get("memory", 0)
+            if member.local_data:
+                copied += member.demand.exact.get("disk", 0)
+        return restarts, copied
+
     def suitable(self, unit: Unit) -> Mask:
         """The hosts that would take the unit if they were empty. Do not change the mask."""
-        split = self.places[unit.index] == SPLIT
-        if (mask := self._suitable.get((unit.index, split))) is None:
-            masks = [self._forked.suitable(member, unit.ties) for member in unit.members]
-            if split:  # a member that is there already is not asked
-                masks = [
-                    m | (self._domains[None] == at)
-                    for m, at in zip(masks, unit.starts, strict=True)
-                ]
-            mask = self._suitable[unit.index, split] = functools.reduce(np.logical_and, masks)
-        return mask
+        return self.suitability.of(unit, self.places[unit.index])
 
     def fits(self, unit: Unit) -> Mask:
-        """A new mask of the other hosts that the fixed and modelled filters let it move to."""
+        """A new mask of the other hosts that it can move to, unless an opaque filter objects."""
         place, mask = self.places[unit.index], self.suitable(unit).copy()
         for row, amount in enumerate(unit.load.tolist()):
             if amount:
@@ -230,41 +246,51 @@ class Layout:
                 arrival = unit.arrival(SPLIT, host)
                 has_room = (self.free[:, host] >= arrival)[arrival > 0].all()
                 mask[host] = has_room and self.suitable(unit)[host]
-        else:
+        elif place != NOWHERE:
             mask[place] = False
         for tally, weight in unit.apart:
             mask &= tally.crowding(unit, place) <= tally.most - weight
         return mask
 
+    def is_asked(self, unit: Unit) -> bool:
+        """Whether an opaque filter has a say in the unit's moves."""
+        return unit.index in self._questions
+
     def unopposed(self, unit: Unit, among: Mask) -> Mask:
         """Of these hosts, those that the opaque filters allow too."""
-        if not self.opaque or not among.any():
+        names = self._questions.get(unit.index)
+        if not names or not among.any():
             return among
-        left = self.forked.unopposed(unit.members[0].id, among)
+        if unit.origin == NOWHERE and unit.ties.together:
+            names = None  # the limits per domain count it with its placed mates, so ask them all
+        left = self.forked.unopposed(unit.members[0].id, among, names)
         if self.places[unit.index] == SPLIT and among[first := unit.starts[0]]:
-            left[first] = self.forked.unopposed(self.leader(unit, first), among)[first]
+            left[first] = self.forked.unopposed(self.leader(unit, first), among, names)[first]
         return left
+
+    def could_fit_reassigned(self, unit: Unit, refused: Mask) -> bool:
+        """Whether one of these hosts might take it, had earlier arrivals got other providers."""
+        if unit.index not in self.assigned:
+            return False
+        stepped = {shown.step.unit for shown in self._history}
+        for host in np.flatnonzero(refused).tolist():
+            earlier = [self.units[index] for index in sorted(self.residents[host] & stepped)]
+            if earlier and self.forked.fit_together([*earlier, unit], host):
+                return True
+        return False
 
     def leader(self, unit: Unit, target: int) -> str:
         """The member in whose name the chain is asked about a step."""
         return unit.members[unit.movers(self.places[unit.index], target)[0]].id
 
     def priorities(self, unit: Unit) -> Floats | None:
-        if not unit.ties.host_rules or not self._forked.keeps_host_rules:
+        """Each host's priority under the unit's host rules, if it has any."""
+        if not unit.ties.host_rules or not self._forked.selector.uses_priorities:
             return None
-        return Request(self._forked.state, unit.members[0], "plan").priorities()[self._forked.rows]
+        return self._forked.lone_request(unit.members[0]).priorities()[self._forked.rows]
 
-    def soft_points(self, unit: Unit) -> Floats:
-        """How the soft_rules weigher scores each host."""
-        points = np.zeros(len(self.names))
-        for tally, weight in unit.soft:
-            crowding = tally.crowding(unit, self.places[unit.index])
-            if isinstance(tally.rule, AntiAffinity):
-                points -= np.maximum(crowding - max(tally.most - weight, 0), 0)
-            else:
-                points += crowding
-        return points
-
-    def only(self, host: int) -> Mask:
-        mask: Mask = self._domains[None] == host
-        return mask
+    def soft_points(self, unit: Unit) -> Floats | None:
+        """How well each host suits the unit's soft rules, if it has any."""
+        if not unit.ties.soft or not self._forked.has_soft_rules:
+            return None
+        return self.forked.soft_points(unit.members[0].id)

@@ -1,18 +1,24 @@
 """Why a unit moves, and why one cannot, in words."""
 
+import itertools
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from placement_sched.framework.explanation import NEAREST
-from placement_sched.model import Resource
+from placement_sched.framework.table import Mask
+from placement_sched.model.naming import caption
 from placement_sched.planning.plan import Stranded
+from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Fault, Goal
-from placement_sched.planning.problem.unit import SPLIT, Step, Unit
-from placement_sched.support import units as amounts
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
 from placement_sched.support.wording import counted, listed
 
+CHECK_PERMISSIONS = "check the permissions of whatever read the cluster"
 _MAX_LENGTH = 2000
+# Once time is up, only so many kinds of stranded resource still get their obstacle worked out.
+_EXPLAINED_LATE = 50
 _STATES = {"maintenance": "is in maintenance", "offline": "is offline"}
 
 
@@ -20,38 +26,46 @@ def clipped(text: str) -> str:
     return text if len(text) <= _MAX_LENGTH else f"{text[: _MAX_LENGTH - 3]}..."
 
 
+def gaps_in(layout: Layout) -> list[str]:
+    """What is not known about the cluster."""
+    unread = layout.in_state("unknown") | (layout.in_state("online") & layout.unsized)
+    hosts = list(itertools.compress(layout.names, unread))
+    resources = [m.id for unit in layout.units for m in unit.members if m.demand_unknown]
+    return [
+        f"{what} {listed(names)}; {CHECK_PERMISSIONS}"
+        for what, names in (("no state or figures for", hosts), ("no size for", resources))
+        if names
+    ]
+
+
 def _fault(goal: Goal, fault: Fault) -> str:
     layout = goal.layout
     if fault.where is None:
         return _misplacement(goal, layout.units[fault.suspects[0]])
     if (tally := fault.tally) is None:
-        over = [
-            amounts.describe(cls, amounts.from_exact(cls, int(excess)))
-            for cls, excess in zip(layout.classes, goal.excess(fault.where), strict=False)
-            if excess > 0
-        ]
-        return f"{layout.names[fault.where]} is over its limit by {' and '.join(over)}"
-    host = layout.hosts[int((tally.domains == fault.where).argmax())]
-    across = getattr(tally.rule, "across", None)
+        excesses = zip(layout.rows, goal.excess(fault.where).tolist(), strict=True)
+        over = " and ".join(row.describe(excess) for row, excess in excesses if excess > 0)
+        return f"{layout.names[fault.where]} is over its limit by {over}"
+    host, across = layout.hosts[int((tally.domains == fault.where).argmax())], tally.across
     where = f"{across} {host.labels.get(across, '(none)')}" if across else host.name
-    inside = listed(layout.units[index].members[0].id for index in goal.inside(tally, fault.where))
-    limit = f"allows {tally.most} per {across or 'host'}"
-    return f"rule {tally.rule.name!r} {limit}, and {where} has {inside}"
+    inside = listed(caption(layout.units[i].members[0]) for i in goal.inside(tally, fault.where))
+    return f"{tally.name} allows {tally.wanted} per {across or 'host'}, and {where} has {inside}"
 
 
 def _misplacement(goal: Goal, unit: Unit) -> str:
     layout = goal.layout
-    spots = unit.spots(layout.places[unit.index])
-    for host in (layout.hosts[spot] for spot in spots if goal.emptied[spot]):
+    if (place := layout.places[unit.index]) == NOWHERE:
+        return "it needs a host"
+    for host in (layout.hosts[spot] for spot in unit.spots(place) if goal.emptied[spot]):
         return f"{host.name} {_STATES.get(host.state, 'is being emptied')}"
-    for name in (layout.names[spot] for spot in spots):
-        for rule in unit.ties.host_rules:
-            if rule.strict and (name in rule.hosts) == rule.avoid:
-                return f"rule {rule.name!r} does not allow {name}"
+    for why in filter(None, map(goal.unwanted(unit).get, unit.spots(place))):
+        return why
     return f"rule {listed(repr(rule.name) for rule in unit.ties.together)} keeps its group together"
 
 
-def for_steps(goal: Goal, steps: list[Step]) -> dict[int, str]:
+def for_steps(
+    goal: Goal, steps: list[Step], otherwise: str = "makes way for other moves"
+) -> dict[int, str]:
     """By unit, why steps that mend faults move it. Takes the layout to the start and back."""
     layout, positions = goal.layout, goal.layout.positions()
     layout.replay(())
@@ -60,80 +74,102 @@ def for_steps(goal: Goal, steps: list[Step]) -> dict[int, str]:
         text = _fault(goal, fault)
         for index in fault.suspects:
             reasons.setdefault(index, text)
-    layout.arrange(positions)
+    layout.replay(positions)
     for n, (index, _) in enumerate(steps):
         if index not in reasons:
-            reasons[index] = _making_way(goal, layout.units[index], steps[n + 1 :])
+            reasons[index] = _making_way(goal, layout.units[index], steps[n + 1 :]) or otherwise
     return {index: reasons[index] for index, _ in steps}
 
 
-def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str:
+def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str | None:
     layout = goal.layout
     for index, host in later:
         other = layout.units[index]
         for tally, _ in unit.apart if other is not unit else ():
             if index in tally.weights and tally.domains[host] in tally.domains_of(unit.starts):
-                return f"makes way for {other.members[0].id} under rule {tally.rule.name!r}"
+                return f"makes way for {caption(other.members[0])} under {tally.name}"
         if host in unit.starts and other is not unit:
-            return f"makes room on {layout.names[host]} for {other.members[0].id}"
-    return "makes way for other moves"
-
-
-def stranded(goal: Goal) -> Iterator[Stranded]:
-    """What is still at fault where the layout is, and what keeps it there."""
-    known: dict[Hashable, str] = {}
-    seen = set[str]()
-    for fault in (*goal.hopeless(), *goal.faults()):
-        cause = _fault(goal, fault)
-        for unit, n in goal.stranded(fault):
-            key: Hashable = unit.index
-            if not unit.ties.group and unit.mobility == "free" and not goal.layout.opaque:
-                member = unit.members[0]
-                if not goal.layout.forked.is_stuck(member):
-                    key = (
-                        unit.origin,
-                        member.demand,
-                        member.state,
-                        member.requires,
-                        member.host_labels,
-                    )
-            if key not in known:
-                known[key] = obstacle(goal, unit)
-            if (name := unit.members[n].id) not in seen:
-                seen.add(name)
-                yield Stranded(name, clipped(f"{cause}, but {known[key]}"))
-
-
-def _anchor(goal: Goal, member: Resource) -> str | None:
-    if member.target is not None:
-        return f"{member.id} is already moving to {member.target}"
-    if goal.layout.forked.state.host(member.host or "").state == "unknown":
-        return f"{member.id} may still be running on {member.host}, whose state is unknown"
-    if member.mobility == "pinned":
-        cause = f" ({member.pin_reason})" if member.pin_reason else ""
-        return f"{member.id} is pinned to {member.host}{cause}"
+            return f"makes room on {layout.names[host]} for {caption(other.members[0])}"
     return None
 
 
+def why_hopeless(goal: Goal) -> str | None:
+    """The proof that some faults remain because their units can never move."""
+    units = goal.layout.units
+    stuck = [caption(units[i].members[0]) for fault in goal.hopeless() for i in fault.blamed]
+    if not stuck:
+        return None
+    return f"no other host can take {listed(stuck)}, even if all that can move makes way first"
+
+
+def stranded(goal: Goal, deadline: Deadline, obstacle_of_all: str = "") -> Iterator[Stranded]:
+    """What is still at fault where the layout is, and what keeps it there."""
+    known: dict[Hashable, str] = {}
+    seen, layout = set[str](), goal.layout
+    for fault in (*goal.hopeless(), *goal.faults()):
+        cause = _fault(goal, fault)
+        for unit, n in goal.stranded(fault):
+            if (name := unit.members[n].id) in seen:
+                continue
+            seen.add(name)
+            if len(known) >= _EXPLAINED_LATE and deadline.is_up():
+                why = obstacle_of_all or "the search ended before it found a place"
+            else:
+                key = _likeness(layout, unit)
+                why = known[key] = known.get(key) or obstacle_of_all or obstacle(goal, unit)
+            if why.startswith(f"{name} "):
+                why = f"this resource{why.removeprefix(name)}"
+            yield Stranded(name, clipped(f"{cause}, but {why}"))
+
+
+def _likeness(layout: Layout, unit: Unit) -> Hashable:
+    """Equal for units whose obstacle has the same words."""
+    suitable, member = layout.suitable(unit), unit.members[0]
+    few_hosts = np.count_nonzero(suitable) <= 1  # then the words may name it
+    if few_hosts or unit.ties.group or unit.mobility != "free" or layout.is_asked(unit):
+        return unit.index
+    wishes = member.demand, member.requires, member.host_labels, member.reservation
+    return unit.origin, id(suitable), id(unit.load), wishes
+
+
+def named_obstacle(goal: Goal, unit: Unit) -> str:
+    """As `obstacle`, with the unit's name in front."""
+    why, member = obstacle(goal, unit), unit.members[0]
+    if why.startswith(f"{member.id} "):
+        return caption(member) + why.removeprefix(member.id)
+    return f"{caption(member)}: {why}"
+
+
 def obstacle(goal: Goal, unit: Unit) -> str:
+    """What keeps a unit from moving, where the layout is."""
     layout = goal.layout
-    place = layout.places[unit.index]
-    others = goal.open.copy()
-    if place != SPLIT:
-        others[place] = False
-        for anchor in filter(None, (_anchor(goal, member) for member in unit.members)):
-            return anchor
-        if unit.mobility == "evacuate-only" and not goal.has_cause(unit):
-            return "its mobility is evacuate-only"
-    if not others.any():
-        unsized = layout.unsized & layout.in_state("online") & ~goal.emptied
-        return f"no other host {'with figures ' * bool(unsized.any())}is online"
+    others = goal.open & ~layout.only(layout.places[unit.index])
+    if unit.mobility == "evacuate-only" and not goal.has_cause(unit):
+        return "its mobility is evacuate-only"
+    for member in () if layout.restrictions.restarts else unit.members:
+        if layout.suitability.would_restart(member) and member.mobility != "pinned":
+            return f"{member.id} cannot move live, and restarts are not allowed"
+    if others.any():
+        return _refusals(layout, unit, others)
+    online = layout.in_state("online") & ~goal.emptied
+    if (online & layout.excluded).any():
+        return "every other host is excluded or not online"
+    return f"no other host {'with figures ' * bool((online & layout.unsized).any())}is online"
+
+
+def _refusals(layout: Layout, unit: Unit, others: Mask) -> str:
+    """What the filters say of the hosts that come nearest to taking the unit."""
     forked = layout.forked
-    request, chain = forked.request(unit.members[0].id), forked.selector.chain
-    hosts, rows = request.hosts, forked.rows[others]
-    objections = chain.objections(hosts, request, forked.selector.followers(request))
+    request = forked.request_for(unit.members[0].id)
+    chain, hosts, rows = forked.selector.chains[request.action], request.hosts, forked.rows[others]
+    objections = forked.objections(request, others)
     distance = np.zeros(len(hosts))
     for objection in objections:
+        if objection.rows[rows].all():
+            # A refusal that is about the resource, and not about a host, is said once.
+            first, last = (chain.reason(hosts, objection, row) for row in rows[[0, -1]].tolist())
+            if first == last and first.startswith(tuple(m.id for m in unit.members)):
+                return first
         distance += np.where(objection.rows, 1 + chain.shortfall(hosts, objection), 0)
     if not distance[rows].all():
         return "the plan ends before its move"

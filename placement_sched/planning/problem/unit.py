@@ -1,4 +1,4 @@
-"""What planners move, and what rules count. Hosts and units are numbers, in order of name."""
+"""What planners move. Hosts and units go by their numbers, in order of name."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,11 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from placement_sched.cluster.rules.ties import Ties
+from placement_sched.filters.constraints import DomainLimit
 from placement_sched.framework.table import Floats, Rows
-from placement_sched.model import AntiAffinity, Resource, Rule
+from placement_sched.model import Resource
 
+# A place is the number of a host, or one of these two.
 # The place of a group whose members are still on several hosts.
 SPLIT = -1
+# The place of a newcomer that has no host yet.
+NOWHERE = -2
 
 
 class Step(NamedTuple):
@@ -24,44 +28,47 @@ class Step(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Unit:
-    """A resource, or a group. One that is moving already counts as being at its target."""
+    """A resource, or a group that moves as one. One that is moving counts as at its target."""
 
     index: int
     members: tuple[Resource, ...]
     ties: Ties
-    # Where each member is before the plan, and the room that it takes by class.
+    # The host of each member before the plan; empty for a newcomer.
     starts: tuple[int, ...]
+    # The room that each member takes in each row of the layout, and that all take together.
     loads: tuple[Floats, ...]
     load: Floats
-    # The one host of all members before the plan, or SPLIT.
+    # Its place before the plan.
     origin: int
     # The hosts that moves under way are leaving. They stay taken throughout a plan.
     trail: tuple[int, ...]
-    # The least mobile member's.
+    # That of the least mobile member.
     mobility: str
-    # Strict anti-affinity, and rules that are not strict: each with how many members it counts.
+    # The limits per domain that it falls under, each with how many members it counts for.
     apart: tuple[tuple["Tally", int], ...] = ()
-    soft: tuple[tuple["Tally", int], ...] = ()
 
     def spots(self, place: int) -> tuple[int, ...]:
-        """The host of each member."""
-        return self.starts if place == SPLIT else (place,) * len(self.members)
+        """The host of each member, when the unit is at this place."""
+        return self.starts if place < 0 else (place,) * len(self.members)
 
     def movers(self, place: int, target: int) -> list[int]:
         """Which members a step from `place` to `target` moves."""
-        return [n for n, host in enumerate(self.spots(place)) if host != target]
+        if place == SPLIT:
+            return [n for n, host in enumerate(self.starts) if host != target]
+        return [] if place == target else list(range(len(self.members)))
 
     def cost(self, place: int, target: int) -> int:
+        """How many resources a step from `place` to `target` moves."""
         if place == SPLIT:
             return len(self.starts) - self.starts.count(target)
-        return 0 if place == target else len(self.starts)
+        return 0 if place == target else len(self.members)
 
     def parts(self, place: int) -> dict[int, Floats]:
-        """By host, the room that it takes."""
-        if place != SPLIT:
+        """By host, the room that it takes when it is at this place."""
+        if place >= 0:
             return {place: self.load}
         parts: dict[int, Floats] = {}
-        for host, load in zip(self.starts, self.loads, strict=True):
+        for host, load in zip(self.starts, self.loads, strict=False):
             parts[host] = parts[host] + load if host in parts else load
         return parts
 
@@ -69,34 +76,29 @@ class Unit:
         """The room that a step needs on its target."""
         return self.load - self.parts(place).get(target, 0.0)
 
-    @property
-    def burden(self) -> tuple[int, int]:
-        """What a move costs its users: restarts, then memory to copy."""
-        restarts = memory = 0
-        for member in self.members:
-            if member.state != "stopped":
-                restarts += not member.live_migration
-                memory += member.demand.exact.get("memory", 0)
-        return restarts, memory
-
 
 class Tally:
-    """How many of a rule's members each domain has, as the anti_affinity filter counts them."""
+    """A limit per domain, with how many of its members each domain holds now."""
 
-    def __init__(self, rule: Rule, domains: Rows) -> None:
-        self.rule, self.domains = rule, domains
-        self.most = rule.max_per_domain if isinstance(rule, AntiAffinity) else 0
-        self.weights: dict[int, int] = {}  # by unit
+    def __init__(self, limit: DomainLimit, domains: Rows, *, binds: bool) -> None:
+        self.name, self.across, self.mend = limit.name, limit.across, limit.mend
+        # A domain with more than `wanted` members is crowded, and no move may take it past `most`.
+        self.wanted, self.most = limit.most, limit.most if binds else len(limit.members)
+        # The domain of each host.
+        self.domains = domains
+        # By unit, how many members it counts for.
+        self.weights: dict[int, int] = {}
         self.counts: Counter[int] = Counter()
 
     def domains_of(self, hosts: Iterable[int]) -> set[int]:
         return {self.domains.item(host) for host in hosts}
 
     def held(self, unit: Unit, place: int) -> set[int]:
-        """The domains in which the unit counts."""
+        """The domains in which the unit counts when it is at this place."""
         return self.domains_of((*unit.spots(place), *unit.trail))
 
     def count(self, unit: Unit, place: int, sign: int) -> None:
+        """Add the unit to the counts (`sign` 1), or take it out (-1)."""
         for domain in self.held(unit, place):
             self.counts[domain] += sign * self.weights[unit.index]
             if not self.counts[domain]:

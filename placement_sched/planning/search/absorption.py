@@ -1,9 +1,12 @@
-"""A proof that every loss can be absorbed, without going through them.
+"""A proof that every loss can be absorbed, without going through the losses one by one.
 
-Put the lost units anywhere they fit, in any order. One can get stuck only if every host that would
-take it today has been lost, closed to it by a rule, or filled by other lost units. Filling a host
-uses up a share of all that a loss can displace, in some class. If those shares add up to more than
-there is, no unit gets stuck.
+Put the lost units anywhere they fit, in any order. A unit gets stuck only if every host that would
+take it today has been lost, closed to it by a limit per domain, or filled by other lost units.
+To fill a host takes a certain share of all that a loss can displace, in some row. If those shares
+add up to more than there is, some host is always left, and no unit gets stuck.
+
+A filter that depends on what a host holds may close it to the next unit as soon as one arrives.
+Then each lost unit counts as filling a host.
 """
 
 from collections.abc import Hashable
@@ -14,47 +17,61 @@ from numpy.typing import ArrayLike
 from placement_sched.framework.table import Floats
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.loss import must_return
 from placement_sched.planning.problem.unit import SPLIT, Unit
 
 
 def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline: Deadline) -> bool:
-    """False proves nothing."""
-    if layout.opaque or not domains or not len(layout.free):
+    """True if the loss of any `lose` domains is proved harmless. False leaves it open."""
+    if not layout.opaque_by_host or not domains:
         return False
-    used, owners = layout.limit - layout.free, np.zeros(len(layout.names), np.intp)
+    owners = np.full(len(layout.names), len(domains))
     for number, hosts in enumerate(domains):
         owners[hosts] = number
-    displaced = np.sort([used[:, hosts].sum(axis=1) for hosts in domains], axis=0)[-lose:].sum(
-        axis=0
-    )
+    exposed = sorted({i for hosts in domains for host in hosts for i in layout.residents[host]})
+    units = [
+        unit
+        for unit in map(layout.units.__getitem__, exposed)
+        if must_return(layout, unit.members[0]) or any(must_return(layout, m) for m in unit.members)
+    ]
+    usable = layout.in_state("online") & ~layout.unsized
+    if any(unit.origin == SPLIT for unit in units):
+        return False
+    homes = owners[np.array([unit.origin for unit in units], np.intp)]
+    loads = np.array([unit.load for unit in units]).reshape(len(units), len(layout.rows))
+    displaced = np.array([_largest(np.bincount(homes, row), lose) for row in loads.T])
+    count = _largest(np.bincount(homes), lose)
     seen = set[Hashable]()
-    for index in sorted({i for hosts in domains for host in hosts for i in layout.residents[host]}):
-        unit = layout.units[index]
-        if not layout.count_stopped and all(member.state == "stopped" for member in unit.members):
-            continue
-        if unit.origin == SPLIT or deadline.is_up():
+    for unit in units:
+        if not unit.index % 16 and deadline.is_up():
             return False
-        key = index if unit.ties.group else (id(layout.suitable(unit)), id(unit.load))
-        if key not in seen:
-            seen.add(key)
-            shares = _shares_to_fill(layout, unit, displaced)
-            left = shares.sum() - _largest(np.bincount(owners, shares), lose)
-            for tally, _ in unit.apart:  # each partner may close one more domain
-                left -= _largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
-            if left <= np.count_nonzero(unit.load) + 1e-6:
-                return False
+        asked = layout.is_asked(unit)
+        key = unit.index if unit.apart or asked else (id(layout.suitable(unit)), id(unit.load))
+        if key in seen:
+            continue
+        seen.add(key)
+        takers = layout.fits(unit) & usable
+        if asked:
+            shares, supply = layout.unopposed(unit, takers) / count, 1 - 1 / count
+        else:
+            shares = _shares_to_fill(layout, unit, displaced) * takers
+            supply = float(np.count_nonzero(unit.load))
+        left = shares.sum() - _largest(np.bincount(owners, shares), lose)
+        for tally, _ in unit.apart:  # each partner may close one more domain
+            left -= _largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
+        if left <= supply + 1e-6:
+            return False
     return True
 
 
 def _shares_to_fill(layout: Layout, unit: Unit, displaced: Floats) -> Floats:
-    """For each host, the least share of a displaced class that leaves no room for the unit."""
+    """For each host, the least share of a displaced row that leaves no room for the unit."""
     asked = unit.load > 0
     spare = (layout.free[asked] - unit.load[asked, None]) / displaced[asked, None]
-    shares: Floats = np.clip(spare.min(axis=0, initial=1), 0, None) * layout.suitable(unit)
-    for tally, weight in unit.apart:
-        shares *= tally.crowding(unit, unit.origin) <= tally.most - weight
+    shares: Floats = np.clip(spare.min(axis=0, initial=1), 0, None)
     return shares
 
 
 def _largest(values: ArrayLike, count: int) -> float:
+    """The sum of the `count` largest values."""
     return float(np.sort(values)[::-1][:count].sum())

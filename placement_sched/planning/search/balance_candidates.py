@@ -1,20 +1,32 @@
 """The units that may move for balance, and what moving each would gain."""
 
+import itertools
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from placement_sched.framework.table import Floats, Mask, Rows
-from placement_sched.planning.problem import preferences
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.imbalance import ImbalanceMeter
-from placement_sched.planning.problem.unit import SPLIT, Step, Unit
+from placement_sched.planning.problem.unit import Step, Unit
+from placement_sched.planning.search import greedy, preferences
 
 # Gains that differ by less than this are equal, and one below it is none.
 NOTHING = 1e-12
 # Up to this many pairs of unit and host, working out every gain beats estimating by shape.
 _FEW_PAIRS = 5_000
 _MAX_SHAPES = 128
+
+# What a move costs, in the units of `ImbalanceMeter.spread`: a little for each resource, and more
+# for what it copies, as a share of its host's memory. A restart multiplies that, and adds to it.
+_PRICE_OF_A_MOVE, _PRICE_OF_COPYING = 1e-5, 0.02
+_RESTART_FACTOR, _PRICE_OF_A_RESTART = 4, 2e-4
+# A huge resource copies this many times the median, and 64 GiB or a quarter of its host's memory.
+_HUGE_FACTOR, _HUGE_BYTES, _HUGE_SHARE = 4, 64 << 30, 0.25
+# Candidates come in tiers, and a dearer tier moves only if the cheaper ones are not enough.
+_HUGE, _RESTARTING = 1, 2
+# Swaps are looked for among this many pairs, and this many of the best are tried.
+_SWAP_PAIRS, _SWAPS_TO_TRY = 400_000, 40
 
 
 def _shapes_of(loads: Floats) -> tuple[Rows, Rows]:
@@ -30,25 +42,31 @@ def _shapes_of(loads: Floats) -> tuple[Rows, Rows]:
 
 
 class BalanceCandidates:
-    """Numbered so that the one to prefer, of two that gain as much, comes first.
+    """The units that may move for balance, numbered from the cheapest to move.
 
-    Gains are for each resource moved. `base` is where each was when this was made.
+    `base` is where each was when this was made, and `places` where it is. Gains are for each
+    resource moved.
     """
 
     def __init__(self, goal: Goal, meter: ImbalanceMeter) -> None:
         self.goal, self.layout, self.meter = goal, goal.layout, meter
         layout, loaded, is_open = self.layout, meter.loads.sum(axis=0).tolist(), goal.open.tolist()
-        self.units = [
+        units = [
             unit
             for unit, place in zip(layout.units, layout.places, strict=True)
             if loaded[unit.index] and unit.mobility == "free" and not unit.trail
-            if place != SPLIT and is_open[place]
+            if place >= 0 and is_open[place]
         ]
-        self.units.sort(key=lambda unit: unit.burden)
+        burdens = np.array([layout.burden(unit) for unit in units], np.float64).reshape(-1, 2)
+        order = np.lexsort(burdens.T[::-1])
+        self.units = [units[n] for n in order.tolist()]
         self.indexes = np.array([unit.index for unit in self.units], np.intp)
         self.sizes = np.array([len(unit.members) for unit in self.units], np.intp)
         self.base = np.array(layout.places, np.intp)[self.indexes]
         self.places = self.base.copy()
+        self.prices, self.tiers = self._priced(*burdens[order].T)
+        # The dearest tier that may move.
+        self.tier = 0
         # How many resources are away from their base, and every step that was made.
         self.spent = 0
         self.steps: list[Step] = []
@@ -61,6 +79,30 @@ class BalanceCandidates:
         # While this is set, no move may take a host's share past the mean by more than this factor.
         self.cap: float | None = None
 
+    def _priced(self, restarts: Floats, copied: Floats) -> tuple[Floats, Rows]:
+        memory = np.array([host.capacity["memory"] or np.inf for host in self.layout.hosts])
+        # The mean host, so that a price does not change as its unit moves.
+        known = memory[np.isfinite(memory) & self.goal.open]
+        shares = copied / (known.mean() if len(known) else np.inf)
+        prices = _PRICE_OF_A_MOVE * self.sizes + _PRICE_OF_COPYING * shares
+        prices = (
+            np.where(restarts, prices * _RESTART_FACTOR, prices) + restarts * _PRICE_OF_A_RESTART
+        )
+        each = copied / self.sizes
+        median = np.sort(each)[(len(each) - 1) // 2] if len(each) else 0
+        large = (each >= _HUGE_BYTES) | (each >= _HUGE_SHARE * memory[self.base])
+        huge = large & (each >= _HUGE_FACTOR * median)
+        return prices, np.where(restarts, _RESTARTING, huge * _HUGE)
+
+    def dearer_tiers(self) -> list[int]:
+        return [tier for tier in np.unique(self.tiers).tolist() if tier > self.tier]
+
+    def outlay(self) -> tuple[int, int, float]:
+        """Of the units that have moved: how many restart, how many are huge, and their price."""
+        away = np.flatnonzero(self.places != self.base)
+        counts = np.bincount(self.tiers[away], minlength=_RESTARTING + 1)
+        return counts.item(_RESTARTING), counts.item(_HUGE), float(self.prices[away].sum())
+
     def move(self, n: int, target: int) -> None:
         index, source, base = self.units[n].index, self.places.item(n), self.base.item(n)
         self.layout.move(index, target)
@@ -72,31 +114,86 @@ class BalanceCandidates:
     def allowed(self, n: int) -> Mask:
         """Where it fits, would not be brought back by failback, and suits soft rules as well."""
         unit = self.units[n]
-        mask = self.layout.fits(unit) & self.goal.open
+        mask = self.layout.fits(unit) & self.goal.open_to(unit)
         if self.cap:
             mask &= (self.meter.room_below(self.cap) >= self._loads[:, n, None]).all(axis=0)
         if preferences.fails_back(unit):
             if n not in self._lasting:  # so it is still at its base
                 self._lasting[n] = preferences.lasting(self.layout, unit)
             mask &= self._lasting[n]
-        if unit.soft:
-            points = self.layout.soft_points(unit)
+        if (points := self.layout.soft_points(unit)) is not None:
             mask &= points >= points[self.places[n]]
         return mask
 
     def best_move(self, n: int) -> tuple[float, int]:
-        """The most that one candidate can gain, and where."""
-        unit = self.units[n]
-        gains = self.meter.gains(unit.index, self.places.item(n)) * self.allowed(n)
-        host = int(gains.argmax())
-        if self.layout.opaque and gains[host] > NOTHING and not self.goal.admits(unit.index, host):
+        """The most that one candidate can gain by a move that is worth its price, and where."""
+        unit, place, load = self.units[n], self.places.item(n), self._loads[:, n].tolist()
+        gains = self.meter.gains_of(load, place, None) * self.allowed(n)
+        host, price = int(gains.argmax()), self.prices.item(n)
+        if gains[host] > NOTHING and self.meter.reliefs(load, place, host) < price:
+            gains *= self.meter.reliefs(load, place, None) >= price
+            host = int(gains.argmax())
+        if gains[host] > NOTHING and not self._is_unopposed(n, host):
             gains *= self.layout.unopposed(unit, gains > NOTHING)
             host = int(gains.argmax())
         return gains.item(host) / len(unit.members), host
 
+    def _is_unopposed(self, n: int, host: int) -> bool:
+        layout, unit = self.layout, self.units[n]
+        return not layout.is_asked(unit) or bool(layout.unopposed(unit, layout.only(host))[host])
+
+    def try_move(self, n: int, host: int) -> bool:
+        """Make the move if it is allowed, whatever it gains."""
+        if allowed := bool(self.allowed(n)[host]) and self._is_unopposed(n, host):
+            self.move(n, host)
+        return allowed
+
+    def swaps(self) -> list[tuple[int, int]]:
+        """The pairs of candidates that would gain most by trading hosts, and are worth it."""
+        meter, places = self.meter, self.places
+        partners = np.flatnonzero(self.tiers <= self.tier)
+        rank = np.argsort(meter.fullest())
+        leaders = self.distinct(partners[np.argsort(rank[places[partners]], kind="stable")])
+        loads, ends, found = self._loads[:, partners], places[partners], []
+        for n in itertools.islice(leaders, max(_SWAP_PAIRS // max(len(partners), 1), 1)):
+            place, change = places.item(n), list(self._loads[:, n, None] - loads)
+            worth = meter.reliefs(change, place, ends) >= self.prices[n] + self.prices[partners]
+            gains = meter.gains_of(change, place, ends) * (worth & (ends != place))
+            best = np.argsort(-gains, kind="stable")[:_SWAPS_TO_TRY]
+            found += [(-gains.item(k), n, partners.item(k)) for k in best if gains[k] > NOTHING]
+        return [(n, partner) for _, n, partner in sorted(found)[: _SWAPS_TO_TRY * 10]]
+
+    def swap(self, first: int, second: int) -> bool:
+        """Let two candidates trade hosts, in whichever order is safe. False if neither is."""
+        for n, other in ((first, second), (second, first)):
+            source, target, mark = self.places.item(n), self.places.item(other), len(self.steps)
+            if self.try_move(n, target):
+                if self.try_move(other, source):
+                    return True
+                self.move(n, source)
+                del self.steps[mark:]
+        return False
+
+    def let_weighers_choose(self, n: int) -> None:
+        """If other hosts would do as well for a unit that has moved, take the weighers' choice."""
+        unit, place, base = self.units[n], self.places.item(n), self.base.item(n)
+        equal = np.abs(self.meter.gains(unit.index, place)) <= NOTHING
+        equal[[place, base]] = False
+        if (
+            not equal.any()
+            or not (equal := self.layout.unopposed(unit, equal & self.allowed(n))).any()
+        ):
+            return
+        equal[place] = True
+        self.layout.move(unit.index, base)  # the weighers must not see it on one of them
+        host = greedy.by_weighers(self.layout, unit, equal)
+        self.layout.move(unit.index, place)
+        if host != place:
+            self.move(n, host)
+
     def evict(self, row: int, host: int) -> bool:
         """Move the host's largest candidate to where it harms least."""
-        here = np.flatnonzero(self.places == host)
+        here = np.flatnonzero((self.places == host) & (self.tiers <= self.tier))
         if not len(here):
             return False
         n = int(here[self._loads[row, here].argmax()])
@@ -125,19 +222,32 @@ class BalanceCandidates:
             gains = -np.where(fits, costs, np.inf).min(axis=1)[self._bins]
             for row, load in enumerate(self._loads):
                 gains += load * (first[row][places] - load * second[row][places])
-        return np.asarray(gains / self.sizes)
+        return np.where(self.tiers <= self.tier, gains / self.sizes, -np.inf)
 
     def distinct(self, order: Rows) -> Iterator[int]:
         """These candidates, but of those that are alike and share a host only the first."""
         seen = set[Hashable]()
         for n in order.tolist():
             unit, key = self.units[n], n
-            if not (unit.ties.group or self.layout.opaque or preferences.fails_back(unit)):
+            if not (unit.ties.group or self.layout.is_asked(unit) or preferences.fails_back(unit)):
                 suitable = id(self.layout.suitable(unit))
-                key = (self.places.item(n), suitable, id(unit.load), self._loads[:, n].tobytes())
+                key = (
+                    self.places.item(n),
+                    suitable,
+                    id(unit.load),
+                    self._loads[:, n].tobytes(),
+                    self.prices.item(n),
+                )
             if key not in seen:
                 seen.add(key)
                 yield n
+
+    def wishes(self) -> Iterator[tuple[Unit, Mask]]:
+        """For the units of the fullest host, where a move would be worth it if there were room."""
+        here = np.flatnonzero(self.places == self.meter.fullest()[0])
+        for n in self.distinct(here):
+            reliefs = self.meter.reliefs(self._loads[:, n].tolist(), self.places.item(n), None)
+            yield self.units[n], (reliefs >= self.prices[n]) & self.goal.open
 
     def held_back(self) -> Iterator[Unit]:
         """The units that would help by moving, if failback would leave them there."""

@@ -3,12 +3,16 @@
 Each round estimates every unit's best move, checks the most promising exactly, and makes those
 that gain nearly as much as the best. Early moves are chosen without knowing the later ones, so
 afterwards some are taken back and spent again, for as long as that helps.
+
+Small live moves go first. Huge resources, and then those that would restart, take part only if
+the cheaper ones do not reach the threshold.
 """
 
 import itertools
 import random
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,11 +29,25 @@ _TAKEN_BACK, _ROUNDS_TO_REFINE = 6, 900
 _FRUITLESS_ATTEMPTS, _OUTLIERS = 150, 8
 # The share of the score that an attempt must gain if it adds moves that do not help by themselves.
 _WORTH_A_DETOUR = 0.01
+# And the share that it must gain to spend a limited number of moves on dearer units.
+_WORTH_DEARER_MOVES = 0.1
 # A gentle descent fills no host past the mean by more than this many times the threshold.
 _OVERFILL = 4
 
 
+class Standing(NamedTuple):
+    """Lower is better: short of the threshold the imbalance counts, and past it the cost."""
+
+    shortfall: float
+    restarts: int
+    huge: int
+    moves: int
+    score: float
+
+
 class BalanceSearch:
+    """Moves at most `budget` resources, until the imbalance is down to `threshold`."""
+
     def __init__(
         self, pool: BalanceCandidates, deadline: Deadline, threshold: float, budget: float
     ) -> None:
@@ -42,28 +60,59 @@ class BalanceSearch:
     def run(self) -> list[Step]:
         """Steps from where the layout is. It is left at their end."""
         pool, layout = self.pool, self.pool.layout
+        if self.meter.is_level():
+            return []
         start = layout.positions()
         self._descend(thorough=False)
         if pool.steps and not self._is_done() and self.meter.outliers():
-            mark = len(pool.steps)
-            if self._attempt(self._start_over, gently=True):
-                undone = len({index for index, _ in pool.steps[:mark]})
-                del pool.steps[: mark + undone]
+            self._begin_again(gently=True, least_gain=_WORTH_A_DETOUR)
         self._descend(thorough=True)
+        for tier in pool.dearer_tiers():
+            if self.meter.score > self._enough and not self.deadline.is_up():
+                self._admit(tier)
         unrefined = pool.steps.copy()
-        if pool.spent and self._refine():
+        refined = bool(pool.spent) and self._refine()
+        count = len(pool.steps)
+        for n in np.flatnonzero(pool.places != pool.base).tolist():
+            if not self.deadline.is_up():
+                pool.let_weighers_choose(n)
+        if refined or len(pool.steps) > count:
             self._descend(thorough=True)
         ends = dict(pool.steps)
         if pool.steps == unrefined and len(ends) == len(unrefined):
             return unrefined
         moved = set(pool.indexes[pool.places != pool.base].tolist())
-        layout.arrange(start)
+        layout.replay(start)
         steps, stuck = in_order(pool.goal, (Step(*end) for end in ends.items() if end[0] in moved))
         if stuck:  # the better end has no direct way to it
             spent = np.cumsum([len(layout.units[index].members) for index, _ in unrefined])
             steps = unrefined[: np.count_nonzero(spent <= self._budget)]
-            layout.arrange(start | dict(steps))
+            layout.replay(start + steps)
+        self.meter.read()
         return steps
+
+    def _admit(self, tier: int) -> None:
+        """Let a dearer tier of units move too."""
+        pool, before = self.pool, self.pool.tier
+        pool.tier = tier
+        self._ceilings[:] = np.inf
+        if pool.spent >= self._budget:
+            if not self._begin_again(gently=False, least_gain=_WORTH_DEARER_MOVES):
+                pool.tier = before
+            return
+        had_moved, count = pool.spent, len(pool.steps)
+        self._descend(thorough=True)
+        # With the dear ones moving, some of the cheap moves may have been needless.
+        if had_moved and len(pool.steps) > count and self._begin_again(gently=False, least_gain=0):
+            self._descend(thorough=True)
+
+    def _begin_again(self, *, gently: bool, least_gain: float) -> bool:
+        """Take every move back and descend again. Keep the outcome only if it is better."""
+        pool, mark = self.pool, len(self.pool.steps)
+        undone = len({index for index, _ in pool.steps})
+        if better := self._attempt(self._start_over, gently=gently, least_gain=least_gain):
+            del pool.steps[: mark + undone]
+        return better
 
     def _is_done(self) -> bool:
         return self.meter.score <= self._enough or self.pool.spent >= self._budget
@@ -77,10 +126,12 @@ class BalanceSearch:
         return estimates
 
     def _descend(self, *, thorough: bool) -> None:
-        """If `thorough`, end short of the threshold only when no single move helps."""
+        """If `thorough`, end short of the threshold only when no move or swap helps."""
         while self.pool.units and not self._is_done() and not self.deadline.is_up():
             self.deadline.moves_to_finish = self.pool.spent
-            if not self._round() and not (thorough and (self._shake() or self._sweep())):
+            if not self._round() and not (
+                thorough and (self._shake() or self._sweep() or self._swap())
+            ):
                 return
 
     def _shake(self) -> bool:
@@ -91,24 +142,43 @@ class BalanceSearch:
         helped = False
         for row, host in self.meter.outliers()[:_OUTLIERS]:
             if not self._is_done():
-                helped |= self._attempt(partial(self.pool.evict, row, host), gently=True)
+                evict = partial(self.pool.evict, row, host)
+                helped |= self._attempt(evict, gently=True, least_gain=_WORTH_A_DETOUR)
         return helped
 
-    def _attempt(self, upset: Callable[[], bool], *, gently: bool = False) -> bool:
+    def _swap(self) -> bool:
+        """Make the best swap that can be made. False if there is none."""
+        pool = self.pool
+        for first, second in pool.swaps() if not self.deadline.is_up() else ():
+            affordable = pool.spent + pool.sizes[first] + pool.sizes[second] <= self._budget
+            if affordable and pool.swap(first, second):
+                self._ceilings[:] = np.inf
+                return True
+        return False
+
+    def _attempt(
+        self, upset: Callable[[], bool], *, gently: bool = False, least_gain: float = 0
+    ) -> bool:
         """Upset the state and descend again. Keep the outcome only if it is better.
 
+        Short of the threshold, it must gain the share `least_gain` of the score.
         If `gently`, the descent begins with the moves that overfill no host.
         """
         pool = self.pool
         before, places, mark = self._standing(), pool.places.copy(), len(pool.steps)
+        worth = self.meter.spread + pool.outlay()[2] if gently else np.inf
         self._ceilings[:] = np.inf
         self._rounds += 1
         if upset():
             for pool.cap in (1 + _OVERFILL * self._enough**0.5, None) if gently else (None,):
                 self._descend(thorough=False)
                 self._ceilings[:] = np.inf
-        after, least_gain = self._standing(), _WORTH_A_DETOUR * gently
-        worthwhile = after[2] <= before[2] * (1 - least_gain) or after[0] == self._enough
+        after = self._standing()
+        worthwhile = (
+            after.score <= before.score * (1 - least_gain) or after.shortfall == self._enough
+        )
+        # A detour is not priced move by move, so it must pay as a whole.
+        worthwhile &= not gently or self.meter.spread + pool.outlay()[2] <= worth
         if after < before and worthwhile and pool.spent <= self._budget:
             return True
         for n in np.flatnonzero(pool.places != places).tolist():
@@ -172,7 +242,7 @@ class BalanceSearch:
         asked = (
             np.flatnonzero(self._estimates() > NOTHING)
             if pool.exact
-            else np.arange(len(pool.units))
+            else np.flatnonzero(pool.tiers <= pool.tier)
         )
         in_time = itertools.takewhile(lambda _: not self.deadline.is_up(), pool.distinct(asked))
         gains = {n: gain for n in in_time if (gain := pool.best_move(n)[0]) > NOTHING}
@@ -184,10 +254,10 @@ class BalanceSearch:
                 pool.move(n, host)
         return len(pool.steps) > made
 
-    def _standing(self) -> tuple[float, int, float]:
-        """Lower is better: short of the threshold the imbalance counts, and past it the moves."""
+    def _standing(self) -> Standing:
         score = round(self.meter.score / NOTHING) * NOTHING
-        return max(score, self._enough), self.pool.spent, score
+        restarts, huge, _ = self.pool.outlay()
+        return Standing(max(score, self._enough), restarts, huge, self.pool.spent, score)
 
     def _refine(self) -> bool:
         """Take moves back and spend them again. True if that helped."""
@@ -219,7 +289,5 @@ class BalanceSearch:
         order = moved[np.argsort(losses / pool.sizes[moved], kind="stable")].tolist()
         for _ in range(chance.randint(1, min(_TAKEN_BACK, len(order)))):
             n = order.pop(int(len(order) * chance.random() ** 3))
-            base = pool.base.item(n)
-            if pool.allowed(n)[base] and pool.goal.admits(pool.units[n].index, base):
-                pool.move(n, base)
+            pool.try_move(n, pool.base.item(n))
         return True

@@ -6,6 +6,7 @@ It is for small cases: the number of states grows as hosts to the power of units
 
 import heapq
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +24,18 @@ class Found(NamedTuple):
 
 
 def search(
-    goal: Goal, indexes: list[int], deadline: Deadline, *, effort: int, below: float
+    goal: Goal,
+    indexes: list[int],
+    deadline: Deadline,
+    *,
+    effort: int,
+    below: float,
+    accepts: Callable[[], bool] | None = None,
 ) -> Found:
-    """Move these units from the start. Plans of `below` moves or more are of no interest."""
+    """Move these units from the start. Plans of `below` moves or more are of no interest.
+
+    With `accepts`, a plan may end only where no fault is left and that is true of the layout.
+    """
     layout = goal.layout
     units = [layout.units[index] for index in indexes]
     start = tuple(unit.origin for unit in units)
@@ -34,6 +44,8 @@ def search(
     queue, ticket = [(0, 0, 0, start)], itertools.count(1)
     best: tuple[float, int, tuple[Step, ...]] = (np.inf, 0, ())
     turns = sorted(range(len(units)), key=lambda n: goal.reluctance(indexes[n]))
+    # States do not tell assignments to providers apart, so a refusal that rests on one is no proof.
+    exhaustive = True
     while queue:
         if effort < 0 or deadline.is_up():
             return Found(list(best[2]), False)
@@ -44,10 +56,10 @@ def search(
         layout.replay(path)
         faults = goal.faults()
         effort -= 3
-        if (stranded := goal.count(faults), cost) < best[:2]:
-            best = (stranded, cost, path)
-        if not faults:
-            break
+        if accepts is None or (not faults and accepts()):
+            best = min(best, (goal.count(faults), cost, path), key=lambda entry: entry[:2])
+            if not faults:
+                break
         ahead = least_moves(faults)
         if cost + ahead > bound:
             if cost + ahead < below:
@@ -56,12 +68,16 @@ def search(
         suspects = {index for fault in faults for index in fault.suspects}
         for n in turns:
             unit = units[n]
-            effort -= 4 if layout.opaque else 1
-            for host in np.flatnonzero(goal.targets(unit)).tolist():
+            effort -= 4 if layout.is_asked(unit) else 1
+            fits = goal.fits(unit)
+            targets = layout.unopposed(unit, fits)
+            if exhaustive and layout.assigned:
+                exhaustive = not layout.could_fit_reassigned(unit, fits & ~targets)
+            for host in np.flatnonzero(targets).tolist():
                 after, total = (*state[:n], host, *state[n + 1 :]), cost + unit.cost(state[n], host)
                 least = max(bound, total + ahead * (unit.index not in suspects))
                 if least < below and (after not in paths or total < paths[after][0]):
                     paths[after] = total, (*path, Step(unit.index, host))
                     heapq.heappush(queue, (least, -total, next(ticket), after))
                     effort -= len(units) // 16
-    return Found(list(best[2]), True)
+    return Found(list(best[2]), exhaustive)

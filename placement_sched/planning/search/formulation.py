@@ -38,8 +38,9 @@ def kinds_of(goal: Goal, options: Reach) -> list[Kind]:
     for index in sorted(options, key=goal.reluctance):
         unit, place = layout.units[index], layout.places[index]
         key: Hashable = index
-        if not unit.apart and len(unit.members) == 1 and not layout.opaque:
-            key = (place, id(unit.load), id(options[index]), unit.mobility, *goal.misplaced(unit))
+        if not unit.apart and len(unit.members) == 1 and not layout.is_asked(unit):
+            masks = id(options[index]), id(layout.suitable(unit))
+            key = (place, id(unit.load), *masks, unit.mobility, *goal.misplaced(unit))
         if key not in kinds:
             kinds[key] = Kind(unit, place, np.flatnonzero(options[index]).tolist())
         kinds[key].indexes.append(index)
@@ -85,7 +86,7 @@ class Formulation:
         model, count, unit = self.model, len(kind.indexes), kind.unit
         others = [host for host in kind.hosts if host != kind.place]
         # A unit may park, and even come back, unless it is one that moves only for cause.
-        parks = self.stages > 1 and kind.place != SPLIT and unit.mobility == "free"
+        parks = self.stages > 1 and kind.place >= 0 and unit.mobility == "free"
         kind.at.append(dict.fromkeys(others, 0) | {kind.place: count})
         for stage in range(max(self.stages, 1)):
             before = kind.at[-1]
@@ -191,7 +192,7 @@ class Formulation:
                     terms.append((weight, self._presence(tally, kind, -1, ())[fault.where]))
                     terms += [(-weight, kind.excused)] if kind.unit.index in inside else []
                     inside.discard(kind.unit.index)
-                self._limit(terms, max(tally.most - sum(tally.weights[i] for i in inside), 0))
+                self._limit(terms, max(tally.wanted - sum(tally.weights[i] for i in inside), 0))
                 continue
             host = fault.where
             parts = [(k, k.unit.parts(k.place).get(host)) for k in self.kinds]
@@ -201,7 +202,7 @@ class Formulation:
                 self._limit(end[row, host] + terms, max(room, 0))
 
     def forbid(self, step: Step) -> None:
-        """Rule out a step that an opaque filter refused."""
+        """Rule out a step that a filter refused."""
         for kind in self.kinds:
             for arriving in kind.arriving if step.unit in kind.indexes else ():
                 self.model.add(arriving[step.host] == 0)

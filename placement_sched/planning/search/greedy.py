@@ -19,14 +19,17 @@ _PATIENCE = 25
 
 
 def by_weighers(layout: Layout, unit: Unit, among: Mask) -> int:
+    """The host that the scheduler would choose."""
     return layout.numbers[layout.forked.choose(unit.members[0].id, among) or ""]
 
 
 def tightest(layout: Layout, unit: Unit, among: Mask) -> int:
+    """The host that the unit fills best, which keeps large gaps for others."""
     return int(np.where(among, _room_left(layout, unit).sum(axis=0), np.inf).argmin())
 
 
 def roomiest(layout: Layout, unit: Unit, among: Mask) -> int:
+    """The host that would hold the most like the unit."""
     room = _room_left(layout, unit).min(axis=0, initial=np.inf)
     return int(np.where(among, room, -np.inf).argmax())
 
@@ -71,7 +74,7 @@ class Greedy:
             misplaced.sort(key=lambda index: -self._size(index))
             order = sorted(misplaced[postponed:], key=self._freedom) + misplaced[:postponed][::-1]
             for index in order:
-                self._send(index, goal.open)
+                self.send(index, goal.open)
             # These faults overlap, so each is looked at again when its turn comes.
             for fault in goal.faults() if goal.repairs else ():
                 if fault.tally is not None:
@@ -84,7 +87,8 @@ class Greedy:
         """Units with hardly a choice go before all others."""
         return min(int(np.count_nonzero(self.goal.fits(self.layout.units[index]))), 2)
 
-    def _send(self, index: int, among: Mask) -> bool:
+    def send(self, index: int, among: Mask) -> bool:
+        """Move a unit to one of these hosts, if any takes it."""
         if self.deadline.is_up():
             return False
         unit = self.layout.units[index]
@@ -106,14 +110,14 @@ class Greedy:
 
         def usefulness(index: int) -> tuple[float, ...]:
             unit, place = layout.units[index], layout.places[index]
-            crowded = sum(t.counts[t.domains.item(place)] > t.most for t, _ in unit.apart)
+            crowded = sum(t.counts[t.domains.item(place)] > t.wanted for t, _ in unit.apart)
             relieves = bool(unit.load[goal.excess(place) > 0].any())
             return (len(unit.members) / max(crowded + relieves, 1), *goal.reluctance(index))
 
         for index in sorted(fault.suspects, key=usefulness):
             inside = goal.inside(tally, domain)
-            if index in inside and sum(map(tally.weights.__getitem__, inside)) > tally.most:
-                self._send(index, goal.open)
+            if index in inside and sum(map(tally.weights.__getitem__, inside)) > tally.wanted:
+                self.send(index, goal.open)
 
     def _unload(self, host: int, excess: Floats, candidates: list[int]) -> bool:
         """Move as few of the candidates off the host as free that much."""
@@ -122,7 +126,7 @@ class Greedy:
         while chosen := goal.cover(excess, shares):
             for index in chosen:
                 load = shares.pop(index)
-                if not self._send(index, ~layout.only(host)):
+                if not self.send(index, ~layout.only(host)):
                     break
                 excess = excess - load
             if self.deadline.is_up():
@@ -146,12 +150,12 @@ class Greedy:
         best: tuple[int, list[Step]] | None = None
         for host in nearest_misses(self.goal, unit)[:_HOSTS_TO_CLEAR]:
             before = layout.places.copy()
-            arrived = self._clear(unit, host) and self._send(unit.index, layout.only(host))
+            arrived = self.clear(unit, host) and self.send(unit.index, layout.only(host))
             steps, self.steps[mark:] = self.steps[mark:], []
             cost = sum(layout.units[index].cost(before[index], to) for index, to in steps)
             if arrived and (best is None or cost < best[0]):
                 best = cost, steps
-            for index, _ in steps:
+            for index, _ in reversed(steps):
                 layout.move(index, before[index])
             if best and best[0] <= len(unit.members) + 1:
                 break
@@ -160,13 +164,14 @@ class Greedy:
             self.steps.append(step)
         return best is not None
 
-    def _clear(self, unit: Unit, host: int) -> bool:
+    def clear(self, unit: Unit, host: int) -> bool:
+        """Move other units away until the host has room for this one."""
         goal, layout, place = self.goal, self.layout, self.layout.places[unit.index]
         for tally, weight in unit.apart:
             domain = tally.domains.item(host)
             for index in sorted(goal.inside(tally, domain), key=goal.reluctance):
                 if index != unit.index and tally.crowding(unit, place)[host] > tally.most - weight:
-                    self._send(index, tally.domains != domain)
+                    self.send(index, tally.domains != domain)
         arrival = unit.arrival(place, host)
         lack = np.where(arrival > 0, arrival - layout.free[:, host], 0)
         return self._unload(host, lack, sorted(layout.residents[host] - goal.frozen - {unit.index}))

@@ -1,4 +1,4 @@
-"""Quick proofs that a goal is out of reach. None counts on an opaque filter's refusal."""
+"""Quick proofs that a goal is out of reach. None rests on a refusal by an opaque filter."""
 
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -8,12 +8,14 @@ import numpy as np
 from placement_sched.framework.table import Mask
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
-from placement_sched.planning.problem.unit import SPLIT, Tally, Unit
-from placement_sched.support import units as amounts
+from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Tally, Unit
 from placement_sched.support.wording import counted
 
 # By unit, the hosts that it might ever move to.
 Reach = dict[int, Mask]
+
+# How often in all to ask a fixed filter where a unit could go on to from another host.
+_ONWARD_QUESTIONS = 5_000
 
 
 class Proof(NamedTuple):
@@ -21,21 +23,25 @@ class Proof(NamedTuple):
     why: str
 
 
-def find_reach(goal: Goal, indexes: list[int], deadline: Deadline) -> Reach | None:
-    """Work out which of these units can ever move, and freeze the rest. None if time ran out.
+def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
+    """Work out which units can ever move, and freeze the rest. None if time ran out.
 
     All start frozen. One thaws if it has somewhere to go when every thawed unit is out of the way,
     so units that wait for each other in a circle never do.
     """
     layout = goal.layout
+    suspects = sorted({index for fault in goal.faults() for index in fault.suspects})
+    indexes = dict.fromkeys([*suspects, *range(len(layout.units) * goal.moves_bystanders)])
     waiting = [layout.units[index] for index in indexes if goal.may_leave(layout.units[index])]
+    if (suitable := _ever_suitable(goal, waiting, deadline)) is None:
+        return None
     thawed: list[Unit] = []
     free = layout.free.copy()
     try:
         while True:
             if deadline.is_up():
                 return None
-            reach = dict(_fitting(goal, [*thawed, *waiting], thawed))
+            reach = dict(_fitting(goal, [*thawed, *waiting], thawed, suitable))
             thawing = [unit for unit in waiting if _has_another(reach[unit.index], unit)]
             if not thawing:
                 break
@@ -47,13 +53,39 @@ def find_reach(goal: Goal, indexes: list[int], deadline: Deadline) -> Reach | No
         for unit in thawed:
             _lift(goal, unit, 1)
         layout.free[:] = free
-    goal.frozen.update(unit.index for unit in waiting)
-    goal.frozen.update(index for index in indexes if not goal.may_leave(layout.units[index]))
+    goal.frozen.update(indexes.keys() - {unit.index for unit in thawed})
     return {unit.index: reach[unit.index] for unit in sorted(thawed, key=lambda unit: unit.index)}
 
 
+def _ever_suitable(goal: Goal, units: list[Unit], deadline: Deadline) -> Reach | None:
+    """The hosts that suit each unit, from where it is or from any host that it could stop on.
+
+    A fixed filter may go by the source of a move. Where following that up would take too many
+    questions, the filter is left out, which only weakens the proofs.
+    """
+    suitability, found, budget = goal.layout.suitability, {}, _ONWARD_QUESTIONS
+    detours = suitability.depends_on_source and goal.moves_bystanders
+    for unit in units:
+        if not unit.index % 16 and deadline.is_up():
+            return None
+        mask, visited = suitability.of(unit, unit.origin), ~goal.open
+        while detours and unit.origin != NOWHERE and mask is not suitability.stated(unit):
+            stops = np.flatnonzero(mask & ~visited).tolist()
+            if not stops:
+                break
+            if len(stops) > budget or deadline.is_up():
+                mask = suitability.stated(unit)
+                break
+            budget, visited = budget - len(stops), visited | mask
+            onward = np.logical_or.reduce([suitability.of(unit, stop) for stop in stops])
+            mask = mask | onward if (onward & ~mask).any() else mask
+        found[unit.index] = mask
+    return found
+
+
 def _has_another(mask: Mask, unit: Unit) -> bool:
-    return bool(np.count_nonzero(mask) > (unit.origin != SPLIT and mask[unit.origin]))
+    """Whether the mask has a host besides the unit's own."""
+    return bool(np.count_nonzero(mask) > (unit.origin >= 0 and mask[unit.origin]))
 
 
 def _lift(goal: Goal, unit: Unit, sign: int) -> None:
@@ -64,12 +96,14 @@ def _lift(goal: Goal, unit: Unit, sign: int) -> None:
         tally.count(unit, unit.origin, sign)
 
 
-def _fitting(goal: Goal, units: list[Unit], lifted: list[Unit]) -> Iterator[tuple[int, Mask]]:
+def _fitting(
+    goal: Goal, units: list[Unit], lifted: list[Unit], suited: Reach
+) -> Iterator[tuple[int, Mask]]:
     """Where each unit fits, its own host included. Like units share one mask."""
     layout, absent = goal.layout, {unit.index for unit in lifted}
     known: dict[Hashable, Mask] = {}
     for unit in units:
-        suitable = layout.suitable(unit)
+        suitable = suited[unit.index]
         key = unit.index if unit.apart or len(unit.members) > 1 else (id(suitable), id(unit.load))
         if key not in known:
             asked = unit.load > 0
@@ -100,8 +134,8 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
     loads = [
         load
         for unit in map(layout.units.__getitem__, misplaced)
-        for host, load in zip(unit.starts, unit.loads, strict=True)
-        if not goal.open[host]
+        for n, load in enumerate(unit.loads)
+        if unit.origin == NOWHERE or not goal.open[unit.starts[n]]
     ]
     needed = np.sum(loads, axis=0) if loads else np.zeros(len(layout.free))
     for host in [f.where for f in goal.faults() if f.where is not None and f.tally is None]:
@@ -112,13 +146,9 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
     for row in np.flatnonzero(needed > free * (1 + 1e-12)).tolist():
         largest_first = np.cumsum(sorted((load[row] for load in loads), reverse=True))
         least = int(np.searchsorted(largest_first, needed[row] - free[row])) + 1
-        if row < len(layout.classes):
-            cls, scale = layout.classes[row], amounts.scale_of(layout.classes[row])
-            lack = amounts.describe_lack(cls, needed[row] / scale, free[row] / scale)
-            yield Proof(least, f"what has to move {lack} on all other hosts together")
-        else:
-            left = f"max_resources_per_host leaves room for {free[row]:,.0f}"
-            yield Proof(least, f"{needed[row]:,.0f} resources have to move, and {left}")
+        kind = layout.rows[row]
+        lack = f"needs {kind.describe(needed[row])}, {kind.amount(free[row])} free"
+        yield Proof(least, f"what has to move {lack} on all other hosts together")
 
 
 def _too_many(goal: Goal, tally: Tally, reach: Reach, misplaced: set[int]) -> Proof | None:
@@ -143,9 +173,9 @@ def _too_many(goal: Goal, tally: Tally, reach: Reach, misplaced: set[int]) -> Pr
         places += max(tally.most - fixed, 0)
     if members <= places:
         return None
-    noun = getattr(tally.rule, "across", None) or "host"
+    noun = tally.across or "host"
     return Proof(
         -((places - members) // max(tally.weights.values())),
-        f"rule {tally.rule.name!r} allows {tally.most} per {noun}, which leaves "
+        f"{tally.name} allows {tally.most} per {noun}, which leaves "
         f"{counted(places, 'place')} for the {counted(members, 'member')} that can move",
     )

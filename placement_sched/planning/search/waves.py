@@ -28,19 +28,27 @@ def in_waves(layout: Layout, steps: list[Step], limits: Limits) -> list[list[Ste
     return waves
 
 
+def _claims(layout: Layout, steps: list[Step]) -> list[set[Hashable]]:
+    """What each step competes for. It never overtakes an earlier step that claims the same."""
+    places, sources = dict[int, int](), list[set[int]]()
+    for index, host in steps:
+        unit = layout.units[index]
+        sources.append(set(unit.spots(places.get(index, unit.origin))))
+        places[index] = host
+    vacated, reached = set[int]().union(*sources), {host for _, host in steps}
+    claims = []
+    for (index, host), leaves in zip(steps, sources, strict=True):
+        domains = {(tally, tally.domains.item(host)) for tally, _ in layout.units[index].apart}
+        claims.append({("unit", index), *domains, *vacated.intersection([host])})
+        if index in layout.assigned:  # in another order, it might get other providers
+            claims[-1].update(("providers", each) for each in (host, *leaves & reached))
+    return claims
+
+
 def _schedule(
     layout: Layout, steps: list[Step], limits: Limits, *, overtaking: bool
 ) -> list[list[Step]]:
-    # A step never overtakes one that competes with it for room which has to come free first.
-    places, vacated = dict[int, int](), set[int]()
-    claims: list[set[Hashable]] = []
-    for index, host in steps:
-        unit = layout.units[index]
-        vacated.update(unit.spots(places.get(index, unit.origin)))
-        places[index] = host
-    for index, host in steps:
-        domains = {(tally, tally.domains.item(host)) for tally, _ in layout.units[index].apart}
-        claims.append({("unit", index), *domains, *vacated.intersection([host])})
+    claims = _claims(layout, steps)
     layout.replay(())
     waves, waiting = [], list(range(len(steps)))
     while waiting:
@@ -67,28 +75,31 @@ class _Wave:
     """What the steps of one wave claim. Nothing that they leave is free until all have ended."""
 
     def __init__(self, layout: Layout, limits: Limits) -> None:
-        self._board, self._limits = layout, limits
+        self._layout, self._limits = layout, limits
         self._units: set[int] = set()
+        # Hosts on which providers come free when the wave ends.
+        self._vacated: set[int] = set()
         self._outgoing, self._incoming = Counter[int](), Counter[int]()
         self._room: dict[int, Floats] = {}
         self._crowding = Counter[Hashable]()
 
     def admit(self, step: Step) -> bool:
-        layout, (index, host) = self._board, step
+        """Add the step to the wave, if there is room for it."""
+        layout, (index, host) = self._layout, step
         unit, place, limits = layout.units[index], layout.places[index], self._limits
         if index in self._units or not _within(limits.outgoing, self._outgoing[place], 1):
             return False
         if not _within(limits.incoming, self._incoming[host], 1):
             return False
         movers, spots = unit.movers(place, host), unit.spots(place)
-        sources = Counter(spots[n] for n in movers)
+        sources = Counter(spots[n] for n in movers if spots)
         if not _within(limits.incoming, self._incoming[host], len(movers)):
             return False
         if not all(_within(limits.outgoing, self._outgoing[h], n) for h, n in sources.items()):
             return False
-        # While it moves, even a stopped resource takes room on its target.
-        loads = [layout.load_of(unit.members[n], in_flight=True) for n in movers]
-        room = sum(loads[1:], loads[0]) + self._room.get(host, 0.0)
+        if index in layout.assigned and host in self._vacated:
+            return False
+        room = unit.arrival(place, host) + self._room.get(host, 0.0)
         if host in self._room and (room > layout.free[:, host])[room > 0].any():
             return False
         domains = {(tally, tally.domains.item(host)): weight for tally, weight in unit.apart}
@@ -101,6 +112,7 @@ class _Wave:
         if not layout.fits(unit)[host]:
             return False
         self._units.add(index)
+        self._vacated.update(sources if index in layout.assigned else ())
         self._outgoing.update(sources)
         self._incoming[host] += len(movers)
         self._room[host] = room
@@ -113,24 +125,24 @@ def _within(limit: int, so_far: int, more: int) -> bool:
 
 
 def _chain_allows(layout: Layout, wave: list[Step]) -> bool:
-    """Ask about each step as the wave's first. Opaque filters also see it as the last."""
+    """Ask the chain about each step as the first of its wave, and opaque filters as the last."""
     forked = layout.forked
 
     def passes(step: Step) -> bool:
-        return forked.passes(layout.leader(layout.units[step.unit], step.host), step.host)
-
-    def show(step: Step, *, begun: bool) -> None:
         unit = layout.units[step.unit]
-        forked.put(unit, unit.spots(layout.places[step.unit]), step.host if begun else None)
+        return bool(forked.unopposed(layout.leader(unit, step.host), layout.only(step.host)).any())
 
-    allowed = all(map(passes, wave))
-    if allowed and layout.opaque and len(wave) > 1:
-        for step in wave:
-            show(step, begun=True)
-        for step in wave:
-            show(step, begun=False)
-            allowed = allowed and passes(step)
-            show(step, begun=True)
-        for step in wave:
-            show(step, begun=False)
+    if not all(map(passes, wave)):
+        return False
+    if len(wave) == 1 or not any(layout.is_asked(layout.units[index]) for index, _ in wave):
+        return True
+    resting = [forked.values(layout.units[index]) for index, _ in wave]
+    moving = [forked.begin(layout.units[index], host) for index, host in wave]
+    allowed = True
+    for step, before, during in zip(wave, resting, moving, strict=True):
+        if allowed and layout.is_asked(unit := layout.units[step.unit]):
+            forked.put(before)
+            allowed = bool(layout.unopposed(unit, layout.only(step.host)).any())
+            forked.put(during)
+    forked.put(value for before in resting for value in before)
     return allowed

@@ -5,18 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from placement_sched.framework.table import Mask
+from placement_sched.model.naming import caption
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.imbalance import ImbalanceMeter
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.unit import SPLIT, Step, Unit
+from placement_sched.planning.problem.unit import Step, Unit
 from placement_sched.planning.search.greedy import by_weighers
 from placement_sched.planning.search.ordering import shortened
 from placement_sched.support.wording import listed
 
 
 def fails_back(unit: Unit) -> bool:
-    ruled = bool(unit.ties.host_rules)
-    return any(member.failback and (ruled or member.maintenance_host) for member in unit.members)
+    """Whether the cluster itself takes the unit back to a host that it prefers."""
+    if unit.ties.host_rules:
+        return any(member.failback for member in unit.members)
+    for member in unit.members:  # noqa: SIM110  (asked of every unit; a generator is slower)
+        if member.maintenance_host and member.failback:
+            return True
+    return False
 
 
 def _home(layout: Layout, unit: Unit) -> int | None:
@@ -32,20 +39,31 @@ def _rules(unit: Unit) -> str:
 def bring_home(goal: Goal, deadline: Deadline, reasons: dict[int, str]) -> list[Step]:
     """Make the moves that failback would make, from where the layout is, and give their reasons."""
     layout, steps = goal.layout, list[Step]()
-    for step, reason in wishes(goal):
+    for unit in _returners(layout):
         if deadline.is_up():
             break
-        layout.move(*step)
-        steps.append(step)
-        reasons.setdefault(step.unit, reason)
+        if wish := _wish(goal, unit):
+            steps.append(Step(unit.index, wish[0]))
+            layout.move(*steps[-1])
+            reasons.setdefault(unit.index, wish[1])
     return steps
 
 
-def wishes(goal: Goal) -> Iterator[tuple[Step, str]]:
-    """Each step that failback would make, as the layout is when its turn comes."""
-    for unit in goal.layout.units:
-        if unit.mobility == "free" and fails_back(unit) and (wish := _wish(goal, unit)):
-            yield Step(unit.index, wish[0]), wish[1]
+def _returners(layout: Layout) -> Iterator[Unit]:
+    return (unit for unit in layout.units if fails_back(unit) and unit.mobility == "free")
+
+
+def has_wishes(goal: Goal) -> bool:
+    """Whether failback might still move anything. Opaque filters are not asked."""
+    layout = goal.layout
+    for unit in _returners(layout):
+        place, ranks, home = layout.places[unit.index], layout.priorities(unit), _home(layout, unit)
+        better = layout.only(place if home is None else home)
+        if ranks is not None:
+            better = (better & (ranks >= ranks[place])) | (ranks > ranks[place])
+        if place >= 0 and (goal.fits(unit) & better).any():
+            return True
+    return False
 
 
 def _wish(goal: Goal, unit: Unit) -> tuple[int, str] | None:
@@ -55,7 +73,7 @@ def _wish(goal: Goal, unit: Unit) -> tuple[int, str] | None:
         _home(layout, unit),
         layout.priorities(unit),
     )
-    if place == SPLIT:
+    if place < 0:
         return None
     if priorities is not None and (higher := priorities > priorities[place]).any():
         targets = layout.unopposed(unit, goal.fits(unit) & higher)
@@ -87,16 +105,16 @@ def held_by(layout: Layout, unit: Unit) -> str:
         if _home(layout, unit) == place
         else f"{_rules(unit)} prefers it"
     )
-    return f"{unit.members[0].id} stays on {name}: {cause}, and failback would undo a move"
+    return f"{caption(unit.members[0])} stays on {name}: {cause}, and failback would undo a move"
 
 
 def with_better_targets(goal: Goal, steps: list[Step], deadline: Deadline) -> list[Step]:
-    """Packing heeds no wishes. Grant those that cost no further move."""
+    """The search for a packing ignores wishes. Grant those that cost no further move."""
     layout, changes = goal.layout, list[Step]()
     layout.replay(steps)
-    for index, place in layout.positions().items():
-        unit = layout.units[index]
-        if unit.origin == SPLIT or not (unit.soft or unit.ties.host_rules) or deadline.is_up():
+    for index in sorted(layout.moved):
+        unit, place = layout.units[index], layout.places[index]
+        if unit.origin < 0 or not (unit.ties.soft or unit.ties.host_rules) or deadline.is_up():
             continue
         left = goal.targets(unit) & ~layout.only(unit.origin) | layout.only(place)
         for points in (layout.priorities(unit), layout.soft_points(unit)):
@@ -108,4 +126,34 @@ def with_better_targets(goal: Goal, steps: list[Step], deadline: Deadline) -> li
     better = shortened(goal, steps + changes)
     steps = better if layout.cost(better) <= layout.cost(steps) else steps
     layout.replay(steps)
+    return steps
+
+
+def mend_soft_rules(
+    goal: Goal, meter: ImbalanceMeter, deadline: Deadline, reasons: dict[int, str], budget: float
+) -> list[Step]:
+    """Move units, the cheapest first, to hosts that suit their soft rules better.
+
+    Of those hosts, each takes the one that is best for balance.
+    """
+    layout, steps = goal.layout, list[Step]()
+    ruled = [unit for unit in layout.units if unit.ties.soft and unit.mobility == "free"]
+    for unit in sorted(ruled, key=lambda unit: goal.reluctance(unit.index)):
+        if deadline.is_up():
+            break
+        place, points = layout.places[unit.index], layout.soft_points(unit)
+        if points is None or place < 0 or len(unit.members) > budget:
+            continue
+        better = goal.fits(unit) & (points > points[place])
+        if fails_back(unit):
+            better &= lasting(layout, unit)
+        if (better := layout.unopposed(unit, better)).any():
+            better &= points == points[better].max()
+            host = int(np.where(better, meter.gains(unit.index, place), -np.inf).argmax())
+            layout.move(unit.index, host)
+            meter.move(unit.index, place, host)
+            steps.append(Step(unit.index, host))
+            budget -= len(unit.members)
+            rules = listed(repr(rule.name) for rule in unit.ties.soft)
+            reasons.setdefault(unit.index, f"suits soft rule {rules} better")
     return steps

@@ -1,0 +1,146 @@
+"""Notes on a plan that tell an operator what to look out for, and what to change."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from placement_sched.audit import present
+from placement_sched.framework.table import Mask
+from placement_sched.model.naming import caption
+from placement_sched.planning.failures import Resilience
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.quorum import quorum_after
+from placement_sched.planning.problem.unit import Step, Unit
+from placement_sched.support.shares import percent
+from placement_sched.support.units import describe, format_amount
+from placement_sched.support.wording import listed
+
+# A host that a plan fills to this share of a limit gets a warning.
+NEARLY_FULL = 0.9
+_MOST_NOTES = 5
+
+
+def on_end_state(goal: Goal, waves: list[list[Step]], emptied: Sequence[str]) -> Iterator[str]:
+    """Notes on the state after these waves, which is where the layout must be."""
+    layout = goal.layout
+    stuck = [layout.units[i] for f in (*goal.hopeless(), *goal.faults()) for i in f.blamed]
+    yield from on_allocation(layout, ((unit, goal.open) for unit in stuck[:100]))
+    targets = sorted({host for wave in waves for _, host in wave})
+    if full := list(_nearly_full(layout, targets)):
+        yield f"warning: the plan leaves little room: {listed(full, _MOST_NOTES)}"
+    if over := list(_overflowing(layout, targets)):
+        yield f"warning: measured use would not fit: {listed(over, _MOST_NOTES)}"
+    yield from list(_undone_by_failback(goal))[:_MOST_NOTES]
+    if emptied and not (quorum := quorum_after(layout.forked.state, emptied)).holds:
+        yield f"warning: with {listed(emptied)} switched off, {quorum.why}"
+
+
+def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterator[str]:
+    """Say so if it is allocated amounts that keep units off all the hosts they should go to."""
+    short: dict[int, Mask] = {}
+    for unit, hosts in wishes:
+        hosts = hosts & layout.suitable(unit) & ~layout.only(layout.places[unit.index])
+        for row, kind in enumerate(layout.rows):
+            lacking = layout.free[row] < unit.load[row]
+            if kind.name == kind.cls and unit.load[row] and hosts.any() and lacking[hosts].all():
+                short[row] = short.get(row, hosts) | hosts
+    for row, hosts in sorted(short.items()):
+        kind, limit = layout.rows[row], layout.limit[row, hosts].sum()
+        allocated = limit - layout.free[row, hosts].sum()
+        facts = f"{kind.amount(allocated)} allocated of a limit of {kind.amount(limit)}"
+        usages = [layout.hosts[host].usage.exact.get(kind.name) for host in np.flatnonzero(hosts)]
+        if None not in usages:
+            facts += f", and {kind.amount(sum(filter(None, usages)))} measured"
+        yield (
+            f"assigned {kind.name} is the limit, whatever is in use: the hosts that could take "
+            f"more have {facts}. To allow more, raise overcommit for {kind.name}"
+        )
+
+
+def _nearly_full(layout: Layout, targets: list[int]) -> Iterator[str]:
+    before = layout.free.copy()
+    for index in layout.moved:
+        unit = layout.units[index]
+        for place, sign in ((layout.places[index], 1), (unit.origin, -1)):
+            for host, load in unit.parts(place).items():
+                before[:, host] += sign * load
+    for host in targets:
+        for row, kind in enumerate(layout.rows):
+            limit, free = layout.limit.item(row, host), layout.free.item(row, host)
+            filled = free < before.item(row, host) and free <= limit * (1 - NEARLY_FULL) + 1e-6
+            if filled and kind.name == kind.cls:
+                share = percent(1 - free / limit)
+                yield f"{layout.names[host]} at {share} of its {kind.name} limit"
+
+
+def _overflowing(layout: Layout, targets: list[int]) -> Iterator[str]:
+    """The hosts whose measured use, with that of what arrives, would pass their capacity."""
+    change: dict[tuple[int, str], float] = {}
+    for index in sorted(layout.moved):
+        unit, end = layout.units[index], layout.places[index]
+        for member, start in zip(unit.members, unit.starts, strict=False):
+            for cls in ("cpu", "memory") if member.state != "stopped" else ():
+                use = member.usage.get(cls, member.demand[cls])
+                change[end, cls] = change.get((end, cls), 0) + use
+                change[start, cls] = change.get((start, cls), 0) - use
+    for number in targets:
+        host = layout.hosts[number]
+        for cls in ("cpu", "memory"):
+            if (added := change.get((number, cls), 0)) <= 0 or not host.capacity[cls]:
+                continue
+            guests = (m for i in layout.residents[number] for m in layout.units[i].members)
+            total = (
+                host.usage[cls] + added
+                if cls in host.usage
+                else sum(m.usage[cls] for m in guests if m.state != "stopped")
+            )
+            if total > host.capacity[cls]:
+                installed = format_amount(cls, host.capacity[cls])
+                yield f"{host.name} at {describe(cls, total)} of {installed}"
+
+
+def _undone_by_failback(goal: Goal) -> Iterator[str]:
+    layout = goal.layout
+    for unit in map(layout.units.__getitem__, sorted(layout.moved)):
+        member, source = unit.members[0], unit.origin
+        if source < 0 or not (member.ha and member.failback) or goal.unwanted(unit):
+            continue
+        ranks = layout.priorities(unit)
+        online = layout.hosts[source].state == "online"
+        if online and ranks is not None and ranks[layout.places[unit.index]] < ranks[source]:
+            rules = listed(repr(rule.name) for rule in unit.ties.host_rules)
+            yield (
+                f"warning: failback will refuse or undo the move of {caption(member)} (rule "
+                f"{rules}), unless {layout.names[source]} is in maintenance or failback is off"
+            )
+
+
+def on_soft_rules(layout: Layout) -> list[str]:
+    """The rules that are not strict and that are broken where the layout is."""
+    rules = layout.forked.state.index.rules.values()
+    soft = {rule.name for rule in rules if rule.enabled and not rule.strict}
+    findings = present.findings(layout.forked.state) if soft else ()
+    broken = [finding.message for finding in findings if soft.intersection(finding.rules)]
+    more = [f"and {len(broken) - _MOST_NOTES:,} more"] * (len(broken) > _MOST_NOTES)
+    return [f"a soft rule stays broken: {text}" for text in broken[:_MOST_NOTES] + more]
+
+
+def failure_of(result: Resilience) -> str:
+    """Why a state is not known to survive."""
+    if not result.failures:
+        return result.notes[0] if result.notes else "the check did not finish"
+    return f"losing {listed(result.failures[0].lost)} is fatal ({result.failures[0].reason})"
+
+
+def on_survival(loss: str, now: Resilience, planned: Resilience, proof: str | None) -> list[str]:
+    """Why a plan with `survive` has no moves, given how the cluster fares now and as planned."""
+    if now.failures:
+        notes = [f"the cluster does not survive {loss} as it is: {failure_of(now)}"]
+    else:
+        verb = "would" if planned.failures else "might"
+        notes = [f"the plan {verb} not survive {loss}: {failure_of(planned)}"]
+    if proof:
+        notes.append(f"no plan does: {proof}")
+    causes = now.causes or planned.causes
+    return [*notes, *(f"{cause.remedy}; or plan with a lower survive" for cause in causes[:1])]

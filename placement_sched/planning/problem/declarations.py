@@ -1,0 +1,93 @@
+"""What the filters of a chain have told the planners, sorted by how it is used."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from placement_sched.cluster.state import ClusterState
+from placement_sched.filters.base import dependence_of, is_easy, is_inherited_blindly, statements_of
+from placement_sched.filters.constraints import Allowance, DomainLimit, RoomLimit, Statement
+from placement_sched.model import Resource
+from placement_sched.scheduling.selector import HostSelector
+from placement_sched.support.loader import failure
+
+# An easy filter is asked about every pair of resource and host only if there are this few.
+_MAX_EASY_CALLS = 2_000_000
+
+
+class Declarations:
+    """A filter is *stated* if it gave constraints, *fixed* if it depends on facts alone, and
+    otherwise *opaque*: it is asked about each planned move, and proofs assume nothing of it.
+
+    Each statement comes with whether it binds. One that a subclass inherited, although it changed
+    the answer, does not: it still says what `repair` should mend, and nothing more.
+    """
+
+    def __init__(self, selector: HostSelector, state: ClusterState, *, placing: bool) -> None:
+        self.allowances: list[tuple[str, Allowance, bool]] = []
+        self.rooms: list[tuple[RoomLimit, bool]] = []
+        self.spreads: list[tuple[str, DomainLimit, bool]] = []
+        self.fixed: list[str] = []
+        self.dependence: dict[str, str] = {}
+        # Each opaque filter, with a test for the resources that it concerns; None for all.
+        self.questions: list[tuple[str, Callable[[Resource], bool] | None]] = []
+        chains = [selector.chains[action].filters for action in ("plan", "place")[: 1 + placing]]
+        small = len(state.hosts) * len(state.resources) <= _MAX_EASY_CALLS
+        plugin: Any
+        for name, plugin in selector.chain.filters.items():
+            self.dependence[name] = dependence_of(plugin)
+            concerned = [name in chain for chain in chains]
+            if not all(concerned):
+                # What it states could not tell newcomers from resources that move.
+                self.questions += [(name, None)] * any(concerned)
+                continue
+            statements = statements_of(name, plugin, state)
+            binds = statements is not None and not is_inherited_blindly(plugin, "constraints")
+            for statement in statements or ():
+                self._add(name, statement, binds=binds)
+            if binds:
+                continue
+            if self.dependence[name] == "facts" and (small or not is_easy(plugin)):
+                self.fixed.append(name)
+            else:
+                self.questions.append((name, None))
+
+    def _add(self, name: str, statement: Statement, *, binds: bool) -> None:
+        if isinstance(statement, Allowance):
+            if binds or statement.fault:
+                self.allowances.append((name, statement, binds))
+        elif isinstance(statement, RoomLimit):
+            takes = statement.takes and _blaming(name, statement.takes)
+            if binds or statement.mend:
+                self.rooms.append((statement._replace(takes=takes), binds))
+        elif isinstance(statement, DomainLimit):
+            if binds or statement.mend:
+                self.spreads.append((name, statement, binds))
+        elif binds:
+            self.questions.append((name, statement.about))
+
+    def asked_about(self, resource: Resource) -> list[str]:
+        """The opaque filters that concern a resource."""
+        found = []
+        for name, about in self.questions:
+            try:
+                found += [name] * bool(about is None or about(resource))
+            except Exception as error:
+                raise failure(f"filter {name!r}", error) from error
+        return found
+
+
+def _blaming(name: str, takes: Callable[[Resource], float]) -> Callable[[Resource], float]:
+    """`takes`, with errors that name its filter."""
+
+    def checked(resource: Resource) -> float:
+        try:
+            amount = takes(resource)
+            if not 0 <= amount < np.inf:
+                raise ValueError(f"{resource.id} takes {amount!r}, not a number from 0 up")
+        except Exception as error:
+            raise failure(f"filter {name!r}", error) from error
+        return amount
+
+    return checked

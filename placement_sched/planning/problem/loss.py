@@ -1,0 +1,43 @@
+"""The goal of a failover: restart what ran on the lost hosts, and move nothing else."""
+
+from placement_sched.framework.table import Mask
+from placement_sched.model import Resource
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.unit import SPLIT, Unit
+
+
+def must_return(layout: Layout, resource: Resource) -> bool:
+    """Whether a resource needs a new host when its own is lost."""
+    return not resource.expendable and (layout.count_stopped or resource.state != "stopped")
+
+
+class Loss(Goal):
+    """The `emptied` hosts are lost. The layout should be one that is `recovering`."""
+
+    moves_bystanders = False
+
+    def misplaced(self, unit: Unit) -> list[int]:
+        return [n for n in super().misplaced(unit) if must_return(self.layout, unit.members[n])]
+
+    def open_to(self, unit: Unit) -> Mask:
+        mask = self.open
+        for host in unit.starts if unit.origin == SPLIT else ():
+            if not self.emptied[host]:  # a surviving member stays, so the rest must join it
+                mask = mask & self.layout.only(host)
+        return mask
+
+
+def failure_domains(
+    layout: Layout, label: str | None, *, idle_too: bool = False
+) -> list[list[int]]:
+    """The sets of hosts that fail together.
+
+    A host in maintenance counts for as long as it holds anything, or always with `idle_too`.
+    """
+    found: dict[int, list[int]] = {}
+    for number, (host, domain) in enumerate(zip(layout.hosts, layout.domains(label), strict=True)):
+        counts = idle_too or layout.residents[number]
+        if host.state == "online" or (host.state == "maintenance" and counts):
+            found.setdefault(domain, []).append(number)
+    return list(found.values())

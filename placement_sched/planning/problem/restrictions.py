@@ -1,0 +1,67 @@
+"""What the caller forbids a plan to do."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from placement_sched.cluster.state import ClusterState
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import fields
+from placement_sched.support.wording import suggestion
+
+
+class Restrictions(NamedTuple):
+    """The arguments that every planner which moves resources takes."""
+
+    # These hosts take nothing.
+    exclude: tuple[str, ...] = ()
+    # Whether a move may restart a running resource.
+    restarts: bool = True
+    # The end state survives the loss of this many hosts, or values of the host label `by`.
+    survive: int = 0
+    by: str | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        state: ClusterState,
+        exclude: Iterable[str] = (),
+        restarts: bool = True,
+        survive: int = 0,
+        by: str | None = None,
+    ) -> Self:
+        """Check a caller's arguments against the cluster."""
+        restrictions = cls(
+            host_names(state, "exclude", exclude),
+            fields.argument("restarts", fields.boolean, restarts),
+            fields.argument("survive", fields.integer(0), survive),
+            host_label(state, by),
+        )
+        if restrictions.by is not None and not restrictions.survive:
+            raise InvalidInput("by: it says what fails together, so survive must be at least 1")
+        return restrictions
+
+
+NO_RESTRICTIONS = Restrictions()
+
+
+def names(given: object) -> tuple[str, ...]:
+    """Parse a list of names, or a single one."""
+    return fields.each(fields.name, [given] if isinstance(given, str) else given)
+
+
+def host_names(state: ClusterState, argument: str, given: object) -> tuple[str, ...]:
+    """Parse an argument that lists hosts of the cluster. They come back sorted."""
+    return tuple(
+        sorted({state.host(name).name for name in fields.argument(argument, names, given)})
+    )
+
+
+def host_label(state: ClusterState, by: object) -> str | None:
+    """Parse the argument `by`, which is None or a label that some host has."""
+    if by is None:
+        return None
+    label: str = fields.argument("by", fields.name, by)
+    known = {key for account in state.ledger.accounts.values() for key in account.host.labels}
+    if label not in known:
+        raise InvalidInput(f"by: no host has the label {label!r}{suggestion(label, sorted(known))}")
+    return label

@@ -1,0 +1,148 @@
+"""Keep the end state of a plan able to survive a loss."""
+
+import bisect
+import math
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from placement_sched.planning.failures import Resilience
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.quorum import quorum_after
+from placement_sched.planning.problem.unit import Step
+from placement_sched.planning.search import best_first, greedy, proofs
+from placement_sched.planning.search.ordering import shortened
+from placement_sched.planning.search.survival import Survival, why_never
+from placement_sched.support.wording import listed
+
+# Every end state is checked if there are no more than this, with this effort in tries of one unit.
+_FEW_STATES, _EFFORT = 3_000, 200_000
+# How many hosts to try clearing for a resource that a loss would strand, and for how many.
+_HOSTS_TO_CLEAR, _UNITS_TO_HELP = 3, 2
+
+
+class SafeEnding:
+    """Checks and improves the end states of one goal's plans. `off` hosts will be switched off."""
+
+    def __init__(self, goal: Goal, deadline: Deadline) -> None:
+        self.goal, self.layout, self.deadline = goal, goal.layout, deadline
+        _, _, lose, by = self.layout.restrictions
+        self.survival = Survival(self.layout.forked.selector, deadline, lose, by)
+        self.off: Collection[str] = ()
+        self._safe: dict[frozenset[Step], Resilience] = {}
+
+    def check(self, steps: list[Step], *, quick: bool = False, whole: bool = False) -> Resilience:
+        """Judge the state after these steps. With `whole`, go on after the first failure."""
+        layout = self.layout
+        layout.replay(steps)
+        key = frozenset(layout.positions())
+        if (known := self._safe.get(key)) is not None:
+            return known
+        closed = [layout.names[host] for host in np.flatnonzero(self.goal.emptied)]
+        result = self.survival.check(
+            layout.forked.state, closed, self.off, quick=quick, first_only=not whole
+        )
+        if result.status == "safe":
+            self._safe[key] = result
+        return result
+
+    def survives(self, steps: list[Step], *, quick: bool = False) -> bool:
+        return self.check(steps, quick=quick).status == "safe"
+
+    def last_safe(self, steps: list[Step], known: int) -> int:
+        """A count of first steps after which it survives, while the next one ends that.
+
+        It survives after `known` steps, and not after all.
+        """
+        counts = range(known + 1, len(steps))
+        return known + bisect.bisect_left(counts, True, key=lambda n: not self.survives(steps[:n]))
+
+    def why_never(self) -> str | None:
+        """A proof that no end state survives, if counting gives one."""
+        layout, survival = self.layout, self.survival
+        layout.replay(())
+        usable = layout.in_state("online") & ~self.goal.emptied
+        if why := why_never(layout, usable, survival.lose, survival.by):
+            return why
+        result = self.check([], quick=True)
+        lost = result.failures[0].lost if result.failures else ()
+        if (quorum := quorum_after(layout.forked.state, (*lost, *self.off))).holds is False:
+            return f"after the loss of {listed(lost)}, {quorum.why}"
+        for unit in layout.units:
+            for member in unit.members:
+                bound = member.mobility == "pinned" and not member.recoverable
+                if bound and any(member.id in failure.stranded for failure in result.failures):
+                    return f"{member.id} is pinned to {member.host}, and is lost with it"
+        return None
+
+    def by_trying_all(self, most_moves: float) -> best_first.Found | None:
+        """The shortest plan that reaches the goal and survives, if the case is small enough.
+
+        If it is `proved` and its steps do not survive, there is no such plan.
+        """
+        goal, layout = self.goal, self.layout
+        if len(layout.units) > _FEW_STATES.bit_length() * 4:
+            return None
+        layout.replay(())
+        reach = proofs.find_reach(goal, self.deadline)
+        sizes = [
+            np.count_nonzero(mask | layout.only(layout.places[i]))
+            for i, mask in (reach or {}).items()
+        ]
+        if reach is None or math.prod(sizes) > _FEW_STATES:
+            return None
+        statuses = set[str]()
+
+        def accepts() -> bool:
+            statuses.add(status := self.check(layout.positions()).status)
+            return status == "safe"
+
+        found = best_first.search(
+            goal, list(reach), self.deadline, effort=_EFFORT, below=most_moves + 1, accepts=accepts
+        )
+        return found._replace(proved=found.proved and "unknown" not in statuses)
+
+    def improved(self, steps: list[Step], most_moves: float) -> list[Step] | None:
+        """These steps and a few more that make them survive, if a greedy search finds any."""
+        result = self.check(steps, quick=True, whole=True)
+        while result.status != "safe":
+            for longer in self._remedies(steps, result):
+                if self.layout.cost(longer) <= most_moves:
+                    outcome = self.check(longer, quick=True, whole=True)
+                    if _harm(outcome) < _harm(result) and not self.deadline.is_up():
+                        steps, result = longer, outcome
+                        break
+            else:
+                return steps if self.survives(steps) else None
+        return steps
+
+    def _remedies(self, steps: list[Step], result: Resilience) -> Iterator[list[Step]]:
+        """Ways to help what a loss strands: clear a refuge for it, or take it off the lost host."""
+        goal, layout = self.goal, self.layout
+        for failure in result.failures:
+            lost, wanted = layout.among(failure.lost), set(failure.stranded)
+            units = [u for u in layout.units if any(m.id in wanted for m in u.members)]
+            for unit in units[:_UNITS_TO_HELP]:
+                layout.replay(steps)
+                refuges = [host for host in greedy.nearest_misses(goal, unit) if not lost[host]]
+                for refuge in (*refuges[:_HOSTS_TO_CLEAR], None):
+                    if self.deadline.is_up():
+                        return
+                    layout.replay(steps)
+                    helper = greedy.Greedy(
+                        goal,
+                        self.deadline,
+                        greedy.tightest if refuge is not None else greedy.roomiest,
+                    )
+                    if refuge is None:
+                        helper.send(unit.index, ~lost)
+                    else:
+                        helper.clear(unit, refuge)
+                    if helper.steps:
+                        yield shortened(goal, steps + helper.steps)
+
+
+def _harm(result: Resilience) -> tuple[int, int]:
+    undecided = result.losses - result.decided
+    return len(result.failures) + undecided, sum(len(each.stranded) for each in result.failures)

@@ -1,0 +1,129 @@
+"""Whether a state survives the loss of any few hosts. `resilience` and `survive=` both ask here."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from placement_sched.cluster import transitions
+from placement_sched.cluster.state import ClusterState
+from placement_sched.framework.table import Mask
+from placement_sched.model.value import replaced
+from placement_sched.planning.failures import Resilience
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.loss import failure_domains, must_return
+from placement_sched.planning.problem.reasons import gaps_in
+from placement_sched.planning.search.loss_check import LossCheck
+from placement_sched.scheduling.selector import HostSelector
+from placement_sched.support.wording import counted, listed
+
+__all__ = ["Survival", "failure_domains", "why_never"]
+
+
+class Survival:
+    """Checks states against the loss of any `lose` hosts, or values of the host label `by`."""
+
+    def __init__(
+        self, selector: HostSelector, deadline: Deadline, lose: int, by: str | None = None
+    ) -> None:
+        self._selector, self._deadline, self.lose, self.by = selector, deadline, lose, by
+        # A loss that was fatal for one state is likely to be fatal for the next.
+        self._suspect: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        """`the loss of any 2 hosts`."""
+        noun = f"{self.by} value" if self.by else "host"
+        return f"the loss of any {noun if self.lose == 1 else counted(self.lose, noun)}"
+
+    def layout_of(
+        self, state: ClusterState, closed: Collection[str] = (), off: Collection[str] = ()
+    ) -> Layout:
+        """The layout of a copy of the state, as a failover would find it."""
+        state = state.copy()
+        moving = [resource for resource in state.resources.values() if resource.target]
+        for resource in moving:
+            state.put(
+                "resource", resource.id, transitions.arrive(state, resource, resource.target or "")
+            )
+        for names, closure in ((closed, "maintenance"), (off, "offline")):
+            for host in map(state.host, names):
+                if host.state in ("online", "maintenance"):
+                    state.put("host", host.name, replaced(host, state=closure))
+        return Layout(self._selector, state, recovering=True)
+
+    def check(
+        self,
+        state: ClusterState,
+        closed: Collection[str] = (),
+        off: Collection[str] = (),
+        *,
+        quick: bool = False,
+        first_only: bool = True,
+        most_losses: int | None = None,
+    ) -> Resilience:
+        """Judge a state, without changing it. Moves under way count as finished.
+
+        `closed` hosts take nothing in a failover, and hosts that are `off` do not vote either.
+        A `quick` check does without the solver.
+        """
+        layout = self.layout_of(state, closed, off)
+        check = LossCheck(layout, self._deadline, self.lose, self.by)
+        check.run(
+            solver=not quick, first_only=first_only, suspect=self._suspect, most_losses=most_losses
+        )
+        self._suspect = check.failures[0].lost if check.failures else self._suspect
+        doubts = gaps_in(layout) + _awaiting_recovery(layout)
+        notes = check.notes + doubts
+        if moving := sum(1 for resource in state.resources.values() if resource.target):
+            notes.append(f"{counted(moving, 'move')} under way counted as finished")
+        complete = check.decided == check.total and not doubts
+        return Resilience(
+            "unsafe" if check.failures else "safe" if complete else "unknown",
+            tuple(sorted(check.failures, key=lambda failure: failure.lost)),
+            check.total,
+            check.decided,
+            self._deadline.cut_short,
+            tuple(notes),
+            check.causes.causes(),
+        )
+
+
+def _awaiting_recovery(layout: Layout) -> list[str]:
+    """Resources on offline hosts have yet to take their room on the others."""
+    down = [
+        layout.names[host]
+        for host in np.flatnonzero(layout.in_state("offline")).tolist()
+        if any(
+            member.host == layout.names[host] and must_return(layout, member)
+            for index in layout.residents[host]
+            for member in layout.units[index].members
+        )
+    ]
+    return [f"what is still on {listed(down)} needs room too: repair first"] if down else []
+
+
+def why_never(layout: Layout, usable: Mask, lose: int, by: str | None) -> str | None:
+    """A proof by counting that no arrangement on the `usable` hosts survives, if there is one."""
+    domains = layout.domains(by)
+    count, noun = len(set(domains[usable].tolist())), f"{by} value" if by else "host"
+    returning = [
+        load
+        for unit in layout.units
+        for member, load in zip(unit.members, unit.loads, strict=True)
+        if must_return(layout, member)
+    ]
+    if returning and count <= lose:
+        return f"only {counted(count, noun)} can be used, so a loss would leave none"
+    if not returning or layout.in_state("unknown").any():
+        return None
+    largest = noun if lose == 1 else counted(lose, noun)
+    for row, kind in enumerate(layout.rows):
+        # A host that is over its limit may keep what it has.
+        holds = np.maximum(layout.limit[row], layout.limit[row] - layout.free[row]) * usable
+        left = np.sort(np.bincount(domains, holds))[:-lose].sum()
+        if (needed := sum(load.item(row) for load in returning)) > left * (1 + 1e-12):
+            return (
+                f"the resources need {kind.describe(needed)}, and without the largest "
+                f"{largest} there is room for {kind.amount(left)}"
+            )
+    return None
