@@ -100,7 +100,7 @@ def _crs(path: Path, notes: Notes) -> ha.Crs:
     for number, line in enumerate(_text(path).split("\n"), 1):
         key, _, value = line.partition(":")
         if key.strip().lower() == "crs":
-            return ha.parse_crs(value, f"{path}: line {number}", notes)
+            return ha.parse_crs(value.strip().strip("\"'"), f"{path}: line {number}", notes)
     return ha.parse_crs(None, str(path), notes)
 
 

@@ -92,8 +92,8 @@ class _Inspection:
         for name, volume in (volumes | local).items():
             self._volume(volume, name in local, judged and not volume.marked_shared)
         self._read_nodes(check, judged)
-        for volume in detail.unlisted:
-            detail.anchors[volume] = f"{volume} is on a storage that is not listed"
+        for name in detail.unlisted:
+            detail.anchors[name] = f"{name} is on a storage that is not listed"
         return detail
 
     def _read_config(self, config: Mapping[str, Any]) -> None:

@@ -163,6 +163,7 @@ def test_idle_ha(read, status):
         ("keyboard: de\n", "count"),
         ("crs: ha-rebalance-on-start=1", "count"),
         ("# crs: ha=basic\ncrs: ha-rebalance-on-start=1,ha=static", "static"),
+        ('crs: "ha=static"', "static"),
         ("CRS : HA = Dynamic", "dynamic"),
     ],
 )

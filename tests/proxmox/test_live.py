@@ -21,7 +21,7 @@ def test_the_api_gives_what_the_folder_gives(proxmox, caplog):
         resource["requires"] = ["storage:ceph"]
         if resource["id"] == "vm:132":  # its node rule is only a preference
             resource["strict_failback"] = True
-    assert live.to_dict() == saved | {"quorum": {"extra_votes": 0}}
+    assert live.to_dict() == saved
 
 
 @pytest.mark.parametrize("version", [8, 9])
