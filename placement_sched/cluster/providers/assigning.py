@@ -1,0 +1,105 @@
+"""Give resources their assignments, whether or not a filter was asked first."""
+
+from collections.abc import Iterable, Sequence
+
+from placement_sched.cluster.providers.fit import ProviderFit
+from placement_sched.cluster.providers.host_fit import HostFit, Mover
+from placement_sched.cluster.providers.search import MAX_WORK, GaveUp
+from placement_sched.cluster.state import ClusterState
+from placement_sched.model import Resource
+from placement_sched.model.assignment import check_assignment, ends, within_reach
+from placement_sched.model.fields import NOTHING, FrozenMap
+from placement_sched.model.provider import Assignment
+from placement_sched.model.value import replaced
+
+
+def assign(
+    state: ClusterState, movers: Sequence[Mover], host: str, wish: Assignment | None = None
+) -> dict[str, Assignment]:
+    """By id, assignments on a host: ones that fit, or else ones that overbook it.
+
+    `wish` is an assignment for the first mover, which it gets if that fits. A need that no
+    provider of the host could ever meet is left out.
+    """
+    providers = ProviderFit(state, movers)
+
+    def scores(resource: Resource, need: str) -> list[float] | None:
+        if not wish or resource is not movers[0].resource:
+            return None
+        return [name in wish.get(need, ()) for name in state.ledger.providers.of(host)]
+
+    try:
+        found = providers.assign(host, scores)
+    except GaveUp:
+        found = None
+    return _regardless(providers.on(host), keep=False) if found is None else found
+
+
+def _regardless(fit: HostFit, *, keep: bool) -> dict[str, Assignment]:
+    """Assign each need by itself, where there is room if there is any."""
+    found: dict[str, dict[str, tuple[str, ...]]] = {}
+    for family in fit.families():
+        for overbook in (False, True):
+            try:
+                solved = fit.solve(only=family, keep=keep, overbook=overbook, limit=MAX_WORK // 20)
+            except GaveUp:
+                continue
+            if solved is not None:
+                fit.take(family, solved)
+                for key, assignment in solved.items():
+                    found.setdefault(key, {}).update(assignment)
+                break
+    return {key: FrozenMap(assignment) for key, assignment in found.items()}
+
+
+def complete(state: ClusterState, hosts: Iterable[str], only: str | None = None) -> None:
+    """Assign what is still unassigned on these hosts: of all their resources, or `only` of one."""
+    ledger, names = state.ledger, list(hosts)
+    # Sources first, so that a move keeps the shared providers that it has there.
+    for end, key in (("host", "assignment"), ("target", "target_assignment")):
+        for name in names:
+            residents = ledger.accounts[name].residents
+            movers = [
+                Mover(resource, not ledger.occupies(resource, name))
+                for resource in (residents.values() if only is None else [residents[only]])
+                if getattr(resource, end) == name and ledger.providers.concerns(resource)
+            ]
+            if movers and ledger.providers.of(name):
+                _complete(state, name, key, movers)
+
+
+def _complete(state: ClusterState, host: str, key: str, movers: Sequence[Mover]) -> None:
+    lacking = {
+        entry.resource.id
+        for entry in HostFit(state, host, movers).entries
+        if entry.want.name not in getattr(entry.resource, key)
+    }
+    if not lacking:
+        return
+    fit = HostFit(state, host, (mover for mover in movers if mover.resource.id in lacking))
+    try:
+        found = fit.solve(keep=True, limit=MAX_WORK // 20)
+    except GaveUp:
+        found = None
+    for name, assignment in (_regardless(fit, keep=True) if found is None else found).items():
+        resource = state.resources[name]
+        whole = FrozenMap({**assignment, **getattr(resource, key, NOTHING)})
+        if whole != getattr(resource, key):
+            state.put("resource", name, replaced(resource, **{key: whole}))
+
+
+def check_assignments(state: ClusterState, resources: Iterable[Resource]) -> None:
+    """Raise if one of these resources has an assignment that its providers do not make good."""
+    for resource in resources:
+        for host, key, assignment in ends(resource):
+            if assignment:
+                suppliers = state.ledger.providers.of(host)
+                check_assignment(resource, key, {n: s.provider for n, s in suppliers.items()})
+
+
+def settle_host(state: ClusterState, name: str) -> None:
+    """After a change to a host's providers: check what is on it, and assign what now has to be."""
+    shared = [s.provider for s in state.ledger.providers.of(name).values() if s.shared]
+    within_reach(state.host(name), shared)
+    check_assignments(state, state.ledger.accounts[name].residents.values())
+    complete(state, [name])

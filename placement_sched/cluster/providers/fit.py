@@ -1,0 +1,196 @@
+"""Where some resources that go together fit the providers, and with which assignment."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from placement_sched.cluster.providers.accounts import SHARED, STORAGE
+from placement_sched.cluster.providers.host_fit import HostFit, Mover, Scores
+from placement_sched.cluster.providers.screen import Screen, Screened
+from placement_sched.cluster.providers.search import MAX_WORK, GaveUp
+from placement_sched.cluster.providers.slots import leaves_slots
+from placement_sched.cluster.providers.wants import Want, wants_of
+from placement_sched.cluster.state import ClusterState
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.model import Resource
+from placement_sched.model.fields import stated
+from placement_sched.model.provider import Assignment
+from placement_sched.model.resource import all_needs
+from placement_sched.support.units import scale_of
+
+
+class ProviderFit:
+    """The first mover is the one asked about. The others follow, unless they are there already."""
+
+    def __init__(
+        self, state: ClusterState, movers: Sequence[Mover], now: float | None = None
+    ) -> None:
+        self._state, self._movers, self._now = state, movers, now
+        self._accounts, self._matrices = state.ledger.providers, state.ledger.matrices
+
+    def on(self, host: str) -> HostFit:
+        first, *others = self._movers
+        coming = (m for m in others if (m.resource.target or m.resource.host) != host)
+        return HostFit(self._state, host, (first, *coming))
+
+    def assign(
+        self, host: str, scores: Scores | None = None, limit: int = MAX_WORK
+    ) -> dict[str, Assignment] | None:
+        """By id, the assignments that fit on a host, or None. It may raise `GaveUp`."""
+        fit, accept = self.on(host), None
+        if host in self._state.holds.on and fit.entries:
+            movers = list({entry.resource.id: entry.resource for entry in fit.entries}.values())
+            accept = leaves_slots(self._state, fit, movers, self._time())
+        return fit.solve(scores=scores, accept=accept, limit=limit)
+
+    def _time(self) -> datetime:
+        clock = self._state.clock
+        return clock.now() if self._now is None else datetime.fromtimestamp(self._now, UTC)
+
+    def hosts(self, among: Collection[str] | None = None) -> Mask:
+        """A new mask of the hosts on which an assignment fits.
+
+        If only those `among` some matter, others that would take a search may be let through.
+        """
+        table, names = self._state.hosts, self._state.ledger.grid.names
+        question = self._question()
+        if not question.wanted:
+            return np.ones(len(table), np.bool_)
+        host_free, has_room = self._host_room(question)
+        screen = Screen(self._matrices, question.wanted, host_free)
+        screen.possible &= has_room
+        doubtful, passes = {*screen.doubtful(), *question.unusual}, screen.possible
+        ends = (name for mover, _ in self._movers for name in (mover.host, mover.target))
+        unique = {table.row(name) for name in ends if name is not None}
+        unique.update(question.replicas, self._leased(question))
+        verdicts: dict[Hashable, bool] = {}
+        limit = MAX_WORK
+        for row in sorted(doubtful | unique):
+            if among is not None and names[row] not in among:
+                passes[row] = True
+                continue
+            key = row if row in unique else self._likeness(names[row], row, host_free)
+            if key not in verdicts:
+                try:
+                    verdicts[key] = self.assign(names[row], limit=limit) is not None
+                except GaveUp:  # halving the limit bounds the time for all hosts together
+                    verdicts[key], limit = False, limit // 2
+            passes[row] = verdicts[key]
+        return passes
+
+    def possible_hosts(self) -> tuple[Mask, bool]:
+        """The hosts that might fit were they empty, and whether they fit however full they are."""
+        question = self._question()
+        if not question.wanted:
+            return np.ones(len(self._state.hosts), np.bool_), True
+        possible = Screen(self._matrices, question.wanted, {}, "most").possible
+        for want, where in question.direct:
+            possible &= ~where | self._is_large_enough(want)
+        possible[unusual := [*question.unusual, *question.replicas]] = True
+        asked = [each.applies for each in question.wanted] + [where for _, where in question.direct]
+        return possible, not unusual and all(
+            where is not None and not (where & possible).any() for where in asked
+        )
+
+    def _question(self) -> "_Question":
+        self._matrices.refresh()
+        table, question = self._state.hosts, _Question([], [], set(), set())
+        for resource, resting in self._movers:
+            wants, numbers = wants_of(resource, resting, self._accounts), dict[str | None, int]()
+            nested = any(want.need.within for want in wants)
+            for want in wants:
+                asks = self._not_kept(resource, want, nested, question.unusual)
+                applies = asks
+                if want.plain:
+                    assigns = self._assigning(want.name)
+                    applies = assigns if asks is None else assigns & asks
+                    if want.name in self._accounts.shared_classes:
+                        question.direct.append((want, ~assigns if asks is None else ~assigns & asks))
+                numbers[want.name] = len(question.wanted)
+                question.wanted.append(Screened(want, numbers.get(want.need.within), applies))
+            if resource.replicas and STORAGE in resource.demand:
+                question.replicas.update(table.row(n) for n in resource.replicas if n in table)
+        return question
+
+    def _not_kept(
+        self, resource: Resource, want: Want, nested: bool, unusual: set[int]
+    ) -> Mask | None:
+        """The hosts on which a want cannot simply keep the shared providers that it has."""
+        own = self._accounts.own(resource.host or "")
+        kept = [name for name in resource.assignment.get(want.name, ()) if name not in own]
+        if not kept:
+            return None
+        reached = np.array([self._matrices.reaching(name) for name in kept])
+        some, every = reached.any(axis=0), reached.all(axis=0)
+        if nested or len(kept) != want.need.count or not self._is_charged(resource, want, kept[0]):
+            every[:] = False
+        unusual.update(np.flatnonzero(some & ~every).tolist())
+        asks: Mask = ~every
+        return asks
+
+    def _is_charged(self, resource: Resource, want: Want, provider: str) -> bool:
+        recorded = self._state.resources.get(resource.id)
+        if recorded is None or all_needs(recorded).get(want.name) != want.need:
+            return False
+        charges = self._accounts.charges(recorded, self._state.ledger.occupies)
+        return all(((SHARED, provider, cls), want.name) in charges for cls in want.takes)
+
+    def _assigning(self, cls: str) -> Mask:
+        """The hosts on which a plain demand for this class needs a provider."""
+        states = self._state.ledger.derive(
+            ("states", cls), lambda host: cls in stated(host.capacity), np.bool_
+        )
+        assigning: Mask = self._matrices.offering(cls) & ~states
+        return assigning
+
+    def _host_room(self, question: "_Question") -> tuple[dict[str, Floats], Mask | bool]:
+        """What each host has of the shared classes after the plain demands, and if those fit."""
+        table = self._state.hosts
+        classes = {cls for each in question.wanted for cls in each.want.from_host}
+        free = {cls: np.rint(table.free(cls) * scale_of(cls)) for cls in classes}
+        fits: Mask | bool = True
+        for want, where in question.direct:
+            fits = fits & (~where | self._is_large_enough(want))
+            if want.from_host:
+                free[want.name] -= where * float(want.size[want.name])
+                fits &= free[want.name] >= 0
+        return free, fits
+
+    def _is_large_enough(self, want: Want) -> Mask:
+        large: Mask = self._state.hosts.capacity(want.name) >= want.need.demand[want.name]
+        return large
+
+    def _leased(self, question: "_Question") -> Iterable[int]:
+        """The rows of the hosts on which leases have slots that may need the same devices."""
+        if not self._state.holds.on:
+            return ()
+        held = self._state.holds.columns(self._time())
+        classes = {cls for each in question.wanted for cls in each.want.takes} & held.classes
+        masks = (
+            (held.kept(cls) + held.inside(cls) > 0) & self._assigning(cls) for cls in classes
+        )
+        return (row for mask in masks for row in np.flatnonzero(mask).tolist())
+
+    def _likeness(self, host: str, row: int, host_free: Mapping[str, Floats]) -> Hashable:
+        """The same for hosts whose providers are built alike and are equally full."""
+        accounts, account = self._accounts, self._state.ledger.accounts[host]
+        own = accounts.own(host)
+        return (
+            id(own),
+            tuple(accounts.of(host)),
+            stated(account.host.capacity),
+            *(accounts.use(host, each, cls) for each in own.values() for cls in each.bounds),
+            *(column.item(row) for column in host_free.values()),
+        )
+
+
+class _Question(NamedTuple):
+    """The movers' wants as most hosts see them, and the rows of the hosts that differ."""
+
+    wanted: list[Screened]
+    # Plain demands of shared classes, each with the hosts that have to meet it themselves.
+    direct: list[tuple[Want, Mask]]
+    unusual: set[int]
+    replicas: set[int]

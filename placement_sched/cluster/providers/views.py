@@ -1,0 +1,89 @@
+"""What plugins see of providers: one at a time, or those of all hosts as arrays."""
+
+from placement_sched.cluster.providers.accounts import ProviderAccounts
+from placement_sched.cluster.providers.limits import Supplier
+from placement_sched.cluster.providers.matrices import ProviderMatrices
+from placement_sched.framework.table import Floats, Mask, read_only
+from placement_sched.model.fields import Amounts
+from placement_sched.support.units import scale_of
+
+
+class ProviderView:
+    """One provider. Amounts are by class, and a missing class is 0."""
+
+    __slots__ = ("_accounts", "_host", "_supplier")
+
+    def __init__(self, accounts: ProviderAccounts, host: str, supplier: Supplier) -> None:
+        self._accounts, self._host, self._supplier = accounts, host, supplier
+
+    def __repr__(self) -> str:
+        return f"<provider {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._supplier.provider.name
+
+    @property
+    def parent(self) -> str | None:
+        return self._supplier.provider.parent
+
+    @property
+    def traits(self) -> frozenset[str]:
+        return self._supplier.traits
+
+    @property
+    def shared(self) -> bool:
+        return self._supplier.shared
+
+    @property
+    def capacity(self) -> Amounts:
+        return self._supplier.provider.capacity
+
+    @property
+    def limit(self) -> Amounts:
+        """(capacity - reserved) * ratio."""
+        return Amounts({cls: bounds[2] for cls, bounds in self._supplier.bounds.items()})
+
+    @property
+    def used(self) -> Amounts:
+        supplier = self._supplier
+        return Amounts({c: self._accounts.use(self._host, supplier, c) for c in supplier.bounds})
+
+    @property
+    def free(self) -> Amounts:
+        """limit - used, at least 0."""
+        supplier = self._supplier
+        return Amounts({c: self._accounts.free(self._host, supplier, c) for c in supplier.bounds})
+
+
+class ProviderTable:
+    """Arrays in which `[n, row]` is about `host.providers[n]` of the host in that row.
+
+    Where a host has fewer providers, the rest of its column is 0 or false.
+    """
+
+    def __init__(self, accounts: ProviderAccounts, matrices: ProviderMatrices) -> None:
+        self._accounts, self._matrices = accounts, matrices
+
+    @property
+    def shared_classes(self) -> frozenset[str]:
+        """The classes that a shared provider offers. A host may have none and still take some."""
+        return self._accounts.shared_classes
+
+    @property
+    def shared(self) -> Mask:
+        return read_only(self._matrices.get("shared", None))
+
+    def has_trait(self, name: str) -> Mask:
+        return read_only(self._matrices.get("trait", name))
+
+    def capacity(self, cls: str) -> Floats:
+        return self._matrices.get("capacity", cls) / scale_of(cls)
+
+    def limit(self, cls: str) -> Floats:
+        """(capacity - reserved) * ratio."""
+        return self._matrices.get("limit", cls) / scale_of(cls)
+
+    def free(self, cls: str) -> Floats:
+        """limit - used, at least 0."""
+        return self._matrices.get("free", cls) / scale_of(cls)
