@@ -46,10 +46,7 @@ def read_data(path: StrPath, *, typed: bool = False) -> DataFile:
     if not text or text.isspace():
         raise InvalidInput(f"{name}: the file is empty")
     if text.startswith(("┌", "+--")):
-        raise InvalidInput(
-            f"{name}: this is a table drawn for people; save JSON instead, "
-            "such as with: pvesh get /cluster/resources --output-format json"
-        )
+        raise InvalidInput(f"{name}: this is a table drawn for people; save JSON instead")
     try:
         return DataFile(name, text, _parse(text, Path(name).suffix.lower(), typed))
     except InvalidInput as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from placement_sched.exceptions import InvalidInput
@@ -15,7 +16,7 @@ from placement_sched.model.provider import Provider
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Rule
 from placement_sched.model.schema import Parsed, field
-from placement_sched.model.value import (
+from placement_sched.model.value import NamesField, (
     V,
     Value,
     key_of,
@@ -41,7 +42,7 @@ KINDS: Mapping[str, type[Value]] = {
     "group": Group,
 }
 # The cluster's other fields. A state and a store keep each under its name.
-SETTINGS = ("weigher", "quorum", "auto_balance")
+SETTINGS = ("weigher", "quorum", "auto_balance", "caveats")
 
 
 def _section(kind: type[Value]) -> Parser:
@@ -77,7 +78,8 @@ class Cluster(Value):
     """Hosts, resources and rules, with any leases, scaling groups and shared providers.
 
     `weigher` is how the cluster's own manager scores hosts, such as Proxmox's `crs` mode.
-    It takes the place of `static` unless the weighers are configured.
+    It takes the place of `static` unless the weighers are configured. `caveats` say what the
+    cluster's source cannot see; every plan repeats them.
     """
 
     hosts: Section[Host] = field(_section(Host), default=(), kw_only=False)
@@ -89,6 +91,7 @@ class Cluster(Value):
     providers: Section[Provider] = field(_section(Provider), default=())
     quorum: Quorum | None = field(one_of(Quorum), default=None)
     auto_balance: bool = field(fields.boolean, default=False)
+    caveats: NamesField = field(partial(fields.each, fields.text), default=())
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Cluster":
@@ -139,4 +142,6 @@ class Setting:
     @classmethod
     def _load(cls, data: Mapping[str, Any]) -> Self:
         value = data["value"]
-        return cls(Quorum.from_dict(value) if isinstance(value, Mapping) else value)
+        if isinstance(value, Mapping):
+            return cls(Quorum.from_dict(value))
+        return cls(tuple(value) if isinstance(value, list) else value)

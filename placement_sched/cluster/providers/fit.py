@@ -107,7 +107,9 @@ class ProviderFit:
                     assigns = self._assigning(want.name)
                     applies = assigns if asks is None else assigns & asks
                     if want.name in self._accounts.shared_classes:
-                        question.direct.append((want, ~assigns if asks is None else ~assigns & asks))
+                        question.direct.append(
+                            (want, ~assigns if asks is None else ~assigns & asks)
+                        )
                 numbers[want.name] = len(question.wanted)
                 question.wanted.append(Screened(want, numbers.get(want.need.within), applies))
             if resource.replicas and STORAGE in resource.demand:
@@ -168,9 +170,7 @@ class ProviderFit:
             return ()
         held = self._state.holds.columns(self._time())
         classes = {cls for each in question.wanted for cls in each.want.takes} & held.classes
-        masks = (
-            (held.kept(cls) + held.inside(cls) > 0) & self._assigning(cls) for cls in classes
-        )
+        masks = ((held.kept(cls) + held.inside(cls) > 0) & self._assigning(cls) for cls in classes)
         return (row for mask in masks for row in np.flatnonzero(mask).tolist())
 
     def _likeness(self, host: str, row: int, host_free: Mapping[str, Floats]) -> Hashable:

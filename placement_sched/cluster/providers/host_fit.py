@@ -159,7 +159,9 @@ class HostFit:
         ]
 
     def _stays(self, entry: Entry) -> bool:
-        return self.host in (entry.resource.host, entry.resource.target) and self._has_not_grown(entry)
+        return self.host in (entry.resource.host, entry.resource.target) and self._has_not_grown(
+            entry
+        )
 
     def solve(
         self,

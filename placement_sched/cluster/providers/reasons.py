@@ -36,7 +36,9 @@ def _on_host(state: ClusterState, fit: HostFit) -> Iterator[str]:
 
 def _noun(entry: Entry) -> str:
     classes = entry.want.size.keys()
-    return "storage" if STORAGE in classes else "provider" if classes & {"cpu", "memory"} else "device"
+    return (
+        "storage" if STORAGE in classes else "provider" if classes & {"cpu", "memory"} else "device"
+    )
 
 
 def _title(fit: HostFit, entry: Entry) -> str:

@@ -1,6 +1,7 @@
 """`placement://CLOUD?write=true`."""
 
 import re
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -20,12 +21,20 @@ def _consumer_type(value: str) -> str:
     return value
 
 
+def _aggregates(value: str) -> tuple[str, ...]:
+    try:
+        return tuple(str(uuid.UUID(each.strip())) for each in value.split(",") if value)
+    except ValueError:
+        raise InvalidInput("expected the UUIDs of aggregates, with commas between") from None
+
+
 _OPTIONS: Mapping[str, fields.Parser] = {
     "write": fields.boolean,
     "region": fields.name,
     "project_id": fields.name,
     "user_id": fields.name,
     "consumer_type": _consumer_type,
+    "zones": _aggregates,
 }
 
 
@@ -38,6 +47,8 @@ class Address:
     project_id: str | None = None
     user_id: str | None = None
     consumer_type: str = "PLACEMENT_SCHED"
+    # The aggregates that stand for Nova's zones and cells, or None if nobody has said.
+    zones: tuple[str, ...] | None = None
 
     @classmethod
     def parse(cls, url: str) -> Self:

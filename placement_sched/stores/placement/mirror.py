@@ -36,11 +36,14 @@ class Share(NamedTuple):
     amounts: Mapping[str, int]
 
 
-@dataclass(frozen=True)
-class Provider:
+@dataclass(frozen=True, eq=False)
+class ResourceProvider:
+    """A provider as Placement has it. `root` and `parent` are UUIDs."""
+
     uuid: str
     name: str
     root: str
+    parent: str | None
     generation: int
     inventories: Mapping[str, ProviderInventory]
     traits: tuple[str, ...]
@@ -58,7 +61,7 @@ class Mirror:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client, self._settings = client, settings
         # Replaced whole, never changed, so that `is` tells whether anything is new.
-        self.providers: Mapping[str, Provider] = {}
+        self.providers: Mapping[str, ResourceProvider] = {}
         self._doubted: set[str] = set()
         self._refreshed = time.monotonic()
 
@@ -90,15 +93,16 @@ class Mirror:
         known = {**self.providers, **fresh}
         providers = {entry["uuid"]: p for entry in listing if (p := known[entry["uuid"]])}
         self._doubted = self._left_behind(providers, fresh)
-        self.providers = {uuid: p for uuid, p in providers.items() if p.root in providers}
+        self.providers = _with_ancestors(providers)
         return True
 
     def _is_new(self, entry: Mapping[str, Any]) -> bool:
         old = self.providers.get(entry["uuid"])
-        listed = (entry["generation"], entry["name"], entry["root_provider_uuid"])
-        return old is None or (old.generation, old.name, old.root) != listed
+        keys = ("generation", "name", "root_provider_uuid", "parent_provider_uuid")
+        listed = tuple(entry[key] for key in keys)
+        return old is None or (old.generation, old.name, old.root, old.parent) != listed
 
-    def _read_all(self, entries: list[Any]) -> dict[str, Provider | None]:
+    def _read_all(self, entries: list[Any]) -> dict[str, ResourceProvider | None]:
         fresh = {}
         pool = ThreadPoolExecutor(self._settings.parallel_requests)
         try:
@@ -109,7 +113,7 @@ class Mirror:
             pool.shutdown(cancel_futures=True)
         return fresh
 
-    def _read(self, entry: Mapping[str, Any]) -> Provider | None:
+    def _read(self, entry: Mapping[str, Any]) -> ResourceProvider | None:
         """The provider, or None if it was deleted after it was listed."""
         uuid, is_new = entry["uuid"], self._is_new(entry)
         parts = {}
@@ -123,10 +127,11 @@ class Mirror:
         }
         if not is_new:
             return replace(self.providers[uuid], shares=shares)
-        return Provider(
+        return ResourceProvider(
             uuid,
             entry["name"],
             entry["root_provider_uuid"],
+            entry["parent_provider_uuid"],
             entry["generation"],
             {
                 cls: ProviderInventory(*(inventory[field] for field in ProviderInventory._fields))
@@ -137,7 +142,9 @@ class Mirror:
             shares,
         )
 
-    def _left_behind(self, providers: Mapping[str, Provider], fresh: Iterable[str]) -> set[str]:
+    def _left_behind(
+        self, providers: Mapping[str, ResourceProvider], fresh: Iterable[str]
+    ) -> set[str]:
         """The providers that may be showing a consumer which has moved on."""
         holders = defaultdict(list)
         for provider in providers.values():
@@ -153,3 +160,11 @@ class Mirror:
                 elif before.get(consumer) != share:
                     doubted.update({other.uuid for other in holders[consumer]} - just_read)
         return doubted
+
+
+def _with_ancestors(providers: dict[str, ResourceProvider]) -> dict[str, ResourceProvider]:
+    """Leave out the providers below one that was deleted while the cloud was read."""
+    while orphans := [p for p in providers.values() if p.parent and p.parent not in providers]:
+        for orphan in orphans:
+            del providers[orphan.uuid]
+    return providers

@@ -15,7 +15,8 @@ from placement_sched.model import Resource
 from placement_sched.stores.placement.address import Address
 from placement_sched.stores.placement.claims import Claims
 from placement_sched.stores.placement.client import CONSUMER_TYPES, Client, NoAnswer
-from placement_sched.stores.placement.cloud import Allocations, Cloud, Record, Records
+from placement_sched.stores.placement.cloud import Cloud, Record, Records, mover_of
+from placement_sched.stores.placement.consumers import Allocations
 from placement_sched.stores.placement.mirror import Mirror
 from placement_sched.stores.settings import Settings
 
@@ -23,8 +24,8 @@ LOG = logging.getLogger(__name__)
 
 # The fields that are Placement's. It has no place for the others, so this process keeps them.
 _PLACEMENTS = {
-    "host": ("name", "capacity", "reserved", "overcommit", "traits"),
-    "resource": ("id", "demand", "host", "target"),
+    "host": ("name", "capacity", "reserved", "overcommit", "traits", "providers"),
+    "resource": ("id", "demand", "host", "target", "needs", "assignment", "target_assignment"),
 }
 
 
@@ -42,15 +43,25 @@ class PlacementStore:
         self._mirror = Mirror(self._client, settings)
         self._cloud = Cloud({})
         self._local: Records = {}
+        # Placement keeps allocations and not what was asked for. So by consumer: the allocations
+        # that we wrote for it and its mover, and the fields that hold while those stand.
+        self._asked: dict[str, tuple[list[Allocations], Record]] = {}
 
     def pull(self, cursor: Records | None) -> News:
         self._mirror.refresh()
         if self._cloud.providers is not self._mirror.providers:
             try:
-                self._cloud = Cloud(self._mirror.providers)
+                self._cloud = Cloud(self._mirror.providers, self._address.zones)
+                self._check_zones()
             except InvalidInput as error:
                 raise InvalidInput(f"{self.name}: {error}") from None
         records = self._cloud.records.copy()
+        for consumer, (written, asked) in list(self._asked.items()):
+            now = [self._cloud.consumers.get(c, {}) for c in (consumer, mover_of(consumer))]
+            if now == written and ("resource", consumer) in records:
+                records["resource", consumer] = asked
+            else:
+                del self._asked[consumer]
         for where, local in list(self._local.items()):
             if where in records or where[0] == "rule":
                 merged = records.get(where, {}) | local
@@ -61,6 +72,14 @@ class PlacementStore:
         changes: list[Change] = [(*where, None) for where in seen if where not in records]
         changes += [(*where, data) for where, data in records.items() if seen.get(where) != data]
         return News(records, changes)
+
+    def _check_zones(self) -> None:
+        known = {
+            each for provider in self._cloud.providers.values() for each in provider.aggregates
+        }
+        if unknown := set(self._address.zones or ()) - known:
+            self._cloud = Cloud({})
+            raise InvalidInput(f"zones: no provider is in the aggregate {min(unknown)}")
 
     def turn(self) -> AbstractContextManager[object]:
         return contextlib.nullcontext()  # Placement has no lock
@@ -79,30 +98,39 @@ class PlacementStore:
                 self._write(claims)
         except OutcomeUnknown:
             # If a new resource turns up after all, it should be the one that was asked for.
-            self._keep({where: data for where, data in final.items() if where not in cursor})
+            self._keep(
+                claims, {where: data for where, data in final.items() if where not in cursor}
+            )
             raise
-        self._keep(final)
+        self._keep(claims, final)
         return {where: data for where, data in (cursor | final).items() if data is not None}
 
     def _translate(self, claims: Claims, kind: str, key: str, data: Record | None) -> None:
         if kind == "resource":
-            claims.put(key, None if data is None else Resource._load(data))
+            listed = {
+                field: item for field, item in (data or {}).items() if not field.startswith("_")
+            }
+            claims.put(key, Resource.from_dict(listed) if listed else None)
         elif kind == "host":
             old = self._cloud.records.get((kind, key), {})
             if data is None or any(old.get(f) != data.get(f) for f in _PLACEMENTS[kind]):
                 raise InvalidInput(
                     f"{self.name}: host {key!r}: providers, inventories and traits are only read"
                 )
+        elif kind == "provider":
+            raise InvalidInput(f"{self.name}: provider {key!r}: providers are only read")
         elif kind != "rule":
             raise InvalidInput(f"{self.name}: Placement cannot hold a {kind}; use a database")
 
-    def _keep(self, final: dict[tuple[str, str], Record | None]) -> None:
+    def _keep(self, claims: Claims, final: dict[tuple[str, str], Record | None]) -> None:
         """Remember what Placement has no place for."""
         for (kind, key), data in final.items():
             before = self._local.pop((kind, key), {}).items()
             if data is None:
                 continue
             theirs = self._cloud.records.get((kind, key), {})
+            if kind == "resource":
+                self._asked[key] = [claims.after(owner) for owner in (key, mover_of(key))], data
             local = self._local[kind, key] = {
                 field: data.get(field)
                 for field in {**theirs, **data}

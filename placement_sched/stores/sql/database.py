@@ -146,6 +146,17 @@ class Database(abc.ABC):
             connection.invalidate()  # closes it without a last word, which might get no answer
             connection.close()
 
+    def before_fork(self) -> None:
+        if self._in_use.acquire(blocking=False):
+            if not self.in_turn:
+                self.disconnect()
+            self._in_use.release()
+
+    def in_child(self) -> None:
+        """Leave alone, unclosed, what another thread of the parent was using."""
+        _inherited.append((self._connection, self._cursor))
+        self._connection, self.in_turn = None, False
+
 
 # A child must not inherit a connection. It would share PostgreSQL's socket with its parent, and
 # SQLite would count on file locks that only the parent holds, even for new connections.
@@ -155,17 +166,12 @@ _inherited: list[object] = []
 
 def _before_fork() -> None:
     for database in list(_databases):
-        if database._in_use.acquire(blocking=False):
-            if not database.in_turn:
-                database.disconnect()
-            database._in_use.release()
+        database.before_fork()
 
 
 def _in_child() -> None:
-    """Leave alone, unclosed, what another thread of the parent was using."""
     for database in _databases:
-        _inherited.append((database._connection, database._cursor))
-        database._connection, database.in_turn = None, False
+        database.in_child()
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import psycopg
 import sqlalchemy as sa
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
 from placement_sched.stores.settings import Settings
@@ -31,6 +31,9 @@ SELECT set_config('lock_timeout', %(wait)s, false),
 """
 # Where it is unclear which @ ends the password, part of that could be taken for the host.
 _AMBIGUOUS = re.compile(r"@.*@|\?\w+=.*@", re.DOTALL)
+# Several hosts, each with or without a port. SQLAlchemy does not know this form of libpq's.
+_SERVER = r"(?:[\w.%-]+|\[[\w:.%]+\])(?::\d+)?"
+_SERVERS = re.compile(rf"{_SERVER}(?:,{_SERVER})+(?=[/?]|$)", re.ASCII)
 _URL_FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 
 
@@ -71,11 +74,12 @@ class Postgresql(Database):
     """
 
     def __init__(self, url: str, settings: Settings) -> None:
-        parsed = _parse(url)
+        parsed, servers = _parse(url)
         shown = sa.URL.create(
             "postgresql", parsed.username, None, parsed.host, parsed.port, parsed.database
         )
-        super().__init__(str(shown), "postgresql+psycopg", settings, use_native_hstore=False)
+        name = str(shown.set(host="SERVERS")).replace("SERVERS", servers) if servers else str(shown)
+        super().__init__(name, "postgresql+psycopg", settings, use_native_hstore=False)
         try:
             given = self._engine.dialect.create_connect_args(parsed)[1]
             given.pop("context", None)
@@ -83,6 +87,9 @@ class Postgresql(Database):
                 "application_name": "placement-sched",
                 "connect_timeout": math.ceil(settings.timeout),
             }
+            if servers:
+                given |= conninfo_to_dict(f"postgresql://{servers}")
+                defaults["target_session_attrs"] = "read-write"  # a standby may lag behind
             self._conninfo = make_conninfo(**{**defaults, **given, "client_encoding": "utf8"})
         except (psycopg.Error, sa.exc.ArgumentError, TypeError, ValueError):
             raise InvalidInput(f"{self.name}: the URL has an option that libpq lacks") from None
@@ -138,13 +145,18 @@ class Postgresql(Database):
         return ServiceError(f"{self.name}: {self._cause(error)}")
 
 
-def _parse(url: str) -> sa.URL:
-    """Errors here leave the URL out, since they cannot tell which part of it is secret."""
+def _parse(url: str) -> tuple[sa.URL, str]:
+    """The URL, and its list of servers if it has several.
+
+    Errors here leave the URL out, since they cannot tell which part of it is secret.
+    """
     if _AMBIGUOUS.search(url):
         raise InvalidInput(f"in {_URL_FORM}, write any other @ as %40")
+    found = _SERVERS.match(url, url.rfind("@") + 1 or url.find("://") + 3)
     try:
-        parsed = sa.make_url(url)
+        parsed = sa.make_url(url[: found.start()] + url[found.end() :] if found else url)
     except (sa.exc.ArgumentError, ValueError):
         raise InvalidInput(f"expected a URL of the form {_URL_FORM}") from None
     # libpq takes a socket's folder as the host, with each / as %2F.
-    return parsed.set(host=unquote(parsed.host)) if parsed.host else parsed
+    parsed = parsed.set(host=unquote(parsed.host)) if parsed.host else parsed
+    return parsed, found[0] if found else ""

@@ -6,7 +6,6 @@ a reader catches up by asking for the higher ones.
 """
 
 import contextlib
-import json
 import logging
 import secrets
 from collections.abc import Collection, Iterator, Sequence
@@ -20,6 +19,7 @@ from placement_sched.framework.journal import Change
 from placement_sched.framework.session import ATTEMPTS, News, TryAgain
 from placement_sched.stores.settings import Settings
 from placement_sched.stores.sql import schema, statements
+from placement_sched.stores.sql.records import change_of, row_of
 from placement_sched.support import extras, progress
 from placement_sched.support.wording import quoted
 
@@ -30,8 +30,6 @@ LOG = logging.getLogger(__name__)
 
 _BATCH = 5000
 _PRUNE_EVERY = 256
-
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Write(NamedTuple):
@@ -97,7 +95,7 @@ class SqlStore:
         changes: list[Change] = []
         for _, _, kind, key, data in sorted(row[3:] for row in rows):
             try:
-                changes.append((kind, key, None if data is None else json.loads(data)))
+                changes.append(change_of(kind, key, data))
             except ValueError as error:
                 raise InvalidInput(
                     f"{self.name}: cannot read {kind} {quoted(key)}: {error}"
@@ -115,13 +113,13 @@ class SqlStore:
         one = database.WRITE_ONE if len(changes) == 1 else None
         if one and cursor and not prunes and not database.in_turn:
             with self._settled(last, ours):
-                self._append(one, link | _row(changes[0]))
+                self._append(one, link | row_of(changes[0]))
             return ours
         with database.turn():
             if cursor is None:
                 schema.upgrade(database)
             if one:
-                self._append(one, link | _row(changes[0]))
+                self._append(one, link | row_of(changes[0]))
             else:
                 self._append(statements.APPEND, link)
                 self._put(changes, ours.revision)
@@ -138,7 +136,7 @@ class SqlStore:
     def _put(self, changes: Sequence[Change], revision: int) -> None:
         for start in range(0, len(changes), _BATCH):
             rows = [
-                _row(change) | {"revision": revision, "ordinal": ordinal}
+                row_of(change) | {"revision": revision, "ordinal": ordinal}
                 for ordinal, change in enumerate(changes[start : start + _BATCH], start)
             ]
             self._database.change(statements.PUT, rows)
@@ -186,11 +184,6 @@ class SqlStore:
 
     def close(self) -> None:
         self._database.disconnect()
-
-
-def _row(change: Change) -> dict[str, Any]:
-    kind, key, data = change
-    return {"kind": kind, "name": key, "data": None if data is None else _encode(data)}
 
 
 def _database(url: str, settings: Settings) -> "Database":
