@@ -16,7 +16,8 @@ from placement_sched.model.provider import Provider
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Rule
 from placement_sched.model.schema import Parsed, field
-from placement_sched.model.value import NamesField, (
+from placement_sched.model.value import (
+    NamesField,
     V,
     Value,
     key_of,

@@ -49,7 +49,7 @@ class ProviderFit:
         clock = self._state.clock
         return clock.now() if self._now is None else datetime.fromtimestamp(self._now, UTC)
 
-    def hosts(self, among: Collection[str] | None = None) -> Mask:
+    def hosts(self, among: Collection[str | None] | None = None) -> Mask:
         """A new mask of the hosts on which an assignment fits.
 
         If only those `among` some matter, others that would take a search may be let through.
