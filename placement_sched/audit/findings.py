@@ -8,8 +8,8 @@ from typing import Any
 class Finding:
     """`severity` is `error` or `warning`.
 
-    `kind` is `conflict`, `never-holds`, `no-effect`, `unknown-name`, `violation`, `overload`
-    or `missing-data`.
+    `kind` is `conflict`, `never-holds`, `no-effect`, `unknown-name`, `violation`, `overload`,
+    `missing-data` or `outage`.
     """
 
     severity: str

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from placement_sched.audit import providers
 from placement_sched.audit.findings import Finding
 from placement_sched.audit.rules import groups, severity
-from placement_sched.cluster.request import destination
 from placement_sched.cluster.rules.ties import Ties
 from placement_sched.cluster.state import ClusterState
+from placement_sched.cluster.transitions import destination
 from placement_sched.model import AntiAffinity, HostAffinity, Resource, Rule
+from placement_sched.model.naming import caption
 from placement_sched.support.specs import match_spec
 from placement_sched.support.units import describe, format_amount
 from placement_sched.support.wording import counted, listed
@@ -29,13 +31,27 @@ def findings(state: ClusterState) -> Iterator[Finding]:
         else:
             yield from _split(state, rule)
     yield from _overloads(state)
+    yield from providers.findings(state)
     for resource in state.resources.values():
         yield from _of_resource(state, resource)
     for name, account in state.ledger.accounts.items():
-        running = tuple(r.id for r in account.residents.values() if r.state != "stopped")
+        running = [r for r in account.residents.values() if r.state != "stopped"]
         if account.host.state != "online" and running:
-            message = f"{name} is {account.host.state}, and still has {listed(running)}"
-            yield Finding("warning", "violation", message, resources=running, hosts=(name,))
+            yield _out_of_service(name, account.host.state, running)
+    if (quorum := state.settings.get("quorum")) and not quorum.value.quorate:
+        message = "the cluster has no quorum, so nothing can start or move"
+        yield Finding("error", "outage", message)
+
+
+def _out_of_service(host: str, state: str, running: list[Resource]) -> Finding:
+    """A host in maintenance is still being emptied. One that is down has left these stranded."""
+    still, ids = listed(map(caption, running)), tuple(resource.id for resource in running)
+    if state == "maintenance":
+        message = f"{host} is {state}, and still has {still}"
+        return Finding("warning", "violation", message, resources=ids, hosts=(host,))
+    cause = "down or cut off (unknown)" if state == "unknown" else state
+    message = f"{host} is {cause}, and still has {still}"
+    return Finding("error", "violation", message, resources=ids, hosts=(host,))
 
 
 def _placed(state: ClusterState, ids: tuple[str, ...] | dict[str, None]) -> _Placed:
@@ -44,7 +60,9 @@ def _placed(state: ClusterState, ids: tuple[str, ...] | dict[str, None]) -> _Pla
 
 
 def _violation(level: str, rule: Rule, fault: str, placed: _Placed) -> Finding:
-    where = listed(f"{r.id}{' (stopped)' * (r.state == 'stopped')} on {host}" for r, host in placed)
+    where = listed(
+        f"{caption(r)}{' (stopped)' * (r.state == 'stopped')} on {host}" for r, host in placed
+    )
     return Finding(
         level,
         "violation",
@@ -103,12 +121,16 @@ def _overloads(state: ClusterState) -> Iterator[Finding]:
 
 
 def _of_resource(state: ClusterState, resource: Resource) -> Iterator[Finding]:
-    own = (resource.id,)
+    own, who = (resource.id,), caption(resource)
+    if resource.error:
+        message = f"{who} needs attention: {resource.error}"
+        hosts = (resource.host,) if resource.host else ()
+        yield Finding("error", "outage", message, resources=own, hosts=hosts)
     if resource.demand_unknown:
-        message = f"the size of {resource.id} is unknown, so its host may be fuller than it looks"
+        message = f"the size of {who} is unknown, so its host may be fuller than it looks"
         yield Finding("warning", "missing-data", message, resources=own)
     if (home := resource.maintenance_host) and home not in state.hosts:
-        message = f"{resource.id} is to return to {home}, which does not exist"
+        message = f"{who} is to return to {home}, which does not exist"
         yield Finding("warning", "unknown-name", message, resources=own, hosts=(home,))
     if (name := destination(resource)) is None or (host := state.host(name)).state != "online":
         return
@@ -123,8 +145,10 @@ def _of_resource(state: ClusterState, resource: Resource) -> Iterator[Finding]:
     ]
     if resource.state != "stopped":
         unmet += [
-            describe(cls, n) for cls, n in resource.demand.items() if n > host.capacity[cls] > 0
+            describe(cls, resource.demand[cls])
+            for cls, amount in state.providers.on_host(resource, name).items()
+            if amount > host.capacity.exact.get(cls, 0) > 0
         ]
     if unmet:
-        message = f"{resource.id} is on {name}, which does not offer what it needs: {listed(unmet)}"
+        message = f"{who} is on {name}, which does not offer what it needs: {listed(unmet)}"
         yield Finding("error", "violation", message, resources=own, hosts=(name,))

@@ -69,6 +69,8 @@ def _of_group(state: ClusterState, ties: Ties) -> Iterator[Finding]:
     for member in members:
         if member.state != "stopped":
             total.update(member.demand)
+    for cls in state.providers.shared_classes:  # a host need not have these itself
+        del total[cls]
     for cls, amount in total.items():
         unknown = ~state.hosts.online & (state.hosts.capacity(cls) == 0)  # a dead host's figures
         allowed &= unknown | (state.hosts.limit(cls) >= round(amount, 3))

@@ -10,14 +10,17 @@ from placement_sched import conf as options
 from placement_sched.cluster import facts, transitions
 from placement_sched.cluster.clock import Clock
 from placement_sched.cluster.ledger import Ledger
+from placement_sched.cluster.providers import assigning
 from placement_sched.cluster.site_store import store_with_site
 from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
 from placement_sched.exceptions import InvalidInput
+from placement_sched.framework.journal import Change
 from placement_sched.framework.session import StateOwner, with_store
-from placement_sched.model import Cluster, Host, Resource, Rule, fields
-from placement_sched.model.fields import AmountsLike
+from placement_sched.model import Cluster, Host, Provider, Resource, Rule, fields
+from placement_sched.model.assignment import check_shared
+from placement_sched.model.fields import AmountsLike, stated
 from placement_sched.model.value import edited, replaced, schema_of
-from placement_sched.support.wording import listed, quoted, suggestion
+from placement_sched.support.wording import UnknownName, listed, quoted, suggestion
 
 
 class HostManager(StateOwner[ClusterState]):
@@ -84,13 +87,32 @@ class HostManager(StateOwner[ClusterState]):
     def resource(self, resource_id: str) -> Resource:
         return self._session.read(self._state.resource, resource_id)
 
-    def consume(self, resource: Resource | str, host: str) -> None:
-        """Record that a resource is on a host. No filter runs."""
+    def consume(
+        self,
+        resource: Resource | str,
+        host: str,
+        *,
+        assignment: Mapping[str, Iterable[str]] | None = None,
+    ) -> None:
+        """Record that a resource is on a host. No filter runs.
+
+        Needs that `assignment` leaves out are assigned. It defaults to the resource's own, if
+        that is for the same host.
+        """
 
         def work() -> None:
-            self._state.host(host)
-            arrived = transitions.arrive(self._state, unplaced(self._state, resource), host)
-            put_resource(self._state, arrived)
+            state = self._state
+            state.host(host)
+            given = unplaced(state, resource)
+            chosen = given.assignment if assignment is None and given.host == host else assignment
+            if not chosen:
+                bare = given if given.host is None else transitions.nowhere(given)
+                put_resource(state, transitions.arrive(state, bare, host))
+                return
+            placed = edited(transitions.settled(state, given, host, None), {"assignment": chosen})
+            assigning.check_assignments(state, [placed])
+            put_resource(state, placed)
+            assigning.complete(state, [host], only=placed.id)
 
         self._session.write(work)
 
@@ -108,12 +130,14 @@ class HostManager(StateOwner[ClusterState]):
         """Set fields of a resource, each replaced whole. No filter runs."""
 
         def work() -> None:
-            old = self._state.resource(resource_id)
-            new = edited(old, changes)
-            for name in (new.host, new.target):
-                if name is not None:
-                    self._state.host(name)
-            put_resource(self._state, facts.updated(old, new, self._state.clock.stamp()))
+            state, old = self._state, self._state.resource(resource_id)
+            new = edited(replaced(old, assignment=None, target_assignment=None), changes)
+            hosts = [state.host(name).name for name in (new.host, new.target) if name is not None]
+            assigning.check_assignments(state, [new])
+            given = [key for key in ("assignment", "target_assignment") if changes.get(key)]
+            new = facts.updated(old, new, state.clock.stamp())
+            put_resource(state, transitions.reassigned(state, old, new, given))
+            assigning.complete(state, hosts if given else (), only=new.id)
 
         self._session.write(work)
 
@@ -181,12 +205,14 @@ class HostManager(StateOwner[ClusterState]):
             at, last = received if sent is None else sent, facts.reported_at(host)
             if last is not None and at < last:
                 return False
-            changes = fixed | {key: getattr(host, key).merged(new) for key, new in figures.items()}
+            changes: dict[str, Any] = fixed | {
+                k: stated(getattr(host, k)).merged(new) for k, new in figures.items()
+            }
             if labels is not None:
                 merged = {**host.labels, **fields.argument("labels", fields.mapping, labels)}
                 changes["labels"] = {k: v for k, v in merged.items() if v is not None}
             host = facts.with_report(edited(host, changes), at, received, figures.get("usage", ()))
-            self._state.put("host", name, host)
+            put_host(self._state, host)
             return True
 
         return self._session.write(work)
@@ -198,19 +224,21 @@ class HostManager(StateOwner[ClusterState]):
             host = edited(self._state.host(name), changes)
             if "usage" in changes:
                 host = facts.with_measurement(host, host.usage, self._state.clock.stamp())
-            self._state.put("host", name, host)
+            put_host(self._state, host)
 
         self._session.write(work)
 
     def set_host_state(self, name: str, state: str) -> None:
         """`online`, `maintenance`, `offline` (fenced: nothing runs there) or `unknown`."""
-        self.update_host(name, state=fields.argument("state", schema_of(Host).parsers["state"], state))
+        self.update_host(
+            name, state=fields.argument("state", schema_of(Host).parsers["state"], state)
+        )
 
     def add_host(self, host: Host) -> None:
         def work() -> None:
             if fields.expect(host, Host).name in self._state.hosts:
                 raise InvalidInput(f"host {host.name!r} already exists")
-            self._state.put("host", host.name, host)
+            put_host(self._state, host)
 
         self._session.write(work)
 
@@ -222,9 +250,39 @@ class HostManager(StateOwner[ClusterState]):
             if residents := self._state.ledger.accounts[name].residents:
                 raise InvalidInput(f"host {name!r} still has {listed(residents)}")
             self._state.holds.check_removable(name)
+            for shared in list(self._state.providers.shared.values()):
+                if name in shared.hosts:
+                    others = tuple(other for other in shared.hosts if other != name)
+                    self._state.put("provider", shared.name, replaced(shared, hosts=others or None))
             self._state.put("host", name, None)
 
         self._session.write(work)
+
+    def add_provider(self, provider: Provider) -> None:
+        """Add a provider that hosts share. A host's own are set with `update_host`."""
+
+        def work() -> None:
+            if fields.expect(provider, Provider).name in self._state.providers.shared:
+                raise InvalidInput(f"provider {provider.name!r} already exists")
+            _put_shared(self._state, provider.name, provider)
+
+        self._session.write(work)
+
+    def update_provider(self, name: str, /, **changes: Any) -> None:
+        """Set fields of a shared provider, each replaced whole."""
+        self._session.write(
+            lambda: _put_shared(self._state, name, edited(self._shared(name), changes))
+        )
+
+    def remove_provider(self, name: str) -> None:
+        """Remove a shared provider that no resource is assigned to."""
+        self._session.write(lambda: _put_shared(self._state, self._shared(name).name, None))
+
+    def _shared(self, name: str) -> Provider:
+        shared = self._state.providers.shared
+        if not isinstance(name, str) or name not in shared:
+            raise UnknownName("provider", name, shared)
+        return shared[name]
 
     def add_rule(self, rule: Rule) -> None:
         """Add a rule. It binds from now on; nothing is moved for it."""
@@ -253,23 +311,67 @@ def build_state(cluster: Cluster, conf: cfg.ConfigOpts, clock: Clock | None = No
     room = len(fields.expect(cluster, Cluster).hosts)
     state = ClusterState(Ledger(*_accounting(conf), clock or Clock(), room))
     state.apply(changes_of(cluster))
+    _mend_assignments(state, ())
     return state
 
 
 def take_in(state: ClusterState, cluster: Cluster) -> None:
     """Make the state hold this cluster, by putting only what differs. Call it inside a write."""
     wanted = {(kind, key): value for kind, key, value in changes_of(cluster)}
-    changes = [(kind, key, None) for kind, key, _ in state.items() if (kind, key) not in wanted]
-    now = state.clock.stamp()
-    for (kind, key), new in wanted.items():
+    changes: list[Change] = [
+        (kind, key, None) for kind, key, _ in state.items() if (kind, key) not in wanted
+    ]
+    now, carried = state.clock.stamp(), []
+    for (kind, key), given in wanted.items():
         old = state.get(kind, key)
+        new = assigning.carried_over(old, given) if kind == "resource" else given
+        if new is not given and new != given:
+            carried.append(given)
         if old is not new and old != new:
             changes.append((kind, key, facts.updated(old, new, now)))
     state.apply(changes)
+    if changes:
+        _mend_assignments(state, carried)
     if any(kind == "rule" for kind, _, _ in changes):
         state.index.check(state.index.of)
     else:
         state.index.check(key for kind, key, _ in changes if kind == "resource")
+
+
+def _mend_assignments(state: ClusterState, carried: Iterable[Resource]) -> None:
+    """Drop what these resources carried over if it no longer holds, and assign what is open."""
+    for given in carried:
+        recorded = state.resources[given.id]
+        try:
+            assigning.check_assignments(state, [recorded])
+        except InvalidInput:
+            state.put("resource", given.id, facts.updated(recorded, given, state.clock.stamp()))
+    if state.providers.in_use:
+        assigning.complete(state, state.ledger.accounts)
+
+
+def put_host(state: ClusterState, host: Host) -> None:
+    """Put a host, unless its providers would no longer make good what is assigned to them."""
+    old = state.get("host", host.name)
+    state.put("host", host.name, host)
+    had = old is not None and old.providers
+    if (had or state.providers.of(host.name)) and (old is None or _build(old) != _build(host)):
+        assigning.settle_host(state, host.name)
+
+
+def _build(host: Host) -> object:
+    return host.providers, stated(host.capacity).keys()
+
+
+def _put_shared(state: ClusterState, name: str, new: Provider | None) -> None:
+    old = state.providers.shared.get(name)
+    if new is not None:
+        fields.argument(name, lambda given: check_shared(given, state.ledger.accounts), new)
+    state.put("provider", name, new)
+    # A report of its free space is common, and concerns no assignment.
+    if old is None or new is None or replaced(old, reserved=None) != replaced(new, reserved=None):
+        for host in sorted({*(old.hosts if old else ()), *(new.hosts if new else ())}):
+            assigning.settle_host(state, host)
 
 
 def put_resource(state: ClusterState, resource: Resource) -> None:
@@ -303,5 +405,8 @@ def arrived(resource: Resource, host: str) -> Resource:
 
     away_from = None if resource.maintenance_host == host else resource.maintenance_host
     return replaced(
-        transitions.abort(resource), host=host, maintenance_host=away_from, _arrived_at=time.time()
+        transitions.nowhere(resource),
+        host=host,
+        maintenance_host=away_from,
+        _arrived_at=time.time(),
     )

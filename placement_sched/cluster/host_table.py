@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from placement_sched.cluster.ledger import Account, Ledger
+from placement_sched.cluster.providers.views import ProviderTable, ProviderView
 from placement_sched.framework.table import Floats, Mask, Rows, Table
 from placement_sched.model import Host, Resource
 from placement_sched.model.fields import Amounts
@@ -68,14 +69,23 @@ class HostView:
         """Everything on it or moving to it, stopped or not."""
         return tuple(self._account.residents.values())
 
+    @property
+    def providers(self) -> tuple[ProviderView, ...]:
+        """Its own providers in their order, and then the shared ones that it reaches, by name."""
+        accounts, name = self._account.providers, self.name
+        return tuple(ProviderView(accounts, name, each) for each in accounts.of(name).values())
+
 
 class HostTable(Table):
     """Columns with one row per host, in cores and bytes. They are valid during the call."""
+
+    providers: ProviderTable
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger.grid)
         self._ledger = ledger
         self._columns = ledger.grid.views
+        self.providers = ProviderTable(ledger.providers, ledger.matrices)
         # By label key, the number that stands for each value; 0 stands for none.
         self._codes: dict[str, dict[str | None, int]] = {}
 

@@ -1,8 +1,6 @@
 """Exact accounts for each host, mirrored into the columns that plugins read."""
 
-import functools
 from collections.abc import Callable, Hashable, Mapping
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -10,12 +8,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from placement_sched.cluster import facts
 from placement_sched.cluster.clock import Clock
+from placement_sched.cluster.providers.accounts import ProviderAccounts
+from placement_sched.cluster.providers.limits import NO_BOUNDS, Bounds, host_bounds
+from placement_sched.cluster.providers.matrices import ProviderMatrices
 from placement_sched.framework.table import Floats, Grid
 from placement_sched.model import Host, Resource
+from placement_sched.model.fields import stated
 from placement_sched.support.units import scale_of
 
 _CLASS_COLUMNS = ("capacity", "reserved", "limit", "used", "free", "room", "unused")
-_NO_BOUNDS = (0, 0, 0)
 # Requests choose the traits and labels that get a column, so there has to be an end to them.
 _MAX_DERIVED = 512
 
@@ -23,32 +24,30 @@ _MAX_DERIVED = 512
 class Account:
     """One host: its value, its row, and its exact use."""
 
-    __slots__ = ("bounds", "host", "residents", "row", "unlimited", "used")
+    __slots__ = ("bounds", "host", "providers", "residents", "row", "unlimited", "used")
 
-    def __init__(self, host: Host, row: int) -> None:
-        self.host, self.row = host, row
-        # class -> (capacity, capacity less reserved, limit)
-        self.bounds: Mapping[str, tuple[int, int, int]] = {}
+    def __init__(self, host: Host, row: int, providers: ProviderAccounts) -> None:
+        self.host, self.row, self.providers = host, row, providers
+        self.bounds: Bounds = {}
         self.used: dict[str, int] = {}
         # Everything whose host or target this is, stopped or not.
         self.residents: dict[str, Resource] = {}
         # How many occupants may use every core, and their cpu demand.
         self.unlimited = (0, 0)
 
-    def copy(self) -> "Account":
-        other = Account(self.host, self.row)
+    def copy(self, providers: ProviderAccounts) -> "Account":
+        other = Account(self.host, self.row, providers)
         other.bounds, other.unlimited = self.bounds, self.unlimited
         other.used, other.residents = self.used.copy(), self.residents.copy()
         return other
 
 
-@functools.lru_cache(maxsize=256)
-def _exactly(ratio: float) -> tuple[int, int]:
-    return Fraction(repr(ratio)).as_integer_ratio()
-
-
 def _not_online(host: Host | None) -> bool:
     return host is not None and host.state != "online"
+
+
+def _sizes(host: Host) -> tuple[object, ...]:
+    return stated(host.capacity), host.reserved, host.overcommit, host.providers
 
 
 class Ledger:
@@ -68,6 +67,8 @@ class Ledger:
         grid.define("online", False, np.bool_)
         for key in ("count", "in_flight", "reported_at", "cpu_load_extra"):
             grid.define(key)
+        self.providers = ProviderAccounts()
+        self.matrices = ProviderMatrices(self.providers, grid)
         self.unlimited = self.not_online = 0
         self.derived: dict[Hashable, Callable[[Host], Any]] = {}
         # By class, the hosts whose measured load has to be worked out again.
@@ -81,9 +82,11 @@ class Ledger:
     def copy(self) -> "Ledger":
         other = Ledger(self.ratios, self.count_stopped, self.clock)
         other.known_since, other._holders = self.known_since.copy(), self._holders.copy()
-        other.accounts = {name: account.copy() for name, account in self.accounts.items()}
+        other.providers = providers = self.providers.copy()
+        other.accounts = {name: account.copy(providers) for name, account in self.accounts.items()}
         other.classes, other.unlimited = self.classes.copy(), self.unlimited
         other.grid, other.not_online = self.grid.copy(), self.not_online
+        other.matrices = self.matrices.copy(providers, other.grid)
         other._reset_writers()
         other._stale = {cls: names.copy() for cls, names in self._stale.items()}
         for key in self.derived:
@@ -103,9 +106,11 @@ class Ledger:
         if host is None:
             if account is not None:
                 self._remove(account)
+                if account.host.providers:
+                    self.providers.put_host(name, old, None, self.ratios)
             return old
         if account is None:
-            account = self.accounts[name] = Account(host, self.grid.append(name))
+            account = self.accounts[name] = Account(host, self.grid.append(name), self.providers)
             if self.grid.data["count"] is not self._counts.obj:  # the columns grew
                 self._reset_writers()
         account.host = host
@@ -115,8 +120,9 @@ class Ledger:
             self.known_since[name] = self.clock.seconds()
         reported_at = facts.reported_at(host)
         data["reported_at"][row] = self.known_since[name] if reported_at is None else reported_at
-        sizes = (host.capacity, host.reserved, host.overcommit)
-        if old is None or sizes != (old.capacity, old.reserved, old.overcommit):
+        if old is None or _sizes(host) != _sizes(old):
+            if host.providers or (old is not None and old.providers):
+                self._put_providers(account, old)
             self._set_bounds(account)
         if host.untracked or (old is not None and old.untracked):
             for sign, value in ((1, host), (-1, old)):
@@ -130,6 +136,15 @@ class Ledger:
                 stale.update(r.target for r in account.residents.values() if r.target)
         return old
 
+    def _put_providers(self, account: Account, old: Host | None) -> None:
+        # A name tells a host's own provider from a shared one, so those who use any book again.
+        users = [r for r in account.residents.values() if r.assignment or r.target_assignment]
+        for resource in users:
+            self.enter(resource, -1)
+        self.providers.put_host(account.host.name, old, account.host, self.ratios)
+        for resource in users:
+            self.enter(resource, 1)
+
     def _remove(self, account: Account) -> None:
         name = account.host.name
         del self.accounts[name]
@@ -142,16 +157,12 @@ class Ledger:
             stale.discard(name)
 
     def _set_bounds(self, account: Account) -> None:
-        host, before, bounds = account.host, account.bounds, {}
-        for cls, capacity in host.capacity.exact.items():
-            usable = max(capacity - host.reserved.exact.get(cls, 0), 0)
-            above, below = _exactly(host.overcommit.get(cls) or self.ratios.get(cls, 1.0))
-            bounds[cls] = (capacity, usable, usable * above // below)
-        account.bounds = bounds
+        host, before = account.host, account.bounds
+        bounds = account.bounds = host_bounds(host, self.providers.own(host.name), self.ratios)
         data, row = self.grid.data, account.row
         for cls in {**before, **bounds}:
             scale = self.classes.get(cls) or self._add_class(cls)
-            capacity, usable, limit = bounds.get(cls, _NO_BOUNDS)
+            capacity, usable, limit = bounds.get(cls, NO_BOUNDS)
             data["capacity", cls][row] = capacity / scale
             data["reserved", cls][row] = (capacity - usable) / scale
             data["limit", cls][row] = limit / scale
@@ -181,6 +192,8 @@ class Ledger:
                 self._charge(account, resource, sign)
             for stale in self._stale.values():
                 stale.add(name)
+        if resource.assignment or resource.target_assignment:
+            self.providers.book(resource, sign, self.occupies)
 
     def occupies(self, resource: Resource, name: str) -> bool:
         if name == resource.host:
@@ -189,12 +202,15 @@ class Ledger:
 
     def _charge(self, account: Account, resource: Resource, sign: int) -> None:
         self._counts[account.row] += sign
-        for cls, amount in resource.demand.exact.items():
+        demand = resource.demand.exact
+        if resource.assignment or resource.target_assignment:
+            demand = self.providers.on_host(resource, account.host.name)
+        for cls, amount in demand.items():
             if amount:
                 self._add(account, cls, sign * amount)
         if resource.cpu_unlimited:
-            count, demand = account.unlimited
-            account.unlimited = count + sign, demand + sign * resource.demand.exact.get("cpu", 0)
+            count, cpu = account.unlimited
+            account.unlimited = count + sign, cpu + sign * resource.demand.exact.get("cpu", 0)
             self.unlimited += sign
             self._write_unlimited(account)
 
@@ -205,7 +221,7 @@ class Ledger:
         if before is None:
             self._holders[cls] = self._holders.get(cls, 0) + 1
         used = account.used[cls] = (before or 0) + amount
-        capacity, usable, limit = account.bounds.get(cls, _NO_BOUNDS)
+        capacity, usable, limit = account.bounds.get(cls, NO_BOUNDS)
         free = limit - used if limit > used else 0
         row = account.row
         used_column[row] = used / scale
@@ -233,7 +249,7 @@ class Ledger:
 
     def _write_unlimited(self, account: Account) -> None:
         count, demand = account.unlimited
-        cores = account.bounds.get("cpu", _NO_BOUNDS)[0]
+        cores = account.bounds.get("cpu", NO_BOUNDS)[0]
         self.grid.data["cpu_load_extra"][account.row] = (count * cores - demand) / 1000
 
     def derive(

@@ -9,6 +9,8 @@ import numpy as np
 from placement_sched.cluster.arrival import Arrival, arrivals
 from placement_sched.cluster.holds.index import Holds
 from placement_sched.cluster.host_table import HostTable
+from placement_sched.cluster.providers.fit import ProviderFit
+from placement_sched.cluster.providers.host_fit import Mover
 from placement_sched.cluster.rules.columns import places
 from placement_sched.cluster.rules.ties import NO_TIES, Ties
 from placement_sched.cluster.state import ClusterState
@@ -17,7 +19,7 @@ from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import HostAffinity, Resource, Rule
 from placement_sched.model.fields import NOTHING
 
-__all__ = ["ACTIONS", "MOVES", "Request", "destination", "request_for_companion"]
+__all__ = ["ACTIONS", "MOVES", "Request", "destination", "provider_fit", "request_for_companion"]
 
 ACTIONS = ("select", "place", "start", "resize", "move", "plan")
 # Actions that take an existing resource elsewhere, for which even a stopped partner is in the way.
@@ -127,6 +129,15 @@ class Request:
             self._arrivals = self.arrivals((self.resource, *self.companions))
         return self._arrivals
 
+    def _provider_fit(self) -> ProviderFit | None:
+        state, concerns = self._state, self._state.providers.concerns
+        others = [each for each in self.companions if concerns(each)] if self.companions else ()
+        if not others and not concerns(self.resource):
+            return None
+        rests = self.action in ("plan", "resize") and not state.ledger.count_stopped
+        movers = [Mover(m, rests and m.state == "stopped") for m in (self.resource, *others)]
+        return ProviderFit(state, movers, self.now)
+
     def votes(self) -> Counter[str]:
         """Each mate's vote: its online target, else the online host that it occupies."""
         state, votes = self._state, Counter[str]()
@@ -191,3 +202,7 @@ class Request:
 def request_for_companion(request: Request, index: int) -> Request:
     """The same question, as one of the request's companions would ask it."""
     return request._for_companion(index)
+
+
+# How a request's resource and companions fit the providers; None if no provider concerns them.
+provider_fit = Request._provider_fit

@@ -9,7 +9,7 @@ from placement_sched.cluster.ledger import Ledger
 from placement_sched.cluster.rules.columns import RuleColumns
 from placement_sched.cluster.rules.index import RuleIndex
 from placement_sched.framework.journal import Change, State
-from placement_sched.model import Cluster, Host, Provider, Resource, Rule
+from placement_sched.model import Cluster, Host, Resource, Rule
 from placement_sched.model.cluster import KINDS, SETTINGS, Setting
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.group import Group
@@ -54,7 +54,7 @@ class ClusterState(State):
         self.resources: dict[str, Resource] = {}
         self.groups: dict[str, Group] = {}
         self.settings: dict[str, Setting] = {}
-        self.shared: dict[str, Provider] = {}
+        self.providers = ledger.providers
         self.holds = Holds(ledger)
         self.index = RuleIndex(self.resources)
         self.rule_columns = RuleColumns(self.index, self.resources, self.hosts)
@@ -66,7 +66,6 @@ class ClusterState(State):
         other = type(self)(self.ledger.copy())
         other.resources = self.resources.copy()
         other.groups, other.settings = self.groups.copy(), self.settings.copy()
-        other.shared = self.shared.copy()
         other.holds = self.holds.copy(other.ledger)
         other.index = self.index.copy(other.resources)
         other.rule_columns = RuleColumns(other.index, other.resources, other.hosts)
@@ -87,7 +86,7 @@ class ClusterState(State):
             "rule": self.index.rules,
             "lease": self.holds.leases,
             "group": self.groups,
-            "provider": self.shared,
+            "provider": self.providers.shared,
         }
 
     def items(self) -> Iterator[Change]:
@@ -130,6 +129,8 @@ class ClusterState(State):
             self._put_rule(key, value)
         elif kind == "lease":
             self.holds.put_lease(key, value)
+        elif kind == "provider":
+            self.providers.put_shared(key, value, self.ledger.ratios)
         elif value is None:
             self._sections()[kind].pop(key, None)
         else:

@@ -1,7 +1,7 @@
 """Each need must be met by providers of the host."""
 
-
 from placement_sched.cluster.providers.reasons import why_not
+from placement_sched.cluster.request import provider_fit
 from placement_sched.filters import BaseFilter, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
 
@@ -16,7 +16,7 @@ class ProvidersFilter(BaseFilter):
     whole_group = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
-        fit = request.provider_fit
+        fit = provider_fit(request)
         if fit is None:
             return None
         if request.action == "resize":
@@ -24,5 +24,5 @@ class ProvidersFilter(BaseFilter):
         return fit.hosts(request.among and set(request.among))
 
     def reason(self, host: HostView, request: Request) -> str:
-        fit = request.provider_fit
+        fit = provider_fit(request)
         return why_not(fit, host.name) if fit else super().reason(host, request)

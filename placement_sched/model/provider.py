@@ -112,6 +112,16 @@ def with_plain_needs(named: Mapping[str, Need], demand: Amounts) -> Mapping[str,
     return FrozenMap({**named, **plain})
 
 
+def is_no_larger(need: Need, other: Need) -> bool:
+    """Whether the providers that meet `other` would meet this need too."""
+    return (
+        need.count <= other.count
+        and need.within in (None, other.within)
+        and set(need.requires).issubset(other.requires)
+        and all(amount <= other.demand[cls] for cls, amount in need.demand.items())
+    )
+
+
 def assignment(given: object) -> FrozenMap[tuple[str, ...]]:
     return fields.keyed(lambda _, providers: fields.names(providers), given)
 

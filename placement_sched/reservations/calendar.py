@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from placement_sched.cluster.clock import Clock
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import session_of
@@ -20,7 +21,7 @@ from placement_sched.model.lease import (
     check_window,
     reservation_list,
 )
-from placement_sched.model.lease_fields import expression, instant
+from placement_sched.model.lease_fields import expression
 from placement_sched.model.value import replaced
 from placement_sched.reservations import lifecycle, reallocation, terms
 from placement_sched.reservations.allocation import Shortage, afresh, seat
@@ -41,8 +42,8 @@ Requests = Iterable[Reservation | Mapping[str, Any]]
 class Calendar:
     """Leases live in the manager's state, so threads and processes may share them.
 
-    `clock` gives the present, to the `reservation` filter too. Each of `hooks` is called with
-    each event, after the change is committed.
+    It goes by the manager's clock. `clock` becomes that if the manager has none of its own. Each
+    of `hooks` is called with each event, after the change is committed.
     """
 
     def __init__(
@@ -57,14 +58,12 @@ class Calendar:
         self._session, self._state = session_of(manager), session_of(manager).state
         self._terms = Terms.of(manager.conf)
         self._hooks = fields.argument("hooks", lambda given: fields.each(_callable, given), hooks)
-        self._clock = self._state.holds.clock
+        self._clock = self._state.clock.now
         if clock is not None:
-            read = fields.argument("clock", _callable, clock)
-            self._clock = self._state.holds.clock = lambda: fields.argument(
-                "clock", instant, read()
-            )
+            with self._session.lock:
+                _take_clock(self._state.clock, Clock(clock))
 
-    def _site(self) -> SearchContext:
+    def _context(self) -> SearchContext:
         return SearchContext(self._state, self._clock(), self._terms.cleaning.total_seconds())
 
     def create_lease(
@@ -88,7 +87,7 @@ class Calendar:
         )
 
         def work() -> Lease:
-            context = self._site()
+            context = self._context()
             first, last = time_of("start", start, context.now), time_of("end", end, context.now)
             check_window(first, last)
             terms.check_not_past(first, context.now)
@@ -149,7 +148,7 @@ class Calendar:
         """
 
         def work() -> LeaseChange:
-            context, old = self._site(), self._find(lease_id)
+            context, old = self._context(), self._find(lease_id)
             new = terms.redated(context, self._terms, old, start, end, before_end)
             if reservations is not None:
                 new = replaced(new, reservations=terms.revised(context, old, reservations))
@@ -169,7 +168,7 @@ class Calendar:
         """Move what a lease holds on one host to others, or to the one named."""
 
         def work() -> LeaseChange:
-            context, lease = self._site(), self._find(lease_id)
+            context, lease = self._context(), self._find(lease_id)
             for each in (host,) if to is None else (host, to):
                 self._state.host(each)
             terms.check_open(lease, context.now)
@@ -246,7 +245,7 @@ class Calendar:
         return self._session.read(work)
 
     def _look(self, start: Time, end: Time, properties: Properties) -> tuple[Vacancy, Mask]:
-        context, hosts = self._site(), self._state.hosts
+        context, hosts = self._context(), self._state.hosts
         first, last = time_of("start", start, context.now), time_of("end", end, context.now)
         check_window(first, last)
         wanted = fields.argument("properties", expression, properties)
@@ -264,7 +263,7 @@ class Calendar:
         self._terms.check_duration(duration)
 
         def work() -> Window | None:
-            context = self._site()
+            context = self._context()
             terms.check_properties(self._state.hosts, asked)
             start = context.now if after is None else time_of("after", after, context.now)
             start = start if start > context.now else next_minute(context.now)
@@ -276,7 +275,7 @@ class Calendar:
         """Heal, then fire every `start`, `before_end` and `end` that is due and has not fired."""
 
         def work() -> list[Event]:
-            context = self._site()
+            context = self._context()
             return lifecycle.heal(context, self._terms.healing) + lifecycle.advance(context)
 
         return self._announce(self._session.write(work))
@@ -287,7 +286,9 @@ class Calendar:
         Unless `all_leases`, a lease keeps a failed host until it is within `healing_interval`.
         """
         interval = timedelta(0) if all_leases else self._terms.healing
-        return self._announce(self._session.write(lambda: lifecycle.heal(self._site(), interval)))
+        return self._announce(
+            self._session.write(lambda: lifecycle.heal(self._context(), interval))
+        )
 
     def _announce(self, events: list[Event]) -> list[Event]:
         """Call the hooks. The events have happened, so a failure is reported and not raised."""
@@ -306,6 +307,13 @@ class Calendar:
 
 # A new lease is filled in field by field, each checked once.
 _BLANK = object.__new__(Lease)
+
+
+def _take_clock(own: Clock, given: Clock) -> None:
+    if own.given is None and given.given is not None:
+        own.follow(given.given)
+    elif own.given != given.given and abs(own.seconds() - given.seconds()) > 1:
+        raise InvalidInput("clock: the manager has another clock, which tells another time")
 
 
 def _new_id(prefix: str) -> str:

@@ -12,6 +12,7 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model.fields import Amounts
 from placement_sched.model.lease import InstanceReservation, Lease, Reservation
+from placement_sched.reservations.devices import DeviceSlots
 from placement_sched.reservations.properties import matching
 from placement_sched.support.units import scale_of
 
@@ -51,11 +52,18 @@ class Vacancy:
         self._whole: Mask | None = None
         self._peaks: dict[str, Floats] | None = None
         self._free: dict[str, Floats] = {}
+        self._devices = DeviceSlots(
+            context.state, context.now, context.cleaning, (start, end), without
+        )
 
     def copy(self) -> "Vacancy":
         other = copy.copy(self)
-        other.leased, other._whole = self.leased.copy(), self.whole.copy()
-        other._free = {cls: column.copy() for cls, column in self._free.items()}
+        vars(other).update(
+            leased=self.leased.copy(),
+            _whole=self.whole.copy(),
+            _free={cls: column.copy() for cls, column in self._free.items()},
+            _devices=self._devices.copy(),
+        )
         return other
 
     @property
@@ -99,6 +107,8 @@ class Vacancy:
             if amount:
                 np.minimum(room, np.floor(self.free(cls) / amount), out=room)
                 room[self.hosts.capacity(cls) < size[cls]] = 0
+        if self.context.state.providers.in_use:
+            self._devices.narrow(room, size, self.leased)
         return np.maximum(room, 0)
 
     def room(self, reservation: Reservation) -> Floats:
@@ -111,6 +121,7 @@ class Vacancy:
         rows = [self.hosts.row(name) for name in hosts]
         self.leased[rows] = True
         if isinstance(reservation, InstanceReservation):
+            self._devices.take(reservation.demand, rows)
             for cls, amount in reservation.demand.exact.items():
                 np.subtract.at(self.free(cls), rows, amount)
         else:

@@ -21,8 +21,10 @@ from placement_sched.framework.explanation import Explanation, Refusal, verdict_
 from placement_sched.framework.session import StateOwner, session_of
 from placement_sched.framework.table import grid_of
 from placement_sched.model import Resource, fields
-from placement_sched.model.fields import NOTHING, AmountsLike
-from placement_sched.model.value import replaced
+from placement_sched.model.fields import NOTHING, Amounts, AmountsLike, stated
+from placement_sched.model.provider import Assignment, Need, is_no_larger
+from placement_sched.model.resource import all_needs
+from placement_sched.model.value import edited, plain, replaced
 from placement_sched.scheduling.configured_chain import build_chain
 from placement_sched.scheduling.idle_settings import warn_of_idle_settings
 from placement_sched.scheduling.move_checks import MoveCheck, MoveScreening, following
@@ -43,14 +45,19 @@ _MODE = fields.choice("migrate", "relocate")
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """The host chosen for a resource, and the group members that must follow it there."""
+    """The host chosen for a resource, and the group members that must follow it there.
+
+    `assignment` maps each of the resource's needs to the providers that meet it on that host.
+    """
 
     resource: str
     host: str
     comigrated: tuple[str, ...] = ()
+    assignment: Assignment = NOTHING
 
     def to_dict(self) -> dict[str, Any]:
-        return {"resource": self.resource, "host": self.host, "comigrated": list(self.comigrated)}
+        data = {"resource": self.resource, "host": self.host, "comigrated": list(self.comigrated)}
+        return data | {"assignment": plain(self.assignment)} if self.assignment else data
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +127,8 @@ class Scheduler:
         def work() -> Decision:
             ask = self._ask(as_recorded(self._state, resource), "select", limits)
             request = ask(self._state)
-            return _decision(request, self._choose(request, ask, prefer))
+            host = self._choose(request, ask, prefer)
+            return _decision(request, host, self._selector.assign(request, host))
 
         return self._session.read(work)
 
@@ -201,7 +209,7 @@ class Scheduler:
                 # Known but not placed, so that the first of a group sees the rest.
                 for resource in batch.values():
                     if not self._placed_before(resource):
-                        waiting = replaced(unplaced(state, resource), host=None, target=None)
+                        waiting = transitions.nowhere(unplaced(state, resource))
                         put_resource(state, waiting)
             return [self._place(each, limits, batch) for each in batch.values()]
 
@@ -215,11 +223,18 @@ class Scheduler:
             return earlier
         resource = unplaced(state, given)
         if resource.host is not None:
-            resource = replaced(resource, host=None, target=None)
+            resource = transitions.nowhere(resource)
         ask = self._ask(resource, "place", limits, None, batch)
-        host = self._choose(ask(state), ask, "best")
-        state.put("resource", resource.id, transitions.arrive(state, resource, host))
-        return Decision(resource.id, host)
+        return self._settle(resource, ask, "best")
+
+    def _settle(self, resource: Resource, ask: Ask, prefer: str) -> Decision:
+        """Choose a host and its providers, and put the resource there."""
+        state = self._state
+        request = ask(state)
+        host = self._choose(request, ask, prefer)
+        assignment = self._selector.assign(request, host).get(resource.id, NOTHING)
+        state.put("resource", resource.id, transitions.settled(state, resource, host, assignment))
+        return Decision(resource.id, host, (), assignment)
 
     def _placed_before(self, given: Resource | str) -> Decision | None:
         """A store outlives its callers, so there the same `place` may be repeated safely."""
@@ -229,9 +244,11 @@ class Scheduler:
         recorded = self._state.resources.get(resource.id)
         if recorded is None or not recorded.host:
             return None
-        if recorded != transitions.arrive(self._state, resource, recorded.host):
+        if recorded != transitions.settled(
+            self._state, resource, recorded.host, recorded.assignment
+        ):
             return None
-        return Decision(recorded.id, recorded.host)
+        return Decision(recorded.id, recorded.host, (), recorded.assignment)
 
     def start(
         self, resource_id: str, *, exclude: Iterable[str] = (), hints: Hints = None
@@ -246,28 +263,36 @@ class Scheduler:
             if resource.target is not None:
                 raise InvalidInput(f"resource {resource.id!r} is moving to {resource.target}")
             ask = self._ask(resource, "start", limits)
-            host = self._choose(ask(self._state), ask, "stay")
-            running = replaced(resource, state=None)
-            self._state.put("resource", resource.id, transitions.arrive(self._state, running, host))
-            return Decision(resource.id, host)
+            return self._settle(replaced(resource, state=None), ask, "stay")
 
         return self._session.write(work)
 
-    def resize(self, resource_id: str, demand: AmountsLike, *, hints: Hints = None) -> Decision:
-        """Change the named classes of a resource's demand, in place. Shrinking always works."""
+    def resize(
+        self,
+        resource_id: str,
+        demand: AmountsLike,
+        *,
+        hints: Hints = None,
+        needs: Mapping[str, Need | Mapping[str, Any]] | None = None,
+    ) -> Decision:
+        """Change the named classes of a resource's demand and the named needs, on its host.
+
+        Shrinking always works. It keeps its providers if they have the room.
+        """
         change = fields.argument("demand", fields.amounts, demand)
 
         def work() -> Decision:
             state, old = self._state, self._placed(resource_id)
-            new = replaced(old, demand=old.demand.merged(change) or None, demand_unknown=None)
-            if any(amount > old.demand.exact.get(cls, 0) for cls, amount in change.exact.items()):
+            new = _resized(old, change, needs)
+            if _grows(old, new):
                 ask = self._ask(new, "resize", _limits(hints))
                 passing = self._selector.passing(ask(state))
                 for host in filter(None, (new.host, new.target)):
                     if not passing[state.hosts.row(host)]:
                         raise self._no_room(ask, host)
+            new = transitions.reassigned(state, old, new)
             state.put("resource", new.id, new)
-            return Decision(new.id, new.host or "")
+            return Decision(new.id, new.host or "", (), new.assignment)
 
         return self._session.write(work)
 
@@ -343,9 +368,11 @@ class Scheduler:
                 target = host
             else:
                 raise MoveBlocked(check)
+            chosen = self._selector.assign(request, target)
             for mover in (request.resource, *following(request, target)):
-                state.put("resource", mover.id, transitions.begin(state, mover, target))
-            return _decision(request, target)
+                moving = transitions.begin(state, mover, target, assignment=chosen.get(mover.id))
+                state.put("resource", mover.id, moving)
+            return _decision(request, target, chosen)
 
         return self._session.write(work)
 
@@ -398,8 +425,28 @@ class Scheduler:
         return host
 
 
-def _decision(request: Request, host: str) -> Decision:
-    return Decision(request.resource.id, host, tuple(c.id for c in following(request, host)))
+def _decision(request: Request, host: str, assignments: Mapping[str, Assignment]) -> Decision:
+    key, followers = request.resource.id, following(request, host)
+    return Decision(key, host, tuple(c.id for c in followers), assignments.get(key, NOTHING))
+
+
+def _resized(old: Resource, demand: Amounts, needs: Mapping[str, Any] | None) -> Resource:
+    """The resource at its new size. Its assignments are still those of the old size."""
+    changes: dict[str, Any] = {"demand": stated(old.demand).merged(demand), "demand_unknown": None}
+    if needs is not None:
+        changes["needs"] = {**old.needs, **fields.argument("needs", fields.mapping, needs)}
+    new = edited(replaced(old, assignment=None, target_assignment=None), changes)
+    return replaced(
+        new, assignment=old.assignment or None, target_assignment=old.target_assignment or None
+    )
+
+
+def _grows(old: Resource, new: Resource) -> bool:
+    before = all_needs(old)
+    return any(
+        name not in before or not is_no_larger(need, before[name])
+        for name, need in all_needs(new).items()
+    )
 
 
 def as_recorded(state: ClusterState, given: Resource | str) -> Resource:
@@ -407,10 +454,10 @@ def as_recorded(state: ClusterState, given: Resource | str) -> Resource:
     if not isinstance(given, Resource):
         return state.resource(given)
     recorded = state.resources.get(given.id)
-    host, target = (recorded.host, recorded.target) if recorded else (None, None)
-    if (given.host, given.target) == (host, target):
-        return given
-    return replaced(given, host=host, target=target)
+    if recorded is None:
+        return given if given.host is None else transitions.nowhere(given)
+    place = ("host", "target", "assignment", "target_assignment")
+    return replaced(given, **{key: getattr(recorded, key) or None for key in place})
 
 
 def _limits(hints: Hints, exclude: Iterable[str] = (), among: Names = None) -> _Limits:

@@ -1,19 +1,25 @@
 """The rules by which a host is selected, on any state. Planners use them on their forks."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from placement_sched.cluster.request import ACTIONS, Request, request_for_companion
+from placement_sched.cluster.host_table import HostView
+from placement_sched.cluster.providers import assigning
+from placement_sched.cluster.request import ACTIONS, Request, provider_fit, request_for_companion
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination
+from placement_sched.framework.answers import FLOAT, call, checked
 from placement_sched.framework.chain import Chain, Follower
 from placement_sched.framework.explanation import Explanation, explain
 from placement_sched.framework.lazy import SlowFilters
 from placement_sched.framework.table import Mask, grid_of
 from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING
+from placement_sched.model.provider import Assignment
+from placement_sched.weighers.base import BaseWeigher
 
 # Actions for which the placed members of a group stay where they are.
 _MATES_STAY = ("place", "start", "resize")
@@ -32,6 +38,7 @@ class HostSelector:
         filters: list[Any] = list(chain.filters.values())
         self.moves_groups = any(plugin.moves_groups for plugin in filters)
         self.uses_priorities = any(plugin.uses_priorities for plugin in filters)
+        self._weighs_providers = any(map(_weighs_providers, chain.weighers.values()))
 
     def request(
         self,
@@ -98,6 +105,28 @@ class HostSelector:
             for kept, _ in self._narrow(request, prefer, passed, slow):
                 left = kept
         return names[chain.best(hosts, request, left, slow)]
+
+    def assign(self, request: Request, host: str) -> Mapping[str, Assignment]:
+        """By id, the providers on the chosen host for the resource and those that go with it."""
+        fit = provider_fit(request)
+        if fit is None:
+            return NOTHING
+        scores = partial(self._provider_scores, request, host) if self._weighs_providers else None
+        return assigning.best_effort(fit, host, scores)
+
+    def _provider_scores(
+        self, request: Request, host: str, resource: Resource, need: str
+    ) -> list[float] | None:
+        if resource is not request.resource:
+            return None
+        chain, (view,) = self.chains[request.action], request.hosts.views([request.hosts.row(host)])
+        total = np.zeros(len(view.providers))
+        for name, weigher in chain.weighers.items():
+            title, ask = f"weigher {name!r}", partial(_ask_about_need, weigher, need)
+            if (answer := call(title, ask, view, request)) is not None:
+                total += checked(title, answer, (len(total),), FLOAT) * chain.multipliers[name]
+        scores: list[float] = total.tolist()
+        return scores
 
     def rank(self, request: Request, prefer: str, limit: int | None) -> list[tuple[str, float]]:
         """The passing hosts with their totals, best first.
@@ -170,6 +199,14 @@ class HostSelector:
 
 def _concerned(chain: Chain, action: str) -> Chain:
     return chain.only(lambda plugin: plugin.actions is None or action in plugin.actions)
+
+
+def _weighs_providers(weigher: Any) -> bool:
+    return type(weigher).weigh_providers is not BaseWeigher.weigh_providers
+
+
+def _ask_about_need(weigher: Any, need: str, host: HostView, request: Request) -> Any:
+    return weigher.weigh_providers(host, need, request)
 
 
 def _any_pass(left: Mask, slow: SlowFilters | None) -> bool:

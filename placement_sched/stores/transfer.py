@@ -11,7 +11,8 @@ from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
 from placement_sched.conf import prepared
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.journal import Change, State
-from placement_sched.framework.session import Session, open_store
+from placement_sched.framework.session import Session
+from placement_sched.framework.store import open_store
 from placement_sched.model import Cluster
 
 
@@ -63,7 +64,9 @@ def write_cluster(
     if url.lower().startswith("placement"):
         raise InvalidInput("a cluster can be saved to a file or a database, not to Placement")
     # Opening a store does not check its rules and leases again, so only sound ones may go in.
-    conf = HostManager(cluster, conf).conf
+    # A manager also assigns the needs that the cluster leaves open.
+    manager = HostManager(cluster, conf)
+    conf, cluster = manager.conf, manager.snapshot()
     store, state = open_store(url, conf, ClusterState.kinds), PlainState()
 
     def work() -> None:

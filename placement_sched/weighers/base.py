@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import ClassVar
 
+from numpy.typing import ArrayLike
+
 from placement_sched.cluster.host_table import HostTable, HostView
 from placement_sched.cluster.request import Request
 from placement_sched.framework.catalog import Catalog
@@ -16,6 +18,13 @@ class BaseWeigher(Weigher[HostTable, HostView, Request]):
     actions: ClassVar[Collection[str] | None] = None
     # Its score says how well a host suits the soft rules, so balancing never lowers it.
     judges_soft_rules: ClassVar[bool] = False
+
+    def weigh_providers(self, host: HostView, need: str, request: Request) -> ArrayLike | None:
+        """A number for each of `host.providers`, or None for no preference. Higher wins.
+
+        It is asked once a host is chosen, for each need of `request.resource`.
+        """
+        return None
 
 
 WEIGHERS = Catalog(

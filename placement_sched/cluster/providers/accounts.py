@@ -53,7 +53,7 @@ class ProviderAccounts:
         return other
 
     @property
-    def any(self) -> bool:
+    def in_use(self) -> bool:
         return bool(self._own or self._shared)
 
     def concerns(self, resource: Resource) -> bool:

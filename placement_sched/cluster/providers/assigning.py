@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from placement_sched.cluster.providers.fit import ProviderFit
-from placement_sched.cluster.providers.host_fit import HostFit, Mover
+from placement_sched.cluster.providers.host_fit import HostFit, Mover, Scores
 from placement_sched.cluster.providers.search import MAX_WORK, GaveUp
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
@@ -13,25 +13,22 @@ from placement_sched.model.provider import Assignment
 from placement_sched.model.value import replaced
 
 
-def assign(
-    state: ClusterState, movers: Sequence[Mover], host: str, wish: Assignment | None = None
-) -> dict[str, Assignment]:
-    """By id, assignments on a host: ones that fit, or else ones that overbook it.
-
-    `wish` is an assignment for the first mover, which it gets if that fits. A need that no
-    provider of the host could ever meet is left out.
-    """
-    providers = ProviderFit(state, movers)
-
-    def scores(resource: Resource, need: str) -> list[float] | None:
-        if not wish or resource is not movers[0].resource:
-            return None
-        return [name in wish.get(need, ()) for name in state.ledger.providers.of(host)]
-
+def fitting(
+    providers: ProviderFit, host: str, scores: Scores | None = None
+) -> dict[str, Assignment] | None:
+    """By id, assignments that fit on a host; or None if the search finds none."""
     try:
-        found = providers.assign(host, scores)
+        return providers.assign(host, scores)
     except GaveUp:
-        found = None
+        return None
+
+
+def best_effort(providers: ProviderFit, host: str, scores: Scores | None) -> dict[str, Assignment]:
+    """Assignments that fit, or else ones that overbook the host's providers.
+
+    A need that none of them could ever meet is left out.
+    """
+    found = fitting(providers, host, scores)
     return _regardless(providers.on(host), keep=False) if found is None else found
 
 
@@ -86,6 +83,20 @@ def _complete(state: ClusterState, host: str, key: str, movers: Sequence[Mover])
         whole = FrozenMap({**assignment, **getattr(resource, key, NOTHING)})
         if whole != getattr(resource, key):
             state.put("resource", name, replaced(resource, **{key: whole}))
+
+
+def asks_the_same(old: Resource, new: Resource) -> bool:
+    """Whether two values of one resource ask the same of the same hosts' providers."""
+    keys = ("host", "target", "needs", "demand", "state")
+    return all(getattr(old, key) == getattr(new, key) for key in keys)
+
+
+def carried_over(old: Resource | None, new: Resource) -> Resource:
+    """`new`, with the providers that it leaves open as `old` has them, if it asks the same."""
+    if old is None or not (old.assignment or old.target_assignment) or not asks_the_same(old, new):
+        return new
+    merged = {key: {**getattr(old, key), **given} for _, key, given in ends(new)}
+    return replaced(new, **{key: FrozenMap(each) or None for key, each in merged.items()})
 
 
 def check_assignments(state: ClusterState, resources: Iterable[Resource]) -> None:

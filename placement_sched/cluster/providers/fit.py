@@ -27,26 +27,26 @@ class ProviderFit:
     def __init__(
         self, state: ClusterState, movers: Sequence[Mover], now: float | None = None
     ) -> None:
-        self._state, self._movers, self._now = state, movers, now
+        self.state, self._movers, self._now = state, movers, now
         self._accounts, self._matrices = state.ledger.providers, state.ledger.matrices
 
     def on(self, host: str) -> HostFit:
         first, *others = self._movers
         coming = (m for m in others if (m.resource.target or m.resource.host) != host)
-        return HostFit(self._state, host, (first, *coming))
+        return HostFit(self.state, host, (first, *coming))
 
     def assign(
         self, host: str, scores: Scores | None = None, limit: int = MAX_WORK
     ) -> dict[str, Assignment] | None:
         """By id, the assignments that fit on a host, or None. It may raise `GaveUp`."""
         fit, accept = self.on(host), None
-        if host in self._state.holds.on and fit.entries:
+        if host in self.state.holds.on and fit.entries:
             movers = list({entry.resource.id: entry.resource for entry in fit.entries}.values())
-            accept = leaves_slots(self._state, fit, movers, self._time())
+            accept = leaves_slots(self.state, fit, movers, self._time())
         return fit.solve(scores=scores, accept=accept, limit=limit)
 
     def _time(self) -> datetime:
-        clock = self._state.clock
+        clock = self.state.clock
         return clock.now() if self._now is None else datetime.fromtimestamp(self._now, UTC)
 
     def hosts(self, among: Collection[str | None] | None = None) -> Mask:
@@ -54,7 +54,7 @@ class ProviderFit:
 
         If only those `among` some matter, others that would take a search may be let through.
         """
-        table, names = self._state.hosts, self._state.ledger.grid.names
+        table, names = self.state.hosts, self.state.ledger.grid.names
         question = self._question()
         if not question.wanted:
             return np.ones(len(table), np.bool_)
@@ -84,10 +84,10 @@ class ProviderFit:
         """The hosts that might fit were they empty, and whether they fit however full they are."""
         question = self._question()
         if not question.wanted:
-            return np.ones(len(self._state.hosts), np.bool_), True
-        possible = Screen(self._matrices, question.wanted, {}, "most").possible
+            return np.ones(len(self.state.hosts), np.bool_), True
+        possible: Mask = Screen(self._matrices, question.wanted, {}, "most").possible
         for want, where in question.direct:
-            possible &= ~where | self._is_large_enough(want)
+            possible[where & ~self._is_large_enough(want)] = False
         possible[unusual := [*question.unusual, *question.replicas]] = True
         asked = [each.applies for each in question.wanted] + [where for _, where in question.direct]
         return possible, not unusual and all(
@@ -96,7 +96,7 @@ class ProviderFit:
 
     def _question(self) -> "_Question":
         self._matrices.refresh()
-        table, question = self._state.hosts, _Question([], [], set(), set())
+        table, question = self.state.hosts, _Question([], [], set(), set())
         for resource, resting in self._movers:
             wants, numbers = wants_of(resource, resting, self._accounts), dict[str | None, int]()
             nested = any(want.need.within for want in wants)
@@ -104,7 +104,7 @@ class ProviderFit:
                 asks = self._not_kept(resource, want, nested, question.unusual)
                 applies = asks
                 if want.plain:
-                    assigns = self._assigning(want.name)
+                    assigns = assigning_hosts(self.state, want.name)
                     applies = assigns if asks is None else assigns & asks
                     if want.name in self._accounts.shared_classes:
                         question.direct.append(
@@ -133,23 +133,15 @@ class ProviderFit:
         return asks
 
     def _is_charged(self, resource: Resource, want: Want, provider: str) -> bool:
-        recorded = self._state.resources.get(resource.id)
+        recorded = self.state.resources.get(resource.id)
         if recorded is None or all_needs(recorded).get(want.name) != want.need:
             return False
-        charges = self._accounts.charges(recorded, self._state.ledger.occupies)
+        charges = self._accounts.charges(recorded, self.state.ledger.occupies)
         return all(((SHARED, provider, cls), want.name) in charges for cls in want.takes)
-
-    def _assigning(self, cls: str) -> Mask:
-        """The hosts on which a plain demand for this class needs a provider."""
-        states = self._state.ledger.derive(
-            ("states", cls), lambda host: cls in stated(host.capacity), np.bool_
-        )
-        assigning: Mask = self._matrices.offering(cls) & ~states
-        return assigning
 
     def _host_room(self, question: "_Question") -> tuple[dict[str, Floats], Mask | bool]:
         """What each host has of the shared classes after the plain demands, and if those fit."""
-        table = self._state.hosts
+        table = self.state.hosts
         classes = {cls for each in question.wanted for cls in each.want.from_host}
         free = {cls: np.rint(table.free(cls) * scale_of(cls)) for cls in classes}
         fits: Mask | bool = True
@@ -161,21 +153,24 @@ class ProviderFit:
         return free, fits
 
     def _is_large_enough(self, want: Want) -> Mask:
-        large: Mask = self._state.hosts.capacity(want.name) >= want.need.demand[want.name]
+        large: Mask = self.state.hosts.capacity(want.name) >= want.need.demand[want.name]
         return large
 
     def _leased(self, question: "_Question") -> Iterable[int]:
         """The rows of the hosts on which leases have slots that may need the same devices."""
-        if not self._state.holds.on:
+        if not self.state.holds.on:
             return ()
-        held = self._state.holds.columns(self._time())
+        held = self.state.holds.columns(self._time())
         classes = {cls for each in question.wanted for cls in each.want.takes} & held.classes
-        masks = ((held.kept(cls) + held.inside(cls) > 0) & self._assigning(cls) for cls in classes)
+        masks = (
+            (held.kept(cls) + held.inside(cls) > 0) & assigning_hosts(self.state, cls)
+            for cls in classes
+        )
         return (row for mask in masks for row in np.flatnonzero(mask).tolist())
 
     def _likeness(self, host: str, row: int, host_free: Mapping[str, Floats]) -> Hashable:
         """The same for hosts whose providers are built alike and are equally full."""
-        accounts, account = self._accounts, self._state.ledger.accounts[host]
+        accounts, account = self._accounts, self.state.ledger.accounts[host]
         own = accounts.own(host)
         return (
             id(own),
@@ -184,6 +179,15 @@ class ProviderFit:
             *(accounts.use(host, each, cls) for each in own.values() for cls in each.bounds),
             *(column.item(row) for column in host_free.values()),
         )
+
+
+def assigning_hosts(state: ClusterState, cls: str) -> Mask:
+    """A new mask of the hosts on which a plain demand for this class needs a provider."""
+    ledger = state.ledger
+    ledger.matrices.refresh()
+    states = ledger.derive(("states", cls), lambda host: cls in stated(host.capacity), np.bool_)
+    assigning: Mask = ledger.matrices.offering(cls) & ~states
+    return assigning
 
 
 class _Question(NamedTuple):

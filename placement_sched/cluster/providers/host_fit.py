@@ -10,7 +10,7 @@ from placement_sched.cluster.providers.wants import Want, wants_of
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING, FrozenMap, stated
-from placement_sched.model.provider import Assignment
+from placement_sched.model.provider import Assignment, is_no_larger
 from placement_sched.model.resource import all_needs
 
 # For a resource and one of its needs, a score for each of the host's providers. Higher wins.
@@ -136,9 +136,7 @@ class HostFit:
     def _has_not_grown(self, entry: Entry) -> bool:
         recorded = self._state.resources.get(entry.resource.id, entry.resource)
         before, need = all_needs(recorded).get(entry.want.name), entry.want.need
-        if before is None or before.requires != need.requires:
-            return False
-        return all(amount <= before.demand[cls] for cls, amount in need.demand.items())
+        return before is not None and is_no_larger(need, before)
 
     def left_on_host(self) -> dict[str, int]:
         """What the host has of the shared classes, after the plain demands that it meets itself."""

@@ -140,7 +140,7 @@ class ProviderMatrices:
             self._matrices, self._shape = grown, shape
 
     def _filled(self, kind: str, subject: Any) -> NDArray[Any]:
-        matrix = np.zeros(self._shape, np.float64 if kind in _AMOUNTS else np.bool_)
+        matrix: NDArray[Any] = np.zeros(self._shape, np.float64 if kind in _AMOUNTS else np.bool_)
         if self._names:
             columns = [self._column(kind, subject, name) for name in self._names]
             matrix[:, : len(columns)] = np.array(columns, matrix.dtype).T

@@ -13,9 +13,9 @@ from placement_sched.support.units import describe, describe_lack, format_amount
 from placement_sched.support.wording import counted, listed
 
 
-def why_not(state: ClusterState, providers: ProviderFit, host: str) -> str:
+def why_not(providers: ProviderFit, host: str) -> str:
     """The simplest cause first: one need alone, then needs within others, then all together."""
-    fit = providers.on(host)
+    state, fit = providers.state, providers.on(host)
     try:
         faults = [*_on_host(state, fit), *filter(None, (_alone(fit, e) for e in fit.entries))]
         return " and ".join(faults or _nested(fit)) or _together(state, fit)
@@ -99,7 +99,8 @@ def _nested(fit: HostFit) -> Iterator[str]:
         if len(family) > 1 and fit.solve(only=family) is None:
             outer, *inner = (fit.entries[number] for number in family)
             names = listed(_title(fit, entry) for entry in inner)
-            yield f"no {_noun(outer)} with room for {_title(fit, outer)} has room within it for {names}"
+            roomy = f"{_noun(outer)} with room for {_title(fit, outer)}"
+            yield f"no {roomy} has room within it for {names}"
 
 
 def _together(state: ClusterState, fit: HostFit) -> str:

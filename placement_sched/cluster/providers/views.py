@@ -1,6 +1,6 @@
 """What plugins see of providers: one at a time, or those of all hosts as arrays."""
 
-from placement_sched.cluster.providers.accounts import ProviderAccounts
+from placement_sched.cluster.providers.accounts import SHARED, ProviderAccounts
 from placement_sched.cluster.providers.limits import Supplier
 from placement_sched.cluster.providers.matrices import ProviderMatrices
 from placement_sched.framework.table import Floats, Mask, read_only
@@ -78,12 +78,21 @@ class ProviderTable:
         return read_only(self._matrices.get("trait", name))
 
     def capacity(self, cls: str) -> Floats:
-        return self._matrices.get("capacity", cls) / scale_of(cls)
+        return self._amounts("capacity", cls)
 
     def limit(self, cls: str) -> Floats:
         """(capacity - reserved) * ratio."""
-        return self._matrices.get("limit", cls) / scale_of(cls)
+        return self._amounts("limit", cls)
 
     def free(self, cls: str) -> Floats:
         """limit - used, at least 0."""
-        return self._matrices.get("free", cls) / scale_of(cls)
+        return self._amounts("free", cls)
+
+    def _amounts(self, kind: str, cls: str) -> Floats:
+        amounts: Floats = self._matrices.get(kind, cls) / scale_of(cls)
+        return amounts
+
+
+def shared_views(accounts: ProviderAccounts) -> list[ProviderView]:
+    """Every shared provider, whether or not a host reaches it."""
+    return [ProviderView(accounts, SHARED, each) for each in accounts.shared_suppliers().values()]

@@ -138,11 +138,8 @@ class Cloud:
             lost = sum(amounts.get(cls, 0) for amounts in loose) / (stock.allocation_ratio or 1)
             # A total that was lowered under a consumer is kept, and the difference reserved.
             largest = max((s.amounts.get(cls, 0) for s in provider.shares.values()), default=0)
-            gap = (
-                largest - stock.total
-                if largest > stock.total * max(stock.allocation_ratio, 1)
-                else 0
-            )
+            shrunk = largest > stock.total * max(stock.allocation_ratio, 1)
+            gap = largest - stock.total if shrunk else 0
             reserved = stock.reserved + math.ceil(lost) + gap
             inventories[cls] = stock._replace(total=stock.total + gap, reserved=reserved)
         parent = provider.parent
@@ -194,9 +191,8 @@ class Cloud:
                 continue
             reached = {provider.uuid for provider in self._reached[target]}
             there = {**shared, **self.consumers[mover]}
-            able = {
-                p: n for p, n in there.items() if p in reached or self._host_of.get(p) == target
-            }
+            reached.update(provider.uuid for provider in self.trees[target])
+            able = {key: amounts for key, amounts in there.items() if key in reached}
             own = self._root_only(target)
             plain = set(map(our_class, own))
             assignment, left = assignment_in(Resource.from_dict(record), self._named(able), plain)
@@ -216,7 +212,7 @@ def _reaching(shared: Iterable[ResourceProvider]) -> dict[str, str]:
 
 
 def _sizes(inventories: Mapping[str, ProviderInventory]) -> dict[str, Any]:
-    """The capacity, reserve and ratios of a host or provider. With a ratio of 0, all is reserved."""
+    """The capacity, reserve and ratios of inventories. With a ratio of 0, all is reserved."""
     reserved = Counter[str]()
     ratios = {}
     for cls, stock in inventories.items():

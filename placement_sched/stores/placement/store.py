@@ -10,7 +10,7 @@ from oslo_config import cfg
 
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, Refused, ServiceError
 from placement_sched.framework.journal import Change
-from placement_sched.framework.session import News, TryAgain
+from placement_sched.framework.store import News, TryAgain
 from placement_sched.model import Resource
 from placement_sched.stores.placement.address import Address
 from placement_sched.stores.placement.claims import Claims

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import sqlalchemy as sa
 
 from placement_sched.exceptions import PlacementError, StoreConflict
-from placement_sched.framework.session import TryAgain
+from placement_sched.framework.store import TryAgain
 from placement_sched.stores.settings import Settings
 
 T = TypeVar("T")

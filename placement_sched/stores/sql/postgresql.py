@@ -16,6 +16,7 @@ from placement_sched.exceptions import InvalidInput, PlacementError, ServiceErro
 from placement_sched.stores.settings import Settings
 from placement_sched.stores.sql import statements
 from placement_sched.stores.sql.database import Database, Parameters
+from placement_sched.support.polling import polling
 
 # Waiters for an advisory lock are served in order. One lock for each schema, so for each store.
 _LOCK = "pg_advisory_xact_lock(1886151011, hashtext(coalesce(current_schema(), '')))"
@@ -88,7 +89,7 @@ class Postgresql(Database):
                 "connect_timeout": math.ceil(settings.timeout),
             }
             if servers:
-                given |= conninfo_to_dict(f"postgresql://{servers}")
+                given.update(conninfo_to_dict(f"postgresql://{servers}"))
                 defaults["target_session_attrs"] = "read-write"  # a standby may lag behind
             self._conninfo = make_conninfo(**{**defaults, **given, "client_encoding": "utf8"})
         except (psycopg.Error, sa.exc.ArgumentError, TypeError, ValueError):
@@ -98,20 +99,15 @@ class Postgresql(Database):
 
     def _connect(self) -> psycopg.Connection[Any]:
         # A server that was there is probably restarting. One that never was is a wrong URL.
-        deadline = time.monotonic() + (self.settings.reconnect_timeout if self._reached else 0)
-        pause = 0.05
-        while True:
+        for _ in polling(self.settings.reconnect_timeout if self._reached else 0, slowest=0.5):
             try:
                 connection = self._connect_once()
             except (psycopg.Error, UnicodeError) as error:
-                if time.monotonic() + pause > deadline:
-                    cause = self._cause(error)
-                    raise ServiceError(f"{self.name}: cannot connect: {cause}") from None
-                time.sleep(pause)
-                pause = min(pause * 2, 0.5)
+                cause = self._cause(error)
             else:
                 self._reached = True
                 return connection
+        raise ServiceError(f"{self.name}: cannot connect: {cause}")
 
     def _connect_once(self) -> psycopg.Connection[Any]:
         with contextlib.ExitStack() as on_failure:

@@ -16,7 +16,8 @@ from oslo_config import cfg
 
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementError
 from placement_sched.framework.journal import Change
-from placement_sched.framework.session import ATTEMPTS, News, TryAgain
+from placement_sched.framework.session import ATTEMPTS
+from placement_sched.framework.store import News, TryAgain
 from placement_sched.stores.settings import Settings
 from placement_sched.stores.sql import schema, statements
 from placement_sched.stores.sql.records import change_of, row_of

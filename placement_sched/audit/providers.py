@@ -1,0 +1,44 @@
+"""What is wrong with providers and assignments right now."""
+
+from collections.abc import Iterator
+
+from placement_sched.audit.findings import Finding
+from placement_sched.cluster.providers.accounts import SHARED
+from placement_sched.cluster.providers.limits import NO_BOUNDS
+from placement_sched.cluster.state import ClusterState
+from placement_sched.model.assignment import ends
+from placement_sched.model.naming import caption
+from placement_sched.support.units import describe, format_amount, from_exact
+from placement_sched.support.wording import listed
+
+
+def findings(state: ClusterState) -> Iterator[Finding]:
+    yield from _overloads(state)
+    for resource in state.resources.values():
+        for host, _, assignment in ends(resource) if resource.needs else ():
+            unmet = [repr(name) for name in resource.needs if name not in assignment]
+            # What a dead host has is unknown.
+            if unmet and state.host(host).state in ("online", "maintenance"):
+                message = (
+                    f"{caption(resource)} is on {host}, "
+                    f"where no provider can meet its need {listed(unmet)}"
+                )
+                level = "warning" if resource.state == "stopped" else "error"
+                yield Finding(level, "violation", message, resources=(resource.id,), hosts=(host,))
+    for name, shared in state.providers.shared.items():
+        if not shared.hosts:
+            yield Finding("warning", "no-effect", f"provider {name!r} lists no hosts to share it")
+
+
+def _overloads(state: ClusterState) -> Iterator[Finding]:
+    accounts = state.providers
+    for (host, name, cls), used in sorted(accounts.used.items()):
+        supplier = (accounts.shared_suppliers() if host == SHARED else accounts.own(host)).get(name)
+        limit = supplier.bounds.get(cls, NO_BOUNDS)[2] if supplier else 0
+        if used > limit:
+            message = (
+                f"{name if host == SHARED else f'{name} of {host}'} is overloaded: "
+                f"{describe(cls, from_exact(cls, used))} allocated, "
+                f"and its limit is {format_amount(cls, from_exact(cls, limit))}"
+            )
+            yield Finding("error", "overload", message, hosts=() if host == SHARED else (host,))
