@@ -13,6 +13,7 @@ class CapacityFilter(BaseFilter):
     """Refuses hosts without room for the resource and all that would follow it.
 
     The limit is (capacity - reserved) * `overcommit`. No single demand may exceed the capacity.
+    Classes that a shared provider offers are left to the filter `providers`.
     """
 
     depends_on = "host"
@@ -20,8 +21,10 @@ class CapacityFilter(BaseFilter):
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         usual, special = request.arrivals()
-        fits = None
+        fits, shared = None, hosts.providers.shared_classes
         for cls, largest in usual.largest.items():
+            if cls in shared:
+                continue
             room = hosts.room(cls)
             # Finding that even the fullest host has room is quicker than comparing them all.
             if not len(room) or room.item(room.argmin()) >= usual.demand[cls] >= largest:
@@ -54,7 +57,7 @@ class CapacityFilter(BaseFilter):
     def shortfall(self, hosts: HostTable, request: Request) -> Floats:
         worst = np.zeros(len(hosts))
         for cls, amount in request.arrivals()[0].demand.items():
-            if amount:
+            if amount and cls not in hosts.providers.shared_classes:
                 np.maximum(worst, 1 - hosts.room(cls) / amount, out=worst)
         return worst
 
@@ -62,7 +65,8 @@ class CapacityFilter(BaseFilter):
 def _large_enough(request: Request) -> Mask:
     fits = np.ones(len(request.hosts), np.bool_)
     for cls, amount in request.resource.demand.items():
-        fits &= request.hosts.capacity(cls) >= amount
+        if cls not in request.hosts.providers.shared_classes:
+            fits &= request.hosts.capacity(cls) >= amount
     return fits
 
 
@@ -70,7 +74,7 @@ def _too_small(host: HostView, request: Request) -> str | None:
     """A running resource that is larger than its host. A missing class shows as overload."""
     resource = request.resource
     for cls, amount in resource.demand.items() if resource.state != "stopped" else ():
-        if amount > host.capacity[cls] > 0:
+        if amount > host.capacity[cls] > 0 and cls not in request.hosts.providers.shared_classes:
             lack = describe_lack(cls, amount, host.capacity[cls], "installed")
             return f"{host.name} is too small: {resource.id} {lack}"
     return None
@@ -79,6 +83,8 @@ def _too_small(host: HostView, request: Request) -> str | None:
 def _lacks(hosts: HostTable, row: int, arrival: Arrival) -> list[str]:
     lacks = []
     for cls, largest in arrival.largest.items():
+        if cls in hosts.providers.shared_classes:
+            continue
         capacity, free = hosts.capacity(cls)[row], hosts.free(cls)[row]
         if arrival.demand[cls] > free:
             lacks.append(describe_lack(cls, arrival.demand[cls], free))

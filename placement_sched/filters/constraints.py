@@ -71,8 +71,8 @@ class Constraints:
 
     @property
     def classes(self) -> list[str]:
-        """The classes that hosts keep accounts of, by name."""
-        return sorted(self._state.ledger.classes)
+        """The classes that hosts keep accounts of, but for those that shared providers offer."""
+        return sorted(self._state.ledger.classes.keys() - self._state.providers.shared_classes)
 
     @property
     def resources(self) -> Collection[Resource]:
@@ -89,6 +89,11 @@ class Constraints:
     def holds(self) -> Holds:
         """What leases hold, as in `Request.holds`."""
         return self._state.holds
+
+    def request(self, resource: Resource) -> Request:
+        """The question that a plan would put about one resource alone, as things stand."""
+        action = "place" if resource.host is None else "plan"
+        return Request(self._state, resource, action, now=self.now)
 
     def allow(
         self,

@@ -35,12 +35,7 @@ class Host(Value, noun="host"):
     # Its last report's timestamp; how far its clock is ahead of ours; and by class, when its
     # usage was last measured, on our clock.
     _UNLISTED = ("_reported_at", "_clock_offset", "_measured_at")
-    _reported_at = _clock_offset = None
-    _measured_at = NOTHING
 
     def __post_init__(self) -> None:
         if self.providers or type(self.capacity) is fields.Totals:
             self._sum_up("capacity", total((provider.capacity, 1) for provider in self.providers))
-
-
-Host._PARSERS = Host._schema.parsers  # until the host manager stops using it

@@ -53,7 +53,6 @@ class Resource(Value, noun="resource", key="id"):
     # When it began to run on its host, since usage measured before then leaves it out; and
     # whether it stays stopped throughout its move, and so takes no room at its target.
     _UNLISTED = ("_arrived_at", "_moves_at_rest")
-    _arrived_at = 0.0
 
     def __post_init__(self) -> None:
         if self.target is not None and self.host is None:

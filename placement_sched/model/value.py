@@ -27,20 +27,10 @@ class Value:
     """
 
     _schema: ClassVar[Schema]
-    _PARSERS: ClassVar[Mapping[str, fields.Parser]]
     # Run-time facts that stores keep, and that documents and comparisons leave out.
     _UNLISTED: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, noun: str | None = None, key: str | None = None) -> None:
-        if "_PARSERS" in vars(cls):  # the older form, until the plan's values are converted
-            old: Any = cls
-            cls._schema = Schema(
-                dataclasses.make_dataclass("Old", []), old._NOUN, vars(cls).get("_KEY", "name")
-            )
-            cls._schema.parsers = old._PARSERS
-            cls._schema.defaults = {k: getattr(cls, k, object()) for k in old._PARSERS}
-            cls._schema.required = vars(cls).get("_REQUIRED", ("name",))
-            old.__post_init__ = vars(cls).get("_check", Value.__post_init__)
         if not any(isinstance(item, dataclasses.Field) for item in vars(cls).values()):
             return
         dataclasses.dataclass(frozen=True, init=False, repr=False)(cls)
@@ -48,10 +38,6 @@ class Value:
             noun, key = noun or inherited.noun, key or inherited.key
         cls._schema = Schema(cls, noun or "", key or "name")
         cls.__init__ = cls._schema.constructor()  # type: ignore[method-assign]
-
-    def _init(self, arguments: dict[str, Any]) -> None:
-        del arguments["self"]
-        self._schema.fill(self, arguments)
 
     def __post_init__(self) -> None:
         """Raise if the fields, each valid alone, do not go together."""

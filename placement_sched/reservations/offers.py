@@ -85,7 +85,10 @@ def _slots_in(vacancy: Vacancy, reservation: InstanceReservation, entries: Rows)
     gain = np.where(vacancy.timetable.whole[entries], np.inf, 0)
     for cls, column in vacancy.timetable.held.items():
         if amount := reservation.demand.exact.get(cls):
-            gain = np.maximum(gain, np.ceil(column[entries] / amount))
+            # On devices, the end of a small slot can make room for many by letting others shift.
+            least = 0 if cls not in vacancy.context.state.providers.assigned_classes else np.inf
+            freed = np.ceil(column[entries] / amount)
+            gain = np.maximum(gain, np.where(freed > 0, np.maximum(freed, least), 0))
     return gain
 
 

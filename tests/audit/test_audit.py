@@ -113,4 +113,6 @@ def test_a_dead_hosts_size_is_unknown_not_zero():
     cluster = Cluster(
         [*HOSTS, Host("d", state="unknown")], [guest("x", "d")], [HostAffinity("r", ["x"], ["d"])]
     )
-    assert [finding.severity for finding in audit(cluster)] == ["warning"]
+    assert [finding.message for finding in audit(cluster)] == [
+        "d is down or cut off (unknown), and still has x"
+    ]

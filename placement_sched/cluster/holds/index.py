@@ -1,7 +1,6 @@
 """The holds by host and by reservation, kept up to date as leases and resources change."""
 
 import math
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 import numpy as np
@@ -26,7 +25,6 @@ class Holds:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.clock: Callable[[], datetime] = ledger.clock.now
         self.leases: dict[str, Lease] = {}
         self.reservations: dict[str, tuple[Lease, Reservation]] = {}
         self.on: dict[str, tuple[Hold, ...]] = {}
@@ -156,6 +154,6 @@ class Holds:
     def check_removable(self, host: str) -> None:
         """Raise `InvalidInput` if a lease still holds this host."""
         if names := dict.fromkeys(repr(hold.lease.name) for hold in self.on.get(host, ())):
-            live = self.leases_on(host, self.clock())
+            live = self.leases_on(host, self._ledger.clock.now())
             cure = "swap it out, or end the lease" if live else "tick the calendar to end it"
             raise InvalidInput(f"host {host!r} is held by lease {listed(names)}; {cure}")

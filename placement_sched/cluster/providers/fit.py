@@ -94,6 +94,27 @@ class ProviderFit:
             where is not None and not (where & possible).any() for where in asked
         )
 
+    def shape(self) -> Hashable:
+        """The same for all questions to which `possible_hosts` gives the same answer."""
+        return tuple(
+            (
+                tuple(
+                    (w.name, w.need, resting) for w in wants_of(resource, resting, self._accounts)
+                ),
+                resource.replicas,
+                *(
+                    (n, kept)
+                    for n in resource.assignment
+                    if (kept := self._shared_in_use(resource, n))
+                ),
+            )
+            for resource, resting in self._movers
+        )
+
+    def _shared_in_use(self, resource: Resource, need: str) -> tuple[str, ...]:
+        own = self._accounts.own(resource.host or "")
+        return tuple(name for name in resource.assignment.get(need, ()) if name not in own)
+
     def _question(self) -> "_Question":
         self._matrices.refresh()
         table, question = self.state.hosts, _Question([], [], set(), set())
@@ -120,8 +141,7 @@ class ProviderFit:
         self, resource: Resource, want: Want, nested: bool, unusual: set[int]
     ) -> Mask | None:
         """The hosts on which a want cannot simply keep the shared providers that it has."""
-        own = self._accounts.own(resource.host or "")
-        kept = [name for name in resource.assignment.get(want.name, ()) if name not in own]
+        kept = self._shared_in_use(resource, want.name)
         if not kept:
             return None
         reached = np.array([self._matrices.reaching(name) for name in kept])

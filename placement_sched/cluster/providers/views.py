@@ -66,6 +66,11 @@ class ProviderTable:
         self._accounts, self._matrices = accounts, matrices
 
     @property
+    def in_use(self) -> bool:
+        """Whether the cluster has any provider."""
+        return self._accounts.in_use
+
+    @property
     def shared_classes(self) -> frozenset[str]:
         """The classes that a shared provider offers. A host may have none and still take some."""
         return self._accounts.shared_classes
