@@ -27,6 +27,7 @@ COMMANDS = (
     "place",
     "move",
     "plans",
+    "capacity",
     "apply",
     "report",
     "convert",

@@ -1,0 +1,244 @@
+"""`headroom`, `consolidate`, `make-room` and `pack`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from placement_sched.cli import capacity_view, plans, resource_flags, terminal
+from placement_sched.cli.common import (
+    NO,
+    YES,
+    add_command,
+    add_exclude,
+    add_save,
+    emit_json,
+    resource_id,
+    save,
+)
+from placement_sched.exceptions import InvalidInput
+from placement_sched.support.wording import counted, listed
+
+if TYPE_CHECKING:
+    from placement_sched.cli.common import Commands
+    from placement_sched.model import Resource
+    from placement_sched.planning import Headroom
+    from placement_sched.scheduling.scheduler import Scheduler
+
+MAX_BATCH = 100_000
+MAX_HOSTS_TO_BUY = 1_024
+
+
+def register(commands: Commands) -> None:
+    summary = "count how many more resources fit, and say what runs out first"
+    parser = add_command(commands, "headroom", summary, _headroom)
+    text = "count more like this resource; with no ID and no size, the commonest sizes"
+    parser.add_argument("id", metavar="ID", nargs="?", help=text)
+    resource_flags.add_resource_flags(parser)
+    parser.add_argument("--want", type=int, metavar="N", help="exit 1 unless N more fit")
+    parser.add_argument(
+        "--host-size",
+        metavar="HOST|SIZE",
+        help="with --want, say how many such hosts to buy: like HOST, or cpu=64,memory=512G",
+    )
+    add_exclude(parser)
+    plans.add_survive_flags(parser, 1)
+    plans.add_time_limit(parser, 10)
+
+    summary = "plan moves that empty as many hosts as can be switched off"
+    plans.add_plan_flags(add_command(commands, "consolidate", summary, _consolidate), survive=1)
+
+    summary = "plan the fewest moves after which a new resource fits"
+    parser = add_command(commands, "make-room", summary, _make_room)
+    parser.add_argument("id", metavar="ID", nargs="?", help="a resource that is not placed yet")
+    resource_flags.add_resource_flags(parser)
+    plans.add_plan_flags(parser)
+
+    parser = add_command(commands, "pack", "find the fewest hosts that take a batch", _pack)
+    text = "resources that are not placed yet; by default all of them"
+    parser.add_argument("ids", metavar="ID", nargs="*", help=text)
+    text = "a cluster document that holds only the batch: resources, and rules for them"
+    parser.add_argument("--batch", metavar="FILE", help=text)
+    resource_flags.add_resource_flags(parser)
+    parser.add_argument("--count", type=int, metavar="N", help="how many the flags describe")
+    add_exclude(parser)
+    plans.add_time_limit(parser, 10)
+    add_save(parser)
+
+
+def _new_resources(args: argparse.Namespace, scheduler: Scheduler, count: int) -> list[Resource]:
+    """The resources that the flags describe, if they describe any."""
+    from placement_sched.framework.session import session_of
+    from placement_sched.model import Resource
+    from placement_sched.planning.search.copies import unused_ids
+
+    if not (described := resource_flags.described(args)):
+        return []
+    ids = unused_ids(session_of(scheduler.manager).state, "new")
+    return [Resource(next(ids), **described) for _ in range(count)]
+
+
+def _one_resource(args: argparse.Namespace, scheduler: Scheduler) -> Resource | None:
+    new = _new_resources(args, scheduler, 1)
+    if args.id is None:
+        return new[0] if new else None
+    if new:
+        raise InvalidInput("give the ID of a known resource, or flags that describe a new one")
+    return scheduler.manager.resource(resource_id(scheduler.manager, args.id))
+
+
+def _headroom(args: argparse.Namespace) -> int:
+    from placement_sched.model import fields
+    from placement_sched.planning import headroom
+
+    want = 1 if args.want is None else fields.argument("--want", fields.integer(1), args.want)
+    if args.host_size is not None and args.want is None:
+        raise InvalidInput("--host-size: say with --want how many more resources must fit")
+    with plans.planning(args) as scheduler:
+        if (size := _one_resource(args, scheduler)) is None:
+            return _headroom_table(args, scheduler)
+        limit = args.time_limit / (1 if args.host_size is None else 3)
+        answer = headroom(scheduler, size, args.survive, args.by, limit, exclude=args.exclude)
+        to_buy, then = None, None
+        if args.host_size is not None:
+            to_buy, then = _hosts_to_buy(args, scheduler, size, answer)
+    if args.format == "json":
+        extra = {} if args.want is None else {"want": want}
+        purchase = {"hosts_to_buy": to_buy, "then": then.to_dict()} if then else {}
+        emit_json({"demand": dict(size.demand)} | answer.to_dict() | extra | purchase)
+    else:
+        capacity_view.show_headroom(args, size, answer)
+        if args.want is not None:
+            capacity_view.show_purchase(args, answer, to_buy, then, MAX_HOSTS_TO_BUY)
+    return YES if answer.count >= want else NO
+
+
+def _headroom_table(args: argparse.Namespace, scheduler: Scheduler) -> int:
+    from placement_sched.planning import headroom
+    from placement_sched.planning.planners.headroom import commonest_sizes
+
+    if args.want is not None:
+        raise InvalidInput("--want: give a size too, such as --cpu 2 --memory 4G, or an ID")
+    if not (sizes := commonest_sizes(scheduler)):
+        raise InvalidInput("the cluster holds nothing to take sizes from: give --cpu and --memory")
+    limit = args.time_limit / len(sizes)
+    rows = [
+        (size, headroom(scheduler, size, args.survive, args.by, limit, exclude=args.exclude))
+        for size in sizes
+    ]
+    if args.format == "json":
+        emit_json({"sizes": [{"demand": dict(s.demand)} | answer.to_dict() for s, answer in rows]})
+    else:
+        capacity_view.show_headroom_table(args, rows)
+    return YES if any(answer.count for _, answer in rows) else NO
+
+
+def _hosts_to_buy(
+    args: argparse.Namespace, scheduler: Scheduler, size: Resource, now: Headroom
+) -> tuple[int | None, Headroom]:
+    from placement_sched.cli import what_if
+    from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.planning.planners.headroom import hosts_to_add
+    from placement_sched.scheduling.scheduler import Scheduler
+
+    cluster = scheduler.manager.snapshot()
+    if len(what_if.new_hosts(args.host_size, cluster, "--host-size")) > 1:
+        raise InvalidInput("--host-size: leave out the count, which is what this works out")
+    if now.count >= args.want:
+        return 0, now
+
+    def with_hosts(number: int) -> Scheduler:
+        grown = what_if.with_hosts(cluster, [f"{args.host_size},count={number}"], "--host-size")
+        return Scheduler(HostManager(grown, args.conf))
+
+    # One host for each resource, and enough to outvote every old one, is all that could help.
+    most = min(args.want + 2 * args.survive + len(cluster.hosts) + 1, MAX_HOSTS_TO_BUY)
+    asked = args.survive, args.by, args.time_limit * 2 / 3
+    return hosts_to_add(with_hosts, size, args.want, most, *asked, exclude=args.exclude)
+
+
+def _consolidate(args: argparse.Namespace) -> int:
+    from placement_sched.planning import consolidate
+
+    with plans.planning(args) as scheduler:
+        plan = consolidate(scheduler, time_limit=args.time_limit, **plans.restrictions_of(args))
+    code = plans.answer(args, plan, scheduler)
+    if args.format != "json" and plan.emptied:
+        hosts = f"{counted(len(plan.emptied), 'host')} of {len(plan.hosts):,}"
+        terminal.say(
+            f"{hosts} can {'then ' * bool(plan.moves)}be switched off: {listed(plan.emptied, 40)}"
+        )
+    elif args.format != "json":
+        terminal.say("No host was found that can be switched off.")
+    return code
+
+
+def _make_room(args: argparse.Namespace) -> int:
+    from placement_sched.planning import make_room
+
+    with plans.planning(args) as scheduler:
+        if (resource := _one_resource(args, scheduler)) is None:
+            raise InvalidInput("give a size, such as --memory 64G, or the ID of a waiting resource")
+        plan = make_room(scheduler, resource, args.time_limit, **plans.restrictions_of(args))
+    return plans.answer(args, plan, scheduler)
+
+
+def _pack(args: argparse.Namespace) -> int:
+    from placement_sched.model.value import edited
+    from placement_sched.planning import pack
+
+    with plans.planning(args) as scheduler:
+        resources = _batch(args, scheduler)
+        batch = {resource.id: resource for resource in resources}
+        packing = pack(scheduler, resources, args.time_limit, exclude=args.exclude)
+        if args.save and not packing.unplaced:
+            for key, host in packing.placements.items():
+                assigned = edited(
+                    batch[key], {"host": host, "assignment": packing.assignments.get(key)}
+                )
+                scheduler.manager.consume(assigned, host)
+            save(args, scheduler.manager)
+    if args.format == "json":
+        emit_json(packing.to_dict())
+    else:
+        capacity_view.show_packing(packing, batch)
+    if args.save and packing.unplaced:
+        terminal.complain(f"{args.save} was not written, since not all of the batch fits")
+    return NO if packing.unplaced else YES
+
+
+def _batch(args: argparse.Namespace, scheduler: Scheduler) -> list[Resource]:
+    """All that the arguments name or describe; if nothing, every waiting resource."""
+    from placement_sched.model import fields
+
+    manager = scheduler.manager
+    count = 1 if args.count is None else args.count
+    count = fields.argument("--count", fields.integer(1, MAX_BATCH), count)
+    if args.count is not None and not resource_flags.described(args):
+        raise InvalidInput("--count: give a size too, such as --cpu 2 --memory 4G")
+    batch = [manager.resource(resource_id(manager, given)) for given in args.ids]
+    if args.batch is not None:
+        batch += _read_batch(args.batch, scheduler)
+    batch += _new_resources(args, scheduler, count)
+    if not (batch := batch or [r for r in manager.snapshot().resources if r.host is None]):
+        raise InvalidInput("no resource is waiting: give --batch FILE, or a size and --count")
+    return batch
+
+
+def _read_batch(path: str, scheduler: Scheduler) -> list[Resource]:
+    """The file's resources. Its rules are added to the manager."""
+    from placement_sched.formats.data_file import read_data
+    from placement_sched.model import Cluster
+
+    file, manager = read_data(path), scheduler.manager
+    with file.blamed():
+        if not isinstance(file.data, dict) or not file.data.get("resources"):
+            raise InvalidInput("not a batch: expected a mapping with 'resources'")
+        if extra := sorted(map(str, file.data.keys() - {"version", "resources", "rules"})):
+            raise InvalidInput(f"a batch holds only resources and rules, not {listed(extra)}")
+        document = Cluster.from_dict({"hosts": [], **file.data})
+        if known := [resource.id for resource in document.resources if resource.id in manager]:
+            raise InvalidInput(f"the cluster has {listed(known)} already")
+        for rule in document.rules:
+            manager.add_rule(rule)
+    return list(document.resources)

@@ -1,0 +1,59 @@
+"""Empty as many hosts as possible, so that they can be switched off."""
+
+from collections.abc import Iterable, Iterator
+
+from placement_sched.planning.plan import Plan
+from placement_sched.planning.planners.already_unsafe import refusal_if_unsafe
+from placement_sched.planning.planners.plan_builder import PlanBuilder, fork
+from placement_sched.planning.problem import reasons
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.restrictions import Restrictions
+from placement_sched.planning.search.consolidation import Consolidation
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.support.wording import counted
+
+_MOST_NOTES = 5
+
+
+def consolidate(
+    scheduler: Scheduler,
+    survive: int = 1,
+    by: str | None = None,
+    time_limit: float = 10,
+    *,
+    exclude: Iterable[str] = (),
+    restarts: bool = True,
+) -> Plan:
+    """Plan the moves that empty the most hosts. The plan's `emptied` can then be switched off.
+
+    Without them, the cluster keeps its quorum and survives the loss of any `survive` hosts, or
+    values of the host label `by`.
+    """
+    deadline, state = Deadline("Consolidating", time_limit), fork(scheduler)
+    restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
+    if refusal := refusal_if_unsafe(scheduler, state, restrictions, deadline):
+        return refusal
+    layout = Layout(selector_of(scheduler), state, restrictions)
+    search = Consolidation(layout, deadline)
+    # Checking thousands of moves and putting them in waves takes the rest of the time.
+    with deadline.share(0.55):
+        search.run()
+
+    layout.replay(())
+    builder = PlanBuilder(scheduler, search.goal(search.emptied), deadline)
+    builder.steps = search.steps
+    builder.reasons = reasons.for_steps(builder.goal, search.steps)
+    builder.notes += _why_not_more(search)
+    builder.gave_up = deadline.cut_short and not search.emptied
+    emptied = [layout.names[host] for host in sorted(search.emptied)]
+    return builder.finish(emptied=emptied, switched_off=True)
+
+
+def _why_not_more(search: Consolidation) -> Iterator[str]:
+    names = search.layout.names
+    tried = [(h, why) for h, why in search.failed.items() if h not in search.emptied]
+    for host, why in [*tried[:1], *search.held.items()][:_MOST_NOTES]:
+        yield f"{names[host]} stays on: {why}"
+    if not search.layout.restrictions.survive and (more := search.most - len(search.emptied)):
+        yield f"going by sums alone, up to {counted(more, 'more host')} could be emptied"

@@ -1,0 +1,148 @@
+"""How many more resources of one size fit, and how many hosts it takes to fit more."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from placement_sched.cluster.state import ClusterState
+from placement_sched.exceptions import InvalidInput
+from placement_sched.framework.session import session_of
+from placement_sched.model import Resource, fields
+from placement_sched.model.value import replaced
+from placement_sched.planning.planners.newcomers import without_place
+from placement_sched.planning.planners.plan_builder import warn_of
+from placement_sched.planning.problem import reasons
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.restrictions import Restrictions
+from placement_sched.planning.search.headroom_search import HeadroomSearch
+from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.support import units
+
+
+@dataclass(frozen=True)
+class Headroom:
+    """`count` more fit, as `hosts` shows. It is proved that no more than `at_most` do.
+
+    `limited_by` names what runs out first: a class, a filter, or `survive`. `at_most` is None if
+    no filter states a limit that it could rest on.
+    """
+
+    count: int
+    hosts: Mapping[str, int]
+    at_most: int | None
+    limited_by: str
+    cut_short: bool
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"hosts": dict(self.hosts), "notes": list(self.notes)}
+
+
+def headroom(
+    scheduler: Scheduler,
+    resource: Resource | str,
+    survive: int = 1,
+    by: str | None = None,
+    time_limit: float = 10,
+    *,
+    exclude: Iterable[str] = (),
+) -> Headroom:
+    """Count how many more like this resource fit, with nothing moved.
+
+    With all of them placed, the cluster still survives the loss of any `survive` hosts, or values
+    of the host label `by`.
+    """
+    deadline = Deadline("Counting the room", time_limit)
+    return _count(scheduler, resource, survive, by, exclude, deadline)
+
+
+def _count(
+    scheduler: Scheduler,
+    resource: Resource | str,
+    survive: int,
+    by: str | None,
+    exclude: Iterable[str],
+    deadline: Deadline,
+    enough: float = math.inf,
+) -> Headroom:
+    scheduler = forked(fields.expect(scheduler, Scheduler))
+    state = session_of(scheduler.manager).state
+    restrictions = Restrictions.parse(state, exclude, survive=survive, by=by)
+    search = HeadroomSearch(scheduler, _as_new(state, resource), restrictions, deadline, enough)
+    search.run()
+    warn_of(gaps := reasons.gaps_in(search.layout))
+    notes = dict.fromkeys([*search.notes, *deadline.finish(), *gaps])
+    return Headroom(
+        search.count,
+        dict(sorted(search.by_host.items())),
+        None if math.isinf(search.at_most) else max(int(search.at_most), search.count),
+        search.limited_by,
+        deadline.cut_short,
+        tuple(map(reasons.clipped, notes)),
+    )
+
+
+def _as_new(state: ClusterState, given: Resource | str) -> Resource:
+    """A running resource like this one, without its history."""
+    resource = given if isinstance(given, Resource) else state.resource(given)
+    if not any(resource.demand.values()):
+        raise InvalidInput(f"resource {resource.id!r} has no size, so any number of them would fit")
+    return replaced(
+        without_place(resource), state=None, usage=None, error=None, maintenance_host=None
+    )
+
+
+def commonest_sizes(scheduler: Scheduler, most: int = 5) -> list[Resource]:
+    """New resources of the sizes that the cluster holds most often, the commonest first.
+
+    Disks vary too much to tell sizes apart, so each size gets the median disk of its kind.
+    """
+    session, kinds = session_of(scheduler.manager), defaultdict[Hashable, list[Resource]](list)
+    for resource in session.read(lambda: list(session.state.resources.values())):
+        amounts = sorted((cls, n) for cls, n in resource.demand.items() if n and cls != "disk")
+        if amounts and not resource.demand_unknown:
+            kinds[tuple(amounts)].append(resource)
+    sizes = []
+    for _, members in sorted(kinds.items(), key=lambda kind: (-len(kind[1]), kind[0]))[:most]:
+        members.sort(key=lambda member: (member.demand["disk"], member.id))
+        median = members[len(members) // 2]
+        sizes.append(Resource("new", median.demand, needs=median.needs))
+    return sizes
+
+
+def size_in_words(resource: Resource) -> str:
+    """`2 cpu, 4 GiB memory`."""
+    demand = resource.demand
+    return ", ".join(units.describe(c, demand[c]) for c in units.in_order(demand) if demand[c])
+
+
+def hosts_to_add(
+    with_hosts: Callable[[int], Scheduler],
+    resource: Resource | str,
+    want: int,
+    most: int,
+    survive: int = 1,
+    by: str | None = None,
+    time_limit: float = 10,
+    *,
+    exclude: Iterable[str] = (),
+) -> tuple[int | None, Headroom]:
+    """The fewest new hosts with which `want` more were found to fit, and the headroom then.
+
+    `with_hosts(n)` gives the cluster with n new hosts. The number is None if `most` of them are
+    not enough, or if time ran out first.
+    """
+    deadline = Deadline("Counting hosts", time_limit)
+    too_few, enough, found = 0, None, None
+    while True:
+        number = min(2 * too_few or 1, most) if enough is None else (too_few + enough) // 2
+        with deadline.share(0.5):
+            answer = _count(with_hosts(number), resource, survive, by, exclude, deadline, want)
+        if answer.count >= want:
+            enough, found = number, answer
+        else:
+            too_few = number
+        if too_few + 1 == enough or too_few == most or deadline.is_up():
+            return enough, replace(found or answer, cut_short=deadline.cut_short)

@@ -1,0 +1,28 @@
+"""The resources that a capacity question is about, checked as `place_all` would check them."""
+
+from collections.abc import Iterable
+
+from placement_sched.cluster.host_manager import unplaced
+from placement_sched.cluster.state import ClusterState
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import Resource
+from placement_sched.model.value import replaced
+
+
+def without_place(resource: Resource) -> Resource:
+    """The resource as it would be before it was ever placed."""
+    return replaced(resource, host=None, target=None, assignment=None, target_assignment=None)
+
+
+def add_newcomers(state: ClusterState, given: Iterable[Resource | str]) -> list[str]:
+    """Put new or waiting resources on a fork without a host, and return their ids."""
+    batch: dict[str, Resource] = {}
+    for item in given:
+        resource = unplaced(state, item)
+        if resource.id in batch:
+            raise InvalidInput(f"resource {resource.id!r} is repeated")
+        batch[resource.id] = resource if resource.host is None else without_place(resource)
+    for key, resource in batch.items():
+        state.put("resource", key, resource)
+    state.index.check(batch)
+    return list(batch)

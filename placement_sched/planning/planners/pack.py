@@ -1,0 +1,100 @@
+"""Place a batch on as few hosts as possible."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from placement_sched.model import Resource, fields
+from placement_sched.model.value import plain
+from placement_sched.planning.planners.newcomers import add_newcomers
+from placement_sched.planning.planners.plan_builder import fork, warn_of
+from placement_sched.planning.problem import reasons
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.restrictions import Restrictions
+from placement_sched.planning.problem.unit import NOWHERE
+from placement_sched.planning.search.packing_layout import NewcomerPacking
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
+
+# Wording a refusal asks every filter about every host, so only this many sorts get their own.
+_MOST_EXPLAINED = 50
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where a batch goes. No packing puts what is placed on fewer than `at_least` hosts."""
+
+    # By id, in an order in which the filters accept them.
+    placements: Mapping[str, str]
+    # By id, for those that use providers: the providers of each need.
+    assignments: Mapping[str, Mapping[str, tuple[str, ...]]]
+    unplaced: tuple[str, ...]
+    # By id, why each is unplaced.
+    reasons: Mapping[str, str]
+    at_least: int
+    cut_short: bool
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: plain(value) for key, value in vars(self).items()}
+
+
+def pack(
+    scheduler: Scheduler,
+    resources: Iterable[Resource | str],
+    time_limit: float = 10,
+    *,
+    exclude: Iterable[str] = (),
+) -> Packing:
+    """Find hosts for as many of these new or waiting resources as fit, on the fewest hosts.
+
+    Nothing is placed, and nothing that is placed already moves.
+    """
+    deadline, state = Deadline("Packing", time_limit), fork(scheduler)
+    restrictions = Restrictions.parse(state, exclude)
+    given = fields.argument("resources", lambda batch: fields.each(_same, batch), resources)
+    batch = add_newcomers(state, given)
+    layout = Layout(selector_of(scheduler), state, restrictions, newcomers=batch)
+    goal = Goal(layout, layout.among(()))
+    search = NewcomerPacking(goal, deadline)
+    search.run()
+
+    placements = {
+        member.id: layout.names[host]
+        for index, host in search.steps
+        for member in layout.units[index].members
+    }
+    placed = map(layout.forked.state.resource, placements) if layout.assigned else ()
+    assignments = {each.id: dict(each.assignment) for each in placed if each.assignment}
+    why = _refusals(goal)
+    notes = ["a packing that places more may exist"] if why and not search.is_best else []
+    warn_of(gaps := reasons.gaps_in(layout))
+    return Packing(
+        placements,
+        assignments,
+        tuple(key for key in batch if key in why),
+        why,
+        search.fewest_hosts(),
+        deadline.cut_short,
+        (*notes, *deadline.finish(), *gaps),
+    )
+
+
+def _same(item: Any) -> Any:
+    return item
+
+
+def _refusals(goal: Goal) -> dict[str, str]:
+    """By id, what keeps each unplaced newcomer out once the others are placed."""
+    layout, found, known = goal.layout, dict[str, str](), dict[Hashable, str]()
+    for unit in layout.newcomers:
+        if layout.places[unit.index] != NOWHERE:
+            continue
+        is_plain = not (unit.ties.group or layout.is_asked(unit))
+        sort = (id(layout.suitable(unit)), id(unit.load)) if is_plain else unit.index
+        if sort not in known and len(known) < _MOST_EXPLAINED:
+            known[sort] = reasons.clipped(reasons.obstacle(goal, unit))
+        why = known.get(sort, "no host was found for it")
+        found.update((member.id, why) for member in unit.members)
+    return found

@@ -1,0 +1,245 @@
+"""Choose the most hosts that can be emptied together, and the steps that empty them."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.model.naming import caption
+from placement_sched.planning.problem import reasons
+from placement_sched.planning.problem.advice import failure_of
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.loss import must_return
+from placement_sched.planning.problem.quorum import Votes
+from placement_sched.planning.problem.unit import Step
+from placement_sched.planning.search import greedy, preferences
+from placement_sched.planning.search.ordering import shortened
+from placement_sched.planning.search.safe_ending import SafeEnding
+from placement_sched.planning.search.strategy import Strategy
+
+# The search ends after this many single hosts in a row could not be emptied.
+_PATIENCE = 6
+# Up to so many units, an attempt may use the exact methods; up to so many, it may start afresh.
+_SMALL, _MEDIUM = 60, 8_000
+# Every set of hosts of one size is considered if there are no more than this, and so many tried.
+_FEW_SETS, _SETS_TRIED = 1_000, 20
+
+
+class Consolidation:
+    """`steps` empty the hosts in `emptied`: the best so far."""
+
+    def __init__(self, layout: Layout, deadline: Deadline) -> None:
+        self.layout, self._deadline = layout, deadline
+        self.emptied: list[int] = []
+        self.steps: list[Step] = []
+        # By host, why it stays on whatever the others do; and why the last try at one failed.
+        self.held: dict[int, str] = {}
+        self.failed: dict[int, str] = {}
+        self._open = Goal(layout, layout.among(())).open
+        self._votes = Votes(layout.forked.state)
+        running = np.flatnonzero(layout.in_state("online", "maintenance")).tolist()
+        self.held = {host: why for host in running if (why := self._why_held(host))}
+        self._candidates = [host for host in running if host not in self.held]
+
+        loads, returning = np.zeros_like(layout.free), np.zeros_like(layout.free)
+        self._moves = np.zeros(len(layout.names))
+        for unit in layout.units:
+            for member, host, load in zip(unit.members, unit.starts, unit.loads, strict=True):
+                loads[:, host] += load
+                self._moves[host] += 1
+                if layout.restrictions.survive and not must_return(layout, member):
+                    returning[:, host] -= load
+        self._loads, self._returning = loads, (loads + returning).sum(axis=1)
+        self._spare = np.clip(layout.free, 0, loads.sum(axis=1, keepdims=True)) * self._open
+
+    def _why_held(self, host: int) -> str | None:
+        layout, value = self.layout, self.layout.hosts[host]
+        state = layout.forked.state
+        if layout.unsized[host]:
+            return "it has no figures"
+        if any(value.untracked.values()):
+            return "something runs there that is not tracked"
+        for lease in state.holds.leases_on(value.name, state.clock.now()):
+            return f"lease {lease.name!r} needs it"
+        for resource in state.ledger.accounts[value.name].residents.values():
+            if resource.target is not None:
+                return f"{caption(resource)} is moving to {resource.target}"
+        others = self._open & ~layout.only(host)
+        for unit in map(layout.units.__getitem__, sorted(layout.residents[host])):
+            if not (layout.suitable(unit) & others).any():
+                is_worded = len(self.held) < 20  # wording asks every filter about every host
+                return self._obstacle([host], unit.index) if is_worded else "a resource must stay"
+            if unit.mobility == "evacuate-only" and value.state == "online":
+                member = next(m for m in unit.members if m.mobility == "evacuate-only")
+                return f"{caption(member)} is evacuate-only, and moves only when it must"
+        return None
+
+    def _obstacle(self, hosts: Sequence[int], index: int) -> str:
+        return reasons.named_obstacle(self.goal(hosts), self.layout.units[index])
+
+    def goal(self, hosts: Sequence[int]) -> Goal:
+        """The goal of emptying these hosts. Make it while the layout is at its start."""
+        return Goal(self.layout, self._mask(hosts))
+
+    def _mask(self, hosts: Sequence[int]) -> Mask:
+        mask = np.zeros(len(self.layout.names), np.bool_)
+        mask[list(hosts)] = True
+        return mask
+
+    @property
+    def most(self) -> int:
+        """No plan empties more hosts: what they hold would not fit in the room of the rest."""
+        spare = self._spare.sum(axis=1, keepdims=True) * (1 + 1e-12)
+        costs = np.sort((self._loads + self._spare)[:, self._candidates], axis=1)
+        return int((np.cumsum(costs, axis=1) <= spare).all(axis=0).sum())
+
+    def _lack(self, hosts: Sequence[int]) -> str | None:
+        """Why these hosts cannot all be switched off, if sums or votes show it."""
+        layout, off = self.layout, self._mask(hosts)
+        _, _, lose, by = layout.restrictions
+        domains = layout.domains(by)
+        for row, kind in enumerate(layout.rows):
+            short = self._loads[row, off].sum() - self._spare[row, ~off].sum() * (1 + 1e-12)
+            if short > 0:
+                return f"the other hosts would be {kind.describe(short)} short"
+            if lose:
+                holds = np.bincount(domains, (self._loads[row] + self._spare[row]) * ~off)
+                holds += np.bincount(domains, layout.free[row].clip(0) * layout.excluded * ~off)
+                short = self._returning[row] - np.sort(holds)[:-lose].sum() * (1 + 1e-12)
+                if short > 0:
+                    return f"after a loss, the other hosts would be {kind.describe(short)} short"
+        if self._votes.matter:
+            votes = np.array([self._votes.of([name]) for name in layout.names]) * ~off
+            worst = np.argsort(-np.bincount(domains, votes), kind="stable")[:lose]
+            down = itertools.compress(layout.names, off | np.isin(domains, worst))
+            if not (quorum := self._votes.after(down)).holds:
+                return f"{'after a loss, ' * bool(lose)}{quorum.why}"
+        return None
+
+    def run(self) -> None:
+        """Add hosts in large batches while that works, and in smaller ones when it does not."""
+        queue, is_large = self._order(), len(self.layout.units) > _MEDIUM
+        batch_size, step_back, failures = len(queue), 1, 0
+        while queue and failures < _PATIENCE and not self._deadline.is_up():
+            size = self._longest_batch(queue[:batch_size])
+            if is_large and not self.emptied and batch_size == len(queue):
+                size -= size // 50  # a first try that fails would cost most of the time
+            if size and self._attempt(self.emptied + queue[:size]):
+                queue, step_back, failures = queue[size:], 1, 0
+                batch_size = len(queue)
+            elif size > 1:
+                batch_size, step_back = max(size - step_back, size // 2), 3 * step_back
+            else:
+                if size:
+                    failures += 1
+                else:
+                    self.failed[queue[0]] = self._lack([*self.emptied, queue[0]]) or ""
+                queue, batch_size, step_back = queue[1:], max(batch_size, 2), 1
+        self._try_other_sets()
+
+    def _order(self) -> list[int]:
+        """The candidates, first those whose going costs the least of what is scarce."""
+        costs = (self._loads + self._spare) / np.maximum(self._spare.sum(axis=1, keepdims=True), 1)
+        keys: list[Floats] = [*costs, costs.sum(axis=0)]
+        orders = [
+            sorted(self._candidates, key=lambda h, key=key: (round(key[h], 12), self._moves[h]))
+            for key in keys
+        ]
+
+        def merit(order: list[int]) -> tuple[int, float]:
+            size = self._longest_batch(order)
+            return size, -self._moves[order[:size]].sum()
+
+        return max(orders, key=merit)
+
+    def _longest_batch(self, queue: list[int]) -> int:
+        """How many of the first of these hosts may join the emptied ones, going by sums."""
+        sizes = range(1, len(queue) + 1)
+        return bisect.bisect_left(
+            sizes, True, key=lambda size: self._lack(self.emptied + queue[:size]) is not None
+        )
+
+    def _try_other_sets(self) -> None:
+        """In a small cluster, try other hosts: one more of them, or as many with fewer moves."""
+        while len(self.emptied) < self.most and self._try_sets(len(self.emptied) + 1):
+            pass
+        if self.steps:
+            self._try_sets(len(self.emptied))
+
+    def _try_sets(self, size: int) -> bool:
+        if math.comb(len(self._candidates), size) > _FEW_SETS:
+            return False
+        sets = sorted(
+            map(list, itertools.combinations(self._candidates, size)),
+            key=lambda hosts: self._moves[hosts].sum(),
+        )
+        found = False
+        for hosts in itertools.islice((s for s in sets if not self._lack(s)), _SETS_TRIED):
+            if (size, -self._moves[hosts].sum()) <= self._merit() or self._deadline.is_up():
+                break
+            found |= self._attempt(hosts)
+        return found
+
+    def _merit(self) -> tuple[int, int]:
+        return len(self.emptied), -self.layout.cost(self.steps)
+
+    def _attempt(self, hosts: list[int]) -> bool:
+        """Try to empty just these hosts, and keep the result if it is the best so far."""
+        layout, deadline = self.layout, self._deadline
+        layout.replay(())
+        goal, why = self.goal(hosts), "no way was found to empty it"
+        ending = SafeEnding(goal, deadline) if layout.restrictions.survive else None
+        for steps in self._ways(goal, hosts):
+            layout.replay(steps)
+            if faults := goal.faults():
+                why = reasons.named_obstacle(goal, layout.units[faults[0].blamed[0]])
+                continue
+            steps = preferences.with_better_targets(goal, steps, deadline)
+            if (len(hosts), -layout.cost(steps)) <= self._merit():
+                return False
+            if ending is not None:
+                ending.off = [layout.names[host] for host in hosts]
+                result = ending.check(steps, quick=len(layout.units) > _SMALL)
+                if result.status != "safe":
+                    why = f"without it, {failure_of(result)}"
+                    if (mended := self._made_safe(ending, steps)) is None:
+                        continue
+                    steps = mended
+            if (len(hosts), -layout.cost(steps)) <= self._merit():
+                return False
+            self.emptied, self.steps = hosts, steps
+            return True
+        if hosts[:-1] == self.emptied:
+            self.failed[hosts[-1]] = why
+        return False
+
+    def _made_safe(self, ending: SafeEnding, steps: list[Step]) -> list[Step] | None:
+        return ending.improved(steps, math.inf) if len(self.layout.units) <= _SMALL else None
+
+    def _ways(self, goal: Goal, hosts: list[int]) -> Iterator[list[Step]]:
+        """Plans for the goal, the cheapest to find first. Each may leave something behind."""
+        layout, deadline = self.layout, self._deadline
+        if len(layout.units) <= _SMALL:
+            strategy = Strategy(goal, deadline)
+            strategy.try_quickly((greedy.by_weighers, greedy.tightest))
+            strategy.try_exactly(patient=False)
+            yield strategy.steps
+            return
+        starts: list[list[Step]] = [[]]
+        if self.steps and set(hosts).issuperset(self.emptied):
+            starts = [self.steps, []] if len(layout.units) <= _MEDIUM else [self.steps]
+        for start, pick in itertools.product(starts, (greedy.tightest, greedy.roomiest)):
+            if deadline.is_up():
+                return
+            layout.replay(start)
+            mover = greedy.Greedy(goal, deadline, pick)
+            mover.mend()
+            if goal.faults() and pick is greedy.tightest:
+                mover.make_room()
+            steps = start + mover.steps
+            yield steps if goal.faults() else shortened(goal, steps)

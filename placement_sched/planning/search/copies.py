@@ -1,0 +1,152 @@
+"""Fill a cluster with copies of one resource, by arithmetic where the filters allow that."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from placement_sched.cluster import transitions
+from placement_sched.cluster.state import ClusterState
+from placement_sched.exceptions import NoValidHost
+from placement_sched.framework.session import session_of
+from placement_sched.framework.table import Floats
+from placement_sched.model import Resource
+from placement_sched.model.fields import Amounts
+from placement_sched.model.value import replaced
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.room import UNLIMITED
+from placement_sched.planning.problem.unit import NOWHERE, Unit
+from placement_sched.scheduling.scheduler import Scheduler, forked
+
+
+def slots_by_row(free: Floats, load: Floats) -> Floats:
+    """Row by host, how many such loads fit. Infinite in a row that sets no limit."""
+    slots = np.maximum(free, 0) // np.maximum(load, 1)[:, None]
+    return np.where((load[:, None] > 0) & (free < UNLIMITED / 2), slots, np.inf)
+
+
+def slots_of(layout: Layout, unit: Unit) -> Floats:
+    """How many like an unplaced unit each host has room for, whether or not it suits them."""
+    slots: Floats = slots_by_row(layout.free, unit.load).min(axis=0, initial=np.inf)
+    for tally, _ in unit.apart:
+        if tally.across is None and not unit.ties.together:
+            slots = np.minimum(slots, np.maximum(tally.most - tally.crowding(unit, NOWHERE), 0))
+    return slots
+
+
+def unused_ids(state: ClusterState, stem: str) -> Iterator[str]:
+    """Ids that no resource has and no rule names."""
+    ids = (f"{stem[:200]}-{number}" for number in itertools.count(1))
+    return (key for key in ids if key not in state.resources and key not in state.index.of)
+
+
+def block(size: Resource, key: str, copies: int) -> Resource:
+    """One resource that stands for several copies."""
+    demand = Amounts({cls: amount * copies for cls, amount in size.demand.exact.items()})
+    return replaced(size, id=key, demand=demand)
+
+
+class Filling(Protocol):
+    """A sequence of `count` copies, of which any first few can be placed."""
+
+    count: int
+
+    def by_host(self, count: int) -> dict[str, int]:
+        """How many of the first `count` each host takes."""
+
+    def state_with(self, count: int) -> ClusterState:
+        """A new state that holds the first `count`."""
+
+
+class CountedFilling:
+    """For copies whose constraints all are stated as room: each host takes its whole quota.
+
+    A large number of them is shown to the state as blocks of up to `largest_block` copies.
+    """
+
+    def __init__(
+        self, state: ClusterState, size: Resource, quotas: dict[str, float], largest_block: int
+    ) -> None:
+        self._state, self._size, self._largest_block = state, size, largest_block
+        self._quotas = {name: int(quota) for name, quota in quotas.items()}
+        self.count = sum(self._quotas.values())
+
+    def by_host(self, count: int) -> dict[str, int]:
+        taken = {}
+        for name, quota in self._quotas.items():
+            if share := min(quota, count):
+                taken[name], count = share, count - share
+        return taken
+
+    def state_with(self, count: int) -> ClusterState:
+        state = self._state.copy()
+        ids = unused_ids(state, self._size.id)
+        for name, left in self.by_host(count).items():
+            while left:
+                copies = min(1 << left.bit_length() - 1, self._largest_block)
+                resource = block(self._size, next(ids), copies)
+                state.put("resource", resource.id, transitions.arrive(state, resource, name))
+                left -= copies
+        return state
+
+
+class PlacedFilling:
+    """For any copies: the scheduler places them on a fork, host by host, until it refuses."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        size: Resource,
+        quotas: dict[str, float],
+        most: float,
+        deadline: Deadline,
+    ) -> None:
+        self._state = session_of(scheduler.manager).state
+        self._copies: list[Resource] = []
+        # The hosts that refused a copy while they were within their quota.
+        self.refused: set[str] = set()
+        self.scheduler = forked(scheduler)
+        self.is_whole = self._fill(size, quotas.copy(), most, deadline)
+        self.count = len(self._copies)
+
+    def _fill(
+        self, size: Resource, quotas: dict[str, float], most: float, deadline: Deadline
+    ) -> bool:
+        """False if it stopped before the filters or the quotas made it."""
+        state, before = session_of(self.scheduler.manager).state, -1
+        ids = unused_ids(state, size.id)
+        while before < len(self._copies):  # a copy on one host may open another
+            before, self.refused = len(self._copies), set()
+            for name in quotas:
+                while quotas[name] and name not in self.refused:
+                    if len(self._copies) >= most or deadline.is_up():
+                        return False
+                    copy = replaced(size, id=next(ids))
+                    try:
+                        self.scheduler.place(copy, among=[name])
+                    except NoValidHost:
+                        self.refused.add(name)
+                    else:
+                        self._copies.append(state.resources[copy.id])
+                        quotas[name] -= 1
+        return True
+
+    def by_host(self, count: int) -> dict[str, int]:
+        return dict(Counter(copy.host or "" for copy in self._copies[:count]))
+
+    def state_with(self, count: int) -> ClusterState:
+        state = self._state.copy()
+        for copy in self._copies[:count]:
+            state.put("resource", copy.id, copy)
+        return state
+
+
+def shares_of(total: int, slots: Iterable[float]) -> Iterator[tuple[int, ...]]:
+    """Every way to share `total` copies among hosts with these numbers of slots."""
+    first, *rest = slots
+    for own in range(int(max(total - sum(rest), 0)), int(min(first, total)) + 1):
+        for others in shares_of(total - own, rest) if rest else [()]:
+            yield own, *others

@@ -1,0 +1,180 @@
+"""The room that failovers need, counted in copies of one resource."""
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from placement_sched.cluster import transitions
+from placement_sched.cluster.state import ClusterState
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.model import Resource
+from placement_sched.model.value import replaced
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.loss import Loss, failure_domains, must_return
+from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
+from placement_sched.planning.search.copies import block, slots_of, unused_ids
+from placement_sched.planning.search.greedy import Greedy
+from placement_sched.planning.search.survival import Survival
+
+# Room is kept in advance for the likeliest losses, until this many units have been placed.
+_EFFORT = 3_000
+# Copies are checked in blocks once there are more than this, and more than so many for each host.
+_SINGLE_COPIES, _BLOCKS_PER_HOST = 600, 4
+
+
+class FailoverRoom:
+    """Bounds the number of copies with which a cluster survives, and says where they can go.
+
+    `slots` is how many copies each host would take if no room were kept. `at_most` is proved.
+    `quotas` and `estimate` come from trial failovers, and only a `Survival` check confirms them.
+    """
+
+    def __init__(
+        self,
+        survival: Survival,
+        state: ClusterState,
+        size: Resource,
+        slots: dict[str, float],
+        deadline: Deadline,
+    ) -> None:
+        self._lose, self._deadline = survival.lose, deadline
+        self._layout, (self._copy, *blocks) = _with_probes(survival, state, size, slots)
+        layout = self._layout
+        self._start = layout.positions()
+        self._slots = np.array([slots.get(name, 0) for name in layout.names], np.float64)
+        self._suits = layout.suitability.stated(self._copy) | (self._slots > 0)
+        self._returns = must_return(layout, size)
+        self._domains = failure_domains(layout, survival.by)
+        self.largest_block = 2 ** len(list(itertools.takewhile(self._stands_for_copies, blocks)))
+        # The name of the row that sets the bound, or None if whole slots do.
+        self.at_most, self.scarcest = self._bound()
+        self._quotas, self.estimate = self._slots.copy(), self.at_most
+        self._tried: set[bytes] = set()
+
+    @property
+    def quotas(self) -> dict[str, float]:
+        """How many copies each host can take and still play its part in the trial failovers."""
+        return dict(zip(self._layout.names, self._quotas.tolist(), strict=True))
+
+    def _stands_for_copies(self, unit: Unit) -> bool:
+        """Whether the filters treat a block just as they would treat its copies."""
+        layout, copy = self._layout, self._copy
+        cls, amount = max(copy.members[0].demand.exact.items(), key=lambda item: item[1])
+        copies = unit.members[0].demand.exact[cls] // amount
+        return (
+            not (layout.opaque or unit.apart)
+            and bool((unit.load == copies * copy.load).all())
+            and layout.suitability.stated(unit) is layout.suitability.stated(copy)
+        )
+
+    def _room_for_copies(self) -> Floats:
+        """How many copies each host can end up with, as the layout is."""
+        room: Floats = np.where(self._suits, slots_of(self._layout, self._copy), 0)
+        return room
+
+    def _largest(self, values: Floats) -> list[int]:
+        """The hosts of the loss that takes the most of these values away."""
+        ranked = sorted(self._domains, key=lambda hosts: -values[hosts].sum())
+        return [host for hosts in ranked[: self._lose] for host in hosts]
+
+    def _bound(self) -> tuple[float, str | None]:
+        """After the worst loss, the copies and all that must return share what is left."""
+        layout, load, slots = self._layout, self._copy.load, self._slots
+        bounds: list[tuple[float, str | None]] = [(np.inf, None)]
+        if self._returns:
+            most = np.maximum(slots, self._room_for_copies())
+            bounds.append((np.delete(most, self._largest(most)).sum(), None))
+        spare = np.maximum(layout.free, 0) * layout.in_state("online")
+        returning = np.zeros_like(spare)
+        for unit in layout.units:
+            if layout.places[unit.index] != NOWHERE:
+                for member, host, taken in zip(unit.members, unit.starts, unit.loads, strict=True):
+                    if must_return(layout, member):
+                        returning[:, host] += taken
+        for row in np.flatnonzero(load).tolist():
+            if (slots * load[row] > spare[row]).any():
+                continue  # this limit binds a failover, but not a placement
+            # Copies that need not return leave the count of their lost host as it is.
+            gone = spare[row] + returning[row] - (0 if self._returns else slots * load[row])
+            left = spare[row].sum() * (1 + 1e-12) - gone[self._largest(gone)].sum()
+            bounds.append((max(left // load[row], 0), layout.rows[row].name))
+        return min(bounds, key=lambda bound: bound[0])
+
+    def keep_for_likeliest(self) -> None:
+        """Keep room for the largest loss, for resources with few refuges, and for large losses."""
+        layout, effort = self._layout, _EFFORT
+        used = layout.limit - layout.free
+        weight = (used / np.maximum(used.sum(axis=1, keepdims=True), 1)).sum(axis=0)
+        self.keep_for(layout.names[host] for host in self._largest(weight))
+        refuges: dict[int, int] = {}
+
+        def urgency(hosts: list[int]) -> tuple[int, float]:
+            fewest = len(layout.names) // 2
+            for index in itertools.chain(*(layout.residents[host] for host in hosts)):
+                mask = layout.suitable(layout.units[index])
+                if id(mask) not in refuges:
+                    refuges[id(mask)] = int(np.count_nonzero(mask))
+                fewest = min(fewest, refuges[id(mask)])
+            return fewest, -weight[hosts].sum()
+
+        ranked = sorted(self._domains, key=urgency)
+        for loss in itertools.combinations(ranked, min(self._lose, len(ranked))):
+            hosts = list(itertools.chain(*loss))
+            effort -= 5 + sum(len(layout.residents[host]) for host in hosts)
+            if effort < 0 or self._deadline.is_up():
+                return
+            self.keep_for(layout.names[host] for host in hosts)
+
+    def keep_for(self, names: Iterable[str]) -> bool:
+        """Try the failover of these hosts and keep the room that it takes. False if none is new."""
+        layout, lost = self._layout, self._layout.among(names)
+        if lost.tobytes() in self._tried:
+            return False
+        self._tried.add(lost.tobytes())
+        steps = Greedy(Loss(layout, lost), self._deadline, self._cheapest).mend()
+        room = self._room_for_copies()
+        layout.replay(self._start)
+        targets = [step.host for step in steps]
+        is_lower = bool((room < self._quotas)[targets].any())
+        self._quotas[targets] = np.minimum(self._quotas, room)[targets]
+        if self._returns:
+            self.estimate = min(self.estimate, room[~lost].sum())
+        return is_lower
+
+    def _cheapest(self, layout: Layout, unit: Unit, among: Mask) -> int:
+        """The host where the unit costs the fewest copies: best is room that is kept already."""
+        load, asked = self._copy.load, self._copy.load > 0
+        hosts = np.flatnonzero(among)
+        free = layout.free[asked][:, hosts]
+        before = (free // load[asked, None]).min(axis=0, initial=1e15)
+        after = ((free - unit.load[asked, None]) // load[asked, None]).min(axis=0, initial=1e15)
+        cost = np.maximum(np.minimum(self._quotas[hosts], before) - after, 0)
+        cost += 0.4 * (before - after) * self._suits[hosts]
+        # Of equals, the roomiest, so that the kept room comes in large pieces.
+        return int(hosts[np.lexsort((-self._slots[hosts], cost))[0]])
+
+
+def _with_probes(
+    survival: Survival, state: ClusterState, size: Resource, slots: dict[str, float]
+) -> tuple[Layout, list[Unit]]:
+    """The layout of a failover, and on no host of it, one copy and blocks of 2, 4, 8... copies."""
+    state, host = state.copy(), max(slots, key=slots.__getitem__)
+    total = sum(slots.values())
+    wanted = total / max(_SINGLE_COPIES, _BLOCKS_PER_HOST * len(slots))
+    is_divisible = np.isfinite(total) and not size.needs and any(size.demand.values())
+    doublings = int(np.ceil(np.log2(wanted))) if wanted > 1 and is_divisible else 0
+    ids = list(itertools.islice(unused_ids(state, size.id), doublings + 1))
+    for number, key in enumerate(ids):
+        probe = block(size, key, 2**number) if number else replaced(size, id=key)
+        state.put("resource", key, transitions.arrive(state, probe, host))
+    layout = survival.layout_of(state)
+    unit_of = {
+        member.id: layout.units[index]
+        for index in layout.residents[layout.numbers[host]]
+        for member in layout.units[index].members
+    }
+    probes = [unit_of[key] for key in ids]
+    layout.replay(Step(unit.index, NOWHERE) for unit in probes)
+    return layout, probes

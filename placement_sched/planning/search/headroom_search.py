@@ -1,0 +1,247 @@
+"""Find the most copies of one resource that fit, and prove a bound on them."""
+
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.framework.session import session_of
+from placement_sched.framework.table import Floats
+from placement_sched.model import Resource
+from placement_sched.model.value import replaced
+from placement_sched.planning.failures import Resilience
+from placement_sched.planning.problem.advice import failure_of
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.restrictions import Restrictions
+from placement_sched.planning.problem.unit import NOWHERE
+from placement_sched.planning.search.copies import (
+    CountedFilling,
+    Filling,
+    PlacedFilling,
+    shares_of,
+    slots_by_row,
+    slots_of,
+    unused_ids,
+)
+from placement_sched.planning.search.failover_room import FailoverRoom
+from placement_sched.planning.search.survival import Survival
+from placement_sched.planning.search.survival_notes import not_even_now
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
+
+# What `limited_by` says when the cluster would not survive even one copy.
+SURVIVE = "survive"
+
+# A count is good enough once the next that failed is within this share of it.
+_TOLERANCE = 0.005
+# Up to this many resources a check may use the solver; past so many, a close call is slow.
+_SMALL, _LARGE = 120, 8_000
+# Every way to share one more copy among the hosts is checked, if there are no more than this.
+_FEW_SHARES, _FEW_HOSTS = 100, 12
+
+
+class HeadroomSearch:
+    """`by_host` is the best placement so far. The scheduler must be a fork that nobody changes.
+
+    The search ends early once `enough` copies fit.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        size: Resource,
+        restrictions: Restrictions,
+        deadline: Deadline,
+        enough: float = math.inf,
+    ) -> None:
+        self._scheduler, self._size, self._deadline = scheduler, size, deadline
+        self._restrictions, self._enough = restrictions, enough
+        self._state = state = session_of(scheduler.manager).state
+        self._survival = Survival(
+            selector_of(scheduler), deadline, restrictions.survive, restrictions.by
+        )
+        probed, self._probe = state.copy(), replaced(size, id=next(unused_ids(state, size.id)))
+        probed.put("resource", self._probe.id, self._probe)
+        self.layout = layout = Layout(
+            selector_of(scheduler), probed, restrictions, newcomers=[self._probe.id]
+        )
+        (self._unit,) = layout.newcomers
+        self._open = Goal(layout, layout.among(())).open
+        slots = np.where(self._open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
+        self._slots = {n: s for n, s in zip(layout.names, slots.tolist(), strict=True) if s}
+        unit = self._unit
+        self._is_counted = not (layout.is_asked(unit) or unit.apart or unit.ties.together)
+        if self._is_counted and np.isinf(slots).any():
+            raise InvalidInput("no enabled filter limits how many such resources a host takes")
+        self._largest_block = 1
+        self.by_host: dict[str, int] = {}
+        self.at_most = self._bound(slots)
+        self.limited_by = ""
+        self.notes: list[str] = []
+
+    @property
+    def count(self) -> int:
+        return sum(self.by_host.values())
+
+    def run(self) -> None:
+        if self._restrictions.survive and not self._survives_now():
+            return
+        with self._deadline.share(0.3 if self._restrictions.survive else 1):
+            filling = self._fill(self._slots, self._enough)
+        self._learn_limit(filling)
+        if not self._restrictions.survive or not filling.count:
+            self.by_host = filling.by_host(filling.count)
+            return
+        room = FailoverRoom(self._survival, self._state, self._size, self._slots, self._deadline)
+        self._largest_block = room.largest_block
+        if room.at_most < self.at_most:
+            self.at_most = room.at_most
+            if room.at_most < filling.count and room.scarcest:
+                self.limited_by, self.notes = room.scarcest, []
+        failed = self._narrow(room)
+        self._try_every_share()
+        if not self.count and failed and failed.failures:
+            self.notes.append(f"with one more, {failure_of(failed)}")
+            if self.at_most or not room.scarcest:
+                self.limited_by = SURVIVE
+
+    def _bound(self, slots: Floats) -> float:
+        """The most copies that the stated constraints allow."""
+        bounds = [float(slots.sum())]
+        if self._unit.ties.together and self.layout.forked.selector.moves_groups:
+            # A group that is on no host yet ends up on one.
+            return bounds[0] if len(self._unit.ties.group) > 1 else float(slots.max(initial=0))
+        for tally, _ in self._unit.apart:
+            domains, first = np.unique(tally.domains, return_index=True)
+            spare = np.maximum(tally.most - tally.crowding(self._unit, NOWHERE)[first], 0)
+            bounds.append(np.minimum(spare, np.bincount(tally.domains, slots)[domains]).sum())
+        return min(bounds)
+
+    def _survives_now(self) -> bool:
+        now = self._survival.check(self._state)
+        if now.status != "safe":
+            self.limited_by, self.notes = SURVIVE, [not_even_now(self._survival, now)]
+            self.at_most = 0 if now.failures else self.at_most
+        return now.status == "safe"
+
+    def _fill(self, quotas: dict[str, float], most: float) -> Filling:
+        """The hosts with the most room come last, so the room that is left is in large pieces."""
+        sign = -1 if self._unit.ties.together else 1  # but a group has to start on a large host
+        order = sorted(self._slots, key=lambda name: sign * self._slots[name])
+        quotas = {name: min(quotas[name], self._slots[name]) for name in order}
+        if self._is_counted:
+            return CountedFilling(self._state, self._size, quotas, self._largest_block)
+        return PlacedFilling(self._scheduler, self._size, quotas, most, self._deadline)
+
+    def _learn_limit(self, filling: Filling) -> None:
+        """Find what ends the filling: a filter that refuses hosts with room, or else the room."""
+        layout, unit, scheduler = self.layout, self._unit, self._scheduler
+        by_row = slots_by_row(layout.free, unit.load)
+        taken, refused = filling.by_host(filling.count), list[str]()
+        if isinstance(filling, PlacedFilling) and filling.is_whole:
+            scheduler = filling.scheduler
+            room = dict(zip(layout.names, by_row.min(axis=0, initial=np.inf), strict=True))
+            refused = [name for name in self._slots if taken.get(name, 0) < room[name]]
+            if layout.opaque_by_host and not (layout.assigned or unit.apart or unit.ties.together):
+                # What one host takes changes nothing for another, so this is all there is.
+                self._slots = dict(taken)
+                self.at_most = filling.count
+        suited = self._open & layout.suitable(unit)
+        if not self._slots and not refused:
+            roomy = self._open & (by_row.min(axis=0, initial=np.inf) > 0)
+            if not suited.any() or (roomy & suited).any():
+                refused = list(itertools.compress(layout.names, roomy))
+        if len(by_row) and self._open.any():
+            first_out = by_row[:, suited if suited.any() else self._open].argmin(axis=0)
+            self.limited_by = layout.rows[np.bincount(first_out).argmax()].name
+        if not filling.count or 2 * len(refused) > len(self._slots):
+            self._name_refusal(scheduler, refused)
+
+    def _name_refusal(self, scheduler: Scheduler, hosts: list[str]) -> None:
+        """Take the limit from the filter that refuses the most of these hosts, or of all."""
+        state = session_of(scheduler.manager).state
+        fresh = replaced(self._size, id=next(unused_ids(state, self._size.id)))
+        if self._size.id not in state.resources and self._size.id not in state.index.of:
+            fresh = self._size
+        verdicts = scheduler.explain(fresh, exclude=self._restrictions.exclude).hosts
+        wanted = set(hosts)
+        verdicts = tuple(v for v in verdicts if v.filters and (v.host in wanted or not wanted))
+        if not verdicts:
+            self.limited_by = self.limited_by or "hosts"
+            return
+        [(name, _)] = Counter(name for each in verdicts for name in each.filters).most_common(1)
+        example = next(verdict for verdict in verdicts if name in verdict.filters)
+        self.notes.append(f"{example.host} takes no more: {'; '.join(example.reasons)}")
+        if hosts or not self.limited_by:
+            self.limited_by = name
+
+    def _check(self, filling: Filling, count: int) -> Resilience:
+        """Judge the first copies of a filling, and keep them if they are safe."""
+        state = filling.state_with(count)
+        with self._deadline.share(0.6):
+            result = self._survival.check(state, quick=len(state.resources) > _SMALL)
+        if result.status == "safe":
+            self.by_host = filling.by_host(count)
+        return result
+
+    def _narrow(self, room: FailoverRoom) -> Resilience | None:
+        """Close in on the most that survive within the quotas. Returns the last that failed."""
+        with self._deadline.share(0.3):
+            room.keep_for_likeliest()
+        filling: Filling | None = None
+        failed, too_many = None, math.inf
+        while not self._deadline.is_up():
+            if filling is None:
+                with self._deadline.share(0.4):
+                    filling = self._fill(room.quotas, min(room.estimate, self._enough))
+            top = int(min(filling.count, room.estimate, self._enough))
+            too_many = min(too_many, top + 1)
+            if too_many - self.count <= max(1, _TOLERANCE * top):
+                break
+            count = self._next_count(top, int(too_many))
+            if (result := self._check(filling, count)).status == "safe":
+                continue
+            failed = result
+            if result.failures and room.keep_for(result.failures[0].lost):
+                filling = None
+            else:
+                too_many = count
+        return failed
+
+    def _next_count(self, top: int, too_many: int) -> int:
+        """The answer is usually near the top, so halve the logarithm of the distance from there."""
+        is_large = len(self._state.resources) > _LARGE
+        if too_many > top and (not is_large or top >= self._enough):
+            return top
+        near = max(top + 1 - too_many, _TOLERANCE * top, 1)
+        count = top + 1 - round(math.sqrt(near * (top + 1 - self.count)))
+        return min(max(count, self.count + 1), too_many - 1)
+
+    def _try_every_share(self) -> None:
+        """In a small cluster, look for one more in every way. If none survives, that is a proof."""
+        if len(self._slots) > _FEW_HOSTS or len(self._state.resources) + self.count > _SMALL:
+            return
+        while self.count < min(self.at_most, self._enough):
+            wanted = self.count + 1
+            slots = [min(each, wanted) for each in self._slots.values()]
+            shares = list(itertools.islice(shares_of(wanted, slots), _FEW_SHARES + 1))
+            is_proof = len(shares) <= _FEW_SHARES and not self.layout.opaque
+            if len(shares) > _FEW_SHARES:
+                now = [self.by_host.get(name, 0) for name in self._slots]
+                shares = list(map(tuple, now + np.eye(len(now), dtype=np.intp)))
+            for share in shares:
+                if self._deadline.is_up():
+                    return
+                filling = self._fill(dict(zip(self._slots, share, strict=True)), wanted)
+                if filling.count == wanted:
+                    status = self._check(filling, wanted).status
+                    is_proof &= status == "unsafe"
+                    if status == "safe":
+                        break
+            else:
+                if is_proof and not self._deadline.cut_short:
+                    self.at_most = self.count
+                return

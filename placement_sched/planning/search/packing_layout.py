@@ -1,0 +1,177 @@
+"""Pack a layout's newcomers: search on arrays, then let the filters confirm each placement."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from placement_sched.framework.table import Mask, Rows
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
+from placement_sched.planning.search.packing import PackingSearch
+from placement_sched.planning.search.packing_problem import LEFT_OUT, PackingProblem, Quota
+
+# Every packing of up to this many units is tried, within an effort that counts partial packings.
+_FEW_UNITS, _EFFORT = 12, 5_000
+# So many placements are made even when time is up, so that a small batch always gets an answer.
+_GRACE = 256
+
+
+class NewcomerPacking:
+    """`steps` is the best packing so far, in an order that the filters accept."""
+
+    def __init__(self, goal: Goal, deadline: Deadline) -> None:
+        self._goal, self._layout, self._deadline = goal, goal.layout, deadline
+        self._units = list(goal.layout.newcomers)
+        self._problem = self._as_arrays()
+        self.steps: list[Step] = []
+        # Whether no packing places more, or as many on fewer hosts.
+        self.is_best = False
+        self._effort = _EFFORT
+
+    def run(self) -> None:
+        """Search, and leave the layout at the best packing."""
+        with self._deadline.share(0.5 if self._layout.opaque else 0.8):
+            *_, where = PackingSearch(self._without_refusals(), self._deadline.is_up).packings()
+        self.steps = self._confirmed(where)
+        hopeless = ~self._problem.allowed.any(axis=1)[self._problem.kinds]
+        if len(self.steps) + np.count_nonzero(hopeless) == len(self._units):
+            self.is_best = self._rate(self.steps)[1] <= self.fewest_hosts()
+        if not self.is_best and len(self._units) <= _FEW_UNITS:
+            self._layout.replay(())
+            largest_first = sorted(self._units, key=lambda unit: (-unit.load).tolist())
+            # An opaque filter might allow in another order what it refuses in this one.
+            self.is_best = self._try_all(largest_first, []) and not self._layout.opaque
+            self._layout.replay(self.steps)
+
+    def fewest_hosts(self) -> int:
+        """No packing puts the units of `steps` on fewer hosts."""
+        if self.is_best:
+            return self._rate(self.steps)[1]
+        placed = np.isin([unit.index for unit in self._units], [step.unit for step in self.steps])
+        return self._problem.fewest_hosts(placed)
+
+    def _as_arrays(self) -> PackingProblem:
+        """Everything that binds the newcomers, except the opaque filters."""
+        layout, units = self._layout, self._units
+        numbers: dict[Hashable, int] = {}
+        kinds, allowed = [], []
+        for unit in units:
+            if (kind := self._kind(unit)) not in numbers:
+                numbers[kind] = len(allowed)
+                allowed.append(self._goal.fits(unit))
+            kinds.append(numbers[kind])
+        quotas: dict[Hashable, Quota] = {}
+        for item, unit in enumerate(units):
+            for tally, weight in unit.apart:
+                if tally not in quotas:
+                    spare = np.full(len(tally.domains), float(tally.most))
+                    spare[list(tally.counts)] -= list(tally.counts.values())
+                    quotas[tally] = Quota(tally.domains, spare, {})
+                quotas[tally].weights[item] = weight
+        sizes = np.array([unit.load for unit in units]).reshape(len(units), len(layout.free))
+        asked = sizes.any(axis=0)
+        # Room beyond what the whole batch takes makes no host better than another.
+        room = np.clip(layout.free.T, 0, sizes.sum(axis=0))
+        return PackingProblem(
+            sizes[:, asked],
+            room[:, asked],
+            np.array(kinds, np.intp),
+            np.array(allowed, np.bool_).reshape(len(allowed), len(layout.names)),
+            np.array([bool(residents) for residents in layout.residents], np.bool_),
+            tuple(quotas.values()),
+        )
+
+    def _kind(self, unit: Unit) -> Hashable:
+        """Units of one kind fit on the same hosts, and opaque filters likely treat them alike."""
+        if unit.ties.together:
+            return unit.index
+        labels = unit.members[0].labels if self._layout.is_asked(unit) else None
+        return id(self._layout.suitable(unit)), unit.load.tobytes(), unit.apart, labels
+
+    def _without_refusals(self) -> PackingProblem:
+        """Steer the search off the hosts that opaque filters refuse already."""
+        problem, layout = self._problem, self._layout
+        allowed = problem.allowed.copy()
+        for kind, item in enumerate(np.unique(problem.kinds, return_index=True)[1]):
+            if layout.is_asked(self._units[item]) and not self._deadline.is_up():
+                allowed[kind] = layout.unopposed(self._units[item], allowed[kind])
+        return dataclasses.replace(problem, allowed=allowed)
+
+    def _confirmed(self, where: Rows) -> list[Step]:
+        """Make the placements that the filters allow, and find other hosts for the rest."""
+        layout, steps, refused = self._layout, list[Step](), list[Unit]()
+        used = np.zeros(len(layout.names), np.bool_)
+
+        def place(unit: Unit, host: int) -> None:
+            layout.move(unit.index, host)
+            steps.append(Step(unit.index, host))
+            used[host] = True
+
+        def is_late(unit: Unit, tried: int) -> bool:
+            return tried >= _GRACE and layout.is_asked(unit) and self._deadline.is_up()
+
+        sizes = self._problem.sizes
+        bulk = (sizes / np.maximum(sizes.sum(axis=0), 1)).sum(axis=1)
+        for tried, item in enumerate(np.argsort(-bulk, kind="stable").tolist()):
+            unit, host = self._units[item], where.item(item)
+            if is_late(unit, tried):
+                continue
+            if host != LEFT_OUT and self._goal.admits(unit.index, host):
+                place(unit, host)
+            elif host != LEFT_OUT or layout.opaque:
+                refused.append(unit)
+        for tried, unit in enumerate(refused):
+            if not is_late(unit, tried) and (found := self._other_host(unit, used)) is not None:
+                place(unit, found)
+        return steps
+
+    def _other_host(self, unit: Unit, used: Mask) -> int | None:
+        """The fullest used host that takes the unit, or else the roomiest new one."""
+        layout, fits, asked = self._layout, self._goal.fits(unit), unit.load > 0
+        room = (layout.free[asked] / unit.load[asked, None]).min(axis=0, initial=np.inf)
+        for among, preference in ((fits & used, room), (fits & ~used, -room)):
+            if len(hosts := np.flatnonzero(layout.unopposed(unit, among))):
+                return int(hosts[preference[hosts].argmin()])
+        return None
+
+    def _rate(self, steps: Iterable[Step]) -> tuple[int, int]:
+        """Lower is better: more resources placed, then fewer hosts."""
+        counts = Counter[int]()
+        for index, host in steps:
+            counts[host] += len(self._layout.units[index].members)
+        return -counts.total(), len(counts)
+
+    def _try_all(self, waiting: list[Unit], steps: list[Step]) -> bool:
+        """Try every way to go on from these steps. False if effort or time ran out."""
+        placed, hosts = self._rate(steps)
+        best_case = placed - sum(len(unit.members) for unit in waiting), hosts
+        if best_case >= self._rate(self.steps):
+            return True
+        if not waiting:
+            self.steps = steps
+            return True
+        self._effort -= 1
+        if self._effort < 0 or self._deadline.is_up():
+            return False
+        unit, *rest = waiting
+        for host in self._distinct_targets(unit, {step.host for step in steps}):
+            self._layout.move(unit.index, host)
+            finished = self._try_all(rest, [*steps, Step(unit.index, host)])
+            self._layout.move(unit.index, NOWHERE)
+            if not finished:
+                return False
+        return self._try_all(rest, steps)
+
+    def _distinct_targets(self, unit: Unit, used: set[int]) -> list[int]:
+        """The used hosts that take the unit, then one of each sort of unused host."""
+        problem, sorts = self._problem, dict[Hashable, int]()
+        for host in np.flatnonzero(self._goal.targets(unit)).tolist():
+            if host in used or self._layout.opaque or problem.quotas:
+                sorts[host] = host
+            else:
+                sort = problem.room[host].tobytes(), problem.allowed[:, host].tobytes()
+                sorts.setdefault(sort, host)
+        return sorted(sorts.values(), key=lambda host: host not in used)
