@@ -12,6 +12,7 @@ from placement_sched.drivers.command_line import CommandLine, Unfinished
 from placement_sched.drivers.opts import GROUP
 from placement_sched.exceptions import ServiceError
 from placement_sched.model import Resource
+from placement_sched.support.polling import polling
 
 LOG = logging.getLogger(__name__)
 
@@ -57,11 +58,10 @@ class CommandDriver(BaseDriver):
             unsure = isinstance(error, Unfinished) or (self._locate.words and where != source)
             raise (MoveTimeout if unsure else MoveFailed)(str(error)) from None
         # The program may only have asked for the move.
-        pause = 0.1
-        while self._locate.words and self._whereabouts(resource) != target:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise MoveTimeout(f"it has not arrived after {self.move_timeout:g} s")
-            time.sleep(min(pause := min(pause * 2, 5), left))
+        for _ in polling(deadline - time.monotonic(), slowest=5):
+            if not self._locate.words or self._whereabouts(resource) == target:
+                return
+        raise MoveTimeout(f"it has not arrived after {self.move_timeout:g} s")
 
     def _whereabouts(self, resource: Resource) -> str | None:
         try:

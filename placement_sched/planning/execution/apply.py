@@ -1,28 +1,33 @@
 """Carry out a plan, wave by wave."""
 
 import contextlib
+import dataclasses
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from oslo_config import cfg
 
 from placement_sched import conf as options
 from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.framework.session import Session, session_of
-from placement_sched.model import fields
-from placement_sched.planning.execution import state as books
-from placement_sched.planning.execution.facts import refresh
-from placement_sched.planning.execution.result import ApplyResult, MoveOutcome
-from placement_sched.planning.execution.wave import Mover, Wave, described
+from placement_sched.model import Resource, fields
+from placement_sched.model.naming import captions
+from placement_sched.planning.execution import bookkeeping as books
+from placement_sched.planning.execution import observing
+from placement_sched.planning.execution.result import ApplyResult, MoveOutcome, described
+from placement_sched.planning.execution.wave import Mover, Wave
 from placement_sched.planning.plan import Move, Plan, as_plan
 from placement_sched.scheduling.scheduler import Scheduler, selector_of
 from placement_sched.support import loader, progress
+from placement_sched.support.polling import polling
 from placement_sched.support.wording import counted, listed, quoted
 
 LOG = logging.getLogger(__name__)
 
 _SECTION = "placement_sched_apply"
-# How often progress is reported while nothing happens, in seconds.
-_TICK = 0.5
+# In seconds: how often progress is reported while nothing happens, and a lock is looked at.
+_TICK, _LOCK_POLL = 0.5, 10.0
 
 
 def apply(
@@ -52,8 +57,28 @@ def apply(
     ).run()
 
 
+def apply_option(conf: cfg.ConfigOpts, name: str) -> Any:
+    """Return an option of `[placement_sched_apply]`. The drivers, a layer up, declare them."""
+    conf.register_opts(loader.load_class(options.SECTIONS, _SECTION, "section"), _SECTION)
+    return options.option(conf, name, _SECTION)
+
+
+def check_driver(driver: object, *, needed: bool) -> None:
+    if not callable(getattr(driver, "move", None)) and (needed or driver is not None):
+        raise InvalidInput(f"expected a driver with a move method, got {quoted(driver)}")
+
+
+class _Ended(Exception):
+    """The run is over before its last wave. Its arguments are the status and the reason."""
+
+
 class Execution:
-    """One run of a plan. `checkpoint` is called whenever the state has changed."""
+    """One run of a plan.
+
+    `checkpoint` is called whenever the state has changed. `objection` is asked before each move:
+    once it gives a reason, nothing more begins. `lock_wait` takes the place of `move_timeout`
+    for locks.
+    """
 
     def __init__(
         self,
@@ -66,18 +91,19 @@ class Execution:
         max_parallel: int | None = None,
         on_move: Callable[[MoveOutcome], object] | None = None,
         checkpoint: Callable[[], object] = lambda: None,
+        objection: Callable[[], str | None] = lambda: None,
+        lock_wait: float | None = None,
     ) -> None:
         plan = as_plan(plan)
         fields.expect(scheduler, Scheduler)
-        if not (callable(getattr(driver, "move", None)) or (dry_run and driver is None)):
-            raise InvalidInput(f"expected a driver with a move method, got {quoted(driver)}")
+        check_driver(driver, needed=not dry_run)
+        self._conf = conf = scheduler.manager.conf
         if max_parallel is None:
-            conf = scheduler.manager.conf
-            conf.register_opts(loader.load_class(options.SECTIONS, _SECTION, "section"), _SECTION)
-            max_parallel = options.option(conf, "max_parallel", _SECTION)
+            max_parallel = apply_option(conf, "max_parallel")
+        self._lock_wait = apply_option(conf, "move_timeout") if lock_wait is None else lock_wait
         self._workers: int = fields.argument("max_parallel", fields.integer(1), max_parallel)
         self._scheduler, self._driver, self._dry_run = scheduler, driver, dry_run
-        self._on_move, self._checkpoint = on_move, checkpoint
+        self._on_move, self._checkpoint, self._objection = on_move, checkpoint, objection
         self._session = session = session_of(scheduler.manager)
         if dry_run:
             self._session = Session(session.read(session.state.copy))
@@ -87,9 +113,18 @@ class Execution:
         self._switch = ("maintenance", "online") if reverse else ("online", "maintenance")
         self._plan = self._session.read(books.backwards, plan, self.state) if reverse else plan
         self._outcomes = {move: MoveOutcome(move) for wave in self._plan.waves for move in wave}
+        # By id, what the driver last observed; None if it cannot observe.
+        self._seen: dict[str, Resource] | None = None
+        self._seen_is_fresh = False
+        # The emptied hosts that the driver last observed as online.
+        self.left_open: list[str] = []
         self._settled = 0
         self._status, self._reason = "interrupted", "interrupted"
         self._stranded: tuple[str, ...] = ()
+
+    def release_open_moves(self) -> None:
+        """Free the targets that earlier runs of this plan have left charged."""
+        self._session.write(books.release, self.state, self._plan.moves)
 
     def run(self) -> ApplyResult:
         switched = None
@@ -97,6 +132,8 @@ class Execution:
             # Hosts close first: half empty, they would draw every new placement.
             switched = self._session.write(books.switch, self.state, self._hosts, *self._switch)
             self._run_waves()
+        except _Ended as end:
+            self._status, self._reason = end.args
         except Exception as error:
             self._status, self._reason = "failed", described(error)
             # A store that is closed or was opened to read is a bad argument, not a failed run.
@@ -113,41 +150,119 @@ class Execution:
         return self.result()
 
     def result(self) -> ApplyResult:
-        """How things stand, also after Ctrl-C."""
+        """Return how things stand, also after Ctrl-C."""
         outcomes = tuple(self._outcomes.values())
         return ApplyResult(self._status, outcomes, self._stranded, self._reason, self._dry_run)
 
     def _run_waves(self) -> None:
         plan, state = self._plan, self.state
         if missing := self._session.read(lambda: [h for h in self._hosts if h not in state.hosts]):
-            self._status, self._reason = "blocked", f"the cluster has no host {listed(missing)}"
-            return
-        held, fresh = self._refresh(plan.moves), True
+            raise _Ended("blocked", f"the cluster has no host {listed(missing)}")
+        self._look(plan.moves)
         made = self._session.read(books.already_made, plan, state)
         for wave in plan.waves:
-            if not fresh and not self._dry_run:
-                held = self._refresh(wave)
-            moves = self._session.write(self._not_made, wave, made)
-            for move in wave:
-                if move not in moves:
-                    self._note(MoveOutcome(move, "skipped"))
-            if moves:
-                fresh = False
-                self._run_wave(list(moves), held)
-                if self._has_stopped(wave):
-                    return
+            self._finish_wave(wave, made)
         self._stranded = self._session.read(self._left_behind)
         self._status, self._reason = "complete", ""
         if self._stranded:
-            self._status, self._reason = "partial", f"left behind: {listed(self._stranded)}"
+            names = self._session.read(
+                lambda: listed(map(captions(state.resources), self._stranded))
+            )
+            self._status, self._reason = "partial", f"left behind: {names}"
 
-    def _refresh(self, moves: Sequence[Move]) -> dict[str, str]:
-        try:
-            return refresh(self._session, self._driver, (m.resource for m in moves), self._workers)
-        except PlacementError:
-            raise
-        except Exception as error:
-            raise PlacementError(f"the driver could not look: {described(error)}") from error
+    def _look(self, moves: Iterable[Move]) -> None:
+        ids = (move.resource for move in moves)
+        cluster = observing.refresh(self._session, self._driver, self._conf, ids, self._workers)
+        self._seen = None if cluster is None else {r.id: r for r in cluster.resources}
+        self._seen_is_fresh = True
+        hosts = cluster.hosts if cluster else ()
+        self.left_open = [h.name for h in hosts if h.name in self._hosts and h.state == "online"]
+
+    def _finish_wave(self, wave: Sequence[Move], made: set[Move]) -> None:
+        """Make the moves that can begin, then wait for those that a lock holds back."""
+        left, retried = list(wave), set[Move]()
+        while left:
+            if not self._seen_is_fresh and not self._dry_run:
+                self._look(left)
+            moves = self._session.write(self._not_made, left, made)
+            for move in left:
+                if move not in moves:
+                    self._note(MoveOutcome(move, "skipped"))
+            if not moves:
+                return
+            self._check_may_go_on()
+            waiting = self._locked(moves)
+            if ready := [move for move in moves if move not in waiting]:
+                self._run_moves(ready)
+                self._retry_if_locked(ready, retried)
+            elif not self._await_any(waiting):
+                for move, lock in waiting.items():
+                    why = f"it is pinned now ({lock}), and {self._lock_wait:g} s did not free it"
+                    self._note(MoveOutcome(move, "blocked", why))
+            self._end_if_troubled(wave)
+            left = [move for move in moves if self._outcomes[move].status == "pending"]
+
+    def _check_may_go_on(self) -> None:
+        if reason := self._objection():
+            raise _Ended("interrupted", reason)
+        if not self._session.read(observing.has_quorum, self.state):
+            raise _Ended("blocked", observing.NO_QUORUM)
+
+    def _lock_on(self, move: Move) -> str:
+        seen = None if self._seen is None else self._seen.get(move.resource)
+        if seen is None or seen.target or observing.unlocked(seen).mobility == "pinned":
+            return ""
+        return observing.lock_on(seen)
+
+    def _locked(self, moves: Iterable[Move]) -> dict[Move, str]:
+        """Return the moves that must wait, each with its lock. A group waits for any member."""
+        waiting: dict[Move, str] = {}
+        for convoy in self._session.read(books.convoys_of, self.state, moves):
+            if lock := next(filter(None, map(self._lock_on, convoy)), None):
+                waiting |= dict.fromkeys(convoy, lock)
+        if not self._dry_run:
+            return waiting
+        for move in filter(self._lock_on, waiting):
+            LOG.warning("%s is %s; a real run waits for that", self._caption(move), waiting[move])
+            resource = self.state.resources.get(move.resource)
+            self.state.put("resource", move.resource, resource and observing.unlocked(resource))
+        return {}
+
+    def _await_any(self, waiting: Mapping[Move, str]) -> bool:
+        """Wait until one of these moves is free to begin, and return whether one is."""
+        for move in filter(self._lock_on, waiting):
+            LOG.warning("%s is %s; waiting for that to end", self._caption(move), waiting[move])
+        for _ in polling(self._lock_wait, slowest=_LOCK_POLL):
+            self._look(waiting)
+            self._check_may_go_on()
+            if len(self._locked(waiting)) < len(waiting):
+                return True
+        return False
+
+    def _retry_if_locked(self, moves: Sequence[Move], retried: set[Move]) -> None:
+        """A lock may come between the look and the move. Such a move gets one more try."""
+        failed = [m for m in moves if self._outcomes[m].status == "failed" and m not in retried]
+        if failed and self._seen is not None and self._lock_wait:
+            with contextlib.suppress(PlacementError):  # the failure is the one to tell
+                self._look(failed)
+                # A migration that fails may leave a lock of its own behind.
+                for move in (
+                    m for m in failed if (lock := self._lock_on(m)) and "migra" not in lock
+                ):
+                    retried.add(move)
+                    self._outcomes[move] = MoveOutcome(move)
+                    self._settled -= 1
+
+    def _obstacle(self, move: Move) -> str | None:
+        """Say what the driver sees against a move that the state does not record."""
+        recorded = self.state.resources.get(move.resource)
+        if self._seen is None or recorded is None:
+            return None
+        if (seen := self._seen.get(move.resource)) is None:
+            return "the driver no longer sees it"
+        if observing.unlocked(seen).mobility == "pinned" and not (seen.target or recorded.target):
+            return f"it is pinned now{f' ({seen.pin_reason})' if seen.pin_reason else ''}"
+        return None
 
     def _not_made(self, wave: Sequence[Move], made: set[Move]) -> dict[Move, None]:
         moves: dict[Move, None] = {}
@@ -158,16 +273,15 @@ class Execution:
                 books.record_arrival(self.state, move)
         return moves
 
-    def _run_wave(self, moves: Sequence[Move], held: Mapping[str, str]) -> None:
-        state = self.state
+    def _run_moves(self, moves: Sequence[Move]) -> None:
+        state, selector = self.state, selector_of(self._scheduler)
+        self._seen_is_fresh = False
 
         def claim() -> tuple[list[books.Convoy], list[Move]]:
-            if reasons := {move: held[move.resource] for move in moves if move.resource in held}:
+            if reasons := {move: why for move in moves if (why := self._obstacle(move))}:
                 raise books.Stale(reasons)
             resumed = [m for m in moves if (r := state.resources.get(m.resource)) and r.target]
-            return books.claim(
-                selector_of(self._scheduler), state, moves, self._plan.emptied
-            ), resumed
+            return books.claim(selector, state, moves, self._plan.emptied), resumed
 
         try:
             convoys, resumed = self._session.write(claim)
@@ -176,7 +290,10 @@ class Execution:
                 self._note(MoveOutcome(move, "blocked", why))
             return
         if self._driver is not None and not self._dry_run:
-            self._drive(Wave(self._scheduler, self._driver, convoys, resumed), moves[0].wave)
+            self._drive(
+                Wave(self._scheduler, self._driver, convoys, resumed, self._objection),
+                moves[0].wave,
+            )
             return
         for move in moves:
             self._session.write(books.record_arrival, state, move)
@@ -213,7 +330,11 @@ class Execution:
         if wave.escaped is not None:
             raise wave.escaped
 
+    def _caption(self, move: Move) -> str:
+        return captions(self.state.resources)(move.resource)
+
     def _note(self, outcome: MoveOutcome, *, tell: bool = True) -> None:
+        outcome = dataclasses.replace(outcome, _caption=self._caption(outcome.move))
         self._outcomes[outcome.move] = outcome
         self._settled += outcome.status != "moving"
         if tell:
@@ -221,13 +342,10 @@ class Execution:
             if self._on_move is not None:
                 self._on_move(outcome)
 
-    def _has_stopped(self, wave: Sequence[Move]) -> bool:
-        troubled = [outcome for move in wave if (outcome := self._outcomes[move]).detail]
-        if troubled:
+    def _end_if_troubled(self, wave: Sequence[Move]) -> None:
+        if troubled := [outcome for move in wave if (outcome := self._outcomes[move]).detail]:
             worst = min(troubled, key=lambda outcome: outcome.status == "blocked")
-            self._status = "blocked" if worst.status == "blocked" else "failed"
-            self._reason = str(worst)
-        return bool(troubled)
+            raise _Ended("blocked" if worst.status == "blocked" else "failed", str(worst))
 
     def _left_behind(self) -> tuple[str, ...]:
         state, plan = self.state, self._plan

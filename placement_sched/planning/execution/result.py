@@ -1,9 +1,19 @@
 """What came of applying a plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from placement_sched.exceptions import PlacementError
 from placement_sched.planning.plan import Move
+from placement_sched.support.wording import redacted
+
+
+def described(error: BaseException) -> str:
+    """Return an error as one line of a result, without any credentials."""
+    text = redacted(str(error))
+    if text and isinstance(error, PlacementError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +28,8 @@ class MoveOutcome:
     status: str = "pending"
     detail: str = ""
     seconds: float = 0.0
+    # The resource's id with its name, for messages.
+    _caption: str = field(default="", repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         own = {"status": self.status, "detail": self.detail, "seconds": round(self.seconds, 3)}
@@ -25,12 +37,15 @@ class MoveOutcome:
 
     def __str__(self) -> str:
         move, detail = self.move, self.detail and f": {self.detail}"
-        return f"{move.resource} from {move.source} to {move.target}: {self.status}{detail}"
+        who = self._caption or move.resource
+        return f"{who} from {move.source} to {move.target}: {self.status}{detail}"
 
 
 @dataclass(frozen=True, slots=True)
 class ApplyResult:
-    """`status` is `complete`, `partial` (all moves made, yet `stranded` has resources),
+    """What came of a whole plan.
+
+    `status` is `complete`, `partial` (all moves made, yet `stranded` has resources),
     `blocked`, `failed` or `interrupted`. `reason` says why it is not complete.
     """
 

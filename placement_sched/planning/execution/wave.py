@@ -5,18 +5,17 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
-from placement_sched.exceptions import OutcomeUnknown, PlacementError, Refused
+from placement_sched.exceptions import OutcomeUnknown, Refused
 from placement_sched.framework.session import session_of
 from placement_sched.groups.moves import around_move
 from placement_sched.model import Resource
-from placement_sched.planning.execution.result import MoveOutcome
-from placement_sched.planning.execution.state import Convoy, record_arrival, release
+from placement_sched.planning.execution.bookkeeping import Convoy, record_arrival, release
+from placement_sched.planning.execution.result import MoveOutcome, described
 from placement_sched.planning.plan import Move
 from placement_sched.scheduling.scheduler import Scheduler
-from placement_sched.support.wording import redacted
 
 LOG = logging.getLogger(__name__)
 
@@ -31,17 +30,12 @@ class _CalledOff(Exception):
     """The wave stopped while a move was waiting for its group's policies."""
 
 
-def described(error: BaseException) -> str:
-    text = redacted(str(error))
-    if text and isinstance(error, PlacementError):
-        return text
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
-
-
 class Wave:
-    """Workers take the moves and record each outcome, so Ctrl-C in the caller loses nothing.
+    """Makes a wave's moves on worker threads.
 
-    `resumed` are the moves that were charged before this run, and so may be under way.
+    The workers record each outcome themselves, so Ctrl-C in the caller loses nothing. `resumed`
+    are the moves that were charged before this run. They may still be under way, so they stay
+    charged until they are seen to arrive. While `objection` gives a reason, no group begins.
     """
 
     def __init__(
@@ -50,12 +44,12 @@ class Wave:
         driver: Mover,
         convoys: Sequence[Convoy],
         resumed: Collection[Move],
+        objection: Callable[[], str | None],
     ) -> None:
+        self._objection = objection
         self._scheduler, self._driver, self._resumed = scheduler, driver, set(resumed)
-        self._session, self._state = (
-            session_of(scheduler.manager),
-            session_of(scheduler.manager).state,
-        )
+        self._session = session_of(scheduler.manager)
+        self._state = self._session.state
         self._convoy = {move: number for number, convoy in enumerate(convoys) for move in convoy}
         self._waiting = deque(self._convoy)
         self._changed = threading.Condition()
@@ -109,7 +103,7 @@ class Wave:
                 self._changed.notify_all()
 
     def _may_begin(self, move: Move) -> bool:
-        """After a failure only the rest of a group that is half way goes on, to keep it whole."""
+        """After a failure, only the rest of a half-moved group may begin, to keep it whole."""
         convoy = self._convoy[move]
         if self._halted or convoy in self._broken:
             return False
@@ -122,6 +116,8 @@ class Wave:
             with self._changed:
                 if not self._may_begin(move):
                     return "pending", ""
+            if self._convoy[move] not in self._begun and self._objection():
+                return "pending", ""
             resource = self._scheduler.manager.resource(move.resource)
             with around_move(self._scheduler, resource, move.source, move.target, move.mode):
                 self._begin(move)
@@ -137,7 +133,7 @@ class Wave:
                 self._broken.add(self._convoy[move])
                 if not isinstance(error, Exception):
                     self.escaped, self._halted = error, True
-            return _verdict(status, error)
+            return _verdict(status, error, resumed=move in self._resumed)
         return status, ""
 
     def _begin(self, move: Move) -> None:
@@ -145,7 +141,6 @@ class Wave:
             if not self._may_begin(move):
                 raise _CalledOff
             self._begun.add(self._convoy[move])
-            self._resumed.discard(move)  # from here on, the driver's word counts
             self.events.append(MoveOutcome(move, "moving"))
             self._changed.notify_all()
 
@@ -157,12 +152,16 @@ class Wave:
             LOG.warning("a move that was not made stays charged: %s", described(error))
 
 
-def _verdict(status: str, error: BaseException) -> tuple[str, str]:
+def _verdict(status: str, error: BaseException, *, resumed: bool) -> tuple[str, str]:
+    """Return the status and detail of a move that met an error while it stood at `status`."""
     why = described(error)
     if status == "unknown":
         return status, f"it arrived, but that could not be recorded: {why}"
     if status == "failed" and (isinstance(error, _OPEN_ENDED) or not isinstance(error, Exception)):
         return "unknown", why
+    if status == "failed" and resumed:
+        # The earlier request may be the very thing that made this one fail.
+        return "unknown", f"{why}; an earlier request for this move may still be under way"
     if status == "blocked" and not isinstance(error, Refused):
         return "failed", why
     return status, why

@@ -3,9 +3,11 @@
 import pytest
 
 from placement_sched import HostManager, Resource, Scheduler
+from placement_sched.audit import audit
 from placement_sched.drivers import BaseDriver
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.filters import BaseFilter
+from placement_sched.model import Quorum
 from placement_sched.model.value import replaced
 from placement_sched.planning.execution.apply import apply
 from tests.planning.execution.kit import (
@@ -120,7 +122,15 @@ SEEN = {
     "dead target": (cluster("x@a", "y@b", b={"state": "unknown"}), "state is unknown"),
     "moved by hand": (cluster("x@d", "y@b"), "now on d"),
     "deleted": (cluster("y@b"), "no longer sees it"),
-    "locked": (cluster(("x@a", {"mobility": "pinned", "pin_reason": "backup"}), "y@b"), "backup"),
+    "no quorum": (replaced(cluster("x@a", "y@b"), quorum=Quorum(quorate=False)), "no quorum"),
+    "newly matched": (
+        cluster(
+            *((text, {"labels": {"db": "1"}}) for text in ("x@a", "y@b")),
+            rules=[{"name": "db", "type": "anti-affinity", "match": {"db": "1"}}],
+        ),
+        "apart from y",
+    ),
+    "pinned": (cluster(("x@a", {"mobility": "pinned", "pin_reason": "backup"}), "y@b"), "backup"),
 }
 
 
@@ -139,6 +149,64 @@ def test_the_driver_looks_before_each_wave_and_cannot_reopen_a_drained_host():
     assert (statuses(result), driver.calls) == ("moved skipped", ["x:a>b"])
     assert scheduler.manager.host("a").state == "maintenance"
     assert scheduler.manager.resource("y").maintenance_host == "a"
+
+
+BACKUP = {"mobility": "pinned", "pin_reason": "locked for backup"}
+
+
+@pytest.mark.parametrize("recorded", [{}, BACKUP], ids=["locked later", "locked when read"])
+@pytest.mark.parametrize("rules", [[], TOGETHER], ids=["alone", "with its group"])
+def test_a_locked_resource_is_awaited_while_the_others_go(recorded, rules):
+    scheduler = scheduler_of(("x@a", recorded), "y@a", "z@a", rules=rules)
+    y = "y@a" if rules else "y@b"
+    locked, free = (cluster(("x@a", own), y, "z@b") for own in (BACKUP, {}))
+    driver = Watching(cluster(("x@a", BACKUP), "y@a", "z@a"), locked, locked, free)
+    result = apply(plan("x:a>b y:a>b z:a>b"), scheduler, driver, max_parallel=1)
+    assert result.status == "complete"
+    assert "".join(call[0] for call in driver.calls) == ("zxy" if rules else "yzx")
+
+
+@pytest.mark.parametrize(
+    ("dry_run", "ends"), [(False, "blocked moved pending"), (True, "ready ready ready")]
+)
+def test_a_lock_that_stays_blocks_only_a_real_run(configured, caplog, dry_run, ends):
+    start, conf = (
+        cluster(("x@a", BACKUP), "y@a", "z@a"),
+        configured("placement_sched_apply", move_timeout=0.02),
+    )
+    driver = Watching(start, cluster(("x@a", BACKUP), "y@b", "z@a"))
+    result = apply(
+        plan("x:a>b y:a>b", "z:a>b"), Scheduler(HostManager(start, conf)), driver, dry_run
+    )
+    assert statuses(result) == ends
+    assert "x is locked for backup" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("own", "wave"), [({"live_migration": False}, "x:a>b/relocate"), ({}, "x:a>b/relocate")]
+)
+def test_filters_are_asked_with_the_mode_that_the_move_will_have(own, wave):
+    class LiveOnly(BaseFilter):
+        def host_passes(self, host, request):
+            return request.mode != "relocate"
+
+    scheduler = Scheduler(HostManager(cluster(("x@a", own), "y@a")), filters=[LiveOnly])
+    assert statuses(apply(plan("y:a>b", wave), scheduler, Driver())) == "moved blocked"
+
+
+def test_a_stopped_resource_takes_no_room_while_it_moves():
+    scheduler, during = scheduler_of(sized("x@a", 7, **STOPPED), sized("y@b", 4)), []
+
+    def look():
+        during.append(
+            (
+                audit(scheduler.manager),
+                scheduler.select(Resource("new", {"memory": "4G"}), exclude=list("acd")).host,
+            )
+        )
+
+    assert apply(plan("x:a>b"), scheduler, Driver(x=look)).status == "complete"
+    assert during == [([], "b")]
 
 
 def test_a_record_made_while_the_driver_looks_is_kept():

@@ -114,6 +114,25 @@ def test_a_run_that_was_cut_short_can_be_repeated(cli, ctrl_c, signals, left):
     assert (log(), places(load_cluster("cluster.yaml"))) == (["x", "y", "z"], DONE)
 
 
+def test_a_file_that_someone_edits_during_the_run_is_not_overwritten(cli):
+    Path("move").write_text(MOVE + "echo '# racks to follow' >> cluster.yaml\n")
+    done = cli("apply", "cluster.yaml", *EXECUTE, "--save", "cluster.yaml")
+    assert (done.code, "z" in log()) == (2, False)
+    assert "changed" in done.err
+    assert "# racks to follow" in Path("cluster.yaml").read_text()
+
+
+def test_names_are_shown_and_an_open_move_can_be_released(cli):
+    save_cluster(
+        cluster(("x@a", {"target": "b", "labels": {"name": "db"}}), "y@a", "z@a"), "cluster.yaml"
+    )
+    Path("x.fail").touch()
+    command = ("apply", "cluster.yaml", *EXECUTE, "--save", "cluster.yaml")
+    assert "1 x (db) a b migrate unknown" in " ".join(cli(*command).out.split())
+    assert "x (db) from a to b: failed" in cli(*command, "--release").err
+    assert places(load_cluster("cluster.yaml"))["x"] == "a"
+
+
 BAD = {
     "no driver": (["plan.json", "--execute"], "needs a driver"),
     "no command": (["plan.json", "--execute", "--driver", "command"], "needs a driver"),

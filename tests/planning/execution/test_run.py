@@ -91,6 +91,15 @@ def test_the_first_failure_stops_the_run_and_a_repeat_ends_it(error, status, whe
     assert statuses(apply(DRAIN, scheduler, Driver())) == "moved moved moved"
 
 
+@pytest.mark.parametrize("error", [MoveFailed("VM is locked (migrate)"), OSError("busy")])
+def test_a_refused_repeat_says_nothing_about_the_move_that_timed_out(error):
+    scheduler = scheduler_of(("x@a", {"labels": {"name": "db"}}))
+    apply(plan("x:a>b"), scheduler, Driver(x=MoveTimeout("no word")))
+    result = apply(plan("x:a>b"), scheduler, Driver(x=error))
+    assert (statuses(result), places(scheduler)) == ("unknown", {"x": "a>b"})
+    assert result.reason.startswith("x (db) from a to b: unknown")
+
+
 def test_moves_under_way_end_after_a_failure():
     scheduler, meet, failed = scheduler_of(*THREE), meeting(2), threading.Event()
     driver = Driver(x=lambda: (meet(), 1 / 0), y=lambda: (meet(), failed.wait(20)))

@@ -1,12 +1,11 @@
-"""What applying a plan reads from a state and writes to it. Callers see to locking."""
+"""Check a plan's moves against the state, and record how they begin and end."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from placement_sched.cluster.host_manager import arrived
+from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import Refused
-from placement_sched.model import Resource
 from placement_sched.model.value import edited, replaced
 from placement_sched.planning.plan import Move, Plan
 from placement_sched.scheduling.selector import HostSelector
@@ -24,25 +23,26 @@ class Stale(Refused):
 
 
 def backwards(plan: Plan, state: ClusterState) -> Plan:
-    """The way back. Each wave occupies the same hosts as before, so it is as safe."""
+    """Return the way back. Each wave occupies the same hosts as before, so it is as safe."""
     last = max((move.wave for move in plan.moves), default=0)
     moves = []
     for wave in reversed(plan.waves):
         for move in wave:
             if resource := state.resources.get(move.resource):
-                mode = "relocate" if move.mode == "relocate" or _restarts(resource) else "migrate"
+                asked = transitions.effective_mode(state, resource, move.mode)
+                mode = "migrate" if asked == "recover" else asked
                 number = last + 1 - move.wave
                 moves.append(Move(resource.id, move.target, move.source, number, mode, "returns"))
     return Plan("complete", moves)
 
 
 def already_made(plan: Plan, state: ClusterState) -> set[Move]:
-    """The moves that an earlier run made, judging by where their resources are."""
+    """Return the moves that an earlier run made, judging by where their resources are."""
     routes: dict[str, list[Move]] = defaultdict(list)
     for wave in plan.waves:
         for move in wave:
             routes[move.resource].append(move)
-    # By resource, how many of its moves it may have behind it.
+    # By resource, each number of moves after which it would be where it is.
     guesses: dict[str, list[int]] = {}
     for key, route in routes.items():
         resource = state.resources.get(key)
@@ -75,38 +75,41 @@ def claim(
         raise Stale(reasons)
     movers = {move.resource: state.resources[move.resource] for move in moves}
     targets = {move.resource: move.target for move in moves}
-    convoys: dict[tuple[str, str], Convoy] = defaultdict(list)
-    for move in moves:
-        group = state.index.ties_for(movers[move.resource]).group or (move.resource,)
-        convoys[group[0], move.target].append(move)
-        if movers[move.resource].target:
-            _put_for_checks(state, movers[move.resource], move.target)
-    for convoy in convoys.values():
+    convoys = convoys_of(state, moves)
+    # A move under way may itself be what locks its resource, so the checks go without the pin.
+    resumed = [mover for mover in movers.values() if mover.target is not None]
+    for mover in resumed:
+        state.put("resource", mover.id, replaced(mover, mobility=None))
+    for convoy in convoys:
         if why := "; ".join(_objections(selector, state, convoy, targets, tuple(closed))):
             reasons |= dict.fromkeys(convoy, why)
-            continue
-        for move in convoy:
-            _put_for_checks(state, movers[move.resource], move.target)
+        else:
+            _begin(state, convoy)
     if reasons:
         raise Stale(reasons)
-    for key, mover in movers.items():
-        if (moving := replaced(mover, target=targets[key])) != state.resources[key]:
-            state.put("resource", key, moving)
+    for mover in resumed:
+        state.put("resource", mover.id, mover)
+    return convoys
+
+
+def convoys_of(state: ClusterState, moves: Iterable[Move]) -> list[Convoy]:
+    convoys: dict[tuple[str, str], Convoy] = defaultdict(list)
+    for move in moves:
+        resource = state.resources.get(move.resource)
+        group = (resource and state.index.ties_for(resource).group) or (move.resource,)
+        convoys[group[0], move.target].append(move)
     return list(convoys.values())
 
 
-def _put_for_checks(state: ClusterState, resource: Resource, target: str) -> None:
-    """Mark a move as plans see it: a stopped resource keeps partners away, but takes no room."""
-    moving = replaced(resource, target=target)
-    if resource.state == "stopped" and not state.ledger.count_stopped:
-        moving = replaced(moving, demand=None)
-    if resource.target is not None:
-        moving = replaced(moving, mobility=None)  # a move under way may itself be what locks it
-    state.put("resource", resource.id, moving)
+def _begin(state: ClusterState, convoy: Convoy) -> None:
+    for move in convoy:
+        if (resource := state.resources[move.resource]).target is None:
+            moving = transitions.begin(state, resource, move.target, planned=True)
+            state.put("resource", moving.id, moving)
 
 
 def _mismatch(state: ClusterState, move: Move) -> str | None:
-    """How the facts differ from those that the move was planned on."""
+    """Say how the facts differ from those that the move was planned on, if they do."""
     resource = state.resources.get(move.resource)
     if resource is None:
         return "the cluster has no such resource"
@@ -121,13 +124,9 @@ def _mismatch(state: ClusterState, move: Move) -> str | None:
         return f"recovery needs {source.name} to be offline, and its state is {source.state}"
     if move.mode != "recover" and source.state == "offline":
         return f"{source.name} is offline, so it would have to be recovered"
-    if move.mode == "migrate" and _restarts(resource):
+    if move.mode == "migrate" and transitions.restarts(state, resource):
         return "it cannot move live, and the plan foresees no restart"
     return None
-
-
-def _restarts(resource: Resource) -> bool:
-    return resource.state != "stopped" and not resource.live_migration
 
 
 def _objections(
@@ -139,7 +138,7 @@ def _objections(
 ) -> Iterator[str]:
     leader, *others = (state.resources[move.resource] for move in convoy)
     target, sources = convoy[0].target, {move.source for move in convoy}
-    request = selector.request(state, leader, "plan", exclude=closed)
+    request = selector.request(state, leader, "plan", exclude=closed, mode=convoy[0].mode)
     # Members on other hosts may follow in another wave.
     request.companions = tuple(others)
     for mate in request.mates:
@@ -157,7 +156,9 @@ def record_arrival(state: ClusterState, move: Move) -> None:
     resource = state.resources.get(move.resource)
     if resource is None:
         return
-    settled = resource if resource.host == move.target else arrived(resource, move.target)
+    settled = resource
+    if resource.host != move.target:
+        settled = transitions.arrive(state, resource, move.target)
     drained = move.source in state.hosts and state.host(move.source).state == "maintenance"
     if drained and resource.maintenance_host is None:
         settled = replaced(settled, maintenance_host=move.source)
@@ -170,7 +171,7 @@ def release(state: ClusterState, moves: Iterable[Move]) -> None:
     for move in moves:
         resource = state.resources.get(move.resource)
         if resource is not None and resource.target == move.target:
-            state.put("resource", resource.id, replaced(resource, target=None))
+            state.put("resource", resource.id, transitions.abort(resource))
 
 
 def switch(state: ClusterState, hosts: Iterable[str], old: str, new: str) -> list[str]:
