@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections import Counter
-from operator import itemgetter
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from placement_sched.cli import common, terminal
-from placement_sched.exceptions import InvalidInput
+from placement_sched.cli import acting, common, terminal
 
 if TYPE_CHECKING:
-    from placement_sched.drivers import BaseDriver
-    from placement_sched.planning.execution.result import ApplyResult
-
-_EXIT_CODES = {"complete": common.YES, "failed": common.FAILED}
+    from placement_sched.planning import ApplyResult
 
 
 def register(commands: common.Commands) -> None:
-    parser = common.add_command(
-        commands, "apply", "carry out a plan; a dry run unless --execute is given", run
-    )
+    summary = "carry out a plan; a dry run unless --execute is given"
+    parser = common.add_command(commands, "apply", summary, run, what_if=False)
     parser.add_argument("plan", metavar="PLAN", help="a plan, as '--format json' prints it")
     parser.add_argument("--execute", action="store_true", help="really make the moves")
     parser.add_argument(
         "--reverse", action="store_true", help="reopen the emptied hosts and move everything back"
     )
-    parser.add_argument("--driver", metavar="NAME", help="instead of the configured driver")
+    parser.add_argument(
+        "--release",
+        action="store_true",
+        help="first free the targets of moves with an unknown outcome, which you know to be over",
+    )
+    acting.add_driver(parser)
     parser.add_argument(
         "--max-parallel", metavar="N", type=int, help="the most moves under way at once"
     )
@@ -36,14 +35,14 @@ def register(commands: common.Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched.cluster.state import cluster_of
+    from placement_sched.control.lock import objection_of
     from placement_sched.planning.execution.apply import Execution
     from placement_sched.planning.plan import load_plan
     from placement_sched.scheduling.scheduler import Scheduler
-    from placement_sched.sources.routing import save_cluster
 
-    _check_save(args)
-    plan, driver = load_plan(args.plan), _driver(args)
-    with common.open_manager(args, writes=args.execute) as manager:
+    acting.check_save(args)
+    plan, driver = load_plan(args.plan), acting.driver_for(args)
+    with acting.open_to_act(args) as (manager, lock):
         execution = Execution(
             plan,
             Scheduler(manager),
@@ -53,7 +52,10 @@ def run(args: argparse.Namespace) -> int:
             max_parallel=args.max_parallel,
             on_move=(lambda outcome: terminal.complain(str(outcome))) if args.execute else None,
             checkpoint=lambda: common.save(args, manager),
+            objection=objection_of(lock),
         )
+        if args.release:
+            execution.release_open_moves()
         if args.execute:
             common.save(args, manager)  # a path that cannot be written shows before any move
         try:
@@ -63,71 +65,51 @@ def run(args: argparse.Namespace) -> int:
                 if args.execute:
                     common.save(args, manager)
                 elif args.save:
-                    save_cluster(cluster_of(execution.state.items()), args.save, args.conf)
+                    common.save_as(args, cluster_of(execution.state.items()), args.save)
             finally:
-                _show(args, execution.result())
-    return _EXIT_CODES.get(execution.result().status, common.NO)
+                _show(args, execution.result(), common.captioner(manager))
+        if (
+            args.execute
+            and not args.reverse
+            and execution.result().status in ("complete", "partial")
+        ):
+            for host in execution.left_open:
+                terminal.complain(_still_open(args, host))
+    return acting.EXIT_CODES.get(execution.result().status, common.NO)
 
 
-def _check_save(args: argparse.Namespace) -> None:
-    from placement_sched.sources.routing import scheme_of
-
-    def overwrites(path: str) -> bool:
-        return os.path.realpath(path) == os.path.realpath(str(args.save))
-
-    if not args.save:
-        return
-    if scheme_of(args.save):
-        raise InvalidInput("--save takes a file; to record moves in a store, give it as CLUSTER")
-    if overwrites(args.plan):
-        raise InvalidInput(f"--save would overwrite the plan, {args.plan}")
-    if overwrites(args.cluster) and not args.execute:
-        # The real run would then find every move made, and make none.
-        raise InvalidInput(
-            f"a dry run cannot --save over {args.cluster}; add --execute, or name another file"
-        )
+def _still_open(args: argparse.Namespace, host: str) -> str:
+    how = "give it 'state: maintenance' in the site file"
+    if acting.is_live(args.cluster):
+        how = f"on a node, run 'ha-manager crm-command node-maintenance enable {host}'"
+    return f"warning: the cluster still shows {host} as online, so it may be filled again; {how}"
 
 
-def _driver(args: argparse.Namespace) -> BaseDriver | None:
-    from placement_sched.conf import option
-    from placement_sched.drivers import load_driver
-    from placement_sched.drivers.opts import GROUP, OPTS
-    from placement_sched.sources.routing import is_store, scheme_of
-
-    args.conf.register_opts(OPTS, group=GROUP)
-    name = args.driver or option(args.conf, "driver", GROUP)
-    has_command = option(args.conf, "move_command", GROUP)
-    if not name and scheme_of(args.cluster) and not is_store(args.cluster):
-        name = "proxmox"
-    if has_command or (name and name != "command"):
-        return load_driver(name or "command", args.conf, cluster=args.cluster)
-    if args.execute:
-        raise InvalidInput(
-            f"--execute needs a driver: set move_command or driver under [{GROUP}] "
-            "in the --config-file, or give a Proxmox URL as CLUSTER"
-        )
-    return None
-
-
-def _show(args: argparse.Namespace, result: ApplyResult) -> None:
+def _show(args: argparse.Namespace, result: ApplyResult, caption: Callable[[str], str]) -> None:
     from placement_sched.sources.routing import scheme_of
 
     if args.format == "json":
         common.emit_json(result.to_dict())
         return
     if result.moves:
-        keys = ("wave", "resource", "source", "target", "mode", "status")
-        rows = map(itemgetter(*keys), (outcome.to_dict() for outcome in result.moves))
-        terminal.table([key.upper() for key in keys], rows)
+        rows = (
+            (move.wave, caption(move.resource), move.source, move.target, move.mode, each.status)
+            for each in result.moves
+            for move in [each.move]
+        )
+        terminal.table(("WAVE", "RESOURCE", "SOURCE", "TARGET", "MODE", "STATUS"), rows)
         terminal.say("")
     counts = Counter(outcome.status for outcome in result.moves)
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no moves"
     lines = [f"{'Dry run' if result.dry_run else 'Run'} {result.status}: {tally}."]
     lines += [str(outcome) for outcome in result.moves if outcome.detail] or [result.reason]
     if result.status == "blocked":
-        lines.append("If the cluster has changed since the plan was made, plan again.")
+        lines.append("Next: if the cluster has changed since the plan was made, plan again.")
     elif counts["unknown"] or counts["moving"]:
-        lines.append("What may still arrive is charged at both ends. Run this again to settle it.")
+        lines.append(
+            "What may still arrive is charged at both ends. Run this again to settle it, "
+            "with --release if you know that it stayed where it was."
+        )
     elif counts["ready"]:
         lines.append("Nothing was moved. Add --execute to carry it out.")
     if counts["moved"] and not args.save and not scheme_of(args.cluster):

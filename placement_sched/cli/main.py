@@ -29,6 +29,7 @@ COMMANDS = (
     "plans",
     "capacity",
     "apply",
+    "maintain",
     "report",
     "convert",
     "plugins",

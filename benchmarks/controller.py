@@ -1,0 +1,116 @@
+"""The controller on simulated load at a round a minute, beside a plain `rebalance` each round."""
+
+import gc
+import sys
+import time
+from collections.abc import Callable
+
+from harness import Run
+from simulation import Simulation
+
+from placement_sched import HostManager, Scheduler
+from placement_sched.control import Controller
+from placement_sched.planning import apply, rebalance, resilience
+
+DAY = 1440
+
+
+def controlled(world: Simulation) -> Callable[[], object]:
+    scheduler = Scheduler(HostManager(world.observe(), clock=world.now))
+    return Controller(scheduler, world, execute=True).step
+
+
+def from_a_timer(world: Simulation) -> Callable[[], object]:
+    def step() -> None:
+        scheduler = Scheduler(HostManager(world.observe()))
+        apply(rebalance(scheduler, basis="usage"), scheduler, world)
+
+    return step
+
+
+def live(world: Simulation, step: Callable[[], object], rounds: int) -> int:
+    """Run rounds, and return after how many of them the cluster would not survive a loss."""
+    unsafe, safe = 0, True
+    for _ in range(rounds):
+        world.tick()
+        made = len(world.made)
+        step()
+        if len(world.made) > made:
+            safe = resilience(Scheduler(HostManager(world.observe()))).status == "safe"
+        unsafe += not safe
+    return unsafe
+
+
+def objects() -> int:
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
+def noise(run: Run) -> None:
+    rounds, peer_rounds = (120, 3) if run.quick else (7 * DAY, 60)
+    print("12 hosts and 120 guests, heavy noise around even load")
+    world = Simulation()
+    step = controlled(world)
+    unsafe = live(world, step, 80)
+    before = objects()
+    unsafe += live(world, step, rounds - 80)
+    growth = objects() / before - 1
+    run.figure(
+        f"controller, {rounds:,} rounds", len(world.made) * DAY / rounds, "moves a day", at_most=2
+    )
+    run.figure(f"  growth of live objects in {rounds - 80:,} rounds", 100 * growth, "%", at_most=1)
+    run.check("  no bounce, no restart, N+1 throughout", not unsafe and is_gentle(world))
+    world = Simulation()
+    live(world, from_a_timer(world), peer_rounds)
+    label = f"rebalance each round, {peer_rounds} rounds"
+    run.figure(label, len(world.made) * DAY / peer_rounds, "moves a day")
+    run.figure("  bounces in those rounds", world.bounces())
+    run.figure("  restarts in those rounds", sum(move.mode != "migrate" for move in world.made))
+
+
+def is_gentle(world: Simulation) -> bool:
+    return not world.bounces() and all(move.mode == "migrate" for move in world.made)
+
+
+def shifts(run: Run) -> None:
+    count = 1 if run.quick else 7
+    print("The same with 85% of memory allocated. Once a day, one host goes from 40% to 85% cpu")
+    world = Simulation(fill=0.85, seed=1)
+    step, minutes, unsafe = controlled(world), [], 0
+    for host in range(count):
+        unsafe += live(world, step, 30 if run.quick else 120)
+        world.heat(host)
+        began = world.minute
+        while world.shares()[host] > world.shares().mean() + 0.15 and world.minute < began + 180:
+            unsafe += live(world, step, 1)
+        minutes.append(world.minute - began)
+        unsafe += live(world, step, 0 if run.quick else DAY - 120 - minutes[-1])
+    run.figure("longest time to within 15 points of the mean", max(minutes), "min", at_most=60)
+    run.figure("moves for each shift", len(world.made) / count)
+    run.check("no bounce, no restart, N+1 throughout", not unsafe and is_gentle(world))
+
+
+def large(run: Run) -> None:
+    hosts = 8 if run.quick else 200
+    world = Simulation(hosts, 25)
+    sights = []
+    for _ in range(7):
+        world.tick()
+        sights.append(world.observe())
+    world.observe = sights.pop  # making up the cluster is the simulation's work
+    step, times = controlled(world), []
+    for _ in range(6):
+        world.minute += 1
+        start = time.process_time()
+        assert step().status == "idle"
+        times.append(time.process_time() - start)
+    size = f"{hosts} hosts and {hosts * 25:,} resources"
+    run.figure(f"a quiet round on {size}", sorted(times[1:])[2], "s", at_most=0.5)
+    run.figure("  one that also searches for repairs", times[0], "s", at_most=0.5)
+
+
+if __name__ == "__main__":
+    run = Run(__doc__)
+    for part in (large, noise, shifts):
+        part(run)
+    run.finish()

@@ -1,0 +1,74 @@
+"""What the commands that act on a real cluster share: their driver, their lock and `--save`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from placement_sched.cli import common
+from placement_sched.exceptions import InvalidInput
+
+if TYPE_CHECKING:
+    from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.control.lock import ActingLock
+    from placement_sched.drivers import BaseDriver
+
+EXIT_CODES = {"complete": common.YES, "failed": common.FAILED}
+
+
+def add_driver(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--driver", metavar="NAME", help="instead of the configured driver")
+
+
+def is_live(source: str) -> bool:
+    """Return whether a CLUSTER argument is a Proxmox API."""
+    from placement_sched.sources.routing import is_store, scheme_of
+
+    return bool(scheme_of(source)) and not is_store(source)
+
+
+def driver_for(args: argparse.Namespace) -> BaseDriver | None:
+    """Build the driver for `args.cluster`. Without `args.execute` there need not be one."""
+    from placement_sched.drivers import load_driver
+    from placement_sched.drivers.opts import GROUP
+    from placement_sched.planning.execution.apply import apply_option
+
+    name = args.driver or apply_option(args.conf, "driver")
+    if not name and is_live(args.cluster):
+        name = "proxmox"
+    if apply_option(args.conf, "move_command") or (name and name != "command"):
+        return load_driver(name or "command", args.conf, cluster=args.cluster)
+    if args.execute:
+        raise InvalidInput(
+            f"--execute needs a driver: set move_command or driver under [{GROUP}] "
+            "in the --config-file, or give a Proxmox URL as CLUSTER"
+        )
+    return None
+
+
+def check_save(args: argparse.Namespace) -> None:
+    from placement_sched.sources.routing import scheme_of
+
+    if args.save and scheme_of(args.save):
+        raise InvalidInput("--save takes a file; to record moves in a store, give it as CLUSTER")
+    if args.save and not args.execute and common.same_place(args.cluster, args.save):
+        # The real run would then find every move made, and make none.
+        raise InvalidInput(
+            f"a dry run cannot --save over {args.cluster}; add --execute, or name another file"
+        )
+
+
+@contextlib.contextmanager
+def open_to_act(args: argparse.Namespace) -> Iterator[tuple[HostManager, ActingLock | None]]:
+    """Yield a manager, and with `--execute` the acting lock, which is taken before the read."""
+    from placement_sched.control.lock import ActingLock
+
+    with (
+        ActingLock(args.cluster, conf=args.conf)
+        if args.execute
+        else contextlib.nullcontext() as lock,
+        common.open_manager(args, writes=args.execute) as manager,
+    ):
+        yield manager, lock

@@ -1,0 +1,170 @@
+"""`maintain`: take hosts through maintenance in turn."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from placement_sched.cli import acting, common, terminal
+from placement_sched.exceptions import InvalidInput
+from placement_sched.support.wording import counted, listed
+
+if TYPE_CHECKING:
+    from placement_sched.control import MaintenanceResult
+
+_HOOKS = {
+    "run": "what to run for each host once it is empty; {host} stands for its name",
+    "health": "repeated after that until it exits with 0",
+    "close": "puts {host} into the cluster's own maintenance mode, before the drain",
+    "reopen": "takes it out of that mode again",
+}
+
+
+def register(commands: common.Commands) -> None:
+    summary = "drain, patch and refill hosts in turn; only a schedule unless --execute is given"
+    parser = common.add_command(commands, "maintain", summary, run, what_if=False)
+    parser.add_argument("hosts", metavar="HOST", nargs="*", help="in the order to take them in")
+    parser.add_argument("--all", action="store_true", help="every host, in order of name")
+    for name, text in _HOOKS.items():
+        # `args.run` is the function that runs the command.
+        parser.add_argument(f"--{name}", metavar="COMMAND", dest=f"{name}_hook", help=text)
+    parser.add_argument("--execute", action="store_true", help="really do it")
+    parser.add_argument(
+        "--batch", metavar="N", type=int, default=1, help="the most hosts that are down together"
+    )
+    parser.add_argument(
+        "--no-restarts", action="store_true", help="what cannot move live counts as stranded"
+    )
+    parser.add_argument(
+        "--stop-stranded",
+        action="store_true",
+        help="stop what cannot leave a host, and start it again afterwards",
+    )
+    parser.add_argument(
+        "--journal", metavar="FILE", help="where progress is kept, instead of ~/.local/state"
+    )
+    parser.add_argument(
+        "--abort",
+        action="store_true",
+        help="give up an unfinished run, and put back what it changed",
+    )
+    acting.add_driver(parser)
+    common.add_save(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from placement_sched.control.maintenance.run import MaintenanceRun
+    from placement_sched.scheduling.scheduler import Scheduler
+
+    if bool(args.hosts) == args.all:
+        raise InvalidInput("name the hosts, or give --all, but not both")
+    if args.save and not args.execute:
+        raise InvalidInput("--save needs --execute: a schedule changes nothing")
+    acting.check_save(args)
+    driver, journal = acting.driver_for(args), _journal(args)
+    with acting.open_to_act(args) as (manager, lock):
+        maintenance = MaintenanceRun(
+            Scheduler(manager),
+            driver,
+            args.hosts or sorted(host.name for host in manager.snapshot().hosts),
+            {name: getattr(args, f"{name}_hook") for name in _HOOKS},
+            execute=args.execute,
+            batch=args.batch,
+            restarts=not args.no_restarts,
+            stop_stranded=args.stop_stranded,
+            journal=journal,
+            abort=args.abort,
+            on_step=terminal.complain,
+            checkpoint=lambda: common.save(args, manager),
+        )
+        if not args.health_hook and not args.abort:
+            terminal.complain(
+                "warning: without --health, a host is refilled as soon as the command has ended "
+                "and the cluster shows it as up, even if it is about to reboot"
+            )
+        try:
+            maintenance.run(lock)
+        finally:
+            if maintenance.result().batches or maintenance.result().status != "interrupted":
+                _show(args, maintenance.result(), common.captioner(manager), journal)
+    return acting.EXIT_CODES.get(maintenance.result().status, common.NO)
+
+
+def _journal(args: argparse.Namespace) -> Path:
+    """There is one for each cluster, so that repeating a command goes on where it stopped."""
+    from placement_sched.control.lock import short_name
+
+    if args.journal:
+        if any(
+            path and common.same_place(path, args.journal) for path in (args.cluster, args.save)
+        ):
+            raise InvalidInput(f"--journal needs a file of its own, not {args.journal}")
+        return Path(args.journal)
+    folder = Path(
+        os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "placement-sched"
+    )
+    try:
+        if args.execute:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"{folder}: {error.strerror}; name a file with --journal") from None
+    return folder / f"maintain-{short_name(args.cluster)}.json"
+
+
+def _show(
+    args: argparse.Namespace,
+    result: MaintenanceResult,
+    caption: Callable[[str], str],
+    journal: Path,
+) -> None:
+    if args.format == "json":
+        common.emit_json(result.to_dict())
+        return
+    rows = (
+        (n, listed(b.hosts), len(b.moves), len(b.restarted), len(b.stopped), b.status)
+        for n, b in enumerate(result.batches, 1)
+    )
+    numbers = ("BATCH", "MOVES", "RESTARTS", "STOPS")
+    terminal.table(("BATCH", "HOSTS", *numbers[1:], "STATUS"), rows, right=numbers)
+    lines = [""]
+    for batch in result.batches:
+        hosts = listed(batch.hosts)
+        if batch.status == "blocked":
+            lines.append(f"{hosts}: {batch.reason}")
+            continue
+        for ids, what in (
+            (batch.restarted, "restarts on the way out and on the way home"),
+            (batch.stopped, "is stopped until its host is back"),
+        ):
+            lines += [f"Downtime with {hosts}: {caption(key)} {what}" for key in ids]
+    hosts_done = sum(len(batch.hosts) for batch in result.batches if batch.status == "done")
+    total = counted(sum(len(batch.hosts) for batch in result.batches), "host")
+    if result.dry_run or result.status == "blocked":
+        lines.append(f"Schedule {result.status}: {total}. Nothing was changed.")
+    elif args.abort:
+        lines.append(f"Abort {result.status}.")
+    else:
+        lines.append(f"Maintenance {result.status}: {hosts_done:,} of {total} done.")
+    if result.reason and result.reason not in lines:
+        lines.append(result.reason)
+    terminal.say(*lines, *_advice(args, result, journal))
+
+
+def _advice(args: argparse.Namespace, result: MaintenanceResult, journal: Path) -> list[str]:
+    if result.status == "blocked" and any(batch.stopped for batch in result.batches):
+        if not args.stop_stranded:
+            return [
+                "Next: make room or lift the pin, or add --stop-stranded to accept the downtime."
+            ]
+    elif result.status == "partial":
+        return ["Next: 'check' says what is in their way, and 'repair' plans their return."]
+    elif result.dry_run and result.status == "complete":
+        return ["Next: add --execute to carry it out."]
+    if result.status in ("failed", "interrupted") and journal.exists():
+        return [
+            f"Next: run this again to go on, or with --abort to give up. The journal is {journal}"
+        ]
+    return []

@@ -1,0 +1,39 @@
+"""The commands or functions that a maintenance calls for each host."""
+
+from collections.abc import Callable, Iterable
+
+from placement_sched.control.maintenance.result import Halt
+from placement_sched.drivers.command_line import CommandLine
+from placement_sched.exceptions import InvalidInput
+from placement_sched.planning.execution.result import described
+from placement_sched.support.wording import quoted
+
+# A command line with `{host}`, or a function of the host's name.
+HookLike = str | Callable[[str], object]
+
+
+class Hook:
+    """It fails by exiting with anything but 0, or by raising or returning False."""
+
+    def __init__(self, name: str, given: HookLike, hosts: Iterable[str], timeout: float) -> None:
+        self._name = name
+        if callable(given):
+            self._call = given
+            return
+        try:
+            if not isinstance(given, str) or not given.strip():
+                raise InvalidInput(f"expected a command, got {quoted(given)}")
+            command = CommandLine(f"the {name} command", given, ["host"])
+        except InvalidInput as error:
+            raise InvalidInput(f"{name}: {error}") from None
+        for host in hosts:  # a name that cannot be passed on safely shows before anything moves
+            command.arguments(host=host)
+        self._call = lambda host: command.run(timeout, host=host)
+
+    def __call__(self, host: str) -> None:
+        try:
+            answer = self._call(host)
+        except Exception as error:
+            raise Halt(f"{host}: {described(error)}") from error
+        if answer is False:
+            raise Halt(f"{host}: {self._name} returned False")

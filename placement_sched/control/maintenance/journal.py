@@ -1,0 +1,91 @@
+"""How far a maintenance has come, in a file, so that the next run can go on from there."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.formats.data_file import read_data
+from placement_sched.model import fields
+from placement_sched.model.value import plain
+from placement_sched.planning.plan import Move
+from placement_sched.support.textfile import StrPath, write_text
+
+VERSION = 1
+
+
+def _names(given: object) -> list[str]:
+    return list(fields.each(fields.name, given))
+
+
+def _by_id(parse: fields.Parser, given: object) -> dict[str, Any]:
+    return dict(fields.keyed(lambda _, item: parse(item), given))
+
+
+def _waves(given: object) -> list[list[Move]]:
+    return [list(wave) for wave in fields.each(partial(fields.each, Move.from_dict), given)]
+
+
+_PARSERS: Mapping[str, fields.Parser] = {
+    **dict.fromkeys(("hosts", "done", "away", "batch", "was_closed", "ran", "stopped"), _names),
+    "began": fields.text,
+    "homes": partial(_by_id, fields.name),
+    "places": partial(_by_id, _names),
+    "route": _waves,
+}
+
+
+@dataclass
+class Journal:
+    """Each step is written down before it is taken, and may be taken twice."""
+
+    path: StrPath | None
+    began: str
+    hosts: list[str]
+    done: list[str] = field(default_factory=list)
+    # The resources that earlier batches could not bring home.
+    away: list[str] = field(default_factory=list)
+    # By id, the host and any target of what has been moved, for a source that cannot tell.
+    places: dict[str, list[str]] = field(default_factory=dict)
+
+    # The batch under way. Of its hosts: those found in maintenance, and those whose command ran.
+    batch: list[str] = field(default_factory=list)
+    was_closed: list[str] = field(default_factory=list)
+    ran: list[str] = field(default_factory=list)
+    # By id, where each resource that has to leave was at first.
+    homes: dict[str, str] = field(default_factory=dict)
+    # The waves that were begun. The way home is the same backwards.
+    route: list[list[Move]] = field(default_factory=list)
+    stopped: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: StrPath | None) -> Self | None:
+        """Return what an earlier run left at the path, if anything."""
+        if path is None or not os.path.exists(path):
+            return None
+        file = read_data(path)
+        with file.blamed():
+            data = dict(fields.mapping(file.data))
+            if data.keys() != {"version", *_PARSERS} or str(data["version"]) != str(VERSION):
+                raise InvalidInput("not a journal of 'maintain' that this release can read")
+            return cls(path, **{k: fields.argument(k, p, data[k]) for k, p in _PARSERS.items()})
+
+    def write(self) -> None:
+        if self.path is not None:
+            data = {"version": VERSION} | {key: plain(getattr(self, key)) for key in _PARSERS}
+            write_text(self.path, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+
+    def end_batch(self, away: list[str]) -> None:
+        self.done += self.batch
+        self.away += away
+        self.batch, self.was_closed, self.ran, self.stopped = [], [], [], []
+        self.homes, self.route = {}, []
+        self.write()
+
+    def remove(self) -> None:
+        if self.path is not None:
+            Path(self.path).unlink(missing_ok=True)
