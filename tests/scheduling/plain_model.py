@@ -171,16 +171,17 @@ class PlainModel:
         ):
             if wish in left:
                 return {wish}
-        static, soft = self.static(resource), {name: self.soft(rid, name) for name in left}
+        static = self.static(resource)
+        soft = {name: self.soft(rid, name, stopped=action == "move") for name in left}
         span = max(soft.values()) - min(soft.values())
         totals = {name: static[name] + (10 * soft[name] / span if span else 0) for name in left}
         return {name for name in left if totals[name] >= max(totals.values()) - 1e-7}
 
-    def soft(self, rid, name):
+    def soft(self, rid, name, stopped):
         near = [r for r in self.rules_of(rid, "affinity") if not r.strict]
         far = [r for r in self.rules_of(rid, "anti-affinity") if not r.strict]
-        points = sum(sum(self.crowd(rid, rule, name, False).values()) for rule in near)
-        return points - sum(self.excess(rid, rule, name) for rule in far)
+        points = sum(sum(self.crowd(rid, rule, name, stopped).values()) for rule in near)
+        return points - sum(self.excess(rid, rule, name, stopped=stopped) for rule in far)
 
     def static(self, resource):
         """TOPSIS by the book: one whole imagined cluster for each host."""

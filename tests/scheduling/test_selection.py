@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from placement_sched import (
+    Resource,
     Affinity,
     AntiAffinity,
     Cluster,
@@ -288,11 +289,17 @@ def test_dynamic_counts_a_placement_until_a_later_report():
     assert scheduler.select(guest("x")).host == "a"
 
 
-@pytest.mark.parametrize(
-    ("weigher", "hosts"), [("dynamic", ["a", "b"]), ("static", [Host("a"), "b"])]
-)
-def test_missing_figures_fall_back_to_count_with_one_warning(caplog, weigher, hosts):
-    scheduler = make_scheduler(hosts, weighers=[weigher])
+def test_hosts_without_cpu_or_memory_are_left_out_of_the_balance(caplog):
+    metal = [Host(name, {"CUSTOM_METAL": 2}) for name in ("a1", "a2")]
+    hosts = [*metal, host("big", memory="256G"), host("small", memory="16G")]
+    scheduler = make_scheduler(hosts, [guest("old", "big")])
+    assert scheduler.place(guest("vm", memory="8G")).host == "big"
+    assert [scheduler.place(Resource(n, {"CUSTOM_METAL": 1})).host for n in "xy"] == ["a1", "a2"]
+    assert not caplog.records
+
+
+def test_missing_measurements_fall_back_to_count_with_one_warning(caplog):
+    scheduler = make_scheduler("ab", weighers=["dynamic"])
     assert [scheduler.place(guest(f"r{n}", cpu=0, memory=0)).host for n in range(4)] == list("abab")
     assert len(caplog.records) == 1
     assert "by count" in caplog.text
