@@ -1,6 +1,6 @@
 """For the tests of plugins: small builders, and one check of a plugin's good behaviour."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,20 @@ from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
 from placement_sched.filters import BaseFilter
+from placement_sched.filters.base import dependence_of
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.plugin import Filter, Weigher
 from placement_sched.framework.session import session_of
 from placement_sched.model import Cluster, Host, Resource, Rule
+from placement_sched.model.fields import Amounts
 from placement_sched.scheduling.scheduler import Scheduler, as_recorded, selector_of
 from placement_sched.weighers import BaseWeigher
 
 __all__ = ["check_plugin", "make_host", "make_resource", "make_scheduler"]
+
+# `check_plugin` tests a declaration on this many hosts, and crowds a host with this many guests.
+_HOSTS_TRIED, _CROWD = 8, 64
 
 
 def make_host(name: str, *, cpu: float = 16, memory: float | str = "64GiB", **fields: Any) -> Host:
@@ -59,7 +64,8 @@ def check_plugin(
     """Raise `AssertionError` unless the plugin's two forms agree and it changes no state.
 
     It is asked about each of `resources`, by default the cluster's and one new one, on every
-    host. A filter must also word each refusal. A plugin that fails raises `PluginError`.
+    host. A filter must also word each refusal, and its answers must not change with anything
+    that its `depends_on` leaves out. A plugin that fails raises `PluginError`.
     """
     manager = HostManager(cluster, plugin.conf)
     scheduler = Scheduler(manager)
@@ -70,6 +76,8 @@ def check_plugin(
         action = "select" if given.host else "place"
         request = selector_of(scheduler).request(state, given, action, hints or {})
         _compare_forms(plugin, state, request)
+        if isinstance(plugin, BaseFilter) and dependence_of(plugin) != "cluster":
+            _check_dependence(plugin, scheduler, request)
     changed = [
         key
         for key, column in columns.items()
@@ -134,3 +142,49 @@ def _compare_forms(plugin: BaseFilter | BaseWeigher, state: ClusterState, reques
                 f"{title} disagrees with itself about {request.resource.id} on {hosts.names[row]}: "
                 f"{fast_name} gives {fast[row]}, {easy_name} gives {easy[row]}"
             )
+
+
+def _check_dependence(plugin: BaseFilter, scheduler: Scheduler, request: Request) -> None:
+    """Change what the filter says that it does not depend on, and ask it again."""
+    title, session = type(plugin).__name__, session_of(scheduler.manager)
+    chain, selector = Chain({title: plugin}, {}, {}), selector_of(scheduler)
+    before = chain.passing(request.hosts, request)
+    for name in request.hosts.names[:_HOSTS_TRIED].tolist():
+        state = session.fork()
+        for change in _irrelevant_changes(state, plugin.depends_on, name, request):
+            again = selector.request(state, request.resource, request.action, request.hints)
+            after = chain.passing(state.hosts, again)
+            if after[state.hosts.row(name)] != before[request.hosts.row(name)]:
+                raise AssertionError(
+                    f"{title} declares depends_on = {plugin.depends_on!r}, but its answer about "
+                    f"{request.resource.id} on {name} changes when {change}"
+                )
+
+
+def _irrelevant_changes(
+    state: ClusterState, depends_on: str, name: str, request: Request
+) -> Iterator[str]:
+    """Change the state step by step, saying how. The request's own resources stay as they are."""
+    own = {request.resource.id, *request.ties.group}
+    others = [other for other in state.hosts.names.tolist() if other != name]
+    steps = [(others[:_HOSTS_TRIED], others, "the other hosts are")]
+    if depends_on == "facts":
+        steps.insert(0, ([name], [name], "that host is"))
+    for some, every, who in steps:
+        for host in some:
+            share = {cls: size // _CROWD for cls, size in state.host(host).capacity.exact.items()}
+            # With its labels, unless those would make the crowd part of its group.
+            labels = {} if request.ties.together else request.resource.labels
+            for n in range(_CROWD):
+                guest = Resource(f"crowd-{host}-{n}", Amounts(share), host=host, labels=labels)
+                state.put("resource", guest.id, guest)
+        yield f"{who} full"
+        for resource in list(state.resources.values()):
+            ends = {resource.host, resource.target}
+            if resource.id not in own and ends & set(every) and (name in every or name not in ends):
+                state.put("resource", resource.id, None)
+        yield f"{who} empty"
+    for other in others:
+        if not state.ledger.accounts[other].residents:
+            state.put("host", other, None)
+    yield "the other hosts are gone"

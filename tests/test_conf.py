@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from oslo_config import cfg
 
 from placement_sched import load_config
 from placement_sched.exceptions import InvalidInput, NoValidHost
+from placement_sched.support import ini
 from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
 from placement_sched.testing import make_scheduler
@@ -44,6 +46,13 @@ BAD = {
     "unknown plugin to turn off": ("disabled_filters = capasity", "line 2: .*valid: affinity"),
     "unknown multiplier": ("weight_multipliers = ram:2", "line 2: .*unknown weigher 'ram'"),
     "part of a filter": ("disabled_filters = DiskFilter", "line 2: .*only part of 'capacity'"),
+    "somebody else's class": ("enabled_filters = acme.ComputeFilter", "unknown filter 'acme"),
+    "Nova's, with a stand-in": ("enabled_filters = PciPassthroughFilter", "providers and needs"),
+    "all of Nova's": ("enabled_weighers = nova.scheduler.weights.all_weighers", "list them"),
+    "two multipliers for one weigher": (
+        "weight_multipliers = ServerGroupSoftAffinityWeigher:2,soft_rules:3",
+        "both the weigher 'soft_rules'",
+    ),
     "no value": ("max_resources_per_host =", "line 2: .*needs a value"),
     "NaN multiplier": ("weight_multipliers = count:nan", "line 2: .*count: expected a number"),
     "ratio": ("overcommit = cpu:-1", "line 2: .*cpu: a ratio must be above 0"),
@@ -110,3 +119,120 @@ def test_the_sample_is_what_the_generator_makes_and_it_loads(tmp_path):
     )
     assert made.read_text() == sample.read_text(), "run: tox -e genconfig"
     assert load_config(sample).placement_sched.overcommit == {"cpu": "4.0", "memory": "1.0"}
+
+
+def test_files_and_folders_merge_and_an_error_names_the_right_one(tmp_path):
+    (tmp_path / "d").mkdir()
+    for name, text in {
+        "a.conf": "count_stopped = yes\nmax_report_age = 1",
+        "d/20.conf": "max_report_age = 3",
+        "d/10.conf": "max_report_age = 2",
+        "d/notes.txt": "max_report_age = 4",
+    }.items():
+        (tmp_path / name).write_text(f"[placement_sched]\n{text}")
+    options = load_config(tmp_path / "a.conf", tmp_path / "d").placement_sched
+    assert (options.count_stopped, options.max_report_age) == (True, 3)
+    (tmp_path / "d/30.conf").write_text("[placement_sched]\n\ncount_stopped = maybe")
+    with pytest.raises(InvalidInput, match=r"30\.conf: line 3"):
+        load_config(tmp_path / "a.conf", tmp_path / "d")
+
+
+@pytest.mark.parametrize("section", ["placement_sched_apply", "mine", "DEFAULT"])
+@pytest.mark.parametrize(
+    ("key", "line", "value"),
+    [
+        ("command", "mv {target}  # why", "mv {target}"),
+        ("command", "mv {target} ; why", "mv {target}"),
+        ("command", "sh -c 'a ; b # c'  # it's so", "sh -c 'a ; b # c'"),
+        ("command", '"a # b"', "a # b"),
+        ("command", "a#b", "a#b"),
+    ],
+)
+def test_comments_are_the_same_in_every_section(tmp_path, section, key, line, value):
+    (tmp_path / "a.conf").write_text(f"[{section}]\n{key} = {line}\n[x]\npassword = a #b # why")
+    sections = ini.read(tmp_path / "a.conf")
+    assert sections[section][key].values == [value]
+    assert sections["x"]["password"].values == ["a #b"]
+
+
+def test_a_reload_reaches_managers_and_schedulers_or_changes_nothing(tmp_path):
+    path = tmp_path / "a.conf"
+    path.write_text("[placement_sched]\n")
+    conf, big = load_config(path), guest("big", memory="60G")
+    scheduler = make_scheduler("ab", [guest("old", "b", memory="8G")], conf=conf)
+    assert [each.host for each in scheduler.rank(big)] == ["a"]
+
+    good = "[placement_sched]\novercommit = memory:2\nenabled_weighers = count\n"
+    path.write_text(f"{good}weight_multipliers = count:-3")
+    conf.mutate_config_files()
+    ranked = scheduler.rank(big)
+    assert [(each.host, each.total) for each in ranked] == [("b", 0), ("a", -3)]
+
+    path.write_text("[placement_sched]\novercommit = memory:1\nenabled_filters = nope")
+    with pytest.raises(InvalidInput, match=r"line 3: .*unknown filter 'nope'"):
+        conf.mutate_config_files()
+    assert (scheduler.rank(big), conf.placement_sched.overcommit) == (ranked, {"memory": "2"})
+
+    path.write_text(f"{good}enabled_filters = max_resources\nmax_resources_per_host = 1")
+    conf.mutate_config_files()
+    assert [each.host for each in scheduler.rank(big)] == ["a"]
+
+
+def test_the_callers_own_conf_reloads_too(tmp_path):
+    path, conf = tmp_path / "a.conf", cfg.ConfigOpts()
+    path.write_text("[placement_sched]\n")
+    conf(["--config-file", str(path)])
+    scheduler = make_scheduler("a", [guest("old", "a", memory="8G")], conf=conf)
+    assert not scheduler.rank(guest("big", memory="60G"))
+    path.write_text("[placement_sched]\novercommit = memory:2")
+    conf.mutate_config_files()
+    assert scheduler.rank(guest("big", memory="60G"))
+
+
+IDLE = {
+    "Nova's section": ("[filter_scheduler]\nhost_subset_size = 3", "not read .*host_subset_size"),
+    "Nova's ratio": (
+        "[DEFAULT]\ndebug = no\ncpu_allocation_ratio = 2",
+        r"\]: cpu_allocation_ratio",
+    ),
+    "Cinder's option": ("[DEFAULT]\nscheduler_default_weighers = x", "scheduler_default_weighers"),
+    "stays with Cinder": ("[placement_sched_storage]\nscheduler_max_attempts = 3", "cinder.conf"),
+    "multiplier": ("weight_multipliers = CPUWeigher:2", "line 2: .*free_cpu has no effect"),
+    "a filter's option": ("max_resources_per_host = 5", "max_resources is not enabled"),
+    "a weigher's option": ("chance_seed = 5", "chance is not enabled"),
+    "class": ("overcommit = ram:1.5", "line 2: .*no host has any ram"),
+    "label": ("enabled_weighers = metric\nmetric_label = temp", "no host has the label 'temp'"),
+    "off already": ("disabled_filters = max_resources", "not enabled anyway"),
+}
+
+
+@pytest.mark.parametrize("case", IDLE)
+def test_a_setting_without_effect_gets_one_warning(tmp_path, caplog, case):
+    text, message = IDLE[case]
+    (tmp_path / "a.conf").write_text(f"[placement_sched]\n{text}")
+    conf = load_config(tmp_path / "a.conf")
+    for _ in range(2):
+        make_scheduler("a", conf=conf)
+    (warning,) = caplog.messages
+    assert re.search(f"a.conf: .*{message}", warning)
+
+
+@pytest.mark.parametrize("profile", sorted(ETC.glob("*.conf*")), ids=lambda path: path.name)
+def test_our_own_files_give_no_warning(profile, caplog):
+    if profile.name != "generator.conf":
+        make_scheduler("a", conf=load_config(profile))
+    assert caplog.messages == []
+
+
+def test_novas_aggregate_filter_reads_lists_of_values(configured):
+    hosts = [host("a", labels={"tier": "gold, silver"}), host("b", labels={"tier": "aes mmx"}), "c"]
+    scheduler = make_scheduler(
+        hosts, conf=configured(enabled_filters="AggregateInstanceExtraSpecsFilter")
+    )
+    for wanted, names in [
+        ({"tier": "silver"}, ["a"]),
+        ({"aggregate_instance_extra_specs:tier": "<or> gold <or> tin"}, ["a"]),
+        ({"tier": "<all-in> mmx aes"}, ["b"]),
+        ({"tier": "<all-in> mmx sse"}, []),
+    ]:
+        assert [each.host for each in scheduler.rank(guest("x", host_labels=wanted))] == names

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from placement_sched import (
-    Resource,
     Affinity,
     AntiAffinity,
     Cluster,
     Host,
     HostAffinity,
     HostManager,
+    Resource,
     Scheduler,
 )
 from placement_sched.exceptions import InvalidInput, NoValidHost
