@@ -36,6 +36,8 @@ DEFAULT_FILTERS = (
     "affinity",
     "reservation",
 )
+# These run unless they are disabled. The default of enabled_filters stays as it was released.
+STANDING_FILTERS = (*DEFAULT_FILTERS, "providers")
 DEFAULT_WEIGHERS = ("static", "soft_rules")
 DEFAULT_MULTIPLIERS = {"soft_rules": 10.0}
 DEFAULT_OVERCOMMIT = {"cpu": 4.0, "memory": 1.0}

@@ -1,0 +1,56 @@
+"""The options of `[placement_sched_service]`."""
+
+from typing import Any
+
+from oslo_config import cfg
+
+from placement_sched.conf import option
+
+GROUP = "placement_sched_service"
+
+OPTS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "token",
+        secret=True,
+        mutable=True,
+        help="What clients must send. PLACEMENT_SCHED_TOKEN in the environment takes its place.",
+    ),
+    cfg.StrOpt("cert_file", help="A PEM certificate. With it, the service speaks only TLS."),
+    cfg.StrOpt("key_file", help="The certificate's private key, if it is not in cert_file."),
+    cfg.FloatOpt(
+        "interval",
+        default=60.0,
+        min=0.05,
+        max=86400,
+        mutable=True,
+        help="Seconds from one round of the controller, which reads the cluster, to the next.",
+    ),
+    cfg.FloatOpt(
+        "claim_time",
+        default=900.0,
+        min=0.05,
+        max=1e8,
+        mutable=True,
+        help="Seconds for which a placement holds its room while the cluster does not show it.",
+    ),
+    cfg.IntOpt(
+        "max_claims", default=10_000, min=1, mutable=True, help="The most claims at one time."
+    ),
+    cfg.IntOpt(
+        "max_body_bytes", default=1 << 20, min=1024, mutable=True, help="The largest request."
+    ),
+    cfg.FloatOpt(
+        "max_time_limit",
+        default=30.0,
+        min=0.01,
+        max=3600,
+        mutable=True,
+        help="The longest time_limit, in seconds, that a request for a plan may have.",
+    ),
+]
+
+
+def service_option(conf: cfg.ConfigOpts, name: str) -> Any:
+    """Return the value of one of these options."""
+    conf.register_opts(OPTS, group=GROUP)
+    return option(conf, name, GROUP)
