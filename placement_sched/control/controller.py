@@ -291,7 +291,10 @@ class Controller:
             move = outcome.move
             # Its time is when it ended, since a back-off and a cool-down count from then.
             action = actions[move] = dataclasses.replace(
-                actions[move], at=self._session.state.clock.now(), status=outcome.status, detail=outcome.detail
+                actions[move],
+                at=self._session.state.clock.now(),
+                status=outcome.status,
+                detail=outcome.detail,
             )
             if move in keys:
                 self._history.update(keys[move], action)

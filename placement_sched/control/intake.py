@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from placement_sched.cluster.facts import reported_at
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.state import ClusterState
 from placement_sched.control.policy import ControlPolicy
@@ -140,9 +141,10 @@ def _merged_resource(
 
 
 def _silent_hosts(state: ClusterState, policy: ControlPolicy) -> Iterator[str]:
-    table = state.hosts
-    silent = table.online & (table.reported_at < state.clock.seconds() - policy.max_age)
-    if names := [host.name for host in table.views(silent.nonzero()[0].tolist())]:
+    oldest = state.clock.seconds() - policy.max_age
+    hosts = (account.host for account in state.ledger.accounts.values())
+    names = [h.name for h in hosts if h.state == "online" and (reported_at(h) or oldest) < oldest]
+    if names:
         yield f"{listed(names)} sent no report for {policy.max_age:g} s"
 
 

@@ -48,7 +48,8 @@ def carry_out(state: ClusterState, moves: Iterable[Move]) -> None:
     """Put the resources of a copy of the cluster where these moves would leave them."""
     for move in moves:
         resource = state.resources[move.resource]
-        state.put("resource", resource.id, transitions.arrive(state, resource, move.target))
+        arrived = transitions.arrive(state, resource, move.target, assignment=move.assignment)
+        state.put("resource", resource.id, arrived)
 
 
 class SurvivalGuard:
@@ -79,7 +80,8 @@ class SurvivalGuard:
         carry_out(state_of(moved), moves)
         after = self._check(moved)
         # A cluster that is not proved safe may still be so, and must not get worse.
-        return after.status in ("safe", before.status) and after.decided >= before.decided
+        no_more_doubt = after.losses - after.decided <= before.losses - before.decided
+        return after.status in ("safe", before.status) and no_more_doubt
 
     def __str__(self) -> str:
         return f"the loss of {counted(self._policy.survive, self._policy.survive_by or 'host')}"

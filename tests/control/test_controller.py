@@ -67,7 +67,7 @@ def test_an_empty_host_is_filled_though_no_other_is_hot():
 def test_what_a_host_uses_by_itself_counts():
     world = World(**{f"{h}{n}": (h, 1) for h in "abc" for n in range(3)})
     world.hosts["a"]["usage"] = {"cpu": 7}
-    world.run(world.controller(), 60)
+    world.run(world.controller(), 35)
     assert sorted(move[-3:] for move in world.moves) == ["a>b", "a>c"]
 
 

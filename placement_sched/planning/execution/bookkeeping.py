@@ -102,10 +102,15 @@ def convoys_of(state: ClusterState, moves: Iterable[Move]) -> list[Convoy]:
 
 
 def _begin(state: ClusterState, convoy: Convoy) -> None:
-    for move in convoy:
-        if (resource := state.resources[move.resource]).target is None:
-            moving = transitions.begin(state, resource, move.target, planned=True)
-            state.put("resource", moving.id, moving)
+    planned = {move.resource: move.assignment for move in convoy}
+    movers = [mover for key in planned if (mover := state.resources[key]).target is None]
+    target = convoy[0].target
+    if len(movers) > 1:
+        # One at a time, the first might take the only provider that suits the last.
+        planned |= transitions.group_assignments(state, movers, target, planned=True) or {}
+    for mover in movers:
+        moving = transitions.begin(state, mover, target, planned=True, assignment=planned[mover.id])
+        state.put("resource", mover.id, moving)
 
 
 def _mismatch(state: ClusterState, move: Move) -> str | None:

@@ -156,16 +156,10 @@ def _merged_resource(state: ClusterState, recorded: Resource, seen: Resource) ->
         merged = transitions.arrive(state, recorded, seen.host or "")
     # A target that the driver does not see stays: the request may be waiting in a queue.
     if seen.target not in (None, merged.target):
-        merged = replaced(
-            merged, target=seen.target, target_assignment=seen.target_assignment or None
-        )
-    if seen.needs and seen.needs != merged.needs:
-        merged = replaced(
-            merged,
-            needs=seen.needs,
-            assignment=seen.assignment or None,
-            target_assignment=seen.target_assignment or None,
-        )
+        merged = transitions.begin(state, transitions.abort(merged), seen.target or "")
+    placed = merged
+    if seen.needs:
+        merged = replaced(merged, needs=seen.needs)
     if not seen.demand_unknown and seen.demand != merged.demand:
         demand = seen.demand if seen.needs else merged.demand.merged(seen.demand)
         merged = replaced(merged, demand=demand or None)
@@ -182,4 +176,4 @@ def _merged_resource(state: ClusterState, recorded: Resource, seen: Resource) ->
         "live_migration": seen.live_migration and merged.live_migration,
     }
     changes = {key: value for key, value in wanted.items() if value != getattr(merged, key)}
-    return edited(merged, changes) if changes else merged
+    return transitions.reassigned(state, placed, edited(merged, changes) if changes else merged)

@@ -9,7 +9,7 @@ from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.filters import BaseFilter
 from placement_sched.model import Quorum
 from placement_sched.model.value import replaced
-from placement_sched.planning.execution.apply import apply
+from placement_sched.planning import Move, Plan, apply
 from tests.planning.execution.kit import (
     Driver,
     cluster,
@@ -207,6 +207,22 @@ def test_a_stopped_resource_takes_no_room_while_it_moves():
 
     assert apply(plan("x:a>b"), scheduler, Driver(x=look)).status == "complete"
     assert during == [([], "b")]
+
+
+@pytest.mark.parametrize(("taken", "given"), [((), "gpu1"), (("gpu1",), "gpu0")])
+def test_the_driver_gets_the_planned_assignment_if_it_still_fits(taken, given):
+    cards = {"providers": [{"name": f"gpu{n}", "capacity": {"gpu": 1}} for n in range(2)]}
+    needs = {"needs": {"card": {"demand": {"gpu": 1}}}}
+    others = [("y@b", needs | {"assignment": {"card": [name]}}) for name in taken]
+    scheduler, seen = scheduler_of(("x@a", needs), *others, a=cards, b=cards), []
+
+    class Reading:
+        def move(self, resource, *rest):
+            seen.append(resource.target_assignment)
+
+    wanted = Plan("complete", [Move("x", "a", "b", assignment={"card": ["gpu1"]})])
+    assert apply(wanted, scheduler, Reading()).status == "complete"
+    assert seen == [scheduler.manager.resource("x").assignment] == [{"card": (given,)}]
 
 
 def test_a_record_made_while_the_driver_looks_is_kept():
