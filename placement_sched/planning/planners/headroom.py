@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from placement_sched.cluster.state import ClusterState
+from placement_sched.cluster.transitions import nowhere
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import session_of
 from placement_sched.model import Resource, fields
 from placement_sched.model.value import replaced
-from placement_sched.planning.planners.newcomers import without_place
 from placement_sched.planning.planners.plan_builder import warn_of
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.deadline import Deadline
@@ -88,10 +88,8 @@ def _as_new(state: ClusterState, given: Resource | str) -> Resource:
     """A running resource like this one, without its history."""
     resource = given if isinstance(given, Resource) else state.resource(given)
     if not any(resource.demand.values()):
-        raise InvalidInput(f"resource {resource.id!r} has no size, so any number of them would fit")
-    return replaced(
-        without_place(resource), state=None, usage=None, error=None, maintenance_host=None
-    )
+        raise InvalidInput(f"the size of {resource.id!r} is zero, so any number of them would fit")
+    return replaced(nowhere(resource), state=None, usage=None, error=None, maintenance_host=None)
 
 
 def commonest_sizes(scheduler: Scheduler, most: int = 5) -> list[Resource]:

@@ -4,14 +4,9 @@ from collections.abc import Iterable
 
 from placement_sched.cluster.host_manager import unplaced
 from placement_sched.cluster.state import ClusterState
+from placement_sched.cluster.transitions import nowhere
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Resource
-from placement_sched.model.value import replaced
-
-
-def without_place(resource: Resource) -> Resource:
-    """The resource as it would be before it was ever placed."""
-    return replaced(resource, host=None, target=None, assignment=None, target_assignment=None)
 
 
 def add_newcomers(state: ClusterState, given: Iterable[Resource | str]) -> list[str]:
@@ -21,7 +16,7 @@ def add_newcomers(state: ClusterState, given: Iterable[Resource | str]) -> list[
         resource = unplaced(state, item)
         if resource.id in batch:
             raise InvalidInput(f"resource {resource.id!r} is repeated")
-        batch[resource.id] = resource if resource.host is None else without_place(resource)
+        batch[resource.id] = resource if resource.host is None else nowhere(resource)
     for key, resource in batch.items():
         state.put("resource", key, resource)
     state.index.check(batch)

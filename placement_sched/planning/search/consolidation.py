@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from placement_sched.framework.table import Floats, Mask
+from placement_sched.framework.table import Mask
 from placement_sched.model.naming import caption
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.advice import failure_of
@@ -145,10 +145,10 @@ class Consolidation:
     def _order(self) -> list[int]:
         """The candidates, first those whose going costs the least of what is scarce."""
         costs = (self._loads + self._spare) / np.maximum(self._spare.sum(axis=1, keepdims=True), 1)
-        keys: list[Floats] = [*costs, costs.sum(axis=0)]
+        hosts = np.array(self._candidates, np.intp)
         orders = [
-            sorted(self._candidates, key=lambda h, key=key: (round(key[h], 12), self._moves[h]))
-            for key in keys
+            hosts[np.lexsort((self._moves[hosts], cost[hosts].round(12)))].tolist()
+            for cost in (*costs, costs.sum(axis=0))
         ]
 
         def merit(order: list[int]) -> tuple[int, float]:

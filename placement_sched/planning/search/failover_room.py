@@ -1,5 +1,6 @@
 """The room that failovers need, counted in copies of one resource."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable
 
@@ -13,7 +14,7 @@ from placement_sched.model.value import replaced
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.loss import Loss, failure_domains, must_return
-from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
+from placement_sched.planning.problem.unit import Unit
 from placement_sched.planning.search.copies import block, slots_of, unused_ids
 from placement_sched.planning.search.greedy import Greedy
 from placement_sched.planning.search.survival import Survival
@@ -42,9 +43,10 @@ class FailoverRoom:
         self._lose, self._deadline = survival.lose, deadline
         self._layout, (self._copy, *blocks) = _with_probes(survival, state, size, slots)
         layout = self._layout
-        self._start = layout.positions()
         self._slots = np.array([slots.get(name, 0) for name in layout.names], np.float64)
         self._suits = layout.suitability.stated(self._copy) | (self._slots > 0)
+        if state.index.ties_for(size).together:  # the probe lacks its labels, so assume nothing
+            self._suits = layout.in_state("online")
         self._returns = must_return(layout, size)
         self._domains = failure_domains(layout, survival.by)
         self.largest_block = 2 ** len(list(itertools.takewhile(self._stands_for_copies, blocks)))
@@ -88,11 +90,10 @@ class FailoverRoom:
             bounds.append((np.delete(most, self._largest(most)).sum(), None))
         spare = np.maximum(layout.free, 0) * layout.in_state("online")
         returning = np.zeros_like(spare)
-        for unit in layout.units:
-            if layout.places[unit.index] != NOWHERE:
-                for member, host, taken in zip(unit.members, unit.starts, unit.loads, strict=True):
-                    if must_return(layout, member):
-                        returning[:, host] += taken
+        for unit in map(layout.units.__getitem__, set().union(*layout.residents)):
+            for member, host, taken in zip(unit.members, unit.starts, unit.loads, strict=True):
+                if must_return(layout, member):
+                    returning[:, host] += taken
         for row in np.flatnonzero(load).tolist():
             if (slots * load[row] > spare[row]).any():
                 continue  # this limit binds a failover, but not a placement
@@ -135,7 +136,7 @@ class FailoverRoom:
         self._tried.add(lost.tobytes())
         steps = Greedy(Loss(layout, lost), self._deadline, self._cheapest).mend()
         room = self._room_for_copies()
-        layout.replay(self._start)
+        layout.replay(())
         targets = [step.host for step in steps]
         is_lower = bool((room < self._quotas)[targets].any())
         self._quotas[targets] = np.minimum(self._quotas, room)[targets]
@@ -159,22 +160,30 @@ class FailoverRoom:
 def _with_probes(
     survival: Survival, state: ClusterState, size: Resource, slots: dict[str, float]
 ) -> tuple[Layout, list[Unit]]:
-    """The layout of a failover, and on no host of it, one copy and blocks of 2, 4, 8... copies."""
+    """The layout of a failover, and units for one copy and for blocks of 2, 4, 8... copies.
+
+    The units are put on a host only to learn how the filters see them there, and taken off again.
+    """
     state, host = state.copy(), max(slots, key=slots.__getitem__)
     total = sum(slots.values())
     wanted = total / max(_SINGLE_COPIES, _BLOCKS_PER_HOST * len(slots))
     is_divisible = np.isfinite(total) and not size.needs and any(size.demand.values())
     doublings = int(np.ceil(np.log2(wanted))) if wanted > 1 and is_divisible else 0
     ids = list(itertools.islice(unused_ids(state, size.id), doublings + 1))
+    # In a group, the probe would become one unit with the group's placed members.
+    single = replaced(size, labels=None) if state.index.ties_for(size).together else size
     for number, key in enumerate(ids):
-        probe = block(size, key, 2**number) if number else replaced(size, id=key)
+        probe = block(single, key, 2**number) if number else replaced(single, id=key)
         state.put("resource", key, transitions.arrive(state, probe, host))
     layout = survival.layout_of(state)
-    unit_of = {
-        member.id: layout.units[index]
-        for index in layout.residents[layout.numbers[host]]
-        for member in layout.units[index].members
-    }
-    probes = [unit_of[key] for key in ids]
-    layout.replay(Step(unit.index, NOWHERE) for unit in probes)
-    return layout, probes
+    residents = layout.residents[layout.numbers[host]]
+    unit_of = {layout.units[index].members[0].id: layout.units[index] for index in residents}
+    for key in ids:
+        unit = unit_of[key]
+        residents.remove(unit.index)
+        layout.free[:, unit.origin] += unit.load
+        for tally, _ in unit.apart:
+            tally.count(unit, unit.origin, -1)
+        layout.forked.state.put("resource", key, None)
+    first, *blocks = map(unit_of.__getitem__, ids)
+    return layout, [dataclasses.replace(first, load=layout.load_of(size), starts=()), *blocks]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -159,6 +160,15 @@ class HeadroomSearch:
             self.limited_by = layout.rows[np.bincount(first_out).argmax()].name
         if not filling.count or 2 * len(refused) > len(self._slots):
             self._name_refusal(scheduler, refused)
+        if not filling.count:
+            self.limited_by = next(self._classes_too_small(), self.limited_by)
+
+    def _classes_too_small(self) -> Iterator[str]:
+        """The classes of which the size asks more than any host has installed."""
+        shared = self._state.providers.shared_classes
+        for cls, amount in self._size.demand.items():
+            if cls not in shared and all(h.capacity[cls] < amount for h in self.layout.hosts):
+                yield cls
 
     def _name_refusal(self, scheduler: Scheduler, hosts: list[str]) -> None:
         """Take the limit from the filter that refuses the most of these hosts, or of all."""

@@ -88,7 +88,7 @@ class PackingSearch:
     def _first_packing(self) -> Rows:
         """Those with hardly a choice first, then the largest first."""
         problem = self._problem
-        choices = problem.allowed.sum(axis=1)[problem.kinds]
+        choices = problem.choices
         hardest_first = np.lexsort((-self._bulk, np.minimum(choices, 3)))
         packing = self._greedy(hardest_first)
         if (packing[choices > 0] == LEFT_OUT).any():
@@ -124,7 +124,7 @@ class PackingSearch:
         """Force in one of the smallest items that are left out. Returns the hosts to use."""
         problem = self._problem
         waiting = np.flatnonzero(self._where == LEFT_OUT)
-        waiting = waiting[problem.allowed.any(axis=1)[problem.kinds[waiting]]]
+        waiting = waiting[problem.choices[waiting] > 0]
         waiting = waiting[(self._sizes[waiting] <= self._free.sum(axis=0)).all(axis=1)]
         if not len(waiting):
             return None
@@ -147,7 +147,7 @@ class PackingSearch:
             hosts[self._chance.choice(unlike.tolist())] = True
         hosts[closing] = False
         items = np.flatnonzero(np.isin(self._where, closing))
-        for item in items:
+        for item in items.tolist():
             self._put(item, LEFT_OUT)
         largest_first = items[np.argsort(-self._bulk[items], kind="stable")]
         return hosts if self._force_in(largest_first, hosts) else None
@@ -171,7 +171,7 @@ class PackingSearch:
         neighbours = _Neighbours(self._problem, placed, targets)
         for step in range(steps):
             over = self._free < 0
-            overloaded = over.any(axis=1).nonzero()[0]
+            overloaded = np.flatnonzero(over.any(axis=1))
             if not len(overloaded):
                 return True
             if self._must_stop():

@@ -36,7 +36,7 @@ class NewcomerPacking:
         with self._deadline.share(0.5 if self._layout.opaque else 0.8):
             *_, where = PackingSearch(self._without_refusals(), self._deadline.is_up).packings()
         self.steps = self._confirmed(where)
-        hopeless = ~self._problem.allowed.any(axis=1)[self._problem.kinds]
+        hopeless = self._problem.choices == 0
         if len(self.steps) + np.count_nonzero(hopeless) == len(self._units):
             self.is_best = self._rate(self.steps)[1] <= self.fewest_hosts()
         if not self.is_best and len(self._units) <= _FEW_UNITS:
@@ -57,7 +57,7 @@ class NewcomerPacking:
         """Everything that binds the newcomers, except the opaque filters."""
         layout, units = self._layout, self._units
         numbers: dict[Hashable, int] = {}
-        kinds, allowed = [], []
+        kinds, allowed = list[int](), list[Mask]()
         for unit in units:
             if (kind := self._kind(unit)) not in numbers:
                 numbers[kind] = len(allowed)

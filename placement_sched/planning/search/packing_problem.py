@@ -48,6 +48,12 @@ class PackingProblem:
                 found.setdefault(item, []).append((number, weight))
         return found
 
+    @functools.cached_property
+    def choices(self) -> Rows:
+        """By item, how many hosts it may go to."""
+        counts: Rows = np.count_nonzero(self.allowed, axis=1)[self.kinds]
+        return counts
+
     def fewest_hosts(self, items: Mask) -> int:
         """No packing puts all of these items on fewer hosts."""
         if not items.any():
