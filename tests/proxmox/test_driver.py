@@ -145,7 +145,7 @@ STALE = {
 def test_a_stale_plan_moves_nothing(proxmox, chain, pve, change, message):
     run = chain(False)
     change(pve)
-    assert run.apply(CHAIN) == ["blocked", "pending"]
+    assert run.apply(CHAIN, timeout=0.1) == ["blocked", "pending"]
     assert message in run.result.reason
     assert proxmox.posts == []
 
