@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from placement_sched.openstack.versions import installed_version
+
 if TYPE_CHECKING:
     from placement_sched.openstack.nova.manager import SchedulerManager
 
@@ -13,6 +15,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        installed_version("nova")
         from placement_sched.openstack.nova.manager import SchedulerManager
 
         return SchedulerManager

@@ -1,0 +1,71 @@
+"""Every use of Nova's private names and of its database tables. Check these on a new release."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from nova import objects
+from nova.db.main import api as cell_db
+from nova.db.main import models
+
+_NODES = models.ComputeNode.__table__
+_SERVICES = models.Service.__table__
+_INSTANCES = models.Instance.__table__
+
+# The short columns that show that a node has changed. The id comes first.
+MARKS = ("id", "updated_at", "vcpus_used", "free_ram_mb", "free_disk_gb", "stats")
+
+
+def _rows(context: Any, table: Any, columns: Collection[str], *conditions: Any) -> list[Any]:
+    """The rows that are not deleted, from the cell that `context` targets."""
+    wanted = [table.c[name] for name in columns] or [table]
+    query = sa.select(*wanted).where(table.c.deleted == 0, *conditions)
+    with cell_db.get_context_manager(context).reader.using(context) as session:
+        return list(session.connection().execute(query))
+
+
+def node_marks(context: Any) -> list[Any]:
+    return _rows(context, _NODES, MARKS)
+
+
+def node_rows(context: Any, ids: Collection[int]) -> list[Any]:
+    return _rows(context, _NODES, (), _NODES.c.id.in_(ids))
+
+
+def service_rows(context: Any) -> list[Any]:
+    return _rows(context, _SERVICES, (), _SERVICES.c.binary == "nova-compute")
+
+
+def hosts_of_instances(context: Any, uuids: Collection[str]) -> list[str]:
+    return [row.host for row in _rows(context, _INSTANCES, ["host"], _INSTANCES.c.uuid.in_(uuids))]
+
+
+def as_object(kind: str, context: Any, row: Any) -> Any:
+    """A row as Nova's `ComputeNode` or `Service`."""
+    empty = getattr(objects, kind)(context)
+    return empty._from_db_object(context, empty, row._asdict())  # noqa: SLF001 - no public form
+
+
+def reported_instances(host_manager: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Each host whose compute service keeps the scheduler told of its instances, with those."""
+    told = host_manager._instance_info  # noqa: SLF001 - Nova keeps this up to date for us
+    return ((host, info["instances"]) for host, info in list(told.items()) if info.get("updated"))
+
+
+def instances_on(host_manager: Any, context: Any, host_state: Any) -> dict[str, Any]:
+    """A host's instances by UUID: as it reported them, or else from its cell."""
+    lookup = host_manager._get_instance_info  # noqa: SLF001 - it reads only the `host` attribute
+    return lookup(context, host_state)  # type: ignore[no-any-return]
+
+
+def consume(manager: Any, host_state: Any, spec: Any) -> None:
+    """Count the instance in the host's figures and in its server group."""
+    manager._consume_selected_host(host_state, spec, spec.instance_uuid)  # noqa: SLF001 - as Nova
+
+
+def is_unchanged(plugin: Any) -> bool:
+    """Whether a filter or weigher is Nova's own, with no method replaced by a site or a test."""
+    methods = ("host_passes", "filter_all", "_weigh_object", "weigh_objects", "weight_multiplier")
+    parts = [type(plugin), *(getattr(plugin, name) for name in methods if hasattr(plugin, name))]
+    homes = ("nova.scheduler.filters", "nova.scheduler.weights", "nova.filters", "nova.weights")
+    return all(getattr(part, "__module__", "").startswith(homes) for part in parts)

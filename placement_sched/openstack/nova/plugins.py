@@ -1,0 +1,105 @@
+"""Which plugins decide inside Nova: stand-ins for those in its options, and then our own."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from oslo_config import cfg
+from oslo_log import log
+
+from placement_sched import conf as options
+from placement_sched.filters.base import FILTERS
+from placement_sched.framework.chain import Chain
+from placement_sched.openstack.nova import filters, weighers
+from placement_sched.openstack.nova.request import NovaRequest
+from placement_sched.scheduling.configured_chain import configured_multipliers
+from placement_sched.weighers.base import WEIGHERS
+
+LOG = log.getLogger(__name__)
+
+PLACEMENT = "Placement"
+# These go by rules, leases, tracked resources or measured use, of which Nova tells us nothing.
+_BLIND_PLUGINS = {
+    *("affinity", "anti_affinity", "host_affinity", "max_resources", "reservation"),
+    *("count", "dynamic", "in_flight", "soft_rules"),
+}
+_IDLE_OPTIONS = ("overcommit", "count_stopped", "max_report_age", "max_resources_per_host")
+
+
+class NovaPlugins:
+    """Builds the chain for each request."""
+
+    def __init__(self, conf: cfg.ConfigOpts, nova_hosts: Any) -> None:
+        self._conf, self._nova_hosts = options.prepared(conf), nova_hosts
+        self._weighers = _by_name((w, weighers.plugin_for(conf, w)) for w in nova_hosts.weighers)
+        self.stored_weighers = [
+            twin.real for twin in self._weighers.values() if isinstance(twin, weighers.StoredTwin)
+        ]
+        disabled = FILTERS.configured(conf, "disabled_filters")
+        wanted = [name for name in self._set(FILTERS, "enabled_filters") if name not in disabled]
+        self.own_filters = FILTERS.build(wanted, conf)
+        self.own_weighers = WEIGHERS.build(self._set(WEIGHERS, "enabled_weighers"), conf)
+        self._multipliers = {
+            name: configured_multipliers(conf).get(name, weigher.weight_multiplier())
+            for name, weigher in self.own_weighers.items()
+        }
+        for warning in self._idle_settings(disabled):
+            LOG.warning("[%s] %s", options.GROUP, warning)
+
+    def _set(self, catalog: Any, option: str) -> list[str]:
+        """The plugins that an option names. Our defaults would change Nova's answers."""
+        return (
+            [] if options.is_default(self._conf, option) else catalog.configured(self._conf, option)
+        )
+
+    def _idle_settings(self, disabled: Iterable[str]) -> Iterable[str]:
+        for name in _BLIND_PLUGINS.intersection([*self.own_filters, *self.own_weighers]):
+            yield f"{name} sees no instances, rules or leases inside Nova: use Nova's own plugin"
+        for name in _IDLE_OPTIONS:
+            if not options.is_default(self._conf, name):
+                yield f"{name} has no effect inside Nova, whose own options apply"
+        for name in set(disabled) - set(self._set(FILTERS, "enabled_filters")):
+            yield f"disabled_filters: {name} is not enabled here; Nova's are in [filter_scheduler]"
+        if not options.is_default(self._conf, "weight_multipliers"):
+            for name in configured_multipliers(self._conf).keys() - self.own_weighers.keys():
+                yield f"weight_multipliers: {name} is not in this section's enabled_weighers"
+
+    def lazy_chain(self, request: NovaRequest) -> Chain | None:
+        """The chain of twins and bridges, or None if some filter must see all hosts at once."""
+        reals = [] if _skips_filters(request.spec) else self._nova_hosts.enabled_filters
+        if any(map(filters.needs_every_host, reals)):
+            return None
+        stand_ins = _by_name((f, filters.plugin_for(self._conf, f, request)) for f in reals)
+        return self._chain(request, stand_ins, self._weighers)
+
+    def eager_chain(self, request: NovaRequest) -> Chain:
+        """The chain that shows Nova's real filters and weighers every host, as Nova does."""
+        reals = self._nova_hosts.weighers
+        bridges = _by_name((real, weighers.BridgedWeigher(self._conf, real)) for real in reals)
+        return self._chain(request, {"Nova's filters": filters.AllNovaFilters(self._conf)}, bridges)
+
+    def _chain(self, request: NovaRequest, novas: dict[str, Any], scorers: dict[str, Any]) -> Chain:
+        first = {
+            "request": filters.DestinationFilter(self._conf),
+            PLACEMENT: filters.PossibleOfferFilter(self._conf),
+            "Placement, when asked": filters.LikelyOfferFilter(self._conf),
+        }
+        own = {} if request.is_rebuild or _skips_filters(request.spec) else self.own_filters
+        return Chain(first | novas | own, scorers | self.own_weighers, self._multipliers)
+
+
+def _skips_filters(spec: Any) -> bool:
+    """A forced host is not filtered, unless Nova itself forced it in order to check it."""
+    checks = "scheduler_hints" in spec and spec.scheduler_hints.get("_nova_check_type")
+    return bool(spec.force_hosts or spec.force_nodes) and not checks
+
+
+def _by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """Plugins by the class name of what they stand in for. One that is listed twice runs twice."""
+    named = {}
+    for real, plugin in pairs:
+        name = type(real).__name__
+        while name in named:
+            name += "'"
+        if plugin is not None:
+            named[name] = plugin
+    return named

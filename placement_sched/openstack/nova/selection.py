@@ -1,0 +1,135 @@
+"""One call from start to end: choose and claim a host for each instance, or leave no claim."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from nova import exception, objects
+from nova.compute import utils as compute_utils
+from nova.i18n import _
+from oslo_log import log
+
+from placement_sched.exceptions import PluginError
+from placement_sched.openstack.nova import internals
+from placement_sched.openstack.nova.claims import Claims
+from placement_sched.openstack.nova.ranking import HostRanking
+from placement_sched.openstack.nova.request import NovaRequest
+from placement_sched.support.wording import listed
+
+LOG = log.getLogger(__name__)
+
+
+class DestinationSelection:
+    def __init__(
+        self, manager: Any, context: Any, request: NovaRequest, ranking: HostRanking, claims: Claims
+    ) -> None:
+        self._manager, self._context = manager, context
+        self._request, self._ranking, self._claims = request, ranking, claims
+        # The hosts where the present instance's claim has failed.
+        self._lost: list[int] = []
+
+    def run(self, instance_uuids: Sequence[str], alternates: int) -> list[list[Any]]:
+        """Nova's `Selection` objects for each instance, or its `NoValidHost`."""
+        request, offers = self._request, self._request.offers
+        request.begin(0, instance_uuids[0])
+        if offers and not offers.complete and self._ranking.best() is None:
+            offers.ask_about_all()
+        if offers and not offers.any:
+            raise self._no_valid_host("")
+        self._notify("start")
+        if len(instance_uuids) == 1:
+            selections = [self._place_one(alternates)]
+        else:
+            selections = self._place_many(instance_uuids, alternates)
+        self._notify("end")
+        return selections
+
+    def _place_one(self, alternates: int) -> list[Any]:
+        """The claim comes last: it cannot be undone, since an evacuation's includes its source."""
+        while True:
+            row = self._next_host()
+            others = self._ranking.alternates(row, alternates, self._lost)
+            selections = [self._selection(each) for each in (row, *others)]
+            if self._claim(row):
+                return selections
+
+    def _place_many(self, instance_uuids: Sequence[str], alternates: int) -> list[list[Any]]:
+        request, chosen = self._request, []
+        request.keep_first_spec()
+        try:
+            for index, uuid in enumerate(instance_uuids):
+                request.begin(index, uuid)
+                self._lost = []
+                while not self._claim(row := self._next_host()):
+                    pass
+                chosen.append(self._selection(row))
+                request.take(row)
+            others = [
+                self._ranking.alternates(row, alternates, request.taken) for row in request.taken
+            ]
+            return [
+                [first, *map(self._selection, rows)]
+                for first, rows in zip(chosen, others, strict=True)
+            ]
+        except BaseException:
+            # The present instance is included, as its claim may have landed without an answer.
+            self._claims.release(self._context, instance_uuids[: request.index + 1])
+            raise
+
+    def _next_host(self) -> int:
+        row = self._ranking.best(self._lost)
+        if row is None:
+            raise self._no_valid_host(_("There are not enough hosts available."))
+        return row
+
+    def _claim(self, row: int) -> bool:
+        request, state = self._request, self._request.nova_state(row)
+        if not self._claims.claim(request, row):
+            self._lost.append(row)
+            return False
+        if request.offers:
+            for group in request.spec.requested_resources:
+                mappings = state.allocation_candidates[0]["mappings"]
+                group.provider_uuids = mappings[group.requester_id]
+        internals.consume(self._manager, state, request.spec)
+        return True
+
+    def _selection(self, row: int) -> Any:
+        state, offers = self._request.nova_state(row), self._request.offers
+        candidate = (state.allocation_candidates[0], offers.version) if offers else ()
+        return objects.Selection.from_host_state(state, *candidate)
+
+    def _notify(self, phase: str) -> None:
+        spec = self._request.spec
+        payload = {"request_spec": spec.to_legacy_request_spec_dict()}
+        self._manager.notifier.info(
+            self._context, f"scheduler.select_destinations.{phase}", payload
+        )
+        compute_utils.notify_about_scheduler_action(
+            context=self._context, request_spec=spec, action="select_destinations", phase=phase
+        )
+
+    def _no_valid_host(self, reason: str) -> Exception:
+        """Log the whole story. The exception reaches the tenant, so it has only Nova's words."""
+        if LOG.isEnabledFor(logging.INFO):
+            LOG.info("%s", self._story(), instance_uuid=self._request.resource.id)
+        return exception.NoValidHost(reason=reason)  # type: ignore[no-any-return]
+
+    def _story(self) -> str:
+        request = self._request
+        subject = f"no valid host for {request.resource.id}"
+        if request.offers and request.offers.unanswered:
+            return f"{subject}: Placement did not answer"
+        if self._lost:
+            hosts = listed(request.record(row).name for row in self._lost)
+            story = f"{subject}: Placement refused the claim on every host that passed: {hosts}"
+        else:
+            if request.offers:
+                request.offers.ask_about_all()
+            try:
+                story = self._ranking.explanation()
+            except PluginError as error:
+                story = f"{subject}, and no explanation, as {error}"
+        if request.index:
+            story += f"\n  this was instance {request.index + 1}; those before it are given back"
+        return story
