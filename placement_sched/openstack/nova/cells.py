@@ -45,8 +45,9 @@ class CellRecords:
 def read_cell(context: Any, known: Mapping[str, CellRecords], whole: bool) -> CellRecords:
     """The records of the cell that `context` targets. With `whole`, the marks are not trusted."""
     old, now = known.get(context.cell_uuid, CellRecords()), time.monotonic()
-    marks = frozenset(map(tuple, internals.node_marks(context)))
-    services = {row.host: row for row in internals.service_rows(context)}
+    with internals.reading(context):
+        marks = frozenset(map(tuple, internals.node_marks(context)))
+        services = {row.host: row for row in internals.service_rows(context)}
     changed_at = {**old.changed_at, **{mark[0]: now for mark in marks - old.marks}}
     ids = {mark[0] for mark in (marks if whole else ())}.union(changed_at)
     ids.update(mark[0] for mark in old.marks - marks)
@@ -70,7 +71,7 @@ def read_cell(context: Any, known: Mapping[str, CellRecords], whole: bool) -> Ce
 
 def _node(context: Any, row: Any) -> Node | None:
     """The node, unless it has yet to report its use or its record is damaged."""
-    if row.free_disk_gb is None:
+    if row.free_disk_gb is None or row.free_ram_mb is None:
         return None
     try:
         compute = internals.as_object("ComputeNode", context, row)

@@ -10,6 +10,7 @@ from nova.scheduler import utils as nova_utils
 from nova.scheduler.client import report
 from oslo_log import log
 
+from placement_sched.openstack.nova import providers
 from placement_sched.openstack.nova.request import NovaRequest
 
 LOG = log.getLogger(__name__)
@@ -27,7 +28,7 @@ class Claims:
             return True  # a rebuild stays where it is, and has its allocation
         spec, state = request.spec, request.nova_state(row)
         candidate = state.allocation_candidates[0]
-        client, version = report.report_client_singleton(), request.offers.version
+        client, version = report.report_client_singleton(), providers.VERSION
         if not nova_utils.claim_resources(
             request.context, client, spec, spec.instance_uuid, candidate, version
         ):

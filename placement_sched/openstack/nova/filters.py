@@ -9,7 +9,7 @@ from nova.scheduler.filters import BaseHostFilter
 from placement_sched.cluster.host_table import HostTable, HostView
 from placement_sched.framework.plugin import Filter
 from placement_sched.framework.table import Mask
-from placement_sched.openstack.nova import internals, reasons
+from placement_sched.openstack.nova import internals, prediction, reasons
 from placement_sched.openstack.nova.request import NovaRequest
 from placement_sched.support.wording import listed
 
@@ -150,7 +150,8 @@ def _numa_facts(spec: Any) -> list[str] | None:
     return None if asks else []
 
 
-# What each filter reads of a host, given the request's spec. None means more than our facts.
+# What each filter reads of a host, given the request's spec. None means more than our facts,
+# and an empty list that it passes every host.
 _FACTS: Mapping[str, Callable[[Any], Sequence[str] | None]] = {
     "AllHostsFilter": lambda spec: [],
     "AggregateImagePropertiesIsolation": lambda spec: ["aggregates"],
@@ -186,7 +187,9 @@ def plugin_for(conf: Any, real: Any, request: NovaRequest) -> NovaFilter | None:
     if name in _TWINS and (name != "ComputeFilter" or conf.servicegroup_driver == "db"):
         return _TWINS[name](conf, real)
     facts = _FACTS[name](request.spec) if name in _FACTS else None
-    return BridgedFilter(conf, real) if facts is None else PerKindFilter(conf, real, facts)
+    if facts is None:
+        return BridgedFilter(conf, real)
+    return PerKindFilter(conf, real, facts) if facts else None
 
 
 def needs_every_host(real: Any) -> bool:
@@ -251,11 +254,12 @@ class PossibleOfferFilter(Filter[HostTable, HostView, NovaRequest]):
         return request.offers.possible if request.offers else None
 
     def reason(self, host: HostView, request: NovaRequest) -> str:
-        shortages = request.offers.shortages(host.row) if request.offers else []
+        record, offers = request.record(host.row), request.offers
+        shortages = prediction.shortages(offers.terms[0], record) if offers else []
         return "Placement has no candidate on it" + (f" ({'; '.join(shortages)})" * bool(shortages))
 
     def shortfall(self, hosts: HostTable, request: NovaRequest) -> Any:
-        return request.offers.shortfall() if request.offers else None
+        return request.offers and prediction.shortfall(request.offers.terms[0], request.columns)
 
 
 class LikelyOfferFilter(Filter[HostTable, HostView, NovaRequest]):

@@ -6,8 +6,8 @@ import datetime
 import math
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from nova import context as nova_context
@@ -18,27 +18,14 @@ from oslo_log import log
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.session import session_of
-from placement_sched.model import Host
 from placement_sched.model.fields import MAX_NAME
 from placement_sched.openstack.nova import providers
 from placement_sched.openstack.nova.cells import CellRecords, Node, read_cell
 from placement_sched.openstack.nova.columns import Codes, NovaColumns
 from placement_sched.openstack.nova.providers import ProviderTree
+from placement_sched.openstack.nova.records import HostRecord, totals
 
 LOG = log.getLogger(__name__)
-
-MIB, GIB = 1 << 20, 1 << 30
-
-
-@dataclass(frozen=True)
-class HostRecord:
-    """All that is known of one compute node. `tree` is None until Placement has shown it."""
-
-    name: str
-    node: Node
-    service: Any
-    aggregates: Sequence[Any]
-    tree: ProviderTree | None
 
 
 class HostCache:
@@ -51,20 +38,32 @@ class HostCache:
         """`weighers` are those of Nova whose value for a host is the same for every request."""
         self.nova_hosts = nova_hosts
         self.codes: Codes = {}
-        self.has_sharing_providers = False
+        self.has_sharing_providers = self._limit_noted = False
+        self.known_traits: frozenset[str] = frozenset()
         self._weighers = list(weighers)
-        self._session = session_of(HostManager(conf=conf))
-        self._columns = NovaColumns(self._session.state.hosts, self.codes)
+        self._conf, self._lock = conf, threading.RLock()
+        self._reading_providers = threading.Lock()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._state = session_of(HostManager(conf=self._conf)).state
+        self._columns = NovaColumns(self._state.hosts, self.codes)
         self._cells: dict[str, CellRecords] = {}
         # By cell and then by the node's id; and the same keys by host name and by node UUID.
         self._records: dict[tuple[str, int], HostRecord] = {}
         self._keys_by_host = collections.defaultdict[str, set[tuple[str, int]]](set)
         self._key_by_uuid: dict[str, tuple[str, int]] = {}
-        self._aggregates: dict[str, list[Any]] = {}
-        self._members: dict[str, frozenset[str]] = {}
         self._providers_read_at = -math.inf
-        self._reading_providers = threading.Lock()
-        self.take_in_aggregates()
+        self._take_in_aggregates()
+
+    def _change(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Make a change under the lock. One that fails half way empties the cache."""
+        with self._lock:
+            try:
+                work(*arguments)
+            except BaseException:
+                self._clear()
+                raise
 
     @property
     def providers_age(self) -> float:
@@ -72,7 +71,8 @@ class HostCache:
         return time.monotonic() - self._providers_read_at
 
     def fork(self) -> ClusterState:
-        return self._session.fork()
+        with self._lock:
+            return self._state.copy()
 
     def read_cells(self, context: Any, cells: Iterable[Any], whole: bool = False) -> list[Any]:
         """Take in what has changed in these cells, and return those that answered."""
@@ -84,7 +84,7 @@ class HostCache:
             if nova_context.is_cell_failure_sentinel(found[cell.uuid]):
                 LOG.warning("Cell %s did not answer, so its hosts are left out", cell.uuid)
             else:
-                self._session.write(self._take_in_cell, cell.uuid, found[cell.uuid])
+                self._change(self._take_in_cell, cell.uuid, found[cell.uuid])
                 answered.append(cell)
         return answered
 
@@ -94,8 +94,9 @@ class HostCache:
             return
         try:
             started, trees = time.monotonic(), providers.read_trees(context)
-            sharing = providers.read_uuids(context, "required=MISC_SHARES_VIA_AGGREGATE")
-            self._session.write(self._take_in_every_tree, trees)
+            sharing = providers.read_generations(context, "required=MISC_SHARES_VIA_AGGREGATE")
+            self.known_traits = providers.read_traits(context)
+            self._change(self._take_in_every_tree, trees)
             self.has_sharing_providers, self._members = bool(sharing), {}
             self._providers_read_at = started
         except providers.PlacementUnread as error:
@@ -103,44 +104,57 @@ class HostCache:
         finally:
             self._reading_providers.release()
 
-    def members(self, context: Any, aggregate: str) -> frozenset[str]:
+    def members(self, context: Any, aggregate: str) -> Collection[str]:
         """The providers in one of Placement's aggregates, read once between refreshes."""
         known = self._members
         if aggregate not in known:
-            known[aggregate] = providers.read_uuids(context, f"member_of={aggregate}")
+            known[aggregate] = providers.read_generations(context, f"member_of={aggregate}")
         return known[aggregate]
+
+    def note_limit(self, limit: int) -> None:
+        if not self._limit_noted:
+            self._limit_noted = True
+            LOG.warning(
+                "More hosts fit than [scheduler] max_placement_results (%d), so Placement must "
+                "list its candidates for each such request. Raise it to be several times faster.",
+                limit,
+            )
 
     def take_in_aggregates(self) -> None:
         """Follow the aggregates that Nova's API has announced."""
+        self._change(self._take_in_aggregates)
 
-        def work() -> None:
-            self._aggregates, self._members = {}, {}
-            for _, aggregate in sorted(self.nova_hosts.aggs_by_id.copy().items()):
-                for host in aggregate.hosts:
-                    self._aggregates.setdefault(host, []).append(aggregate)
-            for key, record in self._records.items():
-                aggregates = self._aggregates.get(record.node.state.host, [])
-                if aggregates or record.aggregates:
-                    self._write(key, replace(record, aggregates=aggregates))
+    def _take_in_aggregates(self) -> None:
+        self._aggregates: dict[str, list[Any]] = {}
+        self._members: dict[str, Collection[str]] = {}
+        for _, aggregate in sorted(self.nova_hosts.aggs_by_id.copy().items()):
+            for host in aggregate.hosts:
+                self._aggregates.setdefault(host, []).append(aggregate)
+        for key, record in self._records.items():
+            aggregates = self._aggregates.get(record.node.state.host, [])
+            if list(map(id, aggregates)) != list(map(id, record.aggregates)):
+                self._write(key, replace(record, aggregates=aggregates))
 
-        self._session.write(work)
-
-    def take_in_trees(self, trees: Mapping[str, ProviderTree | None]) -> None:
-        """Note what Placement has just said of some nodes. None means: not what was expected."""
+    def take_in_trees(self, trees: Mapping[str, ProviderTree]) -> None:
+        """Note what Placement has just said of some nodes."""
 
         def work() -> None:
             for uuid, tree in trees.items():
                 if key := self._key_by_uuid.get(uuid):
-                    self._write_tree(key, tree)
+                    # Facts that are newer than a generation hold for as long as that does.
+                    if (old := self._records[key].tree) and tree.generation is None:
+                        tree = replace(tree, generation=old.generation)
+                    if tree != old:
+                        self._write_tree(key, tree)
 
-        self._session.write(work)
+        self._change(work)
 
     def take_in_claim(self, uuid: str, amounts: Mapping[str, int]) -> None:
         def work() -> None:
             if (key := self._key_by_uuid.get(uuid)) and (tree := self._records[key].tree):
                 self._write_tree(key, tree.after(amounts))
 
-        self._session.write(work)
+        self._change(work)
 
     def figures(self, host_state: Any) -> dict[Any, float]:
         """The columns that follow from a host's use: two counts, and each weigher's value."""
@@ -164,7 +178,7 @@ class HostCache:
         for key in sorted(ids):
             node, record = new.nodes.get(key), self._records.get((cell, key))
             service = node and new.services.get(node.state.host)
-            if record and not (node and service and _is_same_node(record.node, node)):
+            if record and not (node and service and record.is_of(node)):
                 self._remove((cell, key))
             if node and service:
                 arrivals.append(((cell, key), node, service))
@@ -182,11 +196,13 @@ class HostCache:
             state = record.node.state
             # A host that is missing though it looks half empty may be new to Placement.
             looks_full = 2 * state.free_ram_mb <= state.total_usable_ram_mb
-            self._write_tree(key, trees.get(state.uuid, providers.FULL if looks_full else None))
+            tree = trees.get(state.uuid, providers.FULL if looks_full else None)
+            if tree != record.tree:
+                self._write_tree(key, tree)
 
     def _remove(self, key: tuple[str, int]) -> None:
         record = self._records.pop(key)
-        self._session.state.put("host", record.name, None)
+        self._state.put("host", record.name, None)
         self._keys_by_host[record.node.state.host].discard(key)
         if self._key_by_uuid.get(record.node.state.uuid) == key:
             del self._key_by_uuid[record.node.state.uuid]
@@ -194,10 +210,10 @@ class HostCache:
     def _write_node(self, key: tuple[str, int], node: Node, service: Any) -> None:
         state = node.state
         if old := self._records.get(key):
-            name, tree = old.name, _tree_after(old, state)
+            name, tree = old.name, old.tree_after(node)
         else:
             name = state.host if state.host == state.nodename else f"{state.host}/{state.nodename}"
-            if name in self._session.state.hosts or not 0 < len(name) <= MAX_NAME:
+            if name in self._state.hosts or not 0 < len(name) <= MAX_NAME:
                 name = f"{key[0]}/{key[1]}"
             self._keys_by_host[state.host].add(key)
             self._key_by_uuid[state.uuid], tree = key, None
@@ -205,11 +221,11 @@ class HostCache:
         self._write(key, HostRecord(name, node, service, aggregates, tree))
 
     def _write(self, key: tuple[str, int], record: HostRecord) -> None:
-        self._session.state.put("host", record.name, _host(record))
-        row, state = self._session.state.hosts.row(record.name), copy.copy(record.node.state)
+        self._state.put("host", record.name, record.as_host())
+        row, state = self._state.hosts.row(record.name), copy.copy(record.node.state)
         state.aggregates = record.aggregates
         self._columns.write(row, self.figures(state))
-        self._columns.write_facts(row, _facts(state))
+        self._columns.write_facts(row, record.facts())
         self._records.setdefault(key, record)
         self._records[key] = replace(record, tree=self._records[key].tree)
         self._write_service(key, record.service)
@@ -228,19 +244,23 @@ class HostCache:
         self._columns.write(row, {"tree known": tree is not None}, bool)
         self._columns.write(row, {"tree drifted": tree is not None and tree.drifted}, bool)
         new, state = tree or providers.FULL, old.node.state
-        self._columns.write_facts(row, {"traits": (new.root_traits, new.child_traits)})
+        self._columns.write_facts(
+            row, {"tree": (new.root_traits, new.child_traits, new.child_classes)}
+        )
         # Placement also refuses one instance more than the host physically has.
-        whole = dict(zip(providers.RECORDED_CLASSES, _totals(state), strict=True))
-        for cls in {*new.most, *(old.tree.most if old.tree else ())}:
+        whole = dict(zip(providers.RECORDED_CLASSES, totals(state), strict=True))
+        before = old.tree or providers.FULL
+        for cls in {*new.most, *new.child_classes, *before.most, *before.child_classes}:
             least = min(new.least.get(cls, 0), whole.get(cls, math.inf))
-            self._columns.write(row, {("least", cls): least, ("most", cls): new.most.get(cls, 0)})
+            most = math.inf if cls in new.child_classes else new.most.get(cls, 0)
+            self._columns.write(row, {("least", cls): least, ("most", cls): most})
 
     def _replace(self, key: tuple[str, int], record: HostRecord) -> int:
         """Store a record whose service or tree is new, and return its row."""
-        state = self._session.state
+        state = self._state
         host = state.host(record.name)
-        if (host.state, frozenset(host.traits)) != (_host_state(record), _traits(record)):
-            state.put("host", record.name, _host(record))
+        if (host.state, frozenset(host.traits)) != (record.host_state, record.traits):
+            state.put("host", record.name, record.as_host())
         row = state.hosts.row(record.name)
         self._records[key] = record
         self._columns.write(row, {"record": record}, object)
@@ -248,83 +268,4 @@ class HostCache:
 
 
 def _differing(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> set[Any]:
-    return {key for key, _ in old.items() ^ new.items()}
-
-
-def _is_same_node(old: Node, new: Node) -> bool:
-    return all(getattr(old.state, n) == getattr(new.state, n) for n in ("host", "nodename", "uuid"))
-
-
-def _totals(state: Any) -> tuple[int, int, int]:
-    return state.vcpus_total, state.total_usable_ram_mb, state.total_usable_disk_gb
-
-
-def _used(state: Any) -> tuple[int, int, int]:
-    memory = state.total_usable_ram_mb - state.free_ram_mb
-    return state.vcpus_used, memory, state.disk_mb_used // 1024
-
-
-def _ratios(state: Any) -> tuple[float, float, float]:
-    return state.cpu_allocation_ratio, state.ram_allocation_ratio, state.disk_allocation_ratio
-
-
-def _tree_after(old: HostRecord, now: Any) -> ProviderTree | None:
-    """What is still known of a node's providers, now that its own record has changed."""
-    before = old.node.state
-    if (_totals(before), _ratios(before)) != (_totals(now), _ratios(now)):
-        return None
-    growth = [after - ahead for after, ahead in zip(_used(now), _used(before), strict=True)]
-    if not any(growth):
-        return old.tree
-    if old.tree is None or old.tree is providers.FULL:
-        return None
-    return old.tree.after(dict(zip(providers.RECORDED_CLASSES, growth, strict=True)))
-
-
-def _facts(state: Any) -> dict[str, Any]:
-    supported = tuple(map(tuple, state.supported_instances))
-    return {
-        "host": state.host,
-        "lower host": state.host.lower(),
-        "node": state.nodename,
-        "uuid": state.uuid,
-        "cell": state.cell_uuid,
-        "aggregates": frozenset(item for one in state.aggregates for item in one.metadata.items()),
-        "hypervisor": (supported, state.hypervisor_version),
-        "cpu_info": state.cpu_info,
-    }
-
-
-def _host_state(record: HostRecord) -> str:
-    if record.service.forced_down:
-        return "offline"
-    return "maintenance" if record.service.disabled else "online"
-
-
-def _traits(record: HostRecord) -> frozenset[str]:
-    return record.tree.root_traits if record.tree else frozenset()
-
-
-def _host(record: HostRecord) -> Host:
-    """The node as this package's own plugins see it."""
-
-    def amounts(figures: Collection[int]) -> dict[str, int]:
-        cpu, memory, disk = (max(figure, 0) for figure in figures)
-        return {"cpu": cpu, "memory": memory * MIB, "disk": disk * GIB}
-
-    state, metadata = record.node.state, collections.defaultdict(set)
-    for aggregate in record.aggregates:
-        for key, value in aggregate.metadata.items():
-            if key.strip():
-                metadata[key].add(value)
-    labels = {key: ",".join(sorted(values)) for key, values in metadata.items()}
-    ratios = zip(("cpu", "memory", "disk"), _ratios(state), strict=True)
-    return Host(
-        record.name,
-        amounts(_totals(state)),
-        state=_host_state(record),
-        untracked=amounts(_used(state)),
-        overcommit={cls: ratio for cls, ratio in ratios if ratio > 0},
-        traits=sorted(_traits(record)),
-        labels=labels | {"nova.host": state.host, "nova.cell": state.cell_uuid},
-    )
+    return {key for key, value in new.items() if old.get(key) != value} | (old.keys() - new.keys())

@@ -1,5 +1,6 @@
 """Every use of Nova's private names and of its database tables. Check these on a new release."""
 
+import collections
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -16,12 +17,21 @@ _INSTANCES = models.Instance.__table__
 MARKS = ("id", "updated_at", "vcpus_used", "free_ram_mb", "free_disk_gb", "stats")
 
 
+# A plain tuple, which compares many times faster than a row of SQLAlchemy's.
+ServiceRow = collections.namedtuple("ServiceRow", _SERVICES.c.keys())  # type: ignore[misc]
+
+
+def reading(context: Any) -> Any:
+    """A transaction on the cell that `context` targets. Reads inside it share its connection."""
+    return cell_db.get_context_manager(context).reader.using(context)
+
+
 def _rows(context: Any, table: Any, columns: Collection[str], *conditions: Any) -> list[Any]:
     """The rows that are not deleted, from the cell that `context` targets."""
     wanted = [table.c[name] for name in columns] or [table]
     query = sa.select(*wanted).where(table.c.deleted == 0, *conditions)
-    with cell_db.get_context_manager(context).reader.using(context) as session:
-        return list(session.connection().execute(query))
+    with reading(context) as session:
+        return list(session.connection().execute(query).all())
 
 
 def node_marks(context: Any) -> list[Any]:
@@ -33,7 +43,8 @@ def node_rows(context: Any, ids: Collection[int]) -> list[Any]:
 
 
 def service_rows(context: Any) -> list[Any]:
-    return _rows(context, _SERVICES, (), _SERVICES.c.binary == "nova-compute")
+    rows = _rows(context, _SERVICES, (), _SERVICES.c.binary == "nova-compute")
+    return list(map(ServiceRow._make, rows))
 
 
 def hosts_of_instances(context: Any, uuids: Collection[str]) -> list[str]:

@@ -12,6 +12,7 @@ from placement_sched.framework.chain import Chain
 from placement_sched.openstack.nova import filters, weighers
 from placement_sched.openstack.nova.request import NovaRequest
 from placement_sched.scheduling.configured_chain import configured_multipliers
+from placement_sched.support import ini
 from placement_sched.weighers.base import WEIGHERS
 
 LOG = log.getLogger(__name__)
@@ -22,7 +23,13 @@ _BLIND_PLUGINS = {
     *("affinity", "anti_affinity", "host_affinity", "max_resources", "reservation"),
     *("count", "dynamic", "in_flight", "soft_rules"),
 }
-_IDLE_OPTIONS = ("overcommit", "count_stopped", "max_report_age", "max_resources_per_host")
+_IDLE_OPTIONS = (
+    "overcommit",
+    "count_stopped",
+    "max_report_age",
+    "max_resources_per_host",
+    "site_file",
+)
 
 
 class NovaPlugins:
@@ -34,6 +41,8 @@ class NovaPlugins:
         self.stored_weighers = [
             twin.real for twin in self._weighers.values() if isinstance(twin, weighers.StoredTwin)
         ]
+        if any(name.startswith("placement_") for name in conf.list_all_sections()):
+            options.check_sections(conf, ini.read_all((*conf.config_file, *conf.config_dirs)))
         disabled = FILTERS.configured(conf, "disabled_filters")
         wanted = [name for name in self._set(FILTERS, "enabled_filters") if name not in disabled]
         self.own_filters = FILTERS.build(wanted, conf)
@@ -54,6 +63,9 @@ class NovaPlugins:
     def _idle_settings(self, disabled: Iterable[str]) -> Iterable[str]:
         for name in _BLIND_PLUGINS.intersection([*self.own_filters, *self.own_weighers]):
             yield f"{name} sees no instances, rules or leases inside Nova: use Nova's own plugin"
+        for name, plugin in (self.own_filters | self.own_weighers).items():
+            if not _concerns_us(plugin):
+                yield f"{name} never runs inside Nova, where the action is always 'place'"
         for name in _IDLE_OPTIONS:
             if not options.is_default(self._conf, name):
                 yield f"{name} has no effect inside Nova, whose own options apply"
@@ -84,7 +96,13 @@ class NovaPlugins:
             "Placement, when asked": filters.LikelyOfferFilter(self._conf),
         }
         own = {} if request.is_rebuild or _skips_filters(request.spec) else self.own_filters
-        return Chain(first | novas | own, scorers | self.own_weighers, self._multipliers)
+        chain = Chain(first | novas | own, scorers | self.own_weighers, self._multipliers)
+        return chain.only(_concerns_us)
+
+
+def _concerns_us(plugin: Any) -> bool:
+    actions = getattr(plugin, "actions", None)
+    return actions is None or "place" in actions
 
 
 def _skips_filters(spec: Any) -> bool:

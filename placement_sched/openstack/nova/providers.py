@@ -1,6 +1,6 @@
-"""What Placement last said of each compute node's providers.
+"""Read what Placement holds for each compute node.
 
-It predicts which hosts Placement will offer, so that they can be ranked before it is asked.
+A read of every provider is kept, to rank hosts before Placement is asked about any of them.
 """
 
 import collections
@@ -11,24 +11,26 @@ from typing import Any
 from keystoneauth1.exceptions import ClientException
 from nova.scheduler.client import report
 
+VERSION = report.SAME_SUBTREE_VERSION
 # The classes whose use a compute node's own record shows too.
 RECORDED_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
-# Without `limit`, this has the summary of every tree that has any memory left.
-_EVERY_TREE = "/allocation_candidates?resources=MEMORY_MB:1"
 
 
 @dataclass(frozen=True)
 class ProviderTree:
-    """By class, the root has at least `least` free, and no provider has more than `most`.
+    """A compute node's own provider, which is the root, and a summary of those below it.
 
-    The two part when the host's use changes after the read. `drifted` says that it has, so that
-    the figures for classes other than the recorded ones cannot be trusted.
+    By class, the root has between `least` and `most` free. The two part when the node's use
+    changes after the read; `drifted` then says that only the recorded classes can be trusted.
+    While the root's `generation` stays the same, so do its traits, and its use can only fall.
     """
 
     least: Mapping[str, int] = field(default_factory=dict)
     most: Mapping[str, int] = field(default_factory=dict)
     root_traits: frozenset[str] = frozenset()
+    child_classes: frozenset[str] = frozenset()
     child_traits: frozenset[str] = frozenset()
+    generation: int | None = None
     drifted: bool = False
 
     def after(self, growth: Mapping[str, int]) -> "ProviderTree":
@@ -42,46 +44,64 @@ class ProviderTree:
 FULL = ProviderTree()
 
 
+class PlacementUnread(Exception):
+    """Placement gave no answer to one of the reads below."""
+
+
 def trees_in(summaries: Mapping[str, Any]) -> dict[str, ProviderTree]:
     """The trees in Placement's `provider_summaries`, by the UUID of their root."""
     children = collections.defaultdict(list)
     for summary in summaries.values():
         if summary["parent_provider_uuid"] is not None:
             children[summary["root_provider_uuid"]].append(summary)
+    # Most hosts have the same few hundred traits, so they share one set.
+    sets: dict[frozenset[str], frozenset[str]] = {}
+
+    def names(part: str, *found: Any) -> frozenset[str]:
+        made = frozenset(name for summary in found for name in summary[part])
+        return sets.setdefault(made, made)
+
     trees = {}
     for uuid, root in summaries.items():
         if root["parent_provider_uuid"] is None:
-            most = dict(least := _free(root))
-            for child in children[uuid]:
-                most |= {cls: max(free, most.get(cls, 0)) for cls, free in _free(child).items()}
-            below = frozenset(trait for child in children[uuid] for trait in child["traits"])
-            trees[uuid] = ProviderTree(least, most, frozenset(root["traits"]), below)
+            free = {cls: use["capacity"] - use["used"] for cls, use in root["resources"].items()}
+            below = names("resources", *children[uuid]), names("traits", *children[uuid])
+            trees[uuid] = ProviderTree(free, free, names("traits", root), *below)
     return trees
 
 
-def _free(summary: Mapping[str, Any]) -> dict[str, int]:
-    return {cls: use["capacity"] - use["used"] for cls, use in summary["resources"].items()}
-
-
-class PlacementUnread(Exception):
-    """Placement gave no answer to one of the reads below."""
-
-
 def read_trees(context: Any) -> dict[str, ProviderTree]:
-    return trees_in(_get(context, _EVERY_TREE)["provider_summaries"])
+    """Every tree that has any memory left."""
+    # Generations come first: one that is too old costs a second look, and does no harm.
+    generations = read_generations(context, "")
+    found = _get(context, "/allocation_candidates?resources=MEMORY_MB:1")["provider_summaries"]
+    return {
+        uuid: replace(tree, generation=generations.get(uuid))
+        for uuid, tree in trees_in(found).items()
+    }
 
 
-def read_uuids(context: Any, query: str) -> frozenset[str]:
-    """The providers that match a query such as `member_of=...`."""
+def read_generations(context: Any, query: str) -> dict[str, int]:
+    """The generation of each provider that matches a query such as `member_of=...`."""
     found = _get(context, f"/resource_providers?{query}")["resource_providers"]
-    return frozenset(provider["uuid"] for provider in found)
+    return {provider["uuid"]: provider["generation"] for provider in found}
+
+
+def read_traits(context: Any) -> frozenset[str]:
+    """Every trait that Placement knows."""
+    return frozenset(_get(context, "/traits")["traits"])
+
+
+def read_part(context: Any, uuid: str, part: str) -> tuple[Any, int]:
+    """A provider's `inventories`, `usages`, `traits` or `aggregates`, and its generation."""
+    found = _get(context, f"/resource_providers/{uuid}/{part}")
+    return found[part], found["resource_provider_generation"]
 
 
 def _get(context: Any, path: str) -> Any:
     try:
-        response = report.report_client_singleton().get(
-            path, version=report.SAME_SUBTREE_VERSION, global_request_id=context.global_id
-        )
+        client = report.report_client_singleton()
+        response = client.get(path, version=VERSION, global_request_id=context.global_id)
     except ClientException as error:
         raise PlacementUnread(f"{path}: {error}") from error
     if response.status_code != 200:

@@ -20,8 +20,9 @@ from placement_sched.model import Resource
 from placement_sched.model.value import replaced
 from placement_sched.openstack.nova import internals
 from placement_sched.openstack.nova.columns import NovaColumns
-from placement_sched.openstack.nova.host_cache import GIB, MIB, HostCache, HostRecord
+from placement_sched.openstack.nova.host_cache import HostCache
 from placement_sched.openstack.nova.offers import Offers
+from placement_sched.openstack.nova.records import GIB, MIB, HostRecord, as_labels
 
 
 class NovaRequest(Request):
@@ -117,8 +118,7 @@ def _resource(spec: Any) -> Resource:
     """The instance as this package's own plugins see it."""
     on_volume = "is_bfv" in spec and spec.is_bfv
     disk = (spec.ephemeral_gb + (0 if on_volume else spec.root_gb)) * GIB + spec.swap * MIB
-    labels = dict(spec.flavor.extra_specs) if "extra_specs" in spec.flavor else {}
-    labels = {key: value for key, value in labels.items() if key.strip()}
+    labels = as_labels(spec.flavor.extra_specs if "extra_specs" in spec.flavor else {})
     if "project_id" in spec and spec.project_id:
         labels["nova.project"] = spec.project_id
     demand = {"cpu": spec.vcpus, "memory": spec.memory_mb * MIB, "disk": disk}

@@ -10,7 +10,7 @@ from nova.i18n import _
 from oslo_log import log
 
 from placement_sched.exceptions import PluginError
-from placement_sched.openstack.nova import internals
+from placement_sched.openstack.nova import internals, providers
 from placement_sched.openstack.nova.claims import Claims
 from placement_sched.openstack.nova.ranking import HostRanking
 from placement_sched.openstack.nova.request import NovaRequest
@@ -88,7 +88,7 @@ class DestinationSelection:
             self._lost.append(row)
             return False
         if request.offers:
-            for group in request.spec.requested_resources:
+            for group in request.spec.requested_resources or ():
                 mappings = state.allocation_candidates[0]["mappings"]
                 group.provider_uuids = mappings[group.requester_id]
         internals.consume(self._manager, state, request.spec)
@@ -96,7 +96,7 @@ class DestinationSelection:
 
     def _selection(self, row: int) -> Any:
         state, offers = self._request.nova_state(row), self._request.offers
-        candidate = (state.allocation_candidates[0], offers.version) if offers else ()
+        candidate = (state.allocation_candidates[0], providers.VERSION) if offers else ()
         return objects.Selection.from_host_state(state, *candidate)
 
     def _notify(self, phase: str) -> None:

@@ -1,0 +1,46 @@
+"""These tests need the real Nova, which has an environment of its own: .ci/nova runs them."""
+
+import importlib.util
+
+import pytest
+
+from tests.services.placement import Placement
+
+if importlib.util.find_spec("nova") is None:
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(scope="session")
+def one_cloud(tmp_path_factory):
+    from tests.openstack.nova.cloud import Cloud
+
+    with Placement() as placement:
+        yield Cloud(tmp_path_factory.mktemp("nova"), placement)
+
+
+@pytest.fixture
+def cloud(one_cloud, monkeypatch):
+    """An empty cloud. However few hosts it gets, the manager predicts as in a large one."""
+    monkeypatch.setattr("placement_sched.openstack.nova.offers.HOSTS_PER_READ", 0.1)
+    one_cloud.clear()
+    return one_cloud
+
+
+@pytest.fixture
+def configure(one_cloud):
+    """Set options of nova.conf for one test."""
+    from placement_sched import conf
+    from placement_sched.openstack.nova import opts
+    from tests.openstack.nova.cloud import CONF
+
+    conf.prepared(CONF).register_opts(opts.OPTS, opts.GROUP)
+    changed = []
+
+    def set_options(group="filter_scheduler", **options):
+        for name, value in options.items():
+            CONF.set_override(name, value, group)
+            changed.append((name, group))
+
+    yield set_options
+    for name, group in changed:
+        CONF.clear_override(name, group)
