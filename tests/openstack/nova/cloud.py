@@ -49,6 +49,10 @@ FILTERS = [
     "PciPassthroughFilter",
     "NUMATopologyFilter",
 ]
+_CELL_TABLES = [
+    *(f"instance_{part}" for part in ("system_metadata", "info_caches", "extra", "id_mappings")),
+    *("instances", "compute_nodes", "services"),
+]
 _NOVA_CONF = """
 [DEFAULT]
 transport_url = fake:/
@@ -140,12 +144,11 @@ class Cloud:
         self.placement.clear()
         for cell in self.cells:
             with self.engine(cell).begin() as db:
-                for table in reversed(cell_models.BASE.metadata.sorted_tables):
-                    db.execute(table.delete())
+                for table in _CELL_TABLES:
+                    db.exec_driver_sql(f"delete from {table}")
         with api_db.get_engine().begin() as db:
-            for table in reversed(api_models.BASE.metadata.sorted_tables):
-                if table.name != "cell_mappings":
-                    db.execute(table.delete())
+            for table in ("host_mappings", "aggregate_hosts", "aggregate_metadata", "aggregates"):
+                db.exec_driver_sql(f"delete from {table}")
         self.nodes, self.cell_of, self.managers = {}, {}, []
 
     def add_host(
@@ -269,11 +272,14 @@ class Cloud:
         manager.init_host(None)
         if reports:
             self._wait_for_start_up()
-            for host in [*self.nodes] * 2:
-                uuids = objects.InstanceList.get_uuids_by_host(
-                    self.in_cell(self.cell_of[host]), host
+            for host in self.nodes:
+                # An update from an unknown host is taken as whole only if it has two instances.
+                ghosts = objects.InstanceList(
+                    objects=[objects.Instance(uuid=new_id()) for _ in "ab"]
                 )
-                manager.sync_instance_info(self.context, host, uuids)
+                manager.update_instance_info(self.context, host, ghosts)
+                for ghost in ghosts:
+                    manager.delete_instance_info(self.context, host, ghost.uuid)
         self.managers.append(manager)
         return manager
 
@@ -351,7 +357,7 @@ class Cloud:
         for each in uuids:
             self.client.delete_allocation_for_instance(self.context, each, force=True)
 
-    def boot(self, host, spec):
+    def boot(self, host, spec, **system_metadata):
         """What the compute service records and announces once it has the instance."""
         node = self.node(host)
         node.vcpus_used += spec.vcpus
@@ -369,7 +375,7 @@ class Cloud:
             compute_id=node.id,
             project_id="ours",
             user_id="someone",
-            system_metadata={},
+            system_metadata=system_metadata,
         )
         instance.create()
         for manager in self.managers:

@@ -6,7 +6,9 @@ The names are under `nova.tests.functional`. Their clouds have a few hosts, for 
 would always ask Placement for the whole answer, so here it predicts as it does in a large cloud.
 """
 
+import gc
 import importlib
+import logging
 import os
 import sys
 import unittest
@@ -42,7 +44,9 @@ def main(names):
             print(f"cannot apply: {test.id()}: {reasons[0]}")
         else:
             suite.addTest(test)
-    result = unittest.TextTestRunner().run(suite)
+    gc.freeze()  # each collection would otherwise walk all of Nova's modules
+    logging.getLogger().handlers.clear()
+    result = unittest.TextTestRunner(verbosity=2).run(suite)
     print(f"our manager answered {len(calls)} requests")
     return 0 if result.wasSuccessful() and calls else 1
 

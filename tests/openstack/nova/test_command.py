@@ -1,0 +1,75 @@
+"""The real command in a process of its own, asked over a real RabbitMQ as the conductor asks."""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.openstack.nova.cloud import CONF
+from tests.openstack.nova.pair import add_hosts, hosts_in
+from tests.openstack.nova.rabbitmq import broker, running, wait_until
+
+# isort: split
+import oslo_messaging
+from nova import exception, objects, rpc
+from nova.scheduler.rpcapi import SchedulerAPI
+
+COMMAND = Path(sys.executable).with_name("placement-sched-nova")
+
+
+@pytest.fixture(scope="module")
+def transport_url(tmp_path_factory):
+    with broker(tmp_path_factory.mktemp("rabbitmq")) as url:
+        yield url
+
+
+@pytest.mark.parametrize("backend", ["threading", "eventlet"])
+def test_the_command_answers_over_rpc(cloud, transport_url, tmp_path, monkeypatch, backend):
+    add_hosts(cloud, 3)
+    cloud.add_host("far", cell=1, memory=524288)
+    more, log = tmp_path / "more.conf", tmp_path / "scheduler.log"
+    more.write_text(
+        f"[DEFAULT]\ntransport_url = {transport_url}\nconcurrency_backend = {backend}\n"
+        "debug = true\nuse_stderr = true\n[scheduler]\nworkers = 1\n"
+    )
+    transport = oslo_messaging.get_rpc_transport(CONF, transport_url, rpc.get_allowed_exmods())
+    monkeypatch.setattr(rpc, "TRANSPORT", transport)
+    client = SchedulerAPI()
+
+    def select(**asked):
+        spec = cloud.spec(**asked)
+        return client.select_destinations(cloud.context, spec, [spec.instance_uuid], True, True)
+
+    command = [COMMAND, "--config-file", cloud.conf_file, "--config-file", more]
+    with running(command, log, OS_NOVA_DISABLE_EVENTLET_PATCHING="") as service:
+        wait_until(lambda: "Join ServiceGroup membership" in log.read_text(), service, log)
+        assert objects.Service.get_by_host_and_binary(cloud.context, "scheduler", "nova-scheduler")
+        assert hosts_in(select()) == ["far"]
+        with pytest.raises(exception.NoValidHost):
+            select(memory=1 << 20)
+        assert "needs 1,048,576 MEMORY_MB" in log.read_text()
+
+        client.update_aggregates(cloud.context, [cloud.add_aggregate(["h2"], tier="gold")])
+        wait_until(lambda: _is_placed(select, extra={"tier": "gold"}), service, log)
+
+        cloud.cells[1].disabled = True
+        cloud.cells[1].save()
+        try:
+            service.send_signal(signal.SIGHUP)
+            wait_until(lambda: "Found 1 disabled cells" in log.read_text(), service, log)
+            wait_until(lambda: hosts_in(select(cpu=1, memory=1, disk=1)) == ["h0"], service, log)
+        finally:
+            cloud.cells[1].disabled = False
+            cloud.cells[1].save()
+    transport.cleanup()
+    assert service.returncode == 0
+    assert "graceful shutdown finished" in log.read_text()
+    assert "Traceback" not in log.read_text()
+
+
+def _is_placed(select, **asked):
+    try:
+        return hosts_in(select(**asked)) == ["h2"]
+    except exception.NoValidHost:
+        return False
