@@ -1,9 +1,9 @@
 """What to do about each kind of finding."""
 
-_REPAIR = "'repair' plans the moves that end broken rules and overload"
+_REPAIR = "'repair' plans the moves that put this right"
 _EDIT = "change or disable a rule that cannot hold"
 _REMEDIES = {"violation": _REPAIR, "overload": _REPAIR, "conflict": _EDIT, "never-holds": _EDIT}
 
 
 def remedy_for(kind: str) -> str:
-    return _REMEDIES.get(kind, "put right what each error names, in the cluster itself")
+    return _REMEDIES.get(kind, "put that right in the cluster itself, since no plan can")

@@ -68,7 +68,8 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(wanted: str | None = None) -> argparse.ArgumentParser:
+    """Return the parser of every command, or of only so many as it takes to reach `wanted`."""
     parser = _CommandParser(
         prog="placement-sched",
         usage="%(prog)s COMMAND CLUSTER [options]",
@@ -82,6 +83,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     for name in COMMANDS:
         importlib.import_module(f"placement_sched.cli.{name}").register(commands)
+        if wanted in commands.choices:
+            break
     parser.description = _by_task({name: p.description for name, p in commands.choices.items()})
     return parser
 
@@ -103,7 +106,8 @@ def _by_task(summaries: Mapping[str, str | None]) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
+    argv = sys.argv[1:] if argv is None else argv
+    parser = build_parser(next(iter(argv), None))
     if "_ARGCOMPLETE" in os.environ:
         import argcomplete
 

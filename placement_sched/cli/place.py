@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import common, resource_flags, terminal
+from placement_sched.cli.plans import add_survive_flags
 from placement_sched.cli.refusals import print_refusal, remedy, say_next
 from placement_sched.exceptions import InvalidInput, NoValidHost, Refused
 from placement_sched.support.shares import share_of
+from placement_sched.support.units import in_order
 
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 MAX_COUNT = 1_000_000
 # Resources are made this many at a time, so that a refusal costs only what came before it.
 _BATCH = 4096
+_CHECK_SECONDS = 10
 
 
 def register(commands: common.Commands) -> None:
@@ -32,6 +36,7 @@ def register(commands: common.Commands) -> None:
     _add_request(place)
     place.add_argument("--id", help="a new or waiting resource; with --count, ID-1, ID-2...")
     place.add_argument("--dry-run", action="store_true", help="do not write to a store")
+    add_survive_flags(place, 0)
     common.add_save(place)
     summary = "say why each host wins or loses a resource"
     explain = common.add_command(commands, "explain", summary, run_explain)
@@ -46,6 +51,7 @@ def register(commands: common.Commands) -> None:
         help="with stay, its own host wins if it passes",
     )
     _add_request(explain)
+    explain.set_defaults(survive=0, by=None)
 
 
 def _add_request(parser: argparse.ArgumentParser) -> None:
@@ -116,14 +122,38 @@ class _Placing:
             waiting, self.resources, self.decisions = resources(), [], []
             while batch := list(itertools.islice(waiting, _BATCH)):
                 self.resources += batch
-                self.decisions += self._scheduler.place_all(batch, **ask)
+                if self._args.survive or self._args.by:
+                    self._place_surviving(batch, ask)
+                else:
+                    self.decisions += self._scheduler.place_all(batch, **ask)
 
         session_of(self._scheduler.manager).write(work)
 
-    def fitting(self, refusal: Refused) -> int:
+    def _place_surviving(self, batch: list[Resource], ask: dict[str, Any]) -> None:
+        from placement_sched.framework.session import session_of
+        from placement_sched.planning import resilience
+        from placement_sched.planning.planners.place_surviving import place_surviving
+
+        scheduler, survive, by = self._scheduler, self._args.survive, self._args.by
+
+        def all_at_once() -> list[Decision]:
+            decisions = scheduler.place_all(batch, **ask)
+            if resilience(scheduler, survive, by, _CHECK_SECONDS).status != "safe":
+                raise Refused
+            return decisions
+
+        # One check often does for the whole batch. If not, each resource gets its own.
+        if len(batch) > 1 and survive > 0:
+            with contextlib.suppress(Refused):
+                self.decisions += session_of(scheduler.manager).write(all_at_once)
+                return
+        for resource in batch:
+            self.decisions.append(
+                place_surviving(scheduler, resource, survive, by, time_limit=_CHECK_SECONDS, **ask)
+            )
+
+    def fitting(self, refusal: NoValidHost) -> int:
         """Return how many had found a host before the refusal."""
-        if not isinstance(refusal, NoValidHost):
-            return len(self.decisions)
         return [each.id for each in self.resources].index(refusal.explanation.resource)
 
 
@@ -170,7 +200,8 @@ def _print_placements(manager: HostManager, decisions: list[Decision], sample: R
         optional=["PROVIDERS"],
     )
     gained, rows = Counter(decision.host for decision in decisions), []
-    classes = [cls for cls, amount in sample.demand.items() if amount]
+    offered = state.ledger.classes  # a shared provider's are no host's
+    classes = in_order(cls for cls, amount in sample.demand.items() if amount and cls in offered)
     for host in state.hosts.views(map(state.hosts.row, sorted(gained))):
         bars = (terminal.bar(share_of(host.used[cls], host.limit[cls])) for cls in classes)
         rows.append([host.name, f"+{gained[host.name]}", *bars])
@@ -180,6 +211,7 @@ def _print_placements(manager: HostManager, decisions: list[Decision], sample: R
 
 def run_explain(args: argparse.Namespace) -> int:
     from placement_sched.cli import cautions
+    from placement_sched.model.naming import assigned
     from placement_sched.scheduling.scheduler import Scheduler
 
     count = _count(args)
@@ -197,12 +229,17 @@ def run_explain(args: argparse.Namespace) -> int:
             explanation = scheduler.explain(resource, prefer=args.prefer, **_asked(args, manager))
         except NoValidHost as refusal:
             explanation = refusal.explanation
+        assignment: Mapping[str, Sequence[str]] = {}
         if explanation.host is not None:
             terminal.warn(*cautions.on_choice(scheduler, resource))
+            ask = _asked(args, manager) | {"among": [explanation.host]}
+            assignment = scheduler.select(resource, prefer=args.prefer, **ask).assignment
     if args.format == "json":
-        common.emit_json(explanation.to_dict())
+        common.emit_json(explanation.to_dict() | ({"assignment": assignment} if assignment else {}))
     else:
         print_explanation(explanation)
+        if assignment:
+            terminal.say("", f"Providers on {explanation.host}: {assigned(assignment)}")
         if explanation.host is None:
             say_next(remedy(explanation))
     return common.NO if explanation.host is None else common.YES

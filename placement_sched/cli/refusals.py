@@ -22,6 +22,8 @@ _REMEDIES = {
     "host_affinity": "add a host to the rule named above, or make that rule not strict",
     "anti_affinity": "try one more host with --add-host, or make the rule named above not strict",
     "affinity": "move the whole group with 'migrate', or make the rule named above not strict",
+    "providers": "see what each provider has free with 'show --providers', or ask for less",
+    "survive": "see what fits safely with 'headroom', or try one more host with --add-host",
     "reservation": "see what the leases hold with 'lease list --by-host'",
     "max_resources": "raise max_resources_per_host, or try one more host with --add-host",
 }

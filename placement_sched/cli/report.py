@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
             lose=args.lose,
             by=args.by,
             time_limit=args.time_limit,
-            caveats=[f"What if: {line}." for line in supposed if line],
+            banners=[f"What if: {line}." for line in supposed if line],
         )
     write_text(args.output, page)
     if os.path.isfile(args.output) and not args.output.startswith("/dev/"):

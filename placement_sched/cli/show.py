@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +16,18 @@ from placement_sched.support.wording import counted
 if TYPE_CHECKING:
     from placement_sched.cli.common import Commands
     from placement_sched.cluster.host_table import HostView
+    from placement_sched.cluster.providers.views import ProviderView
     from placement_sched.model import Resource
 
+_FEW_PROVIDERS = 48
 _IF_ANY = ("MEASURED", "PINNED")
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "show", "show each host's use against its limits", run)
     parser.add_argument("--resources", action="store_true", help="list the resources too")
+    text = f"list every provider, even if there are over {_FEW_PROVIDERS}"
+    parser.add_argument("--providers", action="store_true", help=text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,19 +38,25 @@ def run(args: argparse.Namespace) -> int:
         state = session_of(manager).state
         hosts = list(state.hosts.views(grid_of(state.hosts).by_name().tolist()))
         resources = list(state.resources.values())
+        shared = list({p.name: p for host in hosts for p in host.providers if p.shared}.values())
     if args.format == "json":
         extra = {"resources": [r.to_dict() for r in resources]} if args.resources else {}
+        if shared:
+            extra["providers"] = list(map(_provider_as_data, shared))
         emit_json({"hosts": [_as_data(host) for host in hosts], **extra})
         return YES
     classes = in_order(state.ledger.classes)
+    if not state.hosts.used("disk").any() and any(host.providers for host in hosts):
+        classes = [cls for cls in classes if cls != "disk"]  # each storage has a row of its own
     header = ["HOST", "STATE", "RESOURCES"]
     header += [title for cls in classes for title in (cls.upper(), "USED/LIMIT")]
     rows = (_as_row(host, classes) for host in hosts)
     terminal.table([*header, *_IF_ANY], rows, right=["RESOURCES", "PINNED"], optional=_IF_ANY)
     terminal.say("USED is what is allocated; LIMIT is capacity, less reserves, times overcommit.")
+    _print_providers(hosts, shared, every=args.providers)
     if args.resources:
         terminal.say("")
-        _print_resources(resources, classes)
+        _print_resources(resources, in_order({cls for r in resources for cls in r.demand}))
     stopped = sum(resource.state == "stopped" for resource in resources)
     guests = counted(len(resources), "resource") + (f" ({stopped:,} stopped)" if stopped else "")
     rules = counted(len(state.index.rules), "rule")
@@ -63,6 +74,18 @@ def _as_data(host: HostView) -> dict[str, Any]:
         "used": host.used,
         "usage": host.usage,
         "pinned": sum(resource.mobility == "pinned" for resource in host.resources),
+        "providers": [_provider_as_data(each) for each in host.providers if not each.shared],
+    }
+
+
+def _provider_as_data(provider: ProviderView) -> dict[str, Any]:
+    return {
+        "name": provider.name,
+        "parent": provider.parent,
+        "traits": sorted(provider.traits),
+        "capacity": provider.capacity,
+        "limit": provider.limit,
+        "used": provider.used,
     }
 
 
@@ -83,6 +106,31 @@ def _bar_and_figures(cls: str, used: float, limit: float) -> list[str]:
 def _measured(usage: Mapping[str, float]) -> str:
     amounts = ((cls, format_amount(cls, round(usage[cls], 1), 1)) for cls in in_order(usage))
     return ", ".join(f"{amount} {cls}" for cls, amount in amounts)
+
+
+def _print_providers(hosts: list[HostView], shared: list[ProviderView], *, every: bool) -> None:
+    reach = Counter(each.name for host in hosts for each in host.providers if each.shared)
+    own = [(host.name, each) for host in hosts for each in host.providers if not each.shared]
+    found = [(f"shared by {reach[each.name]:,}", each) for each in shared]
+    if every or len(found) + len(own) <= _FEW_PROVIDERS:
+        found, own = found + own, []
+    rows = (
+        [
+            *((place, each.name, each.parent or "") if not n else ("", "", "")),
+            cls,
+            *_bar_and_figures(cls, each.used[cls], each.limit[cls]),
+            format_amount(cls, each.capacity[cls], 1),
+            "" if n else ", ".join(sorted(each.traits)),
+        ]
+        for place, each in found
+        for n, cls in enumerate(in_order(each.limit) or ["-"])
+    )
+    if found:
+        terminal.say("")
+        header = ["HOST", "PROVIDER", "UNDER", "CLASS", "USE", "USED/LIMIT", "CAPACITY", "TRAITS"]
+        terminal.table(header, rows, optional=["UNDER", "TRAITS"])
+    if own:
+        terminal.say(f"--providers lists the hosts' own {counted(len(own), 'provider')}.")
 
 
 def _print_resources(resources: list[Resource], classes: list[str]) -> None:

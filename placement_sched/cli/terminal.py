@@ -47,13 +47,13 @@ def can_draw() -> bool:
     return "utf" in (sys.stdout.encoding or "").lower()
 
 
-def bar(share: float | None, *, of_limit: bool = True) -> str:
+def bar(share: float | None) -> str:
     """Draw a share of a limit as `███░░░░░░░  30%`, with `!` after one that is over it."""
     if share is None:
         return "-"
     full, empty = "█░" if can_draw() else "#."
     filled = min(max(round(share * BAR_WIDTH), share > 0), BAR_WIDTH)
-    mark = "!" if of_limit and share > 1 else ""
+    mark = "!" if share > 1 else ""
     return f"{full * filled}{empty * (BAR_WIDTH - filled)} {percent(share):>4}{mark}"
 
 

@@ -1,9 +1,11 @@
 """`--add-host` and `--without`: answer for a cluster that has other hosts than the real one."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oslo_config import cfg
 
@@ -14,6 +16,9 @@ from placement_sched.model import Cluster, Host, Resource, fields
 from placement_sched.model.naming import caption
 from placement_sched.model.value import edited
 from placement_sched.support.wording import counted, listed, quoted, suggestion
+
+if TYPE_CHECKING:
+    from placement_sched.planning import Move
 
 MAX_NEW_HOSTS = 10_000
 # What a host is, as opposed to what is happening on it.
@@ -149,9 +154,6 @@ def without_hosts(
     return edited(cluster, changes), told, problem
 
 
-def _moved(resource: Resource, move: Any) -> Resource:
-    assignment = getattr(move, "assignment", None) or None
-    return edited(
-        resource,
-        {"host": move.target, "assignment": assignment, "target": None, "target_assignment": None},
-    )
+def _moved(resource: Resource, move: Move) -> Resource:
+    there = {"host": move.target, "assignment": move.assignment}
+    return edited(resource, there | {"target": None, "target_assignment": None})

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from placement_sched.cluster.host_table import HostView
+from placement_sched.cluster.providers.views import ProviderView
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats
 from placement_sched.model import Resource, naming
@@ -62,12 +63,32 @@ class Meter:
 
 
 @dataclass(frozen=True)
+class ProviderRow:
+    view: ProviderView
+    meters: Sequence[Meter]
+
+    @property
+    def room(self) -> list[str]:
+        """What is free of the whole, where a reserve hides that. A storage's other data is one."""
+        free = self.view.free
+        return [
+            f"{format_amount(m.cls, free[m.cls], 1)} free of {format_amount(m.cls, m.capacity, 1)}"
+            for m in self.meters
+            if m.limit < m.capacity
+        ]
+
+
+@dataclass(frozen=True)
 class HostRow:
     view: HostView
     anchor: str
     # One for each of the report's classes; None where the host has nothing of it.
     meters: Sequence[Meter | None]
     resources: Sequence[Resource]
+
+    @property
+    def providers(self) -> list[ProviderRow]:
+        return [_provider_row(each) for each in self.view.providers if not each.shared]
 
     @property
     def fullest(self) -> Meter | None:
@@ -82,6 +103,10 @@ def natural(name: str) -> str:
 def classes_of(state: ClusterState) -> list[str]:
     hosts = state.hosts
     known = {c for c in state.ledger.classes if hosts.limit(c).any() or hosts.used(c).any()}
+    if not hosts.used("disk").any() and any(
+        a.host.providers for a in state.ledger.accounts.values()
+    ):
+        known.discard("disk")  # what fills it is not tracked, so each storage must speak for itself
     return in_order(known)
 
 
@@ -120,6 +145,23 @@ def host_rows(state: ClusterState, classes: Sequence[str]) -> list[HostRow]:
     return rows
 
 
+def _provider_row(view: ProviderView) -> ProviderRow:
+    used, limit, capacity = view.used, view.limit, view.capacity
+    return ProviderRow(view, [Meter(c, used[c], limit[c], capacity[c]) for c in in_order(limit)])
+
+
+def shared_rows(hosts: Iterable[HostRow]) -> list[tuple[ProviderRow, list[str]]]:
+    """Return each shared provider, with the names of the hosts that reach it."""
+    found: dict[str, tuple[ProviderRow, list[str]]] = {}
+    for host in hosts:
+        for each in host.view.providers:
+            if each.shared:
+                if each.name not in found:
+                    found[each.name] = _provider_row(each), []
+                found[each.name][1].append(host.view.name)
+    return [found[name] for name in sorted(found, key=natural)]
+
+
 def _in_blocks(meter: Meter, occupants: Iterable[Resource]) -> Meter:
     cls, whole = meter.cls, max(meter.used, meter.limit)
     blocks = [
@@ -146,4 +188,5 @@ def totals(state: ClusterState, classes: Iterable[str]) -> list[Meter]:
 def remarks(resource: Resource, host: str | None) -> str:
     """Return what sets a resource apart from one that simply runs."""
     state = [] if resource.state == "running" else [resource.state]
-    return ", ".join(state + naming.remarks(resource, host))
+    held = resource.target_assignment if host and resource.target == host else resource.assignment
+    return ", ".join(filter(None, [*state, *naming.remarks(resource, host), naming.assigned(held)]))

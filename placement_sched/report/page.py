@@ -4,7 +4,7 @@ import base64
 import functools
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import resources
 from typing import Any
@@ -13,15 +13,18 @@ import jinja2
 from markupsafe import Markup
 
 from placement_sched.audit import audit
+from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.session import session_of
 from placement_sched.model import Resource, fields
 from placement_sched.model.lease_fields import instant
-from placement_sched.model.naming import captions
+from placement_sched.model.naming import assigned, captions
 from placement_sched.planning.plan import Plan, as_plan
 from placement_sched.report import hosts
 from placement_sched.report.activity import Activity
 from placement_sched.report.losses import losses
+from placement_sched.report.next_steps import next_steps
 from placement_sched.report.preview import preview
+from placement_sched.report.room import room_left
 from placement_sched.report.rules import rule_rows
 from placement_sched.report.timeline import timeline
 from placement_sched.scheduling.scheduler import Scheduler, forked
@@ -70,11 +73,11 @@ def render_page(
     time_limit: float = 20,
     now: datetime | None = None,
     activity: Activity | None = None,
-    caveats: Sequence[str] = (),
+    banners: Sequence[str] = (),
 ) -> str:
     """Do as `render_report` does, with what only our own command and service have to add.
 
-    `caveats` stand above everything else, such as that the cluster is only a supposed one.
+    `banners` stand above everything else, such as that the cluster is only a supposed one.
     """
     fields.expect(scheduler, Scheduler)
     plan = None if plan is None else as_plan(plan)
@@ -83,6 +86,10 @@ def render_page(
     now = state.clock.now() if now is None else fields.argument("now", instant, now)
     classes, findings = hosts.classes_of(state), audit(scheduler.manager)
     rows, script = hosts.host_rows(state, classes), _read("page.js")
+    checked = losses(scheduler, state, lose, by, time_limit)
+    # Room can be kept only for a loss that the cluster survives now.
+    survive = lose if checked.result.status == "safe" else 0
+    room = room_left(scheduler, survive, by, time_limit / 4)
     return (
         _environment(state.resources, {row.view.name: row.anchor for row in rows})
         .get_template("page.html")
@@ -90,15 +97,18 @@ def render_page(
             title=title,
             now=now,
             activity=activity,
-            caveats=caveats,
+            banners=banners,
             classes=classes,
             totals=hosts.totals(state, classes),
             hosts=rows,
+            shared=hosts.shared_rows(rows),
             resources=list(state.resources.values()),
             findings=findings,
-            notes=[notes] if isinstance(notes, str) else list(notes),
+            notes=_notes(state, [notes] if isinstance(notes, str) else notes),
             rules=rule_rows(state, findings),
-            losses=losses(scheduler, state, lose, by, time_limit),
+            losses=checked,
+            room=room,
+            steps=list(next_steps(findings, checked, room, rows)),
             preview=None if plan is None else preview(plan, scheduler, state, classes),
             leases=len(state.holds.leases),
             timeline=timeline(state.holds.leases.values(), now, MOST_ROWS),
@@ -107,6 +117,12 @@ def render_page(
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )
+
+
+def _notes(state: ClusterState, given: Iterable[str]) -> list[str]:
+    """Return the notes and what the source says that it cannot see, each once."""
+    caveats = state.settings.get("caveats")
+    return list(dict.fromkeys((*given, *(caveats.value if caveats else ()))))
 
 
 def _read(name: str) -> str:
@@ -118,6 +134,12 @@ def _read(name: str) -> str:
 def _shown(value: object) -> object:
     """Spell out control characters, which could reorder or hide the text around a name."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _sentence(text: str, names: Container[str]) -> str:
+    """Add a capital and a full stop. A name at the start keeps its spelling."""
+    is_name = text.partition(" ")[0].rstrip(",:") in names
+    return f"{text if is_name else text[:1].upper() + text[1:]}."
 
 
 def _environment(known: Mapping[str, Resource], anchors: Mapping[str, str]) -> jinja2.Environment:
@@ -139,6 +161,8 @@ def _environment(known: Mapping[str, Resource], anchors: Mapping[str, str]) -> j
     )
     environment.filters.update(
         caption=captions(known),
+        sentence=functools.partial(_sentence, names=known.keys() | anchors.keys()),
+        assigned=assigned,
         counted=counted,
         listed=listed,
         number="{:,}".format,

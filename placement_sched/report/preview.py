@@ -41,7 +41,8 @@ def preview(plan: Plan, scheduler: Scheduler, state: ClusterState, classes: list
     after, names = state.copy(), {}
     for move in (move for wave in plan.waves for move in wave):
         if (resource := after.resources.get(move.resource)) and move.target in after.hosts:
-            after.put("resource", resource.id, transitions.arrive(after, resource, move.target))
+            there = transitions.arrive(after, resource, move.target, assignment=move.assignment)
+            after.put("resource", resource.id, there)
             names[resource.id] = resource.labels.get("name")
     classes = [c for c in classes if (state.hosts.used(c) != after.hosts.used(c)).any()]
     touched = {name for move in plan.moves for name in (move.source, move.target)}

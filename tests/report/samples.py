@@ -60,6 +60,20 @@ def troubled(mark=""):
     return Cluster.from_dict(cluster), plan
 
 
+def with_providers():
+    """A host with two devices under one cell, and a storage that is half full of other data."""
+    cell = {"name": "numa0", "capacity": {"cpu": 8}}
+    card = {"parent": "numa0", "capacity": {"gpu": 1}, "traits": ["A100"]}
+    needs = {"card": {"demand": {"gpu": 0.6}}, "root": {"demand": {"disk": "1T"}}}
+    ceph = {"name": "ceph", "capacity": {"disk": "4T"}, "reserved": {"disk": "2T"}, "hosts": ["g1"]}
+    cluster = {
+        "hosts": [{"name": "g1", "providers": [cell, *({"name": f"gpu{n}"} | card for n in "01")]}],
+        "providers": [ceph],
+        "resources": [{"id": "train", "host": "g1", "needs": needs}],
+    }
+    return Cluster.from_dict(cluster)
+
+
 def large(hosts, per_host=30):
     """Unevenly filled hosts in racks, with a rule for every tenth resource, and a plan."""
     count = hosts * per_host

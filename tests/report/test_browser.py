@@ -17,10 +17,12 @@ NAMES = f"{SHOWN}.map(host => host.querySelector('b').textContent)"
 
 @pytest.fixture
 def show(browser, tmp_path):
-    def open_page(sample, title="Cluster", **how):
+    def open_page(sample, title="Cluster", seconds=20, **how):
         cluster, plan = sample
         scheduler = Scheduler(HostManager(cluster))
-        page = render_report(scheduler, plan=plan, title=title, notes=[title], now=NOW)
+        page = render_report(
+            scheduler, plan=plan, title=title, notes=[title], time_limit=seconds, now=NOW
+        )
         (tmp_path / "page.html").write_text(page, encoding="utf-8")
         browser.open(tmp_path / "page.html", **how)
         return browser.evaluate
@@ -61,14 +63,14 @@ def test_all_text_has_contrast_and_the_switch_works(show, scheme):
 
 
 def test_an_overload_shows_without_colour(show):
-    ask = show(large(20))
+    ask = show(large(20), seconds=0)
     after = "getComputedStyle(document.querySelector('{}'), '{}').content".format
     assert ask(after(".meter.over b", "::after")) == '" over"'
     assert ask(after(".map .over", "::before")) == '"!"'
 
 
 def test_search_sort_and_links(show):
-    ask = show(large(20))
+    ask = show(large(20), seconds=0)
     search = "{{const s = document.getElementById('search'); s.value = '{}';"
     search += "s.dispatchEvent(new Event('input'))}}"
     ask(search.format("Customer-App-599"))
@@ -86,3 +88,11 @@ def test_it_reads_on_a_phone_without_scripts(show):
     assert ask("document.documentElement.scrollWidth") == 380
     assert not ask("document.getElementById('search').checkVisibility()")
     assert "112%" in ask("document.getElementById('plan').innerText")
+
+
+def test_no_box_clips_what_is_in_it(show):
+    ask = show(large(40, 2), seconds=0, height=2400)
+    clipped = (
+        "e => getComputedStyle(e).overflowY != 'visible' && e.scrollHeight > e.clientHeight + 1"
+    )
+    assert ask(f"[...document.querySelectorAll('main *')].filter({clipped}).length") == 0

@@ -2,6 +2,7 @@
 
 import html
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -10,15 +11,17 @@ from placement_sched import Cluster, Host, HostManager, Resource, Scheduler, sav
 from placement_sched.cli.report import _title
 from placement_sched.planning import Move, Plan, evacuate, save_plan
 from placement_sched.report import render_report
+from placement_sched.report.activity import Activity, RecentAction
 from placement_sched.report.hosts import Meter
-from tests.report.samples import NOW, large, lease, troubled
+from placement_sched.report.page import render_page
+from tests.report.samples import NOW, large, lease, troubled, with_providers
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def text_of(page, section=None):
     if section:
-        page = re.search(f'<section id="{section}">(.*?)</section>', page, re.DOTALL)[1]
+        page = re.search(f'<section id="{section}"[^>]*>(.*?)</section>', page, re.DOTALL)[1]
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
 
 
@@ -34,8 +37,11 @@ def page():
 
 SAYS = [
     (None, "3 hosts (2 online), 5 resources, 3 rules"),
-    (None, "memory allocated 56% 36 / 64 GiB"),
-    (None, "At risk 1 of 2 possible losses"),
+    ("overview", "memory 56% 36 / 64 GiB"),
+    ("overview", "Is it safe? At risk 1 of 2 possible losses"),
+    ("overview", "with no room kept for a loss"),
+    ("overview", "'repair' plans the moves"),
+    ("overview", "1 of 2 possible losses would strand something. Remove what pins"),
     ("hosts", "cpu 25% 8 / 32 memory 112% 36 / 32 GiB"),
     ("hosts", "db 4 24 GiB pinned (local disk) web1 front 2 4 GiB"),
     ("hosts", "20 GiB memory measured"),
@@ -43,7 +49,8 @@ SAYS = [
     ("hosts", "Not placed 1 resource"),
     ("rules", "error node1 is overloaded"),
     ("rules", "broken apart Keep apart web1 (front), web2 holds home Keep on node1 db disabled"),
-    ("losses", "yes node2 no Losing node1 strands"),
+    ("losses", "yes node2 pinned Remove what pins"),
+    ("losses", "no Losing node1 strands"),
     ("plan", "Wave 1 · 1 move web2 node1 → node2 a reason restart Wave 2"),
     ("plan", "node1 1 leaves, 1 arrives cpu 25% → 19% memory 112% → 88%"),
     ("leases", "past ended 1 host (node10) 10 Mar 2030, 09:30 to 12 Mar 2030, 09:30"),
@@ -103,6 +110,53 @@ def test_losses(cluster, options, words):
     assert words in text_of(render(cluster, **options), "losses")
 
 
+def pair(size="2G", quorum=None, **own):
+    hosts = [Host(name, {"memory": "8G"}) for name in "ab"]
+    resources = [Resource("x", {"memory": size}, host="a", labels={"name": "db"}, **own)]
+    return Cluster(hosts, resources, quorum=quorum)
+
+
+OPENINGS = {
+    "safe": (pair(), ["Survives", "3 more of 2 GiB memory", "room kept for the", "Nothing needs"]),
+    "nothing restarts it": (
+        pair(ha=False),
+        ["Partly", "Nothing restarts 1 resource: x (db)", "Put them under HA"],
+    ),
+    "no quorum after a loss": (pair(quorum={"extra_votes": 0}), ["At risk", "7 more", "QDevice"]),
+    "its data dies": (pair(local_data=True), ["At risk", "replicate it"]),
+    "sizes unknown": (pair(demand_unknown=True), ["Not proved"]),
+    "full": (pair("7G"), ["Survives", "0 more of 7 GiB", "Add hosts", "a is nearly full"]),
+    "in trouble now": (pair(error="HA error"), ["Needs repair", "1 error"]),
+}
+
+
+@pytest.mark.parametrize(("cluster", "words"), OPENINGS.values(), ids=OPENINGS)
+def test_it_opens_with_safety_room_and_what_to_do(cluster, words):
+    said = text_of(render(cluster), "overview")
+    assert [word for word in words if word not in said] == [], said
+    assert ("Survives" in said) == ("Survives" in words)
+
+
+def test_providers_are_shown_under_their_host_or_as_shared():
+    said = text_of(render(with_providers()), "hosts")
+    assert "gpu0 under numa0 · A100 gpu 60% 0.6 / 1" in said and "card: gpu0; root: ceph" in said
+    assert "Shared providers ceph 1 TiB free of 4 TiB · all hosts disk 50% 1 / 2 TiB" in said
+
+
+def test_recent_actions_come_newest_first_and_the_time_is_the_managers():
+    actions = [
+        RecentAction(NOW - timedelta(hours=2), "moved", "x: a to b", "a was hot"),
+        RecentAction(NOW - timedelta(hours=1), "failed", "<i>y</i>"),
+    ]
+    scheduler = Scheduler(HostManager(pair(), clock=lambda: NOW))
+    page = render_page(scheduler, activity=Activity("paused", actions))
+    assert "0 rules · 14 Mar 2030, 09:30 UTC" in text_of(page)
+    assert text_of(page, "activity").endswith(
+        "paused failed <i>y</i> 14 Mar 2030, 08:30 UTC "
+        "moved x: a to b 14 Mar 2030, 07:30 UTC · a was hot"
+    )
+
+
 def test_a_stale_plan_is_called_so():
     plan = Plan("complete", [Move("aa", "b", "c"), Move("gone", "x", "y")]).to_dict()
     said = text_of(render(racks(), plan=plan), "plan")
@@ -133,10 +187,26 @@ def test_thirty_thousand_resources_fit_in_five_mib():
 def test_the_command(cli, tmp_path):
     output, plan = tmp_path / "page.html", tmp_path / "plan.json"
     save_plan(Plan("complete", [Move("vm:110", "pve1", "pve8")]), plan)
-    done = cli("report", EXAMPLES / "proxmox", "--output", output, "--plan", plan, "--format=json")
+    done = cli(
+        "report",
+        EXAMPLES / "proxmox",
+        "--output",
+        output,
+        "--plan",
+        plan,
+        "--format=json",
+        "--add-host",
+        "pve8",
+        "--time-limit",
+        1,
+    )
     assert (done.code, done.json["bytes"]) == (0, output.stat().st_size)
     said = text_of(output.read_text(encoding="utf-8"))
-    assert "proxmox 8 hosts" in said and "web1 vm:110 pve1 → pve8" in said
+    assert (
+        "proxmox 9 hosts" in said
+        and "What if: this is the cluster" in said
+        and "web1 vm:110 pve1 → pve8" in said
+    )
     assert done.err.partition("warning: ")[2].splitlines()[0] in said
 
 
