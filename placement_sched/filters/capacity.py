@@ -42,7 +42,7 @@ class CapacityFilter(BaseFilter):
     def constraints(self, plan: Constraints) -> None:
         plan.allow(
             _large_enough,
-            alike=lambda request: tuple(request.resource.demand.items()),
+            alike=lambda resource: tuple(resource.demand.items()),
             fault=_too_small,
         )
         for cls in plan.classes:

@@ -18,7 +18,7 @@ class Allowance(NamedTuple):
     """What `Constraints.allow` stated."""
 
     where: Callable[[Request], ArrayLike | None] | None
-    alike: Callable[[Request], Hashable]
+    alike: Callable[[Resource], Hashable]
     fault: Callable[[HostView, Request], str | None] | None
 
 
@@ -48,6 +48,7 @@ class Question(NamedTuple):
     """What `Constraints.ask` stated."""
 
     about: Callable[[Resource], bool] | None
+    by_host: bool
 
 
 Statement = Allowance | RoomLimit | DomainLimit | Question
@@ -99,14 +100,15 @@ class Constraints:
         self,
         where: Callable[[Request], ArrayLike | None] | None = None,
         *,
-        alike: Callable[[Request], Hashable],
+        alike: Callable[[Resource], Hashable],
         fault: Callable[[HostView, Request], str | None] | None = None,
     ) -> None:
         """A resource may go only to some hosts, wherever the other resources are.
 
         `where` gives them as `filter_hosts` would; by default the filter's own answer does. It is
-        called once for all requests for which `alike` returns the same. With `fault`, `repair`
-        moves a resource that is on another host, unless `fault` returns None in place of a reason.
+        called once for all resources that have the same host rules and mode, and for which `alike`
+        returns the same. With `fault`, `repair` moves a resource that is on some other host,
+        unless `fault` returns None in place of a reason.
         """
         self._statements.append(Allowance(where, alike, fault))
 
@@ -152,12 +154,15 @@ class Constraints:
         """
         self._statements.append(DomainLimit(name, frozenset(members), most, across, mend))
 
-    def ask(self, about: Callable[[Resource], bool] | None = None) -> None:
+    def ask(
+        self, about: Callable[[Resource], bool] | None = None, *, by_host: bool = False
+    ) -> None:
         """The filter refuses more than it has stated, for all resources or for some.
 
-        Planners then ask it about each of their moves, in the planned state.
+        Planners then ask it about each of their moves, in the planned state. `by_host` says that
+        in this cluster it depends on the host alone, whatever its `depends_on` says.
         """
-        self._statements.append(Question(about))
+        self._statements.append(Question(about, by_host))
 
     def _column(self, given: ArrayLike) -> Floats:
         column = np.broadcast_to(np.asarray(given, np.float64), len(self.hosts))

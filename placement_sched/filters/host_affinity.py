@@ -25,9 +25,7 @@ class HostAffinityFilter(BaseFilter):
 
     def constraints(self, plan: Constraints) -> None:
         if any(isinstance(rule, HostAffinity) and rule.strict for rule, _ in plan.rules):
-            plan.allow(
-                alike=lambda request: tuple(r.name for r in request.ties.host_rules), fault=_fault
-            )
+            plan.allow(alike=lambda resource: None, fault=_fault)
 
     def reason(self, host: HostView, request: Request) -> str:
         return " and ".join(

@@ -1,6 +1,9 @@
 """Refusals that belong to the call itself, and that no option turns off."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
+from functools import partial
+
+import numpy as np
 
 from placement_sched.cluster.request import MOVES
 from placement_sched.cluster.transitions import destination
@@ -28,7 +31,9 @@ class InherentFilter(BaseFilter):
         return fits
 
     def constraints(self, plan: Constraints) -> None:
-        plan.allow(alike=_likeness)
+        closed = plan.hosts.views(np.flatnonzero(~plan.hosts.online).tolist())
+        unknown = {host.name for host in closed if host.state == "unknown"}
+        plan.allow(alike=partial(_likeness, unknown))
 
     def reason(self, host: HostView, request: Request) -> str:
         return " and ".join(
@@ -36,13 +41,20 @@ class InherentFilter(BaseFilter):
         )
 
 
-def _likeness(request: Request) -> Hashable:
-    """The same for all resources that nothing ties to their hosts."""
-    resource, source = request.resource, request.source
+def _likeness(unknown: Collection[str | None], resource: Resource) -> Hashable:
+    """None for a resource that nothing ties to its host. `unknown` are the hosts in that state."""
     tied = resource.mobility == "pinned" or resource.target or resource.strict_failback
-    if tied or (resource.local_data and request.mode == "recover"):
-        return resource.id, source, request.mode
-    return source if source and request.host_state(source) == "unknown" else None
+    if tied or resource.local_data or resource.host in unknown:
+        return (
+            resource.host,
+            resource.target,
+            resource.mobility,
+            resource.recoverable,
+            resource.local_data,
+            resource.replicas,
+            resource.strict_failback and resource.failback,
+        )
+    return None
 
 
 def _limits(request: Request) -> Iterator[Limit]:

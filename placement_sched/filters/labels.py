@@ -21,7 +21,7 @@ class LabelsFilter(BaseFilter):
 
     def constraints(self, plan: Constraints) -> None:
         if any(resource.host_labels for resource in plan.resources):
-            plan.allow(alike=lambda request: request.resource.host_labels)
+            plan.allow(alike=lambda resource: resource.host_labels)
 
     def reason(self, host: HostView, request: Request) -> str:
         return " and ".join(

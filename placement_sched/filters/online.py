@@ -23,7 +23,7 @@ class OnlineFilter(BaseFilter):
         return hosts.online & (hosts.reported_at >= request.now - self._max_age)
 
     def constraints(self, plan: Constraints) -> None:
-        plan.allow(alike=lambda request: None)
+        plan.allow(alike=lambda resource: None)
 
     def reason(self, host: HostView, request: Request) -> str:
         if host.state != "online":

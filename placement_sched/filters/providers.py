@@ -1,7 +1,5 @@
 """Each need must be met by providers of the host."""
 
-from collections.abc import Hashable
-
 from placement_sched.cluster.providers.reasons import why_not
 from placement_sched.cluster.request import provider_fit
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
@@ -31,21 +29,19 @@ class ProvidersFilter(BaseFilter):
         fits = {each.id: fit for each in asking if (fit := provider_fit(plan.request(each)))}
         if not fits:
             return
-        plan.allow(_possible, alike=_shape, fault=_unmet)
         shapes = {key: fit.shape() for key, fit in fits.items()}
+        plan.allow(_possible, alike=lambda resource: shapes.get(resource.id), fault=_unmet)
         samples = dict(zip(shapes.values(), fits.values(), strict=True))
         settled = {shape for shape, fit in samples.items() if fit.possible_hosts()[1]}
         if unsettled := {key for key, shape in shapes.items() if shape not in settled}:
-            plan.ask(lambda resource: resource.id in unsettled)
+            plan.ask(
+                lambda resource: resource.id in unsettled,
+                by_host=not plan.hosts.providers.shared_classes,
+            )
 
     def reason(self, host: HostView, request: Request) -> str:
         fit = provider_fit(request)
         return why_not(fit, host.name) if fit else super().reason(host, request)
-
-
-def _shape(request: Request) -> Hashable:
-    fit = provider_fit(request)
-    return fit and fit.shape()
 
 
 def _possible(request: Request) -> Mask | None:

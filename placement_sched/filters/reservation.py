@@ -76,7 +76,7 @@ class _LeaseLimits:
         plan, hosts = self._plan, self._plan.hosts
         plan.allow(
             self._hosts_for,
-            alike=lambda r: r.resource.reservation and (r.resource.reservation, r.resource.demand),
+            alike=lambda r: r.reservation and (r.reservation, r.demand),
         )
         slotted = [r for r in self._open.values() if isinstance(r, InstanceReservation)]
         if len(slotted) > _MAX_SLOT_ROWS:

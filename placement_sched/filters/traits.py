@@ -20,7 +20,7 @@ class TraitsFilter(BaseFilter):
 
     def constraints(self, plan: Constraints) -> None:
         if any(resource.requires for resource in plan.resources):
-            plan.allow(alike=lambda request: request.resource.requires)
+            plan.allow(alike=lambda resource: resource.requires)
 
     def reason(self, host: HostView, request: Request) -> str:
         faults = []

@@ -27,7 +27,7 @@ class MoveList:
     ) -> None:
         self.moves: list[Move] = []
         self.memory_to_copy = self.disk_to_copy = self.restarts = 0
-        self._layout, self._state = layout, layout.forked.state
+        self._layout, self._state = layout, layout.state
         remaining = Counter(index for wave in waves for index, _ in wave)
         for number, wave in enumerate(waves, 1):
             for (index, host), movers in zip(wave, self._begun(wave), strict=True):
@@ -45,13 +45,10 @@ class MoveList:
         """For each step, the resources that it moves, as they are while the whole wave runs."""
         layout = self._layout
         steps = [(layout.units[index], host) for index, host in wave]
-        if layout.forked.has_providers:
+        if self._state.providers.in_use:
             forked = layout.forked
             resting = [value for unit, _ in steps for value in forked.values(unit)]
             begun = [forked.begin(unit, host) for unit, host in steps]
-            self.disk_to_copy += sum(
-                transitions.disk_to_copy(self._state, mover) for some in begun for mover in some
-            )
             forked.put(resting)
             return begun
         # With nothing to assign, the fork need not see it.
@@ -68,6 +65,8 @@ class MoveList:
 
     def _add(self, unit: Unit, mover: Resource, wave: int, reason: str) -> None:
         mode = transitions.effective_mode(self._state, mover)
+        if mode != "recover":
+            self.disk_to_copy += transitions.disk_to_copy(self._state, mover)
         if transitions.restarts(self._state, mover):
             self.restarts += 1
         elif mover.state != "stopped":

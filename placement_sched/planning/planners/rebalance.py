@@ -15,8 +15,10 @@ from placement_sched.planning.problem import advice
 from placement_sched.planning.problem.deadline import Deadline, not_negative
 from placement_sched.planning.problem.imbalance import LEAST_GAP, ImbalanceMeter
 from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.loss import failure_domains
 from placement_sched.planning.problem.restrictions import Restrictions, names
 from placement_sched.planning.search import preferences
+from placement_sched.planning.search.absorption import always_absorbs
 from placement_sched.planning.search.balance_candidates import BalanceCandidates
 from placement_sched.planning.search.balancing import BalanceSearch
 from placement_sched.planning.search.ordering import shortened
@@ -134,9 +136,17 @@ def _why_uneven(builder: PlanBuilder, meter: ImbalanceMeter, short: str) -> Iter
 def _ends_survival(builder: PlanBuilder) -> Iterator[str]:
     """Warn if the cluster survives the loss of a host now, and would not after the plan."""
     layout = builder.layout
-    survival = Survival(layout.forked.selector, builder.deadline, 1)
+    survival = Survival(layout.selector, builder.deadline, 1)
     if builder.deadline.is_up():
         yield "no time was left to check that the cluster still survives the loss of a host"
+        return
+    # Without local data, a host that could take a resource now could also restart it.
+    plain = not any(resource.local_data for resource in layout.state.resources.values())
+    if (
+        plain
+        and not layout.opaque
+        and always_absorbs(layout, failure_domains(layout, None), 1, builder.deadline)
+    ):
         return
     after = survival.check(layout.forked.state, quick=True, most_losses=_LOSSES_TO_WARN_OF)
     if not after.failures and (after.decided >= min(after.losses, _LOSSES_TO_WARN_OF)):

@@ -31,8 +31,10 @@ def on_end_state(goal: Goal, waves: list[list[Step]], emptied: Sequence[str]) ->
         yield f"warning: the plan leaves little room: {listed(full, _MOST_NOTES)}"
     if over := list(_overflowing(layout, targets)):
         yield f"warning: measured use would not fit: {listed(over, _MOST_NOTES)}"
+    if waves and (caveats := layout.state.settings.get("caveats")):
+        yield from (f"warning: {caveat}" for caveat in caveats.value)
     yield from list(_undone_by_failback(goal))[:_MOST_NOTES]
-    if emptied and not (quorum := quorum_after(layout.forked.state, emptied)).holds:
+    if emptied and not (quorum := quorum_after(layout.state, emptied)).holds:
         yield f"warning: with {listed(emptied)} switched off, {quorum.why}"
 
 
@@ -118,7 +120,7 @@ def _undone_by_failback(goal: Goal) -> Iterator[str]:
 
 def on_soft_rules(layout: Layout) -> list[str]:
     """The rules that are not strict and that are broken where the layout is."""
-    rules = layout.forked.state.index.rules.values()
+    rules = layout.state.index.rules.values()
     soft = {rule.name for rule in rules if rule.enabled and not rule.strict}
     findings = present.findings(layout.forked.state) if soft else ()
     broken = [finding.message for finding in findings if soft.intersection(finding.rules)]

@@ -66,6 +66,8 @@ class Declarations:
                 self.spreads.append((name, statement, binds))
         elif binds:
             self.questions.append((name, statement.about))
+            if statement.by_host:
+                self.dependence[name] = "host"
 
     def asked_about(self, resource: Resource) -> list[str]:
         """The opaque filters that concern a resource."""

@@ -1,7 +1,6 @@
 """The real chain of filters and weighers, on a fork of the manager's state."""
 
 from collections.abc import Collection, Iterable
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.chain import Chain, Follower, Objection
 from placement_sched.framework.table import Floats, Mask, grid_of
 from placement_sched.model import Resource
-from placement_sched.model.value import replaced
 from placement_sched.planning.problem.unit import Unit
 from placement_sched.scheduling.selector import HostSelector
 
@@ -27,7 +25,6 @@ class ForkedChain:
         # For each host in order of name, its row in the state's table.
         self.rows = grid_of(state.hosts).by_name()
         self.names = [grid_of(state.hosts).names[row] for row in self.rows]
-        self.has_providers = False
         # Read once, so that the whole plan is judged at one moment.
         self._now = state.clock.seconds()
         self._parts: dict[tuple[str, Collection[str]], Chain] = {}
@@ -42,7 +39,14 @@ class ForkedChain:
             value = (
                 member if at_start else transitions.arrive(self.state, member, self.names[place])
             )
-            self.state.put("resource", member.id, value)
+            if self.state.resources.get(member.id) is not value:
+                self.state.put("resource", member.id, value)
+
+    def mode_of(self, resource: Resource) -> str | None:
+        """How it would move, or None for a newcomer."""
+        if resource.host is None:
+            return None
+        return "recover" if self.recovering else transitions.effective_mode(self.state, resource)
 
     def values(self, unit: Unit) -> list[Resource]:
         """The unit's members as the fork has them now."""
@@ -56,13 +60,16 @@ class ForkedChain:
         """Start the unit's members on their way to a host. Returns those that are moving."""
         state, name, moving = self.state, self.names[host], []
         movers = [value for value in self.values(unit) if transitions.destination(value) != name]
+        # One by one, the first member might take a provider that only another one can use.
+        jointly = len(movers) > 1 and transitions.group_assignments(
+            state, movers, name, planned=True
+        )
         for value in movers:
-            start = (
-                transitions.arrive
-                if value.host is None
-                else partial(transitions.begin, planned=True)
-            )
-            moving.append(start(state, value, name))
+            wish = jointly.get(value.id) if jointly else None
+            if value.host is None:
+                moving.append(transitions.arrive(state, value, name, assignment=wish))
+            else:
+                moving.append(transitions.begin(state, value, name, planned=True, assignment=wish))
             self.put(moving[-1:])
         return moving
 
@@ -75,9 +82,12 @@ class ForkedChain:
     def fit_together(self, units: list[Unit], host: int) -> bool:
         """Whether a host's providers could hold all these units, if they were assigned afresh."""
         values = [value for unit in units for value in self.values(unit)]
-        unplaced = [replaced(value, host=None, assignment=None) for value in values]
+        unplaced = list(map(transitions.nowhere, values))
         self.put(unplaced)
-        fits = self.state.providers.assign(unplaced, self.names[host]) is not None
+        fits = (
+            transitions.group_assignments(self.state, unplaced, self.names[host], planned=True)
+            is not None
+        )
         self.put(values)
         return fits
 

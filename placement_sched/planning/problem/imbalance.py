@@ -20,13 +20,16 @@ _TINY = 1e-30
 _FAR = 3
 # A move is worth making only between hosts whose shares of some class are this far apart.
 LEAST_GAP = 0.05
+# From this mean share up, a class is busy, and evening it out is worth the most.
+_BUSY = 0.5
 
 
 class ImbalanceMeter:
     """The imbalance of a layout over the `counted` hosts. Call `move` after each move of a unit.
 
     `score` is the imbalance squared, which is relative to the mean load. `spread` is absolute:
-    the sum of the squared distances of the hosts' shares from their mean.
+    the sum of the squared distances of the hosts' shares from their mean, for a class that is
+    not busy. Busy classes all count as if their mean were `_BUSY`.
     Arrays are class by host, or class by unit.
     """
 
@@ -88,9 +91,16 @@ class ImbalanceMeter:
         self._shares = self._used * self._weights
         self._sums: list[float] = self._shares.sum(axis=1).tolist()
         self._squares: list[float] = (self._shares * self._shares).sum(axis=1).tolist()
-        terms = map(self._term, self._hosts, self._sums, self._squares)
-        # The imbalance, squared.
-        self.score: float = max(sum(terms) - 1, 0.0)
+        self._terms: list[float] = list(map(self._term, self._hosts, self._sums, self._squares))
+        self.score: float = max(sum(self._terms) - 1, 0.0)
+
+    @property
+    def _worths(self) -> list[float]:
+        """For each class, the spread that one unit of its part of the score stands for."""
+        return [
+            hosts * len(self.classes) * min(total / max(hosts, 1), _BUSY) ** 2
+            for hosts, total in zip(self._hosts, self._sums, strict=True)
+        ]
 
     def _term(self, hosts: int, sums: Any, squares: Any) -> Any:
         return (hosts * squares + _TINY) / ((sums * sums + _TINY) * len(self.classes))
@@ -117,8 +127,8 @@ class ImbalanceMeter:
 
     @property
     def spread(self) -> float:
-        sums = zip(self._squares, self._sums, self._hosts, strict=True)
-        return sum(squares - total * total / max(hosts, 1) for squares, total, hosts in sums)
+        terms = zip(self._terms, self._worths, strict=True)
+        return sum((term - 1 / len(self.classes)) * worth for term, worth in terms)
 
     def is_level(self) -> bool:
         """Whether no two hosts are far enough apart for a move."""
@@ -144,10 +154,11 @@ class ImbalanceMeter:
     def reliefs(self, loads: Sequence[Any], source: int, targets: Rows | int | None) -> Any:
         """By how much the spread falls if a load moves; 0 where the two hosts are nearly level."""
         ends = slice(None) if targets is None else targets
-        relief: Any = self.spread
+        relief: Any = 0.0
+        worths = self._worths
         apart: Any = False
         for row, (hosts, sums, squares) in enumerate(self._after(loads, source, targets)):
-            relief = relief - squares + sums * sums / max(hosts, 1)
+            relief = relief + (self._terms[row] - self._term(hosts, sums, squares)) * worths[row]
             gap = self._shares[row][source] - self._shares[row][ends]
             apart = apart | ((gap >= LEAST_GAP - 1e-9) & (loads[row] > 0))
         return relief * apart

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
@@ -47,7 +46,9 @@ class Layout:
     ) -> None:
         self.restrictions, self.count_stopped = restrictions, state.ledger.count_stopped
         self._forked = forked = ForkedChain(selector, state, recovering=recovering)
-        self.names = forked.names
+        self.selector, self.names = selector, forked.names
+        # For hosts, rules and settings. Its resources may lag behind: read those from `forked`.
+        self.state = state
         self.numbers = {name: number for number, name in enumerate(self.names)}
         self.hosts = [state.host(name) for name in self.names]
         self.excluded = self.among(restrictions.exclude)
@@ -86,7 +87,11 @@ class Layout:
         self._unshown: set[int] = set()
         # Which providers a unit gets depends on who came before it, so the fork follows these
         # units step by step.
-        self.assigned = frozenset(self._questions if forked.has_providers else ())
+        self.assigned = frozenset(
+            index
+            for index in self._questions
+            if any(map(state.providers.concerns, self.units[index].members))
+        )
         self._history: list[_Shown] = []
 
     def _expect_arrival(self, unit: Unit) -> None:
@@ -95,21 +100,21 @@ class Layout:
             if member.host and member.target:
                 at_rest = self.load_of(member)
                 self.overload_offset[:, self.numbers[member.host]] += at_rest
-                if self._forked.state.ledger.occupies(member, member.target):
+                if self.state.ledger.occupies(member, member.target):
                     running = self.load_of(replaced(member, state=None))
                     self.overload_offset[:, self.numbers[member.target]] += running - at_rest
 
     def _tallies(self, declared: Declarations) -> Iterator[Tally]:
         if not declared.spreads:
             return
-        together, unit_of = self._forked.selector.moves_groups, dict[str, Unit]()
+        together, unit_of = self.selector.moves_groups, dict[str, Unit]()
         for unit in reversed(self.units):
             # A group counts once, for all its members: even for those that are not placed.
             keys = unit.ties.group if together and unit.ties.together else (unit.members[0].id,)
             if not (self._forked.recovering and len(keys) > 1 and unit.members[0].expendable):
                 unit_of.update(dict.fromkeys(keys, unit))
         for name, limit, binds in declared.spreads:
-            if not together and any(map(self._forked.state.index.is_grouped, limit.members)):
+            if not together and any(map(self.state.index.is_grouped, limit.members)):
                 # The limit still counts whole groups, which no longer move as one.
                 declared.questions.append((name, None))
                 continue
@@ -137,7 +142,7 @@ class Layout:
         return np.array([host.state in states for host in self.hosts], np.bool_)
 
     def among(self, names: Iterable[str]) -> Mask:
-        return self._forked.state.hosts.among(names)[self._forked.rows]
+        return self.state.hosts.among(names)[self._forked.rows]
 
     def only(self, host: int) -> Mask:
         mask: Mask = self._domains[None] == host
@@ -222,10 +227,10 @@ class Layout:
 
     def burden(self, unit: Unit) -> tuple[int, int]:
         """What moving the unit costs its users: how many restart, and the bytes to copy."""
-        state, restarts, copied = self._forked.state, 0, 0
+        restarts = copied = 0
         for member in unit.members:
             if member.state != "stopped":
-                restarts += transitions.effective_mode(state, member) == "relocate"
+                restarts += self._forked.mode_of(member) == "relocate"
                 copied += member.demand.exact.get("memory", 0)
             if member.local_data:
                 copied += member.demand.exact.get("disk", 0)
@@ -285,7 +290,7 @@ class Layout:
 
     def priorities(self, unit: Unit) -> Floats | None:
         """Each host's priority under the unit's host rules, if it has any."""
-        if not unit.ties.host_rules or not self._forked.selector.uses_priorities:
+        if not unit.ties.host_rules or not self.selector.uses_priorities:
             return None
         return self._forked.lone_request(unit.members[0]).priorities()[self._forked.rows]
 

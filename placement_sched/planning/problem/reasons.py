@@ -147,7 +147,7 @@ def obstacle(goal: Goal, unit: Unit) -> str:
     if unit.mobility == "evacuate-only" and not goal.has_cause(unit):
         return "its mobility is evacuate-only"
     for member in () if layout.restrictions.restarts else unit.members:
-        if layout.suitability.would_restart(member) and member.mobility != "pinned":
+        if layout.forked.mode_of(member) == "relocate" and member.mobility != "pinned":
             return f"{member.id} cannot move live, and restarts are not allowed"
     if others.any():
         return _refusals(layout, unit, others)

@@ -1,11 +1,11 @@
 """Which hosts would take a unit if they were empty: the filters' answers that no move changes."""
 
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from placement_sched.cluster import transitions
-from placement_sched.cluster.request import Request
+from placement_sched.cluster.rules.ties import Ties
 from placement_sched.framework.answers import BOOL, call, checked
 from placement_sched.framework.table import Mask
 from placement_sched.model import Resource
@@ -13,7 +13,18 @@ from placement_sched.model.value import replaced
 from placement_sched.planning.problem.declarations import Declarations
 from placement_sched.planning.problem.forked_chain import ForkedChain
 from placement_sched.planning.problem.unit import SPLIT, Unit
-from placement_sched.support.loader import failure
+from placement_sched.support.loader import blamed
+
+
+class _Keys(NamedTuple):
+    """Resources that agree in all of this suit the same hosts."""
+
+    mode: str | None
+    host_rules: tuple[str, ...]
+    # Its own host, if moving would restart it and that is not allowed.
+    stays_on: str | None
+    # What each allowance's `alike` returns.
+    likenesses: tuple[Hashable, ...]
 
 
 class Suitability:
@@ -25,12 +36,12 @@ class Suitability:
     def __init__(self, forked: ForkedChain, declared: Declarations, *, restarts: bool) -> None:
         self._forked, self._restarts = forked, restarts
         self._allowances = declared.allowances
-        self._keys = [allowance.alike for _, allowance, _ in declared.allowances]
+        self._alike = [allowance.alike for _, allowance, _ in declared.allowances]
         self._fixed = tuple(declared.fixed)
         self._hosts = np.arange(len(forked.names))
         self._online = forked.state.hosts.online[forked.rows]
         self._shared: dict[bytes, Mask] = {}
-        self._answers: dict[tuple[int, Hashable], Mask | None] = {}
+        self._answers: dict[Hashable, Mask | None] = {}
         self._by_keys: dict[Hashable, tuple[Mask, Mask | None]] = {}
         self._by_place: dict[tuple[int, int], Mask] = {}
         self._stated: dict[int, tuple[Mask, Mask | None]] = {}
@@ -57,7 +68,7 @@ class Suitability:
         moved = place != unit.origin
         if moved and not self._moves_alike(unit):
             for member in unit.members:
-                mask = mask & self._of_member(self._at(member, place))[0]
+                mask = mask & self._of_member(self._at(member, place), unit.ties)[0]
         if self._fixed:
             lead = self._at(unit.members[0], place) if moved else unit.members[0]
             mask = mask & self._fixed_answer(unit, lead, place)
@@ -89,7 +100,7 @@ class Suitability:
         """The hosts that the statements allow, and those on which none calls the unit a fault."""
         if (found := self._stated.get(unit.index)) is not None:
             return found
-        answers = [self._of_member(member) for member in unit.members]
+        answers = [self._of_member(member, unit.ties) for member in unit.members]
         if len(answers) > 1:
             masks = [mask for mask, _ in answers]
             if unit.origin == SPLIT:  # a member that is there already is not asked
@@ -100,72 +111,69 @@ class Suitability:
         self._stated[unit.index] = answers[0]
         return answers[0]
 
-    def _of_member(self, member: Resource) -> tuple[Mask, Mask | None]:
-        request = self._forked.lone_request(member)
-        stays = None if self._restarts or not self.would_restart(member) else member.host
-        try:
-            keys = (stays, *[alike(request) for alike in self._keys])
-            found = self._by_keys.get(keys)
-        except Exception:
-            for name, allowance, _ in self._allowances:  # to say whose key it was
-                call(f"filter {name!r}", _hashed, allowance.alike, request)
-            raise
-        if found is None:
-            allowed, sound = self._online, None
-            for n, (_, allowance, binds) in enumerate(self._allowances):
-                if (mask := self._answer(n, keys[n + 1], request)) is not None:
-                    allowed = allowed & mask if binds else allowed
-                    if allowance.fault:
-                        sound = mask if sound is None else sound & mask
-            if stays:
-                allowed = allowed & self._forked.state.hosts.among([stays])[self._forked.rows]
-            found = self._by_keys[keys] = self._share(allowed), sound
+    def _of_member(self, member: Resource, ties: Ties) -> tuple[Mask, Mask | None]:
+        keys = self._keys_of(member, ties)
+        if (found := self._by_keys.get(keys)) is not None:
+            return found
+        allowed, sound = self._online, None
+        for n, (_, allowance, binds) in enumerate(self._allowances):
+            if (mask := self._answer(n, keys, member)) is not None:
+                allowed = allowed & mask if binds else allowed
+                if allowance.fault:
+                    sound = mask if sound is None else sound & mask
+        if keys.stays_on:
+            allowed = allowed & self._forked.state.hosts.among([keys.stays_on])[self._forked.rows]
+        found = self._by_keys[keys] = self._share(allowed), sound
         return found
 
-    def would_restart(self, member: Resource) -> bool:
-        """Whether a move would interrupt it. One whose host is offline is down already."""
-        state = self._forked.state
-        return member.host is not None and transitions.effective_mode(state, member) == "relocate"
+    def _keys_of(self, member: Resource, ties: Ties) -> _Keys:
+        mode = self._forked.mode_of(member)
+        stays_on = member.host if mode == "relocate" and not self._restarts else None
+        rules = tuple(rule.name for rule in ties.host_rules) if ties.host_rules else ()
+        try:
+            return _Keys(mode, rules, stays_on, tuple([alike(member) for alike in self._alike]))
+        except Exception:
+            for name, allowance, _ in self._allowances:  # again, to say whose it was
+                with blamed(f"filter {name!r}"):
+                    allowance.alike(member)
+            raise
 
-    def _answer(self, n: int, key: Hashable, request: Request) -> Mask | None:
-        if (n, key) not in self._answers:
+    def _answer(self, n: int, keys: _Keys, member: Resource) -> Mask | None:
+        """What one allowance says of a resource; None if it refuses no host."""
+        key = n, keys.mode, keys.host_rules, keys.likenesses[n]
+        if key not in self._answers:
             (name, allowance, _), forked = self._allowances[n], self._forked
-            mask: Mask | None = None
+            request, mask = forked.lone_request(member), None
             if allowance.where is None:
                 mask = forked.passing(request, (name,))
             else:
-                try:
+                with blamed(f"filter {name!r}"):
                     answer = allowance.where(request)
-                except Exception as error:
-                    raise failure(f"filter {name!r}", error) from error
                 if answer is not None:
                     mask = checked(f"filter {name!r}", answer, self._hosts.shape, BOOL)[forked.rows]
-            self._answers[n, key] = None if mask is None or mask.all() else mask
-        return self._answers[n, key]
+            self._answers[key] = None if mask is None or mask.all() else mask
+        return self._answers[key]
 
     def faults(self, unit: Unit) -> dict[int, str]:
         """The hosts that the unit starts on although a filter wants it off them, with why."""
         sound = self._statements(unit)[1]
         if sound is None or all(map(sound.item, unit.starts)):
             return {}
-        reasons = {host: next(self._faults_on(unit, host), None) for host in unit.starts}
+        reasons = {
+            host: next(filter(None, self._faults_on(unit, host)), None) for host in unit.starts
+        }
         return {host: why for host, why in reasons.items() if why}
 
     def _faults_on(self, unit: Unit, host: int) -> Iterator[str]:
         forked = self._forked
         (view,) = forked.state.hosts.views([forked.rows.item(host)])
-        for request in map(forked.lone_request, unit.members):
+        for member in unit.members:
+            keys, request = self._keys_of(member, unit.ties), forked.lone_request(member)
             for n, (name, allowance, _) in enumerate(self._allowances):
-                mask = allowance.fault and self._answer(n, allowance.alike(request), request)
-                if allowance.fault and isinstance(mask, np.ndarray) and not mask[host]:
-                    yield from filter(
-                        None, [call(f"filter {name!r}", allowance.fault, view, request)]
-                    )
+                mask = self._answer(n, keys, member)
+                refused = mask is not None and not mask[host]
+                if refused and allowance.fault:
+                    yield call(f"filter {name!r}", allowance.fault, view, request) or ""
 
     def _share(self, mask: Mask) -> Mask:
         return self._shared.setdefault(mask.tobytes(), mask)
-
-
-def _hashed(alike: object, request: Request) -> int:
-    assert callable(alike)
-    return hash(alike(request))

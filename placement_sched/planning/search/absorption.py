@@ -35,31 +35,42 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
         if must_return(layout, unit.members[0]) or any(must_return(layout, m) for m in unit.members)
     ]
     usable = layout.in_state("online") & ~layout.unsized
-    if any(unit.origin == SPLIT for unit in units):
+    places = np.array([layout.places[unit.index] for unit in units], np.intp)
+    if (places == SPLIT).any():
         return False
-    homes = owners[np.array([unit.origin for unit in units], np.intp)]
+    homes = owners[places]
     loads = np.array([unit.load for unit in units]).reshape(len(units), len(layout.rows))
     displaced = np.array([_largest(np.bincount(homes, row), lose) for row in loads.T])
     count = _largest(np.bincount(homes), lose)
-    seen = set[Hashable]()
+
+    def margin(unit: Unit, *, ruled: bool) -> float:
+        """By how much the shares to fill the hosts that take it exceed what there is."""
+        takers = layout.fits(unit) if ruled else layout.suitable(unit)
+        if layout.is_asked(unit):
+            shares, supply = layout.unopposed(unit, takers & usable) / count, 1 - 1 / count
+        else:
+            shares = _shares_to_fill(layout, unit, displaced) * (takers & usable)
+            supply = float(np.count_nonzero(unit.load))
+        left = shares.sum() - _largest(np.bincount(owners, shares), lose)
+        for tally, _ in unit.apart if ruled else ():  # each partner may close one more domain
+            left -= _largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
+        return float(left - supply - 1e-6)
+
+    margins: dict[Hashable, float] = {}
     for unit in units:
         if not unit.index % 16 and deadline.is_up():
             return False
-        asked = layout.is_asked(unit)
-        key = unit.index if unit.apart or asked else (id(layout.suitable(unit)), id(unit.load))
-        if key in seen:
-            continue
-        seen.add(key)
-        takers = layout.fits(unit) & usable
-        if asked:
-            shares, supply = layout.unopposed(unit, takers) / count, 1 - 1 / count
-        else:
-            shares = _shares_to_fill(layout, unit, displaced) * takers
-            supply = float(np.count_nonzero(unit.load))
-        left = shares.sum() - _largest(np.bincount(owners, shares), lose)
-        for tally, _ in unit.apart:  # each partner may close one more domain
-            left -= _largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
-        if left <= supply + 1e-6:
+        if not layout.is_asked(unit):
+            key = id(layout.suitable(unit)), id(unit.load)
+            if (spare := margins.get(key)) is None:
+                spare = margins[key] = margin(unit, ruled=False)
+            # A partner closes the host that it is on, and one that it may come to.
+            for tally, weight in unit.apart:
+                per_host = tally.across is None and weight <= tally.most
+                spare -= 2 * sum(tally.counts.values()) if per_host else np.inf
+            if spare > 0:
+                continue
+        if margin(unit, ruled=True) <= 0:
             return False
     return True
 

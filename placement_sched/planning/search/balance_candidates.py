@@ -21,8 +21,9 @@ _MAX_SHAPES = 128
 # for what it copies, as a share of its host's memory. A restart multiplies that, and adds to it.
 _PRICE_OF_A_MOVE, _PRICE_OF_COPYING = 1e-5, 0.02
 _RESTART_FACTOR, _PRICE_OF_A_RESTART = 4, 2e-4
-# A huge resource copies this many times the median, and 64 GiB or a quarter of its host's memory.
-_HUGE_FACTOR, _HUGE_BYTES, _HUGE_SHARE = 4, 64 << 30, 0.25
+# A huge resource copies 64 GiB or a quarter of a host's memory, and far more than most do: four
+# times the median of a few candidates, or over eight times the upper quartile of many.
+_HUGE_BYTES, _HUGE_SHARE = 64 << 30, 0.25
 # Candidates come in tiers, and a dearer tier moves only if the cheaper ones are not enough.
 _HUGE, _RESTARTING = 1, 2
 # Swaps are looked for among this many pairs, and this many of the best are tried.
@@ -64,13 +65,13 @@ class BalanceCandidates:
         self.sizes = np.array([len(unit.members) for unit in self.units], np.intp)
         self.base = np.array(layout.places, np.intp)[self.indexes]
         self.places = self.base.copy()
+        self.exact = len(self.units) * len(layout.names) <= _FEW_PAIRS
         self.prices, self.tiers = self._priced(*burdens[order].T)
         # The dearest tier that may move.
         self.tier = 0
         # How many resources are away from their base, and every step that was made.
         self.spent = 0
         self.steps: list[Step] = []
-        self.exact = len(self.units) * len(layout.names) <= _FEW_PAIRS
         self._loads = meter.loads[:, self.indexes]
         everyone = np.arange(len(self.units))
         self._examples, self._bins = (everyone, everyone) if self.exact else _shapes_of(self._loads)
@@ -80,18 +81,17 @@ class BalanceCandidates:
         self.cap: float | None = None
 
     def _priced(self, restarts: Floats, copied: Floats) -> tuple[Floats, Rows]:
-        memory = np.array([host.capacity["memory"] or np.inf for host in self.layout.hosts])
         # The mean host, so that a price does not change as its unit moves.
-        known = memory[np.isfinite(memory) & self.goal.open]
-        shares = copied / (known.mean() if len(known) else np.inf)
-        prices = _PRICE_OF_A_MOVE * self.sizes + _PRICE_OF_COPYING * shares
+        hosts = itertools.compress(self.layout.hosts, self.goal.open)
+        memory = np.mean([size for host in hosts if (size := host.capacity["memory"])] or np.inf)
+        prices = _PRICE_OF_A_MOVE * self.sizes + _PRICE_OF_COPYING * copied / memory
         prices = (
             np.where(restarts, prices * _RESTART_FACTOR, prices) + restarts * _PRICE_OF_A_RESTART
         )
         each = copied / self.sizes
-        median = np.sort(each)[(len(each) - 1) // 2] if len(each) else 0
-        large = (each >= _HUGE_BYTES) | (each >= _HUGE_SHARE * memory[self.base])
-        huge = large & (each >= _HUGE_FACTOR * median)
+        median, quartile = np.quantile(each if len(each) else [0], (0.5, 0.75), method="lower")
+        unusual = each >= 4 * median if self.exact else each > 8 * quartile
+        huge = unusual & (each >= min(_HUGE_BYTES, _HUGE_SHARE * memory))
         return prices, np.where(restarts, _RESTARTING, huge * _HUGE)
 
     def dearer_tiers(self) -> list[int]:

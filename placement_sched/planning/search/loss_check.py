@@ -34,7 +34,7 @@ class LossCheck:
 
     def __init__(self, layout: Layout, deadline: Deadline, lose: int, by: str | None) -> None:
         self.layout, self.deadline = layout, deadline
-        self._votes = Votes(layout.forked.state)
+        self._votes = Votes(layout.state)
         self.domains = failure_domains(layout, by, idle_too=self._votes.matter)
         self.lose = min(lose, len(self.domains))
         self.total, self.decided = math.comb(len(self.domains), self.lose), 0
@@ -157,10 +157,10 @@ class LossCheck:
             # These answers are kept for other losses, so they must not see this one.
             layout.suitable(layout.units[index])
         for host in hosts:
-            layout.forked.state.put("host", host.name, replaced(host, state="offline"))
+            layout.state.put("host", host.name, replaced(host, state="offline"))
         yield
         for host in hosts:
-            layout.forked.state.put("host", host.name, host)
+            layout.state.put("host", host.name, host)
 
     def _names(self, hosts: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.layout.names[host] for host in hosts)

@@ -28,7 +28,7 @@ class SafeEnding:
     def __init__(self, goal: Goal, deadline: Deadline) -> None:
         self.goal, self.layout, self.deadline = goal, goal.layout, deadline
         _, _, lose, by = self.layout.restrictions
-        self.survival = Survival(self.layout.forked.selector, deadline, lose, by)
+        self.survival = Survival(self.layout.selector, deadline, lose, by)
         self.off: Collection[str] = ()
         self._safe: dict[frozenset[Step], Resilience] = {}
 
@@ -67,7 +67,7 @@ class SafeEnding:
             return why
         result = self.check([], quick=True)
         lost = result.failures[0].lost if result.failures else ()
-        if (quorum := quorum_after(layout.forked.state, (*lost, *self.off))).holds is False:
+        if (quorum := quorum_after(layout.state, (*lost, *self.off))).holds is False:
             return f"after the loss of {listed(lost)}, {quorum.why}"
         for unit in layout.units:
             for member in unit.members:
