@@ -1,6 +1,6 @@
 """What to do about each kind of finding."""
 
-_REPAIR = "'repair' plans the moves that put this right"
+_REPAIR = "run 'repair' to plan the moves that put this right"
 _EDIT = "change or disable a rule that cannot hold"
 _REMEDIES = {"violation": _REPAIR, "overload": _REPAIR, "conflict": _EDIT, "never-holds": _EDIT}
 

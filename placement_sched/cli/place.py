@@ -218,7 +218,7 @@ def run_explain(args: argparse.Namespace) -> int:
     if (resource_flags.described(args) or count > 1) and args.id is not None:
         raise InvalidInput("give the ID of a known resource, or flags that describe a new one")
     with common.open_manager(args) as manager:
-        scheduler = Scheduler(manager)
+        scheduler, ask = Scheduler(manager), _asked(args, manager)
         try:
             if args.id is None:
                 new = _new_resources(args, manager)
@@ -226,14 +226,16 @@ def run_explain(args: argparse.Namespace) -> int:
                 resource = next(new)
             else:
                 resource = manager.resource(common.resource_id(manager, args.id))
-            explanation = scheduler.explain(resource, prefer=args.prefer, **_asked(args, manager))
+            explanation = scheduler.explain(resource, prefer=args.prefer, **ask)
         except NoValidHost as refusal:
             explanation = refusal.explanation
         assignment: Mapping[str, Sequence[str]] = {}
         if explanation.host is not None:
             terminal.warn(*cautions.on_choice(scheduler, resource))
-            ask = _asked(args, manager) | {"among": [explanation.host]}
-            assignment = scheduler.select(resource, prefer=args.prefer, **ask).assignment
+            among = [explanation.host]
+            assignment = scheduler.select(
+                resource, prefer=args.prefer, among=among, **ask
+            ).assignment
     if args.format == "json":
         common.emit_json(explanation.to_dict() | ({"assignment": assignment} if assignment else {}))
     else:

@@ -65,7 +65,7 @@ def _needs(specs: list[str]) -> Any:
     for spec in specs:
         name, rest = _NAMED.findall(spec)[0]
         given, traits = pairs_and_list(rest, "requires")
-        need = {key: given.pop(key) for key in ("count", "within") if key in given}
+        need: dict[str, Any] = {key: given.pop(key) for key in ("count", "within") if key in given}
         name = name.strip() or next(iter(given), spec)
         if name in needs:
             raise InvalidInput(f"{quoted(name)} is given twice; name each, as in a:{rest}")

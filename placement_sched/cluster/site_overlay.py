@@ -56,8 +56,9 @@ def site_path(conf: cfg.ConfigOpts) -> str | None:
     if not path or os.path.isabs(path):
         return path
     place = conf.get_location("site_file", options.GROUP)
-    from_file = place.location is cfg.Locations.user
-    return os.path.join(os.path.dirname(place.detail), path) if from_file else path
+    if place is None or place.location is not cfg.Locations.user:
+        return path
+    return os.path.join(os.path.dirname(place.detail), path)
 
 
 class _Entries:

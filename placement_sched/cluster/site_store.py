@@ -88,8 +88,8 @@ class _StoreWithSite:
         if (kind, key) == ("setting", "weigher") and overlay.file.weigher:
             return {"value": overlay.file.weigher}
         if (kind, key) == ("setting", "quorum"):
-            own = data and Quorum.from_dict(data["value"])
-            self._own_votes = own and own.extra_votes
+            own = Quorum.from_dict(data["value"]) if data else None
+            self._own_votes = own.extra_votes if own else None
             quorum = overlay.over_quorum(own)
             return None if quorum is None else {"value": quorum.to_dict()}
         self._sources.pop((kind, key), None)

@@ -1,6 +1,6 @@
 """What to do next, the most urgent first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from placement_sched.audit import Finding
@@ -23,19 +23,24 @@ class NextStep(NamedTuple):
 
 
 def next_steps(
-    findings: Sequence[Finding], losses: Losses, room: RoomLeft, hosts: Sequence[HostRow]
+    findings: Sequence[Finding],
+    losses: Losses,
+    room: RoomLeft,
+    hosts: Sequence[HostRow],
+    caption: Callable[[str], str],
 ) -> Iterator[NextStep]:
     errors: dict[str, list[Finding]] = {}
     for finding in findings:
         if finding.severity == "error":
             errors.setdefault(remedy_for(finding.kind), []).append(finding)
     for remedy, found in errors.items():
-        more = f", and {counted(len(found) - 1, 'more error')}" if len(found) > 1 else ""
+        more = f" (and {counted(len(found) - 1, 'more error')})" if len(found) > 1 else ""
         yield NextStep(f"{found[0].message}{more}", remedy, "rules")
     result = losses.result
     for cause in result.causes:
         share = f"{cause.losses:,} of {result.losses:,} possible losses"
-        what = "end the quorum" if cause.kind == "quorum" else "strand something"
+        stranded = listed(map(caption, cause.resources), 3)
+        what = "end the quorum" if cause.kind == "quorum" else f"strand {stranded}"
         yield NextStep(f"{share} would {what}", cause.remedy, "losses")
     if result.status == "unknown":
         remedy = "see the notes under Resilience for what is missing"
@@ -60,4 +65,4 @@ def _relief(hosts: Sequence[HostRow]) -> Iterator[NextStep]:
     full = [name for name, meter in online.items() if meter and meter.level]
     if full and any(meter and meter.share <= _ROOMY for meter in online.values()):
         problem = f"{listed(full, 3)} {'is' if len(full) == 1 else 'are'} nearly full"
-        yield NextStep(problem, "'rebalance' plans moves that even out the load", "hosts")
+        yield NextStep(problem, "run 'rebalance' to plan moves that even out the load", "hosts")

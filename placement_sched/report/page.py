@@ -108,7 +108,7 @@ def render_page(
             rules=rule_rows(state, findings),
             losses=checked,
             room=room,
-            steps=list(next_steps(findings, checked, room, rows)),
+            steps=list(next_steps(findings, checked, room, rows, captions(state.resources))),
             preview=None if plan is None else preview(plan, scheduler, state, classes),
             leases=len(state.holds.leases),
             timeline=timeline(state.holds.leases.values(), now, MOST_ROWS),

@@ -40,8 +40,8 @@ SAYS = [
     ("overview", "memory 56% 36 / 64 GiB"),
     ("overview", "Is it safe? At risk 1 of 2 possible losses"),
     ("overview", "with no room kept for a loss"),
-    ("overview", "'repair' plans the moves"),
-    ("overview", "1 of 2 possible losses would strand something. Remove what pins"),
+    ("overview", "Run 'repair' to plan"),
+    ("overview", "1 of 2 possible losses would strand db. Remove what pins"),
     ("hosts", "cpu 25% 8 / 32 memory 112% 36 / 32 GiB"),
     ("hosts", "db 4 24 GiB pinned (local disk) web1 front 2 4 GiB"),
     ("hosts", "20 GiB memory measured"),
@@ -135,6 +135,11 @@ def test_it_opens_with_safety_room_and_what_to_do(cluster, words):
     said = text_of(render(cluster), "overview")
     assert [word for word in words if word not in said] == [], said
     assert ("Survives" in said) == ("Survives" in words)
+
+
+def test_a_cluster_that_nothing_limits_still_gets_its_page(configured):
+    scheduler = Scheduler(HostManager(pair(), configured(disabled_filters="capacity")))
+    assert "How much room is left? Not worked out" in text_of(render_report(scheduler), "overview")
 
 
 def test_providers_are_shown_under_their_host_or_as_shared():
