@@ -1,6 +1,7 @@
 """Keep room for the requests that are likely to come."""
 
 import weakref
+from typing import NamedTuple
 
 import numpy as np
 from oslo_config import cfg
@@ -9,19 +10,27 @@ from placement_sched.conf import parsed_option, prepared
 from placement_sched.framework.table import Floats
 from placement_sched.model import fields
 from placement_sched.weighers import BaseWeigher, HostTable, HostView, Request
-from placement_sched.weighers.usable_room import UsableRoom
-from placement_sched.weighers.workload import Workload, shape_of
+from placement_sched.weighers.usable_room import Singles, UsableRoom
+from placement_sched.weighers.workload import Shape, Workload, shape_of
 
 CLASSES_OPT = cfg.ListOpt(
     "fragmentation_classes",
     default=[],
     help="The scarce classes whose room the fragmentation weigher keeps usable. "
-    "By default, every class but cpu, memory and disk; or those, if the hosts have no other.",
+    "By default, every class but cpu, memory and disk; or those, if no resource asks for another.",
 )
 
 _USUAL = ("cpu", "memory", "disk")
 # What a tighter fit is worth beside a whole device. It is small, so it only breaks ties.
 _TIE_BREAK = 1e-4
+
+
+class _Learned(NamedTuple):
+    """What the weigher knows of one table. `largest` is the largest capacity of each class."""
+
+    workload: Workload
+    rooms: list[UsableRoom]
+    largest: dict[str, float]
 
 
 class FragmentationWeigher(BaseWeigher):
@@ -39,35 +48,44 @@ class FragmentationWeigher(BaseWeigher):
             self.conf, CLASSES_OPT.dest, lambda given: fields.each(fields.class_name, given or ())
         )
         # One scheduler may serve several states, such as a planner's forks.
-        self._learned = weakref.WeakKeyDictionary[HostTable, tuple[Workload, list[UsableRoom]]]()
+        self._learned = weakref.WeakKeyDictionary[HostTable, _Learned]()
+        # The latest request with its losses, which `weigh_providers` is about to ask for again.
+        self._latest: tuple[Request | None, list[tuple[Shape, Singles]]] = None, []
 
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
-        loss = np.zeros(len(hosts))
-        for room in self._rooms(hosts, request):
-            loss += room.losses(hosts, shape_of(request.resource, room.cls)).min(axis=0)
+        _, rooms, largest = self._learned_from(hosts, request)
+        score = np.zeros(len(hosts))
+        for _, losses in self._losses(rooms, request):
+            score -= np.minimum.reduce(losses, axis=0)
         for cls, amount in request.resource.demand.items():
-            if amount and (largest := hosts.limit(cls).max(initial=0)):
-                loss += hosts.free(cls) * (_TIE_BREAK / largest)
-        return -loss
+            if amount and cls in largest:
+                score -= hosts.free(cls) * (_TIE_BREAK / largest[cls])
+        return score
 
     def weigh_providers(self, host: HostView, need: str, request: Request) -> Floats | None:
-        for room in self._rooms(request.hosts, request):
-            shape = shape_of(request.resource, room.cls)
+        asked, found = self._latest
+        if asked is not request:
+            found = self._losses(self._learned_from(request.hosts, request).rooms, request)
+        for shape, losses in found:
             if shape.need == need and shape.count == 1:
-                losses = room.losses(request.hosts, shape)[: len(host.providers), host.row]
-                return -losses.astype(np.float64)
+                return -losses[: len(host.providers), host.row].astype(np.float64)
         return None
 
-    def _rooms(self, hosts: HostTable, request: Request) -> list[UsableRoom]:
-        workload, rooms = self._learned.get(hosts, (None, []))
-        if (
-            workload is None
-            or workload.is_outdated(hosts)
-            or not all(r.suits(hosts) for r in rooms)
-        ):
+    def _losses(self, rooms: list[UsableRoom], request: Request) -> list[tuple[Shape, Singles]]:
+        shapes = [(room, shape_of(request.resource, room.cls)) for room in rooms]
+        found = [(shape, room.losses(request.hosts, shape)) for room, shape in shapes]
+        self._latest = request, found
+        return found
+
+    def _learned_from(self, hosts: HostTable, request: Request) -> _Learned:
+        known = self._learned.get(hosts)
+        if known is None or known.workload.is_outdated(hosts):
             workload = Workload(hosts, request.resource)
-            others = [cls for cls in workload.classes if cls not in _USUAL]
-            classes = self._classes or others or workload.classes
-            rooms = [UsableRoom(hosts, cls, workload.commonest(cls)) for cls in classes]
-            self._learned[hosts] = workload, rooms
-        return rooms
+            unusual = [cls for cls in workload.classes if cls not in _USUAL]
+            classes = self._classes or unusual or workload.classes
+            known = self._learned[hosts] = _Learned(
+                workload,
+                [UsableRoom(hosts, cls, workload.commonest(cls)) for cls in classes],
+                {cls: float(hosts.capacity(cls).max()) for cls in workload.classes},
+            )
+        return known

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from placement_sched.framework.table import Floats, Mask, Rows
+from placement_sched.framework.table import Mask, Rows
 from placement_sched.model.fields import NOTHING
 from placement_sched.weighers import HostTable
 from placement_sched.weighers.workload import Shape
 
 # How many costs are kept, over all shapes, providers and hosts: 32 MB of them.
 _MAX_KEPT = 8_000_000
-_BATCH = 4096
+_BATCH = 512
 # Makes up for rounding, so that three shares of 0.1 fit in 0.3.
 _SLACK = np.float32(1 + 1e-5)
 # With this, a shape that asks for none of a class fits a host that has none a million times.
@@ -43,25 +43,30 @@ class UsableRoom:
         self._weights = _singles([weight for _, weight in mix])
         self._shares = _singles([shape.share / self._unit for shape in shapes])
         self._counts = _singles([shape.count for shape in shapes])
-        # The other classes that the shapes ask for, and what each shape asks of each.
+        self._per_unit, self._totals = _SLACK / self._shares, self._counts * self._shares
+        # The other classes that the shapes ask for, and how often one unit holds each shape.
         asked = {c for shape in shapes for c, amount in shape.demand.items() if amount}
         self._others = sorted(asked - {cls} - hosts.providers.shared_classes)
-        self._sizes = [_singles([s.demand[c] or _TINY / 1e6 for s in shapes]) for c in self._others]
-        self._allowed = np.array([_hosts_for(hosts, s) for s in shapes]).reshape(-1, len(hosts)).T
+        self._others_per_unit = [
+            _SLACK / _singles([shape.demand[c] or _TINY / 1e6 for shape in shapes])
+            for c in self._others
+        ]
+        self._allowed = (
+            np.array([_hosts_for(hosts, s) for s in shapes])
+            .reshape(len(shapes), len(hosts))
+            .T.astype(np.bool_, order="C")
+        )
         self._suitable = None
         if any(shape.provider_traits for shape in shapes):
             self._suitable = np.stack([_providers_for(hosts, shape) for shape in shapes], axis=2)
         self._lines = len(capacity) + 1
+        self._every_line = np.arange(self._lines)[:, None]
         # What was free when last seen, on each line and then of the other classes; and when.
         self._free = np.full((self._lines + len(self._others), len(hosts)), -1.0)
         self._changed, self._time = np.zeros(len(hosts), np.intp), 0
         self._sums = np.zeros((3, len(hosts), len(shapes)), np.float32)
         self._worth = np.zeros(len(hosts), np.float32)
         self._kept: dict[Shape, tuple[int, Singles]] = {}
-
-    def suits(self, hosts: HostTable) -> bool:
-        """Whether the table still has as many hosts and providers as it had."""
-        return hosts.providers.shared.shape == (self._lines - 1, len(self._pooled))
 
     def losses(self, hosts: HostTable, shape: Shape) -> Singles:
         """By line and host, the worth lost if a request of this shape went there."""
@@ -72,70 +77,73 @@ class UsableRoom:
             losses = np.empty((self._lines if shape.count == 1 else 1, len(hosts)), np.float32)
             while len(self._kept) * self._lines * len(hosts) > _MAX_KEPT:
                 del self._kept[next(iter(self._kept))]
-        stale = np.flatnonzero(self._changed > seen)
+        stale = (self._changed > seen).nonzero()[0]
         for start in range(0, len(stale), _BATCH):
             self._work_out(hosts, shape, stale[start : start + _BATCH], losses)
         self._kept[shape] = self._time, losses
         return losses
 
     def _catch_up(self, hosts: HostTable) -> None:
-        own = hosts.providers.free(self.cls)
-        free = np.vstack([own, hosts.free(self.cls) * self._pooled, *map(hosts.free, self._others)])
-        changed = np.flatnonzero((free != self._free).any(axis=0))
+        free = np.empty_like(self._free)
+        free[: self._lines - 1] = hosts.providers.free(self.cls)
+        np.multiply(hosts.free(self.cls), self._pooled, out=free[self._lines - 1])
+        for line, cls in enumerate(self._others, self._lines):
+            free[line] = hosts.free(cls)
+        changed = np.logical_or.reduce(free != self._free, axis=0).nonzero()[0]
         if not len(changed):
             return
         self._time += 1
         for start in range(0, len(changed), _BATCH):
             rows = changed[start : start + _BATCH]
-            lines = np.arange(self._lines)[None, :]
-            devices = _singles(free[: self._lines, rows].T / self._unit)
-            sums = self._sums[:, rows] = self._offers(devices, lines, rows)
-            self._worth[rows] = self._worth_of(sums, free[self._lines :, rows], rows)
+            there = _singles(free[:, rows])
+            devices = there[: self._lines] / self._unit
+            sums = np.add.reduce(self._offers(devices, self._every_line, rows), axis=1)
+            self._sums[:, rows] = sums
+            self._worth[rows] = self._worth_of(sums, there[self._lines :], rows)
         self._changed[changed] = self._time
         self._free = free
 
     def _offers(self, devices: Singles, lines: Rows, rows: Rows) -> Singles:
-        """For each row and shape, what some devices offer it together.
+        """What each device, by line and row, offers each shape.
 
-        That is how many can take a share, what is free on those, and how many shares they hold.
+        That is whether it can take a share, what is free on it if so, and how many shares it holds.
         """
-        shares = np.floor((devices * _SLACK)[:, :, None] / self._shares)
+        offers = np.empty((3, *devices.shape, len(self._shares)), np.float32)
+        able, drawn, shares = offers
+        np.floor(np.multiply(devices[:, :, None], self._per_unit, out=shares), out=shares)
         if self._suitable is not None:
-            shares *= self._suitable[lines, rows[:, None]]
-        able = np.minimum(shares, 1)
-        offers = np.empty((3, len(rows), len(self._shares)), np.float32)
-        able.sum(axis=1, out=offers[0])
-        (able * devices[:, :, None]).sum(axis=1, out=offers[1])
-        shares.sum(axis=1, out=offers[2])
+            shares *= self._suitable[lines, rows]
+        np.multiply(np.minimum(shares, 1, out=able), devices[:, :, None], out=drawn)
         return offers
 
-    def _worth_of(self, offers: Singles, others: Floats, rows: Rows) -> Singles:
+    def _worth_of(self, offers: Singles, others: Singles, rows: Rows) -> Singles:
         able, drawn, shares = offers
         times = shares / self._counts
-        for free, sizes in zip(_singles(others) * _SLACK + _TINY, self._sizes, strict=True):
-            np.minimum(times, free[:, None] / sizes, out=times)
-        np.floor(times, out=times)
+        for free, per_unit in zip(others + _TINY, self._others_per_unit, strict=True):
+            np.minimum(times, free[:, None] * per_unit, out=times)
         fits = (times >= 1) & (able >= self._counts) & self._allowed[rows]
-        worth: Singles = ((drawn + times * (self._counts * self._shares)) * fits) @ self._weights
+        worth: Singles = ((drawn + np.floor(times) * self._totals) * fits) @ self._weights
         return worth
 
     def _work_out(self, hosts: HostTable, shape: Shape, rows: Rows, losses: Singles) -> None:
         losses[:, rows] = _NO_FIT
         asked = np.array([shape.demand[cls] for cls in self._others]).reshape(-1, 1)
-        rows = rows[(self._free[self._lines :, rows] >= asked).all(axis=0)]
+        rows = rows[np.logical_and.reduce(self._free[self._lines :, rows] >= asked, axis=0)]
         lines, rows = self._choices(hosts, shape, rows)
-        before = _singles(self._free[lines, rows[:, None]] / self._unit)
-        after = np.maximum(before - np.float32(shape.share / self._unit), 0)
+        if not len(rows):
+            return
         offers = self._sums[:, rows]
-        if shape.count:
-            offers += self._offers(after, lines, rows) - self._offers(before, lines, rows)
-        left = self._worth_of(offers, self._free[self._lines :, rows] - asked, rows)
-        losses[lines[:, 0] if shape.count == 1 else 0, rows] = self._worth[rows] - left
+        for chosen in lines:
+            devices = self._free[chosen, rows] - np.array([[0], [shape.share]])
+            change = self._offers(_singles(devices / self._unit), chosen, rows)
+            offers += change[:, 1] - change[:, 0]
+        left = self._worth_of(offers, _singles(self._free[self._lines :, rows] - asked), rows)
+        losses[lines[0] if shape.count == 1 else 0, rows] = self._worth[rows] - left
 
     def _choices(self, hosts: HostTable, shape: Shape, rows: Rows) -> tuple[Rows, Rows]:
-        """The ways to meet a shape that are worth comparing: the lines of each, and its row."""
+        """The ways to meet a shape that are worth comparing: their lines, and their rows."""
         if not shape.count:
-            return np.empty((len(rows), 0), np.intp), rows
+            return np.empty((0, len(rows)), np.intp), rows
         free = self._free[: self._lines, rows]
         able = free >= shape.share
         if shape.provider_traits:
@@ -144,15 +152,13 @@ class UsableRoom:
         order = free.argsort(axis=0, kind="stable")
         if shape.count > 1:  # the tightest ones
             enough = able.sum(axis=0) >= shape.count
-            if not enough.any():
-                return np.empty((0, shape.count), np.intp), rows[:0]
-            return order[: shape.count, enough].T, rows[enough]
-        free = np.take_along_axis(free, order, axis=0)
+            return order[: shape.count, enough], rows[enough]
+        free.sort(axis=0)
         distinct = np.isfinite(free)
         if self._suitable is None:  # equally full devices cost the same
             distinct[1:] &= free[1:] != free[:-1]
         places, columns = distinct.nonzero()
-        return order[places, columns][:, None], rows[columns]
+        return order[places, columns][None], rows[columns]
 
 
 def _singles(amounts: ArrayLike) -> Singles:

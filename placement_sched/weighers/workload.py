@@ -45,18 +45,19 @@ class Workload:
         held = (each for host in sample for each in host.resources if each.state != "stopped")
         self._resources = [asked, *held]
         self._count, self._changes = hosts.count.copy(), 0.0
+        self._layout = hosts.providers.shared.shape
         self._size = float(self._count.sum())
         demanded = {cls for each in self._resources for cls, n in each.demand.items() if n}
         self.classes = sorted(cls for cls in demanded if hosts.capacity(cls).any())
 
     def is_outdated(self, hosts: HostTable) -> bool:
-        """Whether half as many resources have come or gone as there were."""
-        if len(hosts) == len(self._count):
-            self._changes += float(np.abs(hosts.count - self._count).sum())
-        else:
-            self._changes += abs(float(hosts.count.sum() - self._count.sum()))
-        self._count = hosts.count.copy()
-        return self._changes > self._size / 2
+        """Whether hosts or providers have come or gone, or half as many resources as there were."""
+        if hosts.providers.shared.shape != self._layout:
+            return True
+        count = hosts.count
+        self._changes += np.add.reduce(np.abs(count - self._count))
+        self._count = count.copy()
+        return bool(self._changes > self._size / 2)
 
     def commonest(self, cls: str) -> list[tuple[Shape, float]]:
         """The commonest shapes that ask for a class, each with its share among them."""

@@ -60,11 +60,12 @@ class ProviderFit:
             return np.ones(len(table), np.bool_)
         host_free, has_room = self._host_room(question)
         screen = Screen(self._matrices, question.wanted, host_free)
-        screen.possible &= has_room
+        if question.direct:
+            screen.possible &= has_room
         doubtful, passes = {*screen.doubtful(), *question.unusual}, screen.possible
-        ends = (name for mover, _ in self._movers for name in (mover.host, mover.target))
-        unique = {table.row(name) for name in ends if name is not None}
-        unique.update(question.replicas, self._leased(question))
+        unique = {*question.replicas, *self._leased(question)}
+        for mover, _ in self._movers:
+            unique.update(table.row(name) for name in (mover.host, mover.target) if name)
         verdicts: dict[Hashable, bool] = {}
         limit = MAX_WORK
         for row in sorted(doubtful | unique):

@@ -61,12 +61,18 @@ class ProviderMatrices:
             self._matrices[kind, subject] = self._filled(kind, subject)
         return self._matrices[kind, subject][:, : len(self._names)]
 
-    def lines(self, cls: str) -> slice:
-        """The lines outside which no provider offers this class."""
-        if ("lines", cls) not in self._derived:
-            found = np.flatnonzero(self.get("capacity", cls).any(axis=1)).tolist()
-            self._remember(("lines", cls), slice(found[0], found[-1] + 1) if found else slice(0, 0))
-        lines: slice = self._derived["lines", cls]
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._shape[0], len(self._names)
+
+    def lines(self, *classes: str) -> slice:
+        """The lines outside which no provider offers all of these classes."""
+        if ("lines", classes) not in self._derived:
+            offered = [self.get("capacity", cls).any(axis=1) for cls in classes]
+            found = np.flatnonzero(np.all(offered, axis=0)).tolist()
+            span = slice(found[0], found[-1] + 1) if found else slice(0, 0)
+            self._remember(("lines", classes), span)
+        lines: slice = self._derived["lines", classes]
         return lines
 
     def offering(self, cls: str) -> Mask:

@@ -5,7 +5,6 @@ several providers. Then a greedy choice proves most hosts fit, counting proves m
 and the few that are left are in doubt, for the exact search.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -27,9 +26,8 @@ class Screened(NamedTuple):
 
 def suitable(matrices: ProviderMatrices, want: Want, room: str) -> Mask:
     """The providers that could each meet a want alone. `room` names the matrix of what is free."""
-    able = np.zeros(matrices.get("shared", None).shape, np.bool_)
-    spans = [matrices.lines(cls) for cls in want.size]
-    lines = slice(max(span.start for span in spans), min(span.stop for span in spans))
+    able = np.zeros(matrices.shape, np.bool_)
+    lines = matrices.lines(*want.size)
     for number, (cls, amount) in enumerate(want.size.items()):
         there = matrices.get(room if cls in want.takes else "capacity", cls)[lines]
         if number:
@@ -62,7 +60,7 @@ class Screen:
         self._able = [suitable(matrices, each.want, room) for each in wanted]
         self._exact = True
         # The hosts that may fit: all that do, and perhaps more.
-        self.possible = np.ones(self._able[0].shape[1], np.bool_)
+        self.possible = np.ones(matrices.shape[1], np.bool_)
         for number in reversed(range(len(wanted))):
             self._try_alone(number)
 
@@ -83,11 +81,10 @@ class Screen:
 
     def doubtful(self) -> list[int]:
         """Narrow `possible`, and return those of its rows that only the exact search can judge."""
-        uses = Counter[str]()
+        uses: dict[str, int] = {}
         for want, _, _ in self._wanted:
-            uses.update(
-                {cls: want.need.count if cls in want.from_host else 1 for cls in want.takes}
-            )
+            for cls in want.takes:
+                uses[cls] = uses.get(cls, 0) + (want.need.count if cls in want.from_host else 1)
         contested = [cls for cls, times in uses.items() if times > 1]
         if (self._exact and not contested) or not self.possible.any():
             return []
