@@ -1,9 +1,13 @@
 """What to do about each kind of finding."""
 
+from placement_sched.audit.findings import Finding
+
 _REPAIR = "run 'repair' to plan the moves that put this right"
 _EDIT = "change or disable a rule that cannot hold"
 _REMEDIES = {"violation": _REPAIR, "overload": _REPAIR, "conflict": _EDIT, "never-holds": _EDIT}
 
 
-def remedy_for(kind: str) -> str:
-    return _REMEDIES.get(kind, "put that right in the cluster itself, since no plan can")
+def remedy_for(finding: Finding) -> str:
+    if finding.kind == "violation" and not finding.rules:
+        return f"{_REPAIR} (a host whose state is unknown must first come back, or be fenced)"
+    return _REMEDIES.get(finding.kind, "put that right in the cluster itself, since no plan can")

@@ -35,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
             "", f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
         )
         if errors:
-            kinds = dict.fromkeys(f.kind for f in findings if f.severity == "error")
-            say_next("; ".join(dict.fromkeys(map(remedy_for, kinds))))
+            remedies = (remedy_for(f) for f in findings if f.severity == "error")
+            say_next("; ".join(dict.fromkeys(remedies)))
     else:
         terminal.say("Every rule holds, and no host is overloaded.")
     return NO if errors else YES

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[Any]
 
 YES, NO, BAD_INPUT, FAILED = range(4)
+COMMON_GROUPS = _WHAT_IF, _OPTIONS = "what if", "common options"
 
 
 def add_command(
@@ -50,11 +51,11 @@ def add_command(
             "a folder of Proxmox files, or a URL",
         )
     if cluster and what_if:
-        group = parser.add_argument_group("what if")
+        group = parser.add_argument_group(_WHAT_IF)
         text = "answer as if there were this host too: one like HOST, or cpu=64,memory=512G"
         add_list(group, "--add-host", "HOST|SIZE", f"{text}; add ,count=N for several")
         add_list(group, "--without", "HOST", "answer as if this host were drained and gone")
-    common = parser.add_argument_group("common options")
+    common = parser.add_argument_group(_OPTIONS)
     if cluster:
         common.add_argument(
             "--site",

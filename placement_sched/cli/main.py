@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from placement_sched.cli import terminal
-from placement_sched.cli.common import BAD_INPUT, FAILED, NO
+from placement_sched.cli.common import BAD_INPUT, COMMON_GROUPS, FAILED, NO
 from placement_sched.cli.refusals import print_refusal
 from placement_sched.exceptions import InvalidInput, PlacementError, Refused
 from placement_sched.support.wording import printable, redacted
@@ -55,6 +55,11 @@ Exit codes: 0 yes; 1 no, with reasons; 2 bad input; 3 a service or plugin failed
 
 
 class _CommandParser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        # A command's own flags come before those that every command has.
+        self._action_groups.sort(key=lambda group: group.title in COMMON_GROUPS)
+        return super().format_help()
+
     def error(self, message: str) -> NoReturn:
         safe = printable(" ".join(map(redacted, message.split(" "))))
         self.exit(BAD_INPUT, f"{self.prog}: error: {safe} (see '{self.prog} --help')\n")
@@ -140,7 +145,8 @@ def _run(args: argparse.Namespace) -> int:
     from placement_sched.conf import warn_of_other_sections
 
     try:
-        args.conf = _configuration(args)
+        with terminal.logs_on_stderr(debug=args.debug):
+            args.conf = _configuration(args)
         with terminal.logs_and_progress(args.conf, debug=args.debug), protected(args):
             try:
                 code: int = args.run(args)

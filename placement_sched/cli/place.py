@@ -200,9 +200,14 @@ def _print_placements(manager: HostManager, decisions: list[Decision], sample: R
         optional=["PROVIDERS"],
     )
     gained, rows = Counter(decision.host for decision in decisions), []
-    offered = state.ledger.classes  # a shared provider's are no host's
-    classes = in_order(cls for cls, amount in sample.demand.items() if amount and cls in offered)
-    for host in state.hosts.views(map(state.hosts.row, sorted(gained))):
+    views = list(state.hosts.views(map(state.hosts.row, sorted(gained))))
+    # What only a shared provider gives is no part of a host's use.
+    classes = [
+        cls
+        for cls in in_order(sample.demand)
+        if sample.demand[cls] and any(host.limit[cls] for host in views)
+    ]
+    for host in views:
         bars = (terminal.bar(share_of(host.used[cls], host.limit[cls])) for cls in classes)
         rows.append([host.name, f"+{gained[host.name]}", *bars])
     terminal.say("")

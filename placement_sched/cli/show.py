@@ -94,6 +94,8 @@ def _as_row(host: HostView, classes: list[str]) -> list[object]:
     used, limit = host.used, host.limit
     for cls in classes:
         row += _bar_and_figures(cls, used[cls], limit[cls])
+        if host.state != "online" and not host.capacity and used[cls]:
+            row[-1] = f"{format_amount(cls, used[cls], 1)} / ?"  # a dead host reports no size
     pinned = sum(resource.mobility == "pinned" for resource in host.resources)
     return [*row, _measured(host.usage), pinned or ""]
 

@@ -95,22 +95,31 @@ class _Handler(logging.Handler):
 
 
 @contextlib.contextmanager
-def logs_and_progress(conf: cfg.ConfigOpts, *, debug: bool) -> Iterator[None]:
-    """Send our logs, and on a terminal progress bars, to stderr."""
-    logger, handler, bars = logging.getLogger("placement_sched"), _Handler(), _Bars()
+def logs_on_stderr(*, debug: bool) -> Iterator[None]:
+    logger, handler = logging.getLogger("placement_sched"), _Handler()
     level = logger.level
-    if _asks_for_oslo_log(conf):
-        _set_up_oslo_log(conf, debug)
-    else:
-        logger.addHandler(handler)
-        logger.setLevel(logging.DEBUG if debug else logging.WARNING)
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG if debug else logging.WARNING)
     try:
-        with progress.listening(bars.update) if sys.stderr.isatty() else contextlib.nullcontext():
-            yield
+        yield
     finally:
-        bars.stop()
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def logs_and_progress(conf: cfg.ConfigOpts, *, debug: bool) -> Iterator[None]:
+    """Send our logs where the options say, or to stderr. A terminal also gets progress bars."""
+    with contextlib.ExitStack() as stack:
+        if _asks_for_oslo_log(conf):
+            _set_up_oslo_log(conf, debug)
+        else:
+            stack.enter_context(logs_on_stderr(debug=debug))
+        if sys.stderr.isatty():
+            bars = _Bars()
+            stack.callback(bars.stop)
+            stack.enter_context(progress.listening(bars.update))
+        yield
 
 
 def _asks_for_oslo_log(conf: cfg.ConfigOpts) -> bool:

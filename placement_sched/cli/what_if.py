@@ -122,7 +122,11 @@ def without_hosts(
     gone, resources = set(names), {each.id: each for each in cluster.resources}
     moved, problem = 0, None
     if any(each.host in gone or each.target in gone for each in cluster.resources):
-        plan = evacuate(Scheduler(HostManager(cluster, conf)), sorted(gone))
+        manager = HostManager(cluster, conf)
+        for name in gone:
+            if known[name].state == "unknown":  # retiring it settles that nothing runs there
+                manager.set_host_state(name, "offline")
+        plan = evacuate(Scheduler(manager), sorted(gone))
         for move in (move for wave in plan.waves for move in wave):
             resources[move.resource] = _moved(resources[move.resource], move)
         moved = len({move.resource for move in plan.moves})

@@ -32,7 +32,7 @@ def next_steps(
     errors: dict[str, list[Finding]] = {}
     for finding in findings:
         if finding.severity == "error":
-            errors.setdefault(remedy_for(finding.kind), []).append(finding)
+            errors.setdefault(remedy_for(finding), []).append(finding)
     for remedy, found in errors.items():
         more = f" (and {counted(len(found) - 1, 'more error')})" if len(found) > 1 else ""
         yield NextStep(f"{found[0].message}{more}", remedy, "rules")
