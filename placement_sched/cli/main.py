@@ -30,6 +30,7 @@ COMMANDS = (
     "capacity",
     "apply",
     "maintain",
+    "serve",
     "report",
     "convert",
     "plugins",

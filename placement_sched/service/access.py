@@ -1,0 +1,69 @@
+"""Who may call the service: the token, and the check of it before every route."""
+
+import base64
+import binascii
+import hmac
+import os
+
+from oslo_config import cfg
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.service.opts import GROUP, service_option
+
+VARIABLE = "PLACEMENT_SCHED_TOKEN"
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="placement-sched", charset="UTF-8"'}
+
+
+class Token:
+    """The secret that clients must show. It comes from the environment, or else from the ini."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        # Taken out, so that the commands which move guests do not inherit it.
+        self._from_environment = os.environ.pop(VARIABLE, "").strip()
+        self._secret = self.read(conf)
+
+    def read(self, conf: cfg.ConfigOpts) -> bytes:
+        token = self._from_environment or (service_option(conf, "token") or "").strip()
+        if not token:
+            raise InvalidInput(
+                f"the service needs a token: set {VARIABLE}, or token under [{GROUP}]; "
+                "'openssl rand -hex 32' makes one"
+            )
+        return os.fsencode(token)
+
+    def renew(self, secret: bytes) -> None:
+        self._secret = secret
+
+    def matches(self, given: bytes) -> bool:
+        return hmac.compare_digest(given, self._secret)
+
+
+class RequireToken:
+    """Refuses a request without the token before its body is read. Only `/healthz` is open."""
+
+    def __init__(self, app: ASGIApp, token: Token) -> None:
+        self._app, self._token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = scope["type"] != "http" or scope["path"] == "/healthz"
+        refusal = None if is_open else self._refusal(scope)
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        headers = dict(scope["headers"])
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        scheme, given = scheme.lower(), given.strip()
+        if scheme == b"basic":
+            try:
+                given = base64.b64decode(given).partition(b":")[2]
+            except binascii.Error:
+                given = b""
+        if scheme not in (b"basic", b"bearer") or not self._token.matches(given):
+            advice = "send the token as 'Authorization: Bearer TOKEN'"
+            return JSONResponse({"error": advice}, 401, _CHALLENGE)
+        # A browser repeats a password by itself, also for a form on somebody else's page.
+        if scheme == b"basic" and scope["method"] != "GET" and b"origin" in headers:
+            return JSONResponse({"error": "a browser's password is good only for reading"}, 403)
+        return None

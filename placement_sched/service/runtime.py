@@ -1,0 +1,207 @@
+"""The service apart from HTTP: its state, its controller, and the threads that keep them fresh."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from oslo_config import cfg
+
+from placement_sched.audit import audit
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.cluster.state import ClusterState
+from placement_sched.control import Controller, Round
+from placement_sched.control.lock import short_name, state_store
+from placement_sched.control.opts import control_option
+from placement_sched.exceptions import InvalidInput, PlacementError
+from placement_sched.framework.session import session_of, with_store
+from placement_sched.model import Cluster
+from placement_sched.model.value import replaced
+from placement_sched.planning import resilience
+from placement_sched.planning.execution.observing import NO_QUORUM, has_quorum
+from placement_sched.planning.problem.deadline import stopped_by
+from placement_sched.report.activity import Activity, RecentAction
+from placement_sched.report.page import render_page
+from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.service.claims import Claims, is_claim
+from placement_sched.service.metrics import Metrics
+from placement_sched.service.opts import service_option
+from placement_sched.service.questions import PLANNERS
+from placement_sched.service.source import WatchedSource
+from placement_sched.sources.routing import is_store, load_cluster
+
+LOG = logging.getLogger(__name__)
+
+RECENT_ACTIONS = 100
+# Seconds: how often claims are checked for expiry, and the verdict on a loss is worked out.
+_EXPIRY_PERIOD, _VERDICT_PERIOD = 1.0, 300.0
+# Seconds that the page, and that verdict, may spend on losses.
+_LOSS_TIME = 5.0
+
+
+class PlacementService:
+    """Reads the cluster when it is made. `start` begins the rounds, and `close` ends them."""
+
+    def __init__(self, cluster: str, driver: Any, conf: cfg.ConfigOpts, *, execute: bool) -> None:
+        self.conf, self.execute = conf, execute
+        self.last_round: Round | None = None
+        self.stopping, self._wake = threading.Event(), threading.Event()
+        self._verdict_at = -_VERDICT_PERIOD
+        self.max_body_bytes: int = service_option(conf, "max_body_bytes")
+        with contextlib.ExitStack() as stack:
+            self.manager = stack.enter_context(_open_state(cluster, conf))
+            self.scheduler = Scheduler(self.manager)
+            self._source = WatchedSource(cluster, driver, conf)
+            self.controller = stack.enter_context(
+                Controller(self.scheduler, self._source, execute, keep=is_claim, source=cluster)
+            )
+            self.claims, self.metrics = Claims(self.scheduler), Metrics(session_of(self.manager))
+            self._resources = stack.pop_all()
+        self.metrics.claims.set_function(self.claims.count)
+        self.metrics.read_at.set_function(lambda: self._source.read_at)
+        self._threads = [threading.Thread(target=job) for job in (self._rounds, self._expiries)]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        """Begin no more moves, and return once those under way have ended."""
+        self.stopping.set()
+        self._wake.set()
+        self.controller.close()
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join()
+        self._resources.close()
+
+    def refresh(self) -> None:
+        """Take up new options, and have the next round begin at once."""
+        self.max_body_bytes = service_option(self.conf, "max_body_bytes")
+        self._verdict_at = -_VERDICT_PERIOD
+        self._wake.set()
+
+    def objection(self) -> str | None:
+        """Return why no placement can be trusted now, if that is so."""
+        age = time.time() - self._source.read_at
+        patience = control_option(self.conf, "max_age") + service_option(self.conf, "interval")
+        # A round that waits for a long move does not read the cluster, and that is no outage.
+        if age > patience and (self._source.is_failing or not self.execute):
+            return f"the cluster could not be read for {age:,.0f} s"
+        return None if has_quorum(session_of(self.manager).state) else NO_QUORUM
+
+    def answer(self, kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Run a planner. It works on a copy, so placements go on meanwhile."""
+        with stopped_by(self.stopping):
+            found: dict[str, Any] = PLANNERS[kind](forked(self.scheduler), **arguments).to_dict()
+        return found
+
+    def snapshot(self) -> Cluster:
+        self.claims.expire()
+        return self.manager.snapshot()
+
+    def status(self) -> dict[str, Any]:
+        recent = self.controller.history[-RECENT_ACTIONS:]
+        return {
+            "execute": self.execute,
+            "paused": self.controller.paused,
+            "last_round": self.last_round and self.last_round.to_dict(),
+            "actions": [action.to_dict() for action in recent],
+        }
+
+    def page(self) -> str:
+        mode = "paused" if self.controller.paused else "acting" if self.execute else "advising"
+        actions = [
+            RecentAction(
+                action.at,
+                action.status,
+                f"{action.resource}{f' ({action.name})' if action.name else ''} "
+                f"from {action.source} to {action.target}",
+                "; ".join(filter(None, (action.detail, action.reason))),
+            )
+            for action in self.controller.history[-RECENT_ACTIONS:]
+        ]
+        status = f"{mode}: {self.last_round.reason}" if self.last_round else mode
+        with stopped_by(self.stopping):
+            return render_page(
+                self.scheduler,
+                **self._loss(),
+                activity=Activity(status, actions),
+                caveats=[*filter(None, [self.objection()])],
+            )
+
+    def _loss(self) -> dict[str, Any]:
+        """Return the loss that the controller guards against, as arguments of `resilience`."""
+        lose, by = (control_option(self.conf, key) for key in ("survive", "survive_by"))
+        return {"lose": max(lose, 1), "by": by or None, "time_limit": _LOSS_TIME}
+
+    def _rounds(self) -> None:
+        while not self.stopping.is_set():
+            self._wake.clear()
+            try:
+                with stopped_by(self.stopping):
+                    self._round()
+            except Exception:
+                # Nobody is watching, so one bad round must not be the last.
+                if not self.stopping.is_set():
+                    LOG.exception("A round of the controller failed")
+            if not self.stopping.is_set():
+                self._wake.wait(service_option(self.conf, "interval"))
+
+    def _round(self) -> None:
+        result, before = self.controller.step(), self.last_round
+        self.last_round = result
+        self.metrics.count_round(result)
+        if before is None or (before.status, before.reason) != (result.status, result.reason):
+            level = logging.WARNING if result.status == "failed" else logging.INFO
+            LOG.log(level, "%s: %s", result.status, result.reason)
+        for action in result.actions if before is None or before.actions != result.actions else ():
+            LOG.info("%s", action)
+        if result.status == "acted" or time.monotonic() - self._verdict_at >= _VERDICT_PERIOD:
+            self._verdict_at, scheduler = time.monotonic(), forked(self.scheduler)
+            self.metrics.errors.set(sum(f.severity == "error" for f in audit(scheduler.manager)))
+            self.metrics.set_verdict(resilience(scheduler, **self._loss()).status)
+
+    def _expiries(self) -> None:
+        while not self.stopping.wait(_EXPIRY_PERIOD):
+            # If the store is down, the rounds and the placements say so.
+            with contextlib.suppress(PlacementError):
+                self.claims.expire()
+
+
+def _open_state(cluster: str, conf: cfg.ConfigOpts) -> HostManager:
+    """Return a manager on a store, so that claims outlive the process."""
+    seen = load_cluster(cluster, conf)
+    if is_store(cluster):
+        return HostManager.open(cluster, conf)
+    # What the controller observes has the site file's facts already, so this store gets no overlay.
+    manager = with_store(HostManager(conf=conf), state_store(conf) or _default_store(cluster))
+    session = session_of(manager)
+    try:
+        session.write(lambda: manager.sync(_with_claims(seen, session.state)))
+    except BaseException:
+        manager.close()
+        raise
+    return manager
+
+
+def _with_claims(cluster: Cluster, state: ClusterState) -> Cluster:
+    hosts, ids = {host.name for host in cluster.hosts}, {each.id for each in cluster.resources}
+    claims = [r for r in state.resources.values() if is_claim(r) and r.id not in ids]
+    return replaced(
+        cluster, resources=(*cluster.resources, *(r for r in claims if r.host in hosts))
+    )
+
+
+def _default_store(cluster: str) -> str:
+    """Return a SQLite file in systemd's state directory for the unit, or else in the user's."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    folder = Path(os.environ.get("STATE_DIRECTORY") or Path(home, "placement-sched")).absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"{folder}: {error.strerror}; set state_store") from None
+    return f"sqlite:///{quote(str(folder / short_name(cluster)))}.db"

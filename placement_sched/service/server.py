@@ -1,0 +1,141 @@
+"""Run the service in this process: its socket, TLS and signals."""
+
+import contextlib
+import ipaddress
+import logging
+import signal
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+from oslo_config import cfg
+
+from placement_sched.cluster.site_overlay import overlay_of
+from placement_sched.conf import bad_option, on_reload
+from placement_sched.control.policy import ControlPolicy
+from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
+from placement_sched.service.access import Token
+from placement_sched.service.opts import GROUP, service_option
+from placement_sched.service.routes import build_app
+from placement_sched.service.runtime import PlacementService
+from placement_sched.support.wording import quoted
+
+LOG = logging.getLogger(__name__)
+
+# Seconds for which one thread may keep the interpreter. Python's own 5 ms would let a plan delay
+# each placement many times over.
+_SWITCH_INTERVAL = 0.0005
+
+
+def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, *, execute: bool) -> None:
+    """Serve until SIGTERM or SIGINT, then wait for the moves under way."""
+    token = Token(conf)
+    certificate = _certificate(conf)
+    with (
+        _listening(listen, secure=certificate is not None) as listener,
+        contextlib.closing(PlacementService(cluster, driver, conf, execute=execute)) as service,
+    ):
+        config = uvicorn.Config(
+            build_app(service, token),
+            log_config=None,
+            access_log=False,  # a client may put the token in a URL by mistake
+            server_header=False,
+            proxy_headers=False,
+            lifespan="off",
+            ws="none",
+            ssl_certfile=certificate[0] if certificate else None,
+            ssl_keyfile=certificate[1] if certificate else None,
+            timeout_graceful_shutdown=10,
+        )
+        config.load()
+        server, reloader = _Server(config, service), _Reloader(service, token, config.ssl)
+        # uvicorn hands a stop signal on once it has ended, and there are moves to wait for still.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
+        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reloader.reload).start())
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        service.start()
+        host, port = listener.getsockname()[:2]
+        address = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}"
+        LOG.info("listening on %s:%s, and %s", address, port, "acting" if execute else "advising")
+        server.run([listener])
+        LOG.info("stopping, once the moves under way have ended")
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: PlacementService) -> None:
+        super().__init__(config)
+        self._service = service
+
+    def handle_exit(self, sig: int, frame: Any) -> None:
+        self._service.stopping.set()  # a plan under way answers with what it has
+        super().handle_exit(sig, frame)
+
+
+class _Reloader:
+    """Reads the ini files, the site file and the certificate again: all of them, or none."""
+
+    def __init__(self, service: PlacementService, token: Token, tls: ssl.SSLContext | None) -> None:
+        self._service, self._token, self._tls = service, token, tls
+        self._one_at_a_time = threading.Lock()
+        on_reload(service.conf, self._prepare)
+
+    def reload(self) -> None:
+        with self._one_at_a_time:
+            try:
+                overlay_of(self._service.conf)
+                self._service.conf.mutate_config_files()
+            except PlacementError as error:
+                self._service.metrics.reloads.labels("failed").inc()
+                LOG.error("not reloaded, so the old settings stay: %s", error)
+            else:
+                self._service.metrics.reloads.labels("done").inc()
+                LOG.info("reloaded")
+
+    def _prepare(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
+        ControlPolicy.of(conf)
+        overlay_of(conf)
+        secret, certificate = self._token.read(conf), _certificate(conf)
+
+        def take_over() -> None:
+            self._token.renew(secret)
+            if self._tls is not None and certificate is not None:
+                self._tls.load_cert_chain(*certificate)
+            self._service.refresh()
+
+        return take_over
+
+
+def _certificate(conf: cfg.ConfigOpts) -> tuple[str, str | None] | None:
+    """Return the files of the certificate and its key, once they are known to load."""
+    cert, key = (service_option(conf, name) or None for name in ("cert_file", "key_file"))
+    if cert is None:
+        if key is not None:
+            raise bad_option(conf, "key_file", "needs cert_file too", GROUP)
+        return None
+    try:
+        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(cert, key, password="")
+    except OSError as error:
+        cause = f"cannot load it with its key, which must be PEM without a password: {error}"
+        raise bad_option(conf, "cert_file", cause, GROUP) from None
+    return cert, key
+
+
+def _listening(listen: str, *, secure: bool) -> socket.socket:
+    host, _, port = listen.rpartition(":")
+    host = host.strip("[]") or "127.0.0.1"
+    if not port.isdecimal() or int(port) > 65535:
+        raise InvalidInput(f"--listen: expected HOST:PORT, got {quoted(listen)}")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, int(port)), family=family, backlog=2048)
+    except OSError as error:
+        raise ServiceError(f"cannot listen on {listen}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if not secure and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        LOG.warning("the token crosses the network unencrypted; set cert_file under [%s]", GROUP)
+    return listener

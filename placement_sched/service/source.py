@@ -1,0 +1,69 @@
+"""Let the controller see a cluster through its driver, or else through the file it is in."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+
+from placement_sched.control.opts import control_option
+from placement_sched.model import Cluster, Resource
+from placement_sched.sources.routing import is_store, read_source, scheme_of
+
+
+class WatchedSource:
+    """Stands between the controller and the driver, if any, and notes when a look succeeded."""
+
+    def __init__(self, cluster: str, driver: Any, conf: cfg.ConfigOpts) -> None:
+        self._cluster, self._driver, self._conf = cluster, driver, conf
+        # When the source last answered, in seconds since 1970.
+        self.read_at = time.time()
+        self.is_failing = False
+        self._moved_at = 0.0
+        self._file: tuple[float, Cluster] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._driver, name)
+
+    def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
+        try:
+            self._driver.move(resource, source, target, mode)
+        finally:
+            self._moved_at = time.time()
+
+    def locate(self, resource: Resource) -> str | None:
+        return self._driver.locate(resource) if hasattr(self._driver, "locate") else None
+
+    def observe(self) -> Cluster | None:
+        try:
+            seen = self._look()
+        except Exception:
+            self.is_failing = True
+            raise
+        self.read_at, self.is_failing = time.time(), False
+        return seen
+
+    def _look(self) -> Cluster | None:
+        seen = self._driver.observe() if hasattr(self._driver, "observe") else None
+        if seen is None and not is_store(self._cluster):
+            live = scheme_of(self._cluster) is not None
+            seen = read_source(self._cluster, self._conf) if live else self._read_file()
+        return seen
+
+    def gaps(self) -> list[str]:
+        found = list(self._driver.gaps()) if hasattr(self._driver, "gaps") else []
+        age = time.time() - self._file[0] if self._file else 0
+        if age > control_option(self._conf, "max_age"):
+            found.append(f"{self._cluster} was last written longer than max_age ago")
+        return found
+
+    def _read_file(self) -> Cluster | None:
+        """Return None while the file is older than our last move, which it would undo."""
+        path = Path(self._cluster)
+        files = [path, *path.rglob("*")] if path.is_dir() else [path]
+        written = max((os.path.getmtime(file) for file in files if file.exists()), default=None)
+        if self._file is None or written != self._file[0]:
+            cluster = read_source(self._cluster, self._conf)
+            self._file = written or 0.0, cluster
+        return None if self._file[0] < self._moved_at else self._file[1]
