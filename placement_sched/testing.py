@@ -1,5 +1,6 @@
 """For the tests of plugins: small builders, and one check of a plugin's good behaviour."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -23,7 +24,7 @@ from placement_sched.weighers import BaseWeigher
 __all__ = ["check_plugin", "make_host", "make_resource", "make_scheduler"]
 
 # `check_plugin` tests a declaration on this many hosts, and crowds a host with this many guests.
-_HOSTS_TRIED, _CROWD = 8, 64
+_HOSTS_TRIED, _CROWD = 4, 32
 
 
 def make_host(name: str, *, cpu: float = 16, memory: float | str = "64GiB", **fields: Any) -> Host:
@@ -146,15 +147,20 @@ def _compare_forms(plugin: BaseFilter | BaseWeigher, state: ClusterState, reques
 
 def _check_dependence(plugin: BaseFilter, scheduler: Scheduler, request: Request) -> None:
     """Change what the filter says that it does not depend on, and ask it again."""
-    title, session = type(plugin).__name__, session_of(scheduler.manager)
-    chain, selector = Chain({title: plugin}, {}, {}), selector_of(scheduler)
-    before = chain.passing(request.hosts, request)
-    for name in request.hosts.names[:_HOSTS_TRIED].tolist():
-        state = session.fork()
+    title, selector = type(plugin).__name__, selector_of(scheduler)
+    chain = Chain({title: plugin}, {}, {})
+
+    def passes(state: ClusterState, name: str) -> bool:
+        again = selector.request(state, request.resource, request.action, request.hints)
+        return bool(chain.passing(state.hosts, again)[state.hosts.row(name)])
+
+    for name, full in itertools.product(request.hosts.names[:_HOSTS_TRIED].tolist(), (False, True)):
+        state = session_of(scheduler.manager).fork()
+        if full:
+            _fill(state, name, request)
+        before = passes(state, name)
         for change in _irrelevant_changes(state, plugin.depends_on, name, request):
-            again = selector.request(state, request.resource, request.action, request.hints)
-            after = chain.passing(state.hosts, again)
-            if after[state.hosts.row(name)] != before[request.hosts.row(name)]:
+            if passes(state, name) != before:
                 raise AssertionError(
                     f"{title} declares depends_on = {plugin.depends_on!r}, but its answer about "
                     f"{request.resource.id} on {name} changes when {change}"
@@ -167,24 +173,27 @@ def _irrelevant_changes(
     """Change the state step by step, saying how. The request's own resources stay as they are."""
     own = {request.resource.id, *request.ties.group}
     others = [other for other in state.hosts.names.tolist() if other != name]
-    steps = [(others[:_HOSTS_TRIED], others, "the other hosts are")]
+    for other in others[:_HOSTS_TRIED]:
+        _fill(state, other, request)
+    yield "other hosts are full"
+    for resource in list(state.resources.values()):
+        if resource.id not in own and name not in (resource.host, resource.target):
+            state.put("resource", resource.id, None)
+    yield "the other hosts are empty"
     if depends_on == "facts":
-        steps.insert(0, ([name], [name], "that host is"))
-    for some, every, who in steps:
-        for host in some:
-            share = {cls: size // _CROWD for cls, size in state.host(host).capacity.exact.items()}
-            # With its labels, unless those would make the crowd part of its group.
-            labels = {} if request.ties.together else request.resource.labels
-            for n in range(_CROWD):
-                guest = Resource(f"crowd-{host}-{n}", Amounts(share), host=host, labels=labels)
-                state.put("resource", guest.id, guest)
-        yield f"{who} full"
-        for resource in list(state.resources.values()):
-            ends = {resource.host, resource.target}
-            if resource.id not in own and ends & set(every) and (name in every or name not in ends):
-                state.put("resource", resource.id, None)
-        yield f"{who} empty"
+        for key in state.ledger.accounts[name].residents.keys() - own:
+            state.put("resource", key, None)
+        yield "that host is empty"
     for other in others:
         if not state.ledger.accounts[other].residents:
             state.put("host", other, None)
     yield "the other hosts are gone"
+
+
+def _fill(state: ClusterState, name: str, request: Request) -> None:
+    """Fill a host with guests. They have the request's labels, unless that joins its group."""
+    share = Amounts({cls: size // _CROWD for cls, size in state.host(name).capacity.exact.items()})
+    labels = {} if request.ties.together else request.resource.labels
+    for n in range(_CROWD):
+        guest = Resource(f"crowd-{name}-{n}", share, host=name, labels=labels)
+        state.put("resource", guest.id, guest)

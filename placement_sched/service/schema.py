@@ -9,6 +9,7 @@ from placement_sched.service.questions import PLANNERS, parameters_of
 _TEXT = {"type": "string"}
 _NAMES = {"type": "array", "items": _TEXT}
 _COUNT = {"type": "integer", "minimum": 0}
+_NUMBER = {"type": "number", "minimum": 0}
 _FLAG = {"type": "boolean"}
 
 RESOURCE = {
@@ -28,7 +29,7 @@ RESOURCE = {
 _ARGUMENTS = {
     **dict.fromkeys(("hosts", "exclude", "classes"), _NAMES),
     **dict.fromkeys(("survive", "lose", "max_moves"), _COUNT),
-    **dict.fromkeys(("time_limit", "threshold"), {"type": "number", "minimum": 0}),
+    **dict.fromkeys(("time_limit", "threshold"), _NUMBER),
     "by": _TEXT,
     "basis": {"enum": ["demand", "usage"]},
     "restarts": _FLAG,
