@@ -13,9 +13,12 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+
+from tests import api_reference
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -79,3 +82,24 @@ def test_links():
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
                 assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_api_reference_is_up_to_date():
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), api_reference.__doc__
+
+
+def test_every_page_is_in_the_index():
+    index = ROOT / "docs" / "index.md"
+    linked = {
+        (index.parent / path).resolve() for path in re.findall(r"\]\(([^)#]+)", index.read_text())
+    }
+    assert {page.resolve() for page in PAGES[1:]} - linked == {index.resolve()}
+
+
+def test_the_architecture_lists_the_layers_of_the_import_contract():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    table = (ROOT / "docs" / "architecture.md").read_text().partition("\n## One owner")[0]
+    rows = [
+        " | ".join(re.findall(r"\w+", row)) for row in re.findall(r"^\| (`.*?) \|", table, re.M)
+    ]
+    assert rows == settings["tool"]["importlinter"]["contracts"][0]["layers"]

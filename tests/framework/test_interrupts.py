@@ -64,8 +64,9 @@ def cut_off(call, line, error=KeyboardInterrupt):
     tracer = sys.gettrace()
     sys.settrace(trace)
     try:
+        # Raising inside an `except` leaves Python handling that error. A generator has its own.
         with contextlib.suppress(error, PlacementError):
-            call()
+            next(call() for _ in "1")
     finally:
         sys.settrace(tracer)
     return next(lines) > line
@@ -145,7 +146,7 @@ def test_an_earlier_refusal_keeps_its_reasons():
     scheduler = Scheduler(HostManager(CLUSTER))
     with pytest.raises(NoValidHost) as refusal:
         scheduler.place(Resource("big", {"memory": "6G"}), among=["h0"])
-    for line in range(0, 90, 7):
-        cut_off(lambda: scheduler.manager.release("r0"), line)
-    assert "r0" not in scheduler.manager
+    lines = itertools.count(0, 3)
+    while "r0" in scheduler.manager:
+        cut_off(lambda: scheduler.manager.release("r0"), next(lines))
     assert "h0: needs 6 GiB memory, 5 GiB free" in str(refusal.value)

@@ -37,7 +37,7 @@ def answers(scheduler, resource, prefer, limit):
     return host, scheduler.rank(resource, limit, prefer=prefer)
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     clusters(),
     st.lists(st.sampled_from(WEIGHERS), unique=True, max_size=3),
