@@ -142,10 +142,11 @@ STALE = {
 
 
 @pytest.mark.parametrize(("change", "message"), STALE.values(), ids=STALE)
-def test_a_stale_plan_moves_nothing(proxmox, chain, pve, change, message):
+def test_a_stale_plan_moves_nothing(proxmox, chain, pve, monkeypatch, change, message):
+    monkeypatch.setenv("OS_PLACEMENT_SCHED_APPLY__MOVE_TIMEOUT", "0.01")  # the wait for a lock
     run = chain(False)
     change(pve)
-    assert run.apply(CHAIN, timeout=0.1) == ["blocked", "pending"]
+    assert run.apply(CHAIN) == ["blocked", "pending"]
     assert message in run.result.reason
     assert proxmox.posts == []
 
