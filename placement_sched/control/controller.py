@@ -96,7 +96,7 @@ class Controller:
         self._lock = ActingLock(*filter(None, (own_store, source)), conf=self._conf)
         url = state_store(self._conf) or (own_store if is_database(own_store) else None)
         self._history = History(url, self._conf)
-        self._intake, self._tracker = Intake(manager, driver, keep), LoadTracker()
+        self._intake, self._tracker = Intake(manager, driver, self._history, keep), LoadTracker()
         self._in_round = threading.RLock()
         self._acting = self._closed = False
         # By resource: its host in the last round, and when anyone last moved it.
@@ -111,11 +111,11 @@ class Controller:
 
     @property
     def paused(self) -> bool:
-        return self._history.is_paused()
+        return bool(self._history.note("paused"))
 
     def pause(self) -> None:
         """Begin no more moves until `resume`. It binds every controller on the same store."""
-        self._history.set_paused(True)
+        self._history.set_note("paused", True)
         # A round under way lets go of the lock itself, once its moves have ended.
         if self._in_round.acquire(blocking=False):
             try:
@@ -124,7 +124,7 @@ class Controller:
                 self._in_round.release()
 
     def resume(self) -> None:
-        self._history.set_paused(False)
+        self._history.set_note("paused", False)
 
     def close(self) -> None:
         """Begin no more moves, wait for those under way, and let go of the acting lock."""
@@ -167,6 +167,11 @@ class Controller:
             self._take_reading(state, now.timestamp(), policy)
         if (balancer := state.settings.get("auto_balance")) and balancer.value:
             doubts.append("the cluster's own balancer is on")
+        # The cluster's own manager may be at it, and would race us for the rest.
+        leaving = (r.host or "" for r in state.resources.values() if r.target)
+        closed = {host for host in leaving if state.host(host).state != "online"}
+        if closed and self._intake.observed is not None:
+            doubts.append(f"resources are on their way off {listed(sorted(closed))}")
         if window := policy.quiet_window(now):
             doubts.append(f"these are quiet hours ({window.text})")
         if idle or doubts:
@@ -225,6 +230,10 @@ class Controller:
         proposal = self._repeat_unsettled(state, restraint)
         if not proposal.moves:
             hold_still(scheduler, restraint.undone(state.resources), "someone undid its last move")
+            hold_still(scheduler, restraint.failing(), "its last moves failed")
+            if (observed := self._intake.observed) is not None:
+                unbuilt = [key for key in state.resources if key not in observed]
+                hold_still(scheduler, unbuilt, "the source does not show it yet")
             proposal = propose_repairs(scheduler, policy, budget)
         actions = self._actions(proposal, state, now)
         if outliers and not proposal.moves:
@@ -260,7 +269,8 @@ class Controller:
 
     def _repeat_unsettled(self, state: ClusterState, restraint: Restraint) -> Proposal:
         """Where the driver cannot observe, only asking again tells how a move has ended."""
-        unsettled = [] if self._intake.observes else restraint.unsettled(state.resources)
+        blind = self._execute and self._intake.observed is None
+        unsettled = restraint.unsettled(state.resources) if blind else []
         moves = [Move(a.resource, a.source, a.target, 1, a.mode, a.reason) for a in unsettled]
         return Proposal(unsettled[0].kind if unsettled else "repair", moves)
 
@@ -285,7 +295,10 @@ class Controller:
     def _act(
         self, proposal: Proposal, planned: Sequence[ControlAction], policy: ControlPolicy
     ) -> Round:
-        actions, keys = dict(zip(proposal.moves, planned, strict=True)), dict[Move, str]()
+        # All are written down first: a crash may leave any of them charged at both ends.
+        pending = [dataclasses.replace(action, status="pending") for action in planned]
+        actions = dict(zip(proposal.moves, pending, strict=True))
+        keys = dict(zip(actions, self._history.add(pending, policy.history_length), strict=True))
 
         def record(outcome: MoveOutcome) -> None:
             move = outcome.move
@@ -296,10 +309,7 @@ class Controller:
                 status=outcome.status,
                 detail=outcome.detail,
             )
-            if move in keys:
-                self._history.update(keys[move], action)
-            else:
-                [keys[move]] = self._history.add([action], policy.history_length)
+            self._history.update(keys[move], action)
 
         def objection() -> str | None:
             if self._closed or self.paused:
@@ -315,7 +325,9 @@ class Controller:
         result = execution.run()
         if self.paused:
             self._step_down()
-        done = tuple(actions[move] for move in keys)
+        done = tuple(action for action in actions.values() if action.status != "pending")
+        for move in (move for move, action in actions.items() if action.status == "pending"):
+            self._history.update(keys[move], None)
         moved = sum(action.status == "moved" for action in done)
         summary = f"{counted(moved, 'move')} made to {proposal.kind} the cluster"
         status = (

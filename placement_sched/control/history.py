@@ -55,7 +55,7 @@ class _Records(PlainState):
 
 
 class History:
-    """The actions, and whether the controller is paused. Controllers on one store share both."""
+    """The actions, and a few notes such as `paused`. Controllers on one store share them."""
 
     def __init__(self, url: str | None, conf: cfg.ConfigOpts) -> None:
         self._records = _Records()
@@ -84,7 +84,7 @@ class History:
 
         return self._session.write(work)
 
-    def update(self, key: str, action: ControlAction) -> None:
+    def update(self, key: str, action: ControlAction | None) -> None:
         self._session.write(self._put, [(key, action)])
 
     def _put(self, entries: Iterable[tuple[str, ControlAction | None]]) -> None:
@@ -103,13 +103,13 @@ class History:
 
         self._session.write(work)
 
-    def is_paused(self) -> bool:
-        return self._session.read(self._records.get, "control", "paused") is not None
+    def note(self, name: str) -> Any:
+        """Return a note's value, or None."""
+        found = self._session.read(self._records.get, "control", name)
+        return None if found is None else found.value
 
-    def set_paused(self, paused: bool) -> None:
-        self._session.write(
-            self._records.put, "control", "paused", Setting(True) if paused else None
-        )
+    def set_note(self, name: str, value: object) -> None:
+        self._session.write(self._records.put, "control", name, Setting(value) if value else None)
 
     def close(self) -> None:
         self._session.close()

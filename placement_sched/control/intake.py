@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from placement_sched.cluster.facts import reported_at
 from placement_sched.cluster.host_manager import HostManager
+from placement_sched.cluster.ledger import Account
 from placement_sched.cluster.state import ClusterState
+from placement_sched.control.history import History
 from placement_sched.control.policy import ControlPolicy
 from placement_sched.framework.session import session_of
 from placement_sched.model import Cluster, Host, Resource
@@ -30,12 +32,18 @@ class Intake:
     """
 
     def __init__(
-        self, manager: HostManager, driver: object, keep: Callable[[Resource], bool] | None
+        self,
+        manager: HostManager,
+        driver: object,
+        history: History,
+        keep: Callable[[Resource], bool] | None,
     ) -> None:
-        self._manager, self._driver, self._keep = manager, driver, keep
+        self._manager, self._driver, self._history, self._keep = manager, driver, history, keep
         self._session = session_of(manager)
-        # Whether the driver could tell, the last time that it was asked.
-        self.observes = False
+        # The ids that the driver last observed; None if it cannot observe.
+        self.observed: Collection[str] | None = None
+        # The hosts that the source itself last had in maintenance. Only those may it reopen.
+        self._closed_there: set[str] = set()
         self._shrunk_at: float | None = None
         # By resource, since when it has had a target that the source does not show.
         self._unseen_since: dict[str, float] = {}
@@ -48,13 +56,17 @@ class Intake:
         session, state = self._session, self._session.state
         began, before = state.clock.seconds(), session.read(lambda: state.resources.copy())
         cluster = observe(self._driver, self._manager.conf)
-        self.observes = cluster is not None
         if cluster is None:
+            self.observed = None
             return session.read(lambda: list(_silent_hosts(state, policy)))
         now, doubts = state.clock.seconds(), gaps_of(self._driver)
         if now - began > policy.max_age:
             doubts.append(f"reading the cluster took {now - began:,.0f} s, longer than max_age")
         seen = {resource.id: resource for resource in cluster.resources}
+        self.observed = seen.keys()
+        # A maintenance may end while no controller runs, so the history keeps these names too.
+        noted = set(self._history.note("closed") or ())
+        self._closed_there |= noted
         self._unseen_since = {
             key: self._unseen_since.get(key, now)
             for key, resource in before.items()
@@ -77,6 +89,14 @@ class Intake:
             self._manager.sync(self._merged(cluster, seen, before, lapsed, partial=bool(doubts)))
 
         session.write(work)
+        self._closed_there = {
+            host.name
+            for host in cluster.hosts
+            if host.state == "maintenance"
+            or (host.state != "online" and host.name in self._closed_there)
+        }
+        if self._closed_there != noted:
+            self._history.set_note("closed", sorted(self._closed_there))
         return doubts
 
     def _kept(self, resource: Resource) -> bool:
@@ -97,7 +117,7 @@ class Intake:
         if partial:
             hosts = {name: state.host(name) for name in state.ledger.accounts}
             rules = dict(state.index.rules)
-        hosts |= {host.name: _merged_host(state, host) for host in cluster.hosts}
+        hosts |= {host.name: self._merged_host(host) for host in cluster.hosts}
         rules |= {key_of(rule): rule for rule in cluster.rules}
         resources = dict(seen)
         for key, recorded in state.resources.items():
@@ -119,12 +139,19 @@ class Intake:
             groups=cluster.groups or tuple(state.groups.values()),
         )
 
+    def _merged_host(self, seen: Host) -> Host:
+        account = self._session.state.ledger.accounts.get(seen.name)
+        if account is None or seen.name in self._closed_there:
+            return seen
+        wanted = host_state(account.host.state, seen.state)
+        # A host that was closed and emptied here stays closed through its reboot.
+        if (account.host.state, wanted) == ("maintenance", "unknown") and not _runs_any(account):
+            wanted = "maintenance"
+        return seen if wanted == seen.state else replaced(seen, state=wanted)
 
-def _merged_host(state: ClusterState, seen: Host) -> Host:
-    if seen.name not in state.hosts:
-        return seen
-    wanted = host_state(state.host(seen.name).state, seen.state)
-    return seen if wanted == seen.state else replaced(seen, state=wanted)
+
+def _runs_any(account: Account) -> bool:
+    return any(resource.state != "stopped" for resource in account.residents.values())
 
 
 def _merged_resource(
@@ -155,8 +182,7 @@ def doubts_about(state: ClusterState) -> Iterator[str]:
     unknown = [
         name
         for name, account in state.ledger.accounts.items()
-        if account.host.state == "unknown"
-        if any(resource.state != "stopped" for resource in account.residents.values())
+        if account.host.state == "unknown" and _runs_any(account)
     ]
     if unknown:
         yield f"the state of {listed(unknown)} is unknown"

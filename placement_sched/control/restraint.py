@@ -1,6 +1,7 @@
 """What earlier moves forbid now: the back-off, the budget, cool-downs, and moves back."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
@@ -12,6 +13,8 @@ from placement_sched.model import Resource
 _LONGEST = 32
 # Load that swings with the day would otherwise send a resource to and fro for ever.
 _NO_WAY_BACK = timedelta(days=7)
+# How often a resource's move may go wrong within one cool-down.
+_TRIES = 2
 _FAILURES = ("failed", "unknown", "blocked")
 
 
@@ -76,13 +79,19 @@ class Restraint:
             and resources[key].host == action.source
         ]
 
+    def failing(self) -> list[str]:
+        """Return the resources whose moves keep failing, and would hold up all others."""
+        recent = self._last(self._policy.cool_down)
+        failures = Counter(action.resource for action in recent if action.status in _FAILURES)
+        return [key for key, count in failures.items() if count >= _TRIES]
+
     def unsettled(self, resources: Mapping[str, Resource]) -> list[ControlAction]:
         """Return the moves whose outcome is unknown and that still hold both ends."""
         latest = {action.resource: action for action in self._actions}
         return [
             action
             for key, action in latest.items()
-            if action.status != "advised" and key in resources
+            if action.status in ("unknown", "pending") and key in resources
             if (resources[key].host, resources[key].target) == (action.source, action.target)
         ]
 

@@ -208,6 +208,10 @@ DOUBTS = {
     "own balancer": (lambda w: w.rest.update(auto_balance=True), "own balancer"),
     "host unknown": (lambda w: w.hosts["c"].update(state="unknown"), "state of c is unknown"),
     "size unknown": (lambda w: w.guests["z0"].update(demand_unknown=True), "size of z0"),
+    "being emptied": (
+        lambda w: (w.hosts["c"].update(state="maintenance"), w.guests["z0"].update(target="b")),
+        "on their way off c",
+    ),
     "gaps": (lambda w: w.blind_spots.append("HA's rules are hidden"), "rules are hidden"),
     "outage": (lambda w: setattr(w, "while_looking", fail), "no route"),
     "slow look": (lambda w: setattr(w, "while_looking", lambda: slow(w)), "longer than max_age"),
@@ -343,6 +347,49 @@ def test_claims_and_decisions_outlast_a_take_in():
     world.add("kept", "b")
     controller.step()
     assert {r.id: dict(r.labels) for r in manager.snapshot().resources} == {"y": {}, "kept": {}}
+
+
+def test_a_claim_is_never_moved():
+    world = World(rules=APART, p=("a", 0, HELD["pinned"]))
+    scheduler = world.scheduler()
+    scheduler.manager.consume(Resource("q"), "a")
+    result = Controller(scheduler, world, True, keep=lambda resource: True).step()
+    assert (result.status, result.actions) == ("waiting", ())
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_maintenance_that_the_source_began_ends_with_it_and_guests_go_home(tmp_path, restart):
+    world, url = World(x=("a",)), f"sqlite:///{tmp_path}/s.db"
+    controller = world.controller(url=url)
+    for state in ("maintenance", "unknown", "online"):
+        world.hosts["a"]["state"] = state
+        if restart:
+            controller.close()
+            controller = world.controller(url=url)
+        world.run(controller, 5)
+    controller.close()
+    assert world.moves == ["x:a>b", "x:b>a"]
+
+
+def test_a_host_that_was_closed_here_stays_closed_through_a_reboot():
+    world = World()
+    scheduler = world.scheduler()
+    scheduler.manager.set_host_state("a", "maintenance")
+    controller = Controller(scheduler, world)
+    for state in ("online", "unknown", "online"):
+        world.hosts["a"]["state"] = state
+        controller.step()
+    assert scheduler.manager.host("a").state == "maintenance"
+
+
+def test_a_repair_that_keeps_failing_makes_way_for_the_rest():
+    world = hot(rules=APART, p=("b",), q=("b", 0, HELD["pinned"]))
+    world.error, controller = MoveFailed("disk full"), world.controller()
+    world.run(controller, 15)
+    world.error = None
+    world.run(controller, 30)
+    done = [(action.kind, action.status) for action in controller.history]
+    assert done == [("repair", "failed")] * 2 + [("balance", "moved")] * 2
 
 
 def test_planning_leaves_the_manager_free():

@@ -9,6 +9,7 @@ import pytest
 
 from placement_sched import load_cluster, save_cluster
 from tests.control.kit import World
+from tests.services import proxmox_routes
 
 
 @pytest.fixture(autouse=True)
@@ -115,14 +116,14 @@ def test_a_node_that_does_not_come_back_halts_the_run_until_it_does(
 def test_a_backup_lock_is_waited_out(proxmox, cli, reboots, monkeypatch, when):
     model, locked = proxmox.model, []
     model.populate(nodes=3, guests=4)
-    before, answer = picture(model), model.answer
+    before, answer = picture(model), proxmox_routes.answer
 
-    def lock_once(method, path, *rest):
+    def lock_once(model, method, path, *rest):
         if not locked and re.match(when, f"{method} {path}"):
             locked.append(model.lock("vm:101", "backup", looks=25))
-        return answer(method, path, *rest)
+        return answer(model, method, path, *rest)
 
-    monkeypatch.setattr(model, "answer", lock_once)
+    monkeypatch.setattr(proxmox_routes, "answer", lock_once)
     monkeypatch.setattr("placement_sched.planning.execution.apply._LOCK_POLL", 0.01)
     done = cli(*patching(proxmox))
     assert (done.code, picture(model), reboots) == (0, before, list(model.nodes)), done.out

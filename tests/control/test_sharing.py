@@ -59,7 +59,7 @@ def test_a_move_that_a_dead_controller_left_is_marked_unknown(tmp_path):
         "import os, sys, time; from tests.control.kit import broken\n"
         "world = broken(); controller = world.controller(url=sys.argv[1])\n"
         "def die():\n"
-        "    while not controller.history: time.sleep(0.01)\n"
+        "    while controller.history[0].status != 'moving': time.sleep(0.01)\n"
         "    os._exit(9)\n"
         "world.while_moving = die; controller.step()"
     )

@@ -68,7 +68,8 @@ class ClusterAccess:
 
     def _take_pins_and_deletions(self, seen: dict[str, Resource]) -> None:
         """A maintenance lasts for hours, in which resources are deleted and get new devices."""
-        for host in self.closed:
+        # Of the resources on a host that is down, too little is known.
+        for host in (name for name in self.closed if self.host_state(name) != "unknown"):
             for resource in list(self.state.ledger.accounts[host].residents.values()):
                 now = seen.get(resource.id)
                 if now is None:
