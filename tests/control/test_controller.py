@@ -172,7 +172,7 @@ def test_repair_comes_first_and_at_once():
 
 @pytest.mark.parametrize("allowed", [False, True])
 def test_a_repair_restarts_only_when_asked(configured, allowed):
-    world = broken(**{key: ("a", 0, HELD["containers"]) for key in "pq"})
+    world = broken(**dict.fromkeys("pq", ("a", 0, HELD["containers"])))
     result = world.controller(configured(SECTION, restart_to_repair=allowed)).step()
     assert (result.status, len(world.moves)) == (("acted", 1) if allowed else ("waiting", 0))
 

@@ -182,7 +182,7 @@ def test_it_halts_at_the_first_failure(configured, tmp_path, spoil, why, abort):
     assert (result.status, [b.status for b in result.batches]) == ("failed", ["halted", "ready"])
     assert why in result.reason
     assert scheduler.manager.host("a").state == "maintenance"
-    with pytest.raises(InvalidInput, match="maintenance of a, b, begun at .* is unfinished"):
+    with pytest.raises(InvalidInput, match=r"maintenance of a, b, begun at .* is unfinished"):
         maintain(scheduler, world, ["c"], **usual)
     world.error, earlier = None, list(patcher.hosts)
     assert maintain(scheduler, world, ["a", "b"], abort=abort, **usual).status == "complete"
