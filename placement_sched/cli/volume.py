@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from placement_sched.storage.table import PoolView
 
 MAX_COUNT = 100_000
-_SOURCE = "a file of reports, a saved answer of Cinder's get_pools?detail=true, or a store's URL"
+_SOURCE = "a file of reports, a list of pools saved from Cinder, or a store's URL"
 
 
 def register(commands: Commands) -> None:
@@ -49,6 +49,7 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", required=True, help="GiB, or with a unit such as 2T")
     add_list(parser, "--zone", "ZONE", "an availability zone that will do")
     add_list(parser, "--exclude", "NAME", "a pool or backend not to choose")
+    add_list(parser, "--among", "NAME", "a pool or backend to choose from; by default, all")
     add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
     add_list(parser, "--filter", "NAME", "a filter to run, in place of the configured ones")
     add_list(parser, "--weigher", "NAME", "a weigher to use, in place of the configured ones")
@@ -94,17 +95,19 @@ def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any
 
     known = [*session_of(scheduler).state.pools, *session_of(scheduler).state.members]
     # A typo must not quietly exclude nothing.
-    if unknown := set(args.exclude).difference(known):
-        name = min(unknown)
-        raise InvalidInput(
-            f"--exclude: unknown pool or backend {quoted(name)}{suggestion(name, known)}"
-        )
+    for flag, names in (("--exclude", args.exclude), ("--among", args.among)):
+        if unknown := set(names).difference(known):
+            name = min(unknown)
+            raise InvalidInput(
+                f"{flag}: unknown pool or backend {quoted(name)}{suggestion(name, known)}"
+            )
     return {
         "zone": args.zone,
         "extra_specs": pairs("--spec", args.spec),
         "qos_specs": pairs("--qos", args.qos),
         "hints": pairs("--hint", args.hint),
         "exclude": args.exclude,
+        "among": args.among or None,
         "filters": args.filter or None,
         "weighers": args.weigher or None,
     }

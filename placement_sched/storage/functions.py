@@ -29,6 +29,7 @@ _FIGURES = {
     "total_capacity_gb": "total",
     "free_capacity_gb": "free",
     "allocated_capacity_gb": "allocated",
+    "provisioned_capacity_gb": "provisioned",
     "reserved_percentage": "reserved_percentage",
 }
 _FACTS: dict[str, Reader] = {
@@ -40,10 +41,11 @@ _FACTS: dict[str, Reader] = {
     "vendor_name": lambda pool: pool.capabilities.get("vendor_name"),
     "driver_version": lambda pool: pool.capabilities.get("driver_version"),
 }
+STATS = frozenset({*_FIGURES, *_FACTS})
 
 
 class Batch(NamedTuple):
-    """The pools whose functions differ in their literals at most."""
+    """Pools whose functions have one formula, perhaps with different constants."""
 
     tree: Node
     variables: frozenset[Path]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from placement_sched.framework.table import Grid
+from placement_sched.framework.table import Grid, Mask
 from placement_sched.storage.capabilities import look_up
 from placement_sched.storage.facets import Facet, Facets
 from placement_sched.storage.figures import PoolFigures
@@ -93,6 +93,15 @@ class PoolIndex:
     def pools_at(self, places: Iterable[str]) -> Iterator[str]:
         """The names of pools, given those of pools or of whole backends."""
         return (pool for place in places for pool in self.pools_of.get(place, (place,)))
+
+    def backend_column(self) -> Facet:
+        """Each pool's backend, as a column."""
+        return self.facets.get("backend", lambda pool: pool.backend)
+
+    def backends_of(self, rows: Mask) -> list[str]:
+        """The backends that have a pool among these rows."""
+        facet = self.backend_column()
+        return [facet.values[code] for code in np.unique(facet.codes[rows]).tolist()]
 
     def capability(self, path: tuple[str, ...]) -> Facet:
         """One capability of every pool, as a column."""

@@ -1,4 +1,4 @@
-"""Read a file of reports, or a saved answer of Cinder's `get_pools?detail=true`."""
+"""Read a file of reports, or a list of pools saved from Cinder's API or `openstack` command."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -67,11 +67,11 @@ def _report(item: object) -> Arguments:
 
 
 def _is_listed_pool(item: object) -> bool:
-    return isinstance(item, Mapping) and "name" in item
+    return isinstance(item, Mapping) and ("name" in item or "Name" in item)
 
 
 def _pools(items: object) -> list[Arguments]:
-    """The answer has each pool whole, with what it inherited, so only the grouping is lost."""
+    """Group listed pools into one report for each backend."""
     by_backend: dict[str, list[Mapping[str, Any]]] = {}
     for backend, pool in fields.each(_pool, items):
         by_backend.setdefault(backend, []).append(pool)
@@ -81,7 +81,8 @@ def _pools(items: object) -> list[Arguments]:
 
 
 def _pool(item: object) -> tuple[str, Mapping[str, Any]]:
-    given = fields.mapping(item)
+    # The `openstack` command capitalises the keys of the API's answer.
+    given = {str(key).lower(): value for key, value in fields.mapping(item).items()}
     if "name" not in given:
         raise InvalidInput("'name' is missing")
     name = argument("name", fields.text, given["name"])
@@ -89,7 +90,10 @@ def _pool(item: object) -> tuple[str, Mapping[str, Any]]:
     if not backend or not pool:
         raise FieldError(f"expected BACKEND#POOL, got {quoted(name)}", ("name",))
     if "capabilities" not in given:
-        raise InvalidInput(f"{quoted(name)} has no capabilities; ask Cinder with ?detail=true")
+        raise InvalidInput(
+            f"{quoted(name)} has no capabilities; ask Cinder with ?detail=true, or list the pools "
+            "with `openstack volume backend pool list --long -f json`"
+        )
     capabilities = argument("capabilities", fields.mapping, given["capabilities"])
     own = {**capabilities, "pool_name": argument("name", fields.name, pool)}
     return argument("name", fields.name, backend), own

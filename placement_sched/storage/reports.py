@@ -64,7 +64,7 @@ def read_pools(
             if name in pools:
                 raise FieldError("is listed twice", ("pool_name",))
             capabilities = _inherit(given, report)
-            figures = _figures(capabilities, default_ratio)
+            figures = read_figures(capabilities, default_ratio)
             pools[name] = Pool(name, backend, service, capabilities, figures)
         except InvalidInput as error:
             pools[name] = Pool(name, backend, service, NOTHING, PoolFigures(), str(error))
@@ -110,7 +110,9 @@ def _inherited(report: Mapping[str, Any], key: str) -> Any:
     return value if type(value) is str else fields.argument(key, frozen, value)
 
 
-def _figures(pool: Capabilities, default_ratio: float | str) -> PoolFigures:
+def read_figures(pool: Mapping[str, Any], default_ratio: float | str) -> PoolFigures:
+    """The capacity figures among a pool's capabilities, with defaults for those left out."""
+
     def read(key: str, parse: fields.Parser, default: Any) -> Any:
         value = pool.get(key)
         try:

@@ -33,10 +33,11 @@ class PoolDecision:
 
 
 class VolumeRequest:
-    """What plugins know of a call. They must not change it.
+    """One call to the scheduler, as plugins see it. They must not change it.
 
     `action` is "create", "extend" or "list". `size` is the GiB to claim: for "extend" the growth,
     and for "list" 0. `volume` holds the volume's properties, with its full `size`.
+    `already_on` names the pool that holds the volume now, if it exists and may stay there.
     """
 
     # Set when the request is decided: the table, and for weighers the rows that passed.
@@ -53,6 +54,8 @@ class VolumeRequest:
         qos_specs: Specs | None = None,
         volume: Specs | None = None,
         exclude: Names = (),
+        among: Names | None = None,
+        already_on: str | None = None,
         hints: Specs | None = None,
         now: object = None,
     ) -> None:
@@ -63,6 +66,8 @@ class VolumeRequest:
         self.qos_specs = _specs("qos_specs", qos_specs)
         self.volume: Specs = FrozenMap({"size": self.size, **_specs("volume", volume)})
         self.exclude = argument("exclude", _names, exclude) if exclude else ()
+        self.among = None if among is None else argument("among", _names, among)
+        self.already_on = argument("already_on", fields.text, already_on) if already_on else None
         self.hints: Specs = (
             FrozenMap(argument("hints", fields.mapping, hints)) if hints else NOTHING
         )
@@ -71,6 +76,12 @@ class VolumeRequest:
 
     def __str__(self) -> str:
         return f"a volume of {gibibytes(self.size)}"
+
+
+def hinted_names(request: VolumeRequest, hint: str) -> tuple[str, ...]:
+    """The name, or the list of names, that a hint holds."""
+    given = request.hints.get(hint)
+    return argument(f"hint {hint}", _names, given) if given else ()
 
 
 def size_of(value: object) -> float:
@@ -82,7 +93,7 @@ def size_of(value: object) -> float:
 
 
 def _names(value: object) -> tuple[str, ...]:
-    """No length limit but that of text: a pool's full name joins two names."""
+    """One name or several. A pool's full name joins two names, so it may be longer than one."""
     if isinstance(value, str):
         return (fields.text(value),) if value else ()
     return fields.each(fields.text, value)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
@@ -39,6 +39,8 @@ class Ask(TypedDict, total=False):
     qos_specs: Specs | None
     volume: Specs | None
     exclude: Names
+    among: Names | None
+    already_on: str | None
     hints: Specs | None
     now: Time | None
     filters: Plugins
@@ -95,27 +97,67 @@ class StorageScheduler(BackendManager):
     ) -> PoolDecision:
         """Choose a pool and claim the room, atomically, or raise `NoValidHost`.
 
-        While a claim with this `claim_id` stands, repeating the call returns its decision.
+        With `among`, only those pools or backends are considered. A volume that is `already_on`
+        a pool which passes stays there, and claims nothing. While a claim with this `claim_id`
+        stands, repeating the call returns its decision.
         """
         claim_id = optional("claim_id", fields.name, claim_id)
         return self._session.write(self._place, *self._ask("create", size, ask), claim_id)
 
     def _place(self, chain: Chain, request: VolumeRequest, claim_id: str | None) -> PoolDecision:
-        state, engine = self._state, self._selector
+        state, selector = self._state, self._selector
         held = state.receipts.get(claim_id) if claim_id else None
         if held and changes.is_claimed(state, claim_id, Receipt(held.pool, request.size, 1)):
             return PoolDecision(held.pool, state.pools[held.pool].backend, request.size)
-        name = engine.choose(state, chain, request)
+        name = selector.choose(state, chain, request)
         if name is None:
-            refusal = Refusal(
-                self._session.lock,
-                state.moment(),
-                lambda then, brief: engine.explain(then, chain, request, brief),
-            )
-            raise NoValidHost(refusal) if state.reports else NoBackendReported(refusal)
+            raise self._refusal(chain, request)
         pool = state.pools[name]
+        if name == request.already_on:
+            return PoolDecision(name, pool.backend, 0)
         changes.claim(state, pool, request.size, 1, request.now, claim_id)
         return PoolDecision(name, pool.backend, request.size)
+
+    def _refusal(self, chain: Chain, request: VolumeRequest) -> NoValidHost:
+        refusal = Refusal(
+            self._session.lock,
+            self._state.moment(),
+            lambda then, brief: self._selector.explain(then, chain, request, brief),
+        )
+        return NoValidHost(refusal) if self._state.reports else NoBackendReported(refusal)
+
+    def backend_for_group(
+        self, volume_types: Iterable[Specs], *, group_specs: Specs | None = None, **ask: Unpack[Ask]
+    ) -> str:
+        """One backend with a pool for each volume type, or raise `NoValidHost`. Claims nothing.
+
+        A type is a mapping with `extra_specs` and `qos_specs`. Some pool of the backend must also
+        meet the `group_specs`. The backend with the best pool for the first type wins.
+        """
+        kinds = argument("volume_types", lambda v: fields.each(fields.mapping, v), volume_types)
+        if not kinds:
+            raise InvalidInput("volume_types: a group needs at least one")
+        if misplaced := sorted(ask.keys() & {"extra_specs", "qos_specs"}):
+            raise InvalidInput(f"{misplaced[0]}: give them in each of the volume_types")
+
+        def work() -> str:
+            state, among = self._state, ask.get("among")
+            # Each need narrows the field to the backends that can meet it.
+            for need in (*kinds[1:], {"extra_specs": group_specs}):
+                chain, request = self._ask("create", 0, ask | _specs_of(need) | {"among": among})
+                left = self._selector.passing(state, chain, request)
+                if not left.any():
+                    raise self._refusal(chain, request)
+                among = set(state.pools_at(state.backends_of(left)))
+                if request.among is not None:
+                    among.intersection_update(state.pools_at(request.among))
+            chain, request = self._ask("create", 0, ask | _specs_of(kinds[0]) | {"among": among})
+            best = self._selector.choose(state, chain, request)
+            if best is None:
+                raise self._refusal(chain, request)
+            return state.pools[best].backend
+
+        return self._session.read(work)
 
     def extend(
         self,
@@ -189,9 +231,7 @@ class StorageScheduler(BackendManager):
         specs = optional("volume_type", fields.mapping, kind)
         ask = Ask(filters=(), weighers=(), now=now)
         if specs is not None:
-            ask = Ask(
-                extra_specs=specs.get("extra_specs"), qos_specs=specs.get("qos_specs"), now=now
-            )
+            ask = _specs_of(specs) | {"now": now}
         chain, request = self._ask("list", 0, ask)
 
         def work() -> list[tuple[Pool, float]]:
@@ -236,3 +276,7 @@ class StorageScheduler(BackendManager):
             return able[self._selector.random.integers(len(able))]
 
         return self._session.read(work)
+
+
+def _specs_of(volume_type: Specs) -> Ask:
+    return Ask(extra_specs=volume_type.get("extra_specs"), qos_specs=volume_type.get("qos_specs"))

@@ -31,22 +31,24 @@ from placement_sched.support.wording import listed
 
 Plugins = Iterable[PluginSpec] | None
 
-_AVAILABLE = "available"
+AVAILABLE = "available"
 _HANDLERS = {"orderedhostweighthandler": "ordered", "stochastichostweighthandler": "stochastic"}
 
 
-class _PoolChain(Chain):
+class PoolChain(Chain):
+    """A chain whose first filter is `available`."""
+
     def objections(self, *args: Any, **kwargs: Any) -> list[Objection]:
         """An unavailable pool's figures are old or missing, so no other filter's view is shown."""
         found = super().objections(*args, **kwargs)
-        if not found or found[0].filter != _AVAILABLE:
+        if not found or found[0].filter != AVAILABLE:
             return found
         rest = (objection._replace(rows=objection.rows & ~found[0].rows) for objection in found[1:])
         return [found[0], *(objection for objection in rest if objection.rows.any())]
 
 
 class PoolSelector:
-    """Holds the chains and no state."""
+    """Builds the chains of filters and weighers, and runs them on a state that it is given."""
 
     def __init__(self, conf: cfg.ConfigOpts, filters: Plugins, weighers: Plugins) -> None:
         self._conf = conf
@@ -74,22 +76,26 @@ class PoolSelector:
         return self._chain_of(*wanted) if by_name else self._build(*wanted)
 
     def _build(self, filters: tuple[PluginSpec, ...], weighers: tuple[PluginSpec, ...]) -> Chain:
-        checks = {_AVAILABLE: AvailableFilter(self._conf)} | FILTERS.build(filters, self._conf)
+        checks = {AVAILABLE: AvailableFilter(self._conf)} | FILTERS.build(filters, self._conf)
         scorers, multipliers = WEIGHERS.build(weighers, self._conf), {}
         for name, weigher in scorers.items():
             with blamed(f"weigher {name!r}"):
                 multipliers[name] = fields.argument(
                     name, fields.number, weigher.weight_multiplier()
                 )
-        return _PoolChain(checks, scorers, multipliers)
+        return PoolChain(checks, scorers, multipliers)
 
     def passing(self, state: StorageState, chain: Chain, request: VolumeRequest) -> Mask:
+        """The pools that the filters let through."""
         request.pools = state.table
         request.passing = chain.passing(state.table, request)
         return request.passing
 
     def choose(self, state: StorageState, chain: Chain, request: VolumeRequest) -> str | None:
+        """The name of the winning pool, or None if no pool passes."""
         left = self.passing(state, chain, request)
+        if _can_stay(request, left):
+            return request.already_on
         count = np.count_nonzero(left)
         if not count:
             return None
@@ -121,6 +127,9 @@ class PoolSelector:
             weights = sum((values[rows] for values in scores), np.zeros(len(rows)))
         # Those that tie for the lead go by name, as they do in `choose`.
         order = np.argsort(-np.minimum(weights, weights.max() - TIE), kind="stable")
+        if _can_stay(request, left):
+            stays = state.table.among([request.already_on])[rows]
+            order = order[np.argsort(~stays[order], kind="stable")]
         names = map(state.grid.names.__getitem__, rows[order].tolist())
         return list(zip(names, weights[order].tolist(), strict=True))
 
@@ -128,8 +137,11 @@ class PoolSelector:
         self, state: StorageState, chain: Chain, request: VolumeRequest, brief: bool = False
     ) -> Explanation:
         def before_weighing(left: Mask) -> Narrowing:
-            request.passing = left
-            return ()
+            if not _can_stay(request, left):
+                request.passing = left
+                return ()
+            request.passing = state.table.among([request.already_on])
+            return [(request.passing, f"the volume can stay on {request.already_on}")]
 
         request.pools = state.table
         found = explain(
@@ -159,6 +171,12 @@ class PoolSelector:
         return verdict_on(chain, state.table, request, pool)
 
 
+def _can_stay(request: VolumeRequest, left: Mask) -> bool:
+    """Whether the volume is already on a pool that passes."""
+    home = request.already_on
+    return home is not None and home in request.pools and bool(left[request.pools.row(home)])
+
+
 def _lots(chain: Chain, request: VolumeRequest) -> Floats:
     """Each pool's share of the draw. Unscaled, so that twice the room is twice the chance."""
     left = request.passing
@@ -173,5 +191,7 @@ def _lots(chain: Chain, request: VolumeRequest) -> Floats:
 
 
 def _handler(given: object) -> str:
-    name = str(given).rpartition(".")[2]
+    name = str(given)
+    if name.startswith("cinder.scheduler."):
+        name = name.rpartition(".")[2]
     return fields.choice(*_HANDLERS.values())(_HANDLERS.get(name.lower(), name))

@@ -153,7 +153,7 @@ def test_a_request_may_name_its_own_chain():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("scheduler_default_filters", "JsonFilter"),
+        ("scheduler_default_filters", "NoSuchFilter"),
         ("scheduler_default_weighers", "ram"),
         ("scheduler_weight_handler", "lottery"),
         ("max_over_subscription_ratio", "0.5"),

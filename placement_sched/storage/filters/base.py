@@ -27,5 +27,11 @@ FILTERS = Catalog(
         "CapacityFilter": "capacity",
         "CapabilitiesFilter": "capabilities",
         "DriverFilter": "driver",
+        "SameBackendFilter": "same_backend",
+        "DifferentBackendFilter": "different_backend",
+        "InstanceLocalityFilter": "instance_locality",
+        "JsonFilter": "json",
+        "RetryFilter": "retry",
+        "IgnoreAttemptedHostsFilter": "retry",
     },
 )

@@ -11,7 +11,10 @@ class PoolCapacityFilter(PoolFilter):
     """Refuses pools without room, after their reserve and, if thin, over-subscription."""
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask | None:
-        return hosts.largest(request.thick) >= request.size if request.size else None
+        if not request.size:
+            return None
+        fits = hosts.largest(request.thick) >= request.size
+        return fits | hosts.among([request.already_on]) if request.already_on else fits
 
     def reason(self, host: PoolView, request: VolumeRequest) -> str:
         figures = host.figures

@@ -3,7 +3,7 @@
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.framework.table import Floats
+from placement_sched.framework.table import Floats, Mask
 from placement_sched.storage.opts import named
 from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeRequest
 
@@ -22,14 +22,18 @@ class CapacityWeigher(PoolWeigher):
         self._spreads = self.weight_multiplier() > 0
 
     def weigh_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Floats:
-        room = hosts.room(request.thick)
-        vague = np.isnan(room)
-        if not np.count_nonzero(vague):
-            return room
-        if self._spreads:
-            return np.where(vague, -1.0, room)
-        known = room[request.passing & ~vague]
-        if not known.size:
-            return np.zeros(len(room))
-        # Cinder's offsets, so that the other pools get the weights that it gives them.
-        return np.where(vague, known.max() + (100 * np.ptp(known) or 10_000), room)
+        return with_unknown_last(hosts.room(request.thick), request.passing, self._spreads)
+
+
+def with_unknown_last(room: Floats, passing: Mask, spreads: bool) -> Floats:
+    """Replace each NaN by a value that loses, whether more room wins or less."""
+    unknown = np.isnan(room)
+    if not np.count_nonzero(unknown):
+        return room
+    if spreads:
+        return np.where(unknown, -1.0, room)
+    known = room[passing & ~unknown]
+    if not known.size:
+        return np.zeros(len(room))
+    # Cinder's offsets, so that the other pools get the weights that it gives them.
+    return np.where(unknown, known.max() + (100 * np.ptp(known) or 10_000), room)

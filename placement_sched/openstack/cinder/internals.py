@@ -1,0 +1,64 @@
+"""Every private name of Cinder's that we use. Read this first when Cinder has a new release."""
+
+import abc
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+from cinder.scheduler import filter_scheduler
+from cinder.scheduler.evaluator import evaluator
+
+TESTED_MAJOR = 29
+
+
+class StockScheduler(filter_scheduler.FilterScheduler, abc.ABC):  # type: ignore[misc]
+    """Cinder's driver, with the steps that we replace or reuse under names of our own."""
+
+    @abc.abstractmethod
+    def choose_for_volume(self, context: Any, spec: Any, properties: Any) -> Any:
+        """Claim a pool for a new volume. Return it as a `WeighedHost`, or else None."""
+
+    @abc.abstractmethod
+    def choose_for_group(
+        self, context: Any, group_spec: Any, specs: Any, group_properties: Any, properties: Any
+    ) -> Any:
+        """A pool of the backend for a new group, as a `WeighedHost`, or else None."""
+
+    def _schedule(self, context: Any, request_spec: Any, filter_properties: Any = None) -> Any:
+        return self.choose_for_volume(context, request_spec, filter_properties)
+
+    def _schedule_generic_group(
+        self,
+        context: Any,
+        group_spec: Any,
+        request_spec_list: Any,
+        group_filter_properties: Any = None,
+        filter_properties_list: Any = None,
+    ) -> Any:
+        return self.choose_for_group(
+            context, group_spec, request_spec_list, group_filter_properties, filter_properties_list
+        )
+
+    def count_attempt(self, properties: dict[str, Any], spec: Any) -> None:
+        """Note this attempt in `properties`. Past `scheduler_max_attempts`, Cinder raises."""
+        self._populate_retry(properties, spec)
+
+    def json_options(self) -> Any:
+        """What the file at `scheduler_json_config_location` holds."""
+        return self._get_configuration_options()
+
+
+def weigher_classes(host_manager: Any) -> list[Any]:
+    """The classes that `scheduler_default_weighers` names."""
+    classes: list[Any] = host_manager._choose_backend_weighers(None)
+    return classes
+
+
+def remember_parsed_functions() -> None:
+    """Have Cinder parse each driver function once, where it would parse it for every pool.
+
+    Parsing is nearly all of a function's cost, and the parsed tree holds no variables.
+    """
+    if not isinstance(evaluator._parser, SimpleNamespace):
+        parse = functools.lru_cache(maxsize=16384)(evaluator._def_parser().parse_string)
+        evaluator._parser = SimpleNamespace(parse_string=parse)
