@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import NO, YES, add_actions, add_command, add_list, emit_json, pairs
-from placement_sched.cli.place import print_explanation, print_refusal
+from placement_sched.cli.place import print_explanation
+from placement_sched.cli.refusals import print_refusal
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.support.wording import counted, quoted, redacted, suggestion
 

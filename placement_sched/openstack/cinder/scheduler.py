@@ -58,10 +58,21 @@ class Scheduler(internals.StockScheduler):
     def host_manager(self, manager: Any) -> None:
         self._host_manager, self._selector = manager, CinderSelector(manager, self._own_plugins)
 
-    def update_service_capabilities(self, *args: Any, **kwargs: Any) -> None:
+    def update_service_capabilities(
+        self,
+        service_name: str,
+        host: str,
+        capabilities: Any,
+        cluster_name: Any,
+        *rest: Any,
+        **more: Any,
+    ) -> None:
         """Take a service's report."""
         with self._lock:
-            super().update_service_capabilities(*args, **kwargs)
+            super().update_service_capabilities(
+                service_name, host, capabilities, cluster_name, *rest, **more
+            )
+            self._selector.read_early(cluster_name or host)
 
     def choose_for_volume(self, context: Any, spec: Any, properties: Any) -> Any:
         request = self._volume_request(context, spec, properties)

@@ -87,6 +87,15 @@ class CinderSelector:
         """Have Cinder read which services are up, as it does for each request."""
         self._manager.get_all_backend_states(context.elevated())
 
+    def read_early(self, key: str) -> None:
+        """Read a known backend's newest report now, so that the next request need not."""
+        backend = self._manager.backend_state_map.get(key)
+        report = self._manager.service_states.get(key)
+        # Pools come and go only at a request, as in Cinder: their order breaks ties.
+        if backend and report and backend.lists_the_same_pools(report):
+            backend.update_from_volume_capability(report, backend.service.data)
+            self.mirror.catch_up()
+
     def passing(self, request: CinderRequest, only: str | None = None) -> Mask:
         """The pools that every filter passes. With `only`, no other pool need be judged."""
         self.mirror.catch_up()

@@ -65,6 +65,16 @@ class TrackedBackend(host_manager.BackendState):  # type: ignore[misc]
             pool.service, pool.changed = self.service, self.changed
         self._report, self.has_news = capability, True
 
+    def lists_the_same_pools(self, report: Any) -> bool:
+        """Whether a report adds and drops no pool."""
+        listed = report.get("pools")
+        try:
+            if listed is None:
+                return self.pools.keys() == {report.get("volume_backend_name") or "_pool0"}
+            return self.pools.keys() == {pool["pool_name"] for pool in listed}
+        except (TypeError, KeyError):
+            return False
+
 
 def _set_aside(what: str, error: Exception) -> str:
     fault = f"{type(error).__name__}: {error}"
