@@ -1,10 +1,15 @@
 """A driver for `cinder-scheduler`: name `Scheduler` in the `scheduler_driver` of cinder.conf."""
 
+# ruff: noqa: E402 - each step must come before the import below it
+
 from placement_sched.openstack.versions import installed_version
 
-# Before anything imports Cinder, so that its absence is a clear error.
-installed_version("cinder")
+installed_version("cinder")  # a clear error if it is absent
 
-from placement_sched.openstack.cinder.scheduler import Scheduler  # noqa: E402
+from cinder import objects
+
+objects.register_all()  # the service has done this, but a bare import of this package has not
+
+from placement_sched.openstack.cinder.scheduler import Scheduler
 
 __all__ = ["Scheduler"]

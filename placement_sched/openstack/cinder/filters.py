@@ -98,7 +98,7 @@ def _extends_online(request: CinderRequest) -> bool:
 def _capability_specs(request: CinderRequest) -> list[tuple[tuple[str, ...], Any]]:
     """The extra specs that are about capabilities, each with the path to its capability."""
     found = []
-    specs = (request.properties.get("resource_type") or {}).get("extra_specs") or {}
+    specs = (request.properties.get("resource_type") or {}).get("extra_specs", {}) or {}
     for key, spec in specs.items():
         scope, *rest = key.split(":")
         if scope == "capabilities" or not rest:

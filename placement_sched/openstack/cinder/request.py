@@ -20,7 +20,8 @@ class CinderRequest(VolumeRequest):
         self.properties, self.chain, self.mirror = properties, chain, mirror
         self.spec = properties.get("request_spec") or {}
         self.cinder_hints = properties.get("scheduler_hints") or {}
-        extra_specs = (properties.get("volume_type") or {}).get("extra_specs") or {}
+        # Without a default, `get` would have a volume type load its specs from the database.
+        extra_specs = (properties.get("volume_type") or {}).get("extra_specs", {}) or {}
         size, new_size = int(properties.get("size") or 0), properties.get("new_size")
         action = "extend" if new_size else "create" if "size" in properties else "list"
         details = {}
