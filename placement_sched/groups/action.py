@@ -44,7 +44,7 @@ class Binding:
 
     @property
     def group(self) -> Group:
-        """The group's name, limits and template."""
+        """Return the group's name, size limits and the settings of new members."""
         return self._membership.record()
 
     def members(self) -> list[Member]:
@@ -52,7 +52,7 @@ class Binding:
 
     @property
     def data(self) -> Mapping[str, str]:
-        """What the policy has saved."""
+        """Return what the policy has saved."""
         return next((p.data for p in self.group.policies if p.type == self._type), NOTHING)
 
     def save(self, **values: str | None) -> None:

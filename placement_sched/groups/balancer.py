@@ -4,8 +4,7 @@ import abc
 import hashlib
 import ipaddress
 import re
-import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from placement_sched.exceptions import InvalidInput
@@ -31,7 +30,7 @@ class Server(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """A server as it is found: `open` unless drained or disabled, `failing` its health check."""
+    """A server in the pool: `open` unless drained or disabled, and perhaps `failing` checks."""
 
     server: Server
     open: bool
@@ -63,36 +62,36 @@ class Balancer(Plugin, abc.ABC):
         """Make whatever is missing, and save `vip_address` and any ids in the binding."""
 
     def destroy(self) -> bool:
-        """Delete the balancer if `build` made it. If it returns False, our servers are removed."""
+        """Delete the balancer if `build` made it. Return False to have only our servers removed."""
         return False
 
     @abc.abstractmethod
     def ping(self) -> str | None:
-        """Raise unless it can take changes. A token that changes when it forgets its servers."""
+        """Raise unless it can take changes. Return a token that changes if it loses its servers."""
 
     @abc.abstractmethod
     def servers(self) -> Mapping[str, Listed]:
-        """All that are in the pool, by name, whoever put them there."""
+        """Return every server in the pool by name, including those that others put there."""
 
     @abc.abstractmethod
     def add(self, servers: Collection[Server], wait: float) -> Mapping[str, str]:
-        """Have these in the pool and open, and wait up to `wait` seconds for them to serve.
+        """Put these in the pool, open them, and wait up to `wait` seconds for them to serve.
 
         Returns the reason, by name, for each that does not. It may still be in the pool.
         """
 
     @abc.abstractmethod
     def remove(self, names: Collection[str], *, drain: bool = True) -> None:
-        """Have these out of the pool, once their connections have ended if `drain` is set."""
+        """Take these out of the pool. With `drain`, first wait for their connections to end."""
 
 
 def server_name(group: str, member: str = "") -> str:
-    """`group:web:web-1`. Without a member, the start that all of the group's names share."""
+    """Return a name such as `group:web:web-1`; without a member, the group's prefix."""
     return f"group:{_escaped(group)}:{_escaped(member)}"
 
 
 def _escaped(text: str) -> str:
-    """Letters, digits, `-`, `_` and `.` only. Different texts stay different."""
+    """Spell text in letters, digits, `-`, `_` and `.`, so that different texts stay different."""
     raw = text.encode()
     safe = _UNSAFE.sub(lambda found: b".%02x" % found[0][0], raw).decode()
     if len(safe) <= _LONGEST_PART:
@@ -111,18 +110,8 @@ def ip_address(given: object) -> str:
 
 
 def split_port(given: str) -> tuple[str, int | None]:
-    """The parts of `host:80` or `[::1]:80`; any other text is all host."""
+    """Split `host:80` or `[::1]:80` into host and port. Other text is a host with no port."""
     found = _WITH_PORT.fullmatch(given.strip())
     if found and 0 < int(found[3]) < 65536:
         return found[1] or found[2] or "", int(found[3])
     return given, None
-
-
-def polling(seconds: float, *, slowest: float) -> Iterator[None]:
-    """Yields at once, then at growing intervals, and a last time when the time is up."""
-    deadline, pause = time.monotonic() + seconds, slowest / 10
-    yield
-    while (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(pause, left))
-        pause = min(pause * 1.5, slowest)
-        yield

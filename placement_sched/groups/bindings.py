@@ -12,7 +12,7 @@ from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.framework.plugin import register_opts
 from placement_sched.groups.action import Action, Binding
 from placement_sched.groups.membership import Membership
-from placement_sched.groups.policy import Policy, load_policy
+from placement_sched.groups.policy import Policy, load_policy, origin_of
 from placement_sched.model import fields
 from placement_sched.model.group import Group, PolicyRecord
 from placement_sched.model.value import replaced
@@ -23,6 +23,8 @@ LOG = logging.getLogger(__name__)
 
 
 class Bound(NamedTuple):
+    """A loaded policy, with its binding to one group."""
+
     policy: Policy
     binding: Binding
 
@@ -37,7 +39,7 @@ class Bound(NamedTuple):
 
 
 class Bindings:
-    """The group's record says what is attached; this keeps the loaded policies to match."""
+    """Keeps a loaded policy for each one that the group's record lists as attached."""
 
     def __init__(self, membership: Membership, conf: cfg.ConfigOpts) -> None:
         self._membership, self._conf = membership, conf
@@ -57,7 +59,7 @@ class Bindings:
                 self.enable(policy.type)
             return
         self._loaded[policy.type] = self.bind(policy)
-        record = replaced(policy._spec, enabled=False)
+        record = replaced(origin_of(policy).spec, enabled=False)
         self._membership.edit(lambda group: replaced(group, policies=(*group.policies, record)))
         try:
             if enabled:
@@ -69,7 +71,7 @@ class Bindings:
             raise
 
     def bind(self, policy: Policy) -> Bound:
-        if not policy._own_conf:
+        if not origin_of(policy).has_own_conf:
             policy.conf = self._conf
             register_opts(type(policy), self._conf)
         return Bound(policy, Binding(self._membership, policy.type))
@@ -120,7 +122,7 @@ class Bindings:
         self._update(policy.type, set_up=True)
 
     def enabled(self) -> list[Bound]:
-        """In running order. One that was written into a document by hand is set up now."""
+        """Return the enabled policies in running order, setting up any that are not yet."""
         with self._loading:
             records = [record for record in self._membership.record().policies if record.enabled]
             chain = [self._bound(record) for record in records]
@@ -147,7 +149,7 @@ class Bindings:
             raise
 
     def undo(self, action: Action) -> list[str]:
-        """For an action that passed `before` and then did nothing. Returns the errors."""
+        """Undo the before-policies of an action that then did nothing, and return their errors."""
         return self._undo(self._targeting("before", action), action)
 
     def _undo(self, begun: list[Bound], action: Action) -> list[str]:
@@ -183,7 +185,7 @@ class Bindings:
             except InvalidInput as error:
                 owner = f"policy {record.type!r} of group {self._membership.name!r}"
                 raise fields.located(error, owner=owner) from None
-            policy.type, policy._spec = record.type, record
+            policy.type, origin_of(policy).spec = record.type, record
             bound = self._loaded[record.type] = self.bind(policy)
         return bound
 
@@ -214,4 +216,5 @@ class Bindings:
 
 
 def _same_spec(record: PolicyRecord, policy: Policy) -> bool:
-    return (record.version, record.properties) == (policy._spec.version, policy._spec.properties)
+    spec = origin_of(policy).spec
+    return (record.version, record.properties) == (spec.version, spec.properties)

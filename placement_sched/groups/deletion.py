@@ -19,7 +19,7 @@ def _no_hooks(given: object) -> None:
 
 
 class DeletionPolicy(Policy):
-    """Chooses among healthy members. Broken ones go first, whatever the criteria."""
+    """Chooses which healthy members a scale-in deletes. Broken members always go first."""
 
     versions = ("1.0", "1.1")
     priority = 400

@@ -41,7 +41,7 @@ class GroupIndex:
 
 
 def index_of(state: ClusterState) -> GroupIndex:
-    """Built on first use, so that a cluster without groups pays nothing."""
+    """Return the state's group index. It is built on first use, since many clusters have none."""
     for watcher in state.watchers:
         if isinstance(watcher, GroupIndex):
             return watcher
@@ -70,7 +70,7 @@ class Members:
         self._unsettled.pop(resource.id, None)
 
     def unusual(self) -> list[Resource]:
-        """Those that are broken or moving, oldest first."""
+        """Return the members that are broken or moving, oldest first."""
         found = self._unsettled.copy()
         for host in (None, *self._offline):
             found |= self._by_host.get(host, {})
@@ -78,7 +78,7 @@ class Members:
 
 
 class HealthyMembers(Sequence[Member]):
-    """Healthy members, oldest first. Only those that a policy looks at cost anything."""
+    """The healthy members, oldest first, each built only when a policy looks at it."""
 
     def __init__(self, oldest_first: list[Resource], without: Iterable[Resource]) -> None:
         self._resources = oldest_first.copy()

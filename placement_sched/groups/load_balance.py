@@ -100,7 +100,7 @@ class LoadBalancePolicy(Policy):
         balancer.remove(alive)
 
     def _notice_reload(self, binding: Binding, leaving: Sequence[Member]) -> None:
-        """Fail early if the balancer is away, and restore its servers if it has lost them."""
+        """Fail early if the balancer is unreachable, and restore its servers if it lost them."""
         balancer = self._balancer(binding)
         token = balancer.ping()
         if token != binding.cache.get("token"):
@@ -201,7 +201,7 @@ class LoadBalancePolicy(Policy):
     def _admit(
         self, binding: Binding, members: Iterable[Member], *, briefly: bool = False
     ) -> dict[str, str]:
-        """Put in the pool those that can serve. Returns the reason for each that does not."""
+        """Put these members in the pool, and return the reason for each that does not serve."""
         group, failures, servers = binding.group.name, {}, {}
         for member in members:
             try:

@@ -40,7 +40,7 @@ def _probe_time(value: object) -> float:
     return _time_limit(value)
 
 
-_PROTOCOL = Key(choice("HTTP", "HTTPS", "TCP"), "HTTP")
+_PROTOCOL = Key(choice("HTTP", "HTTPS", "TCP", "UDP", "SCTP"), "HTTP")
 _PORT = Key(integer(1, 65535), 80)
 _UP = Key(boolean, True)
 _NAME = Key(fields.name)
@@ -54,7 +54,7 @@ _POOL = {
     "subnet": _NAME,
     "protocol": _PROTOCOL,
     "protocol_port": _PORT,
-    "lb_method": Key(choice("ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP")),
+    "lb_method": Key(choice("ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP", "SOURCE_IP_PORT")),
     "admin_state_up": _UP,
     "session_persistence": Key(section(_PERSISTENCE), {}),
 }
@@ -69,7 +69,7 @@ _VIP = {
 }
 _MONITOR = {
     "id": _NAME,
-    "type": Key(choice("PING", "TCP", "HTTP", "HTTPS"), "PING"),
+    "type": Key(choice("PING", "TCP", "HTTP", "HTTPS", "UDP-CONNECT", "SCTP"), "PING"),
     "delay": Key(_probe_time, 10),
     "timeout": Key(_probe_time, 5),
     "max_retries": Key(integer(1, 10), 3),
@@ -89,6 +89,7 @@ SCHEMA = {
     "loadbalancer": _NAME,
     "availability_zone": _NAME,
     "flavor_id": _NAME,
+    "provider": _NAME,
 }
 
 
@@ -99,7 +100,7 @@ def check(properties: Mapping[str, Any]) -> None:
 
 
 def with_time_units(properties: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Senlin's properties, with `ms` on a monitor's times if either is too long for seconds."""
+    """Add `ms` to the monitor's times in Senlin's properties, if they are too long for seconds."""
     monitor = properties.get("health_monitor")
     if not isinstance(monitor, Mapping):
         return properties

@@ -14,7 +14,7 @@ CREATING, DELETING = "creating", "deleting"
 
 
 class Member(NamedTuple):
-    """`problem` says why it cannot be serving, as far as the manager knows; else it is None."""
+    """One member of a group. If it is known that it cannot be serving, `problem` says why."""
 
     resource: Resource
     problem: str | None = None
@@ -33,7 +33,7 @@ class Member(NamedTuple):
 
     @property
     def number(self) -> int:
-        """Higher for those that joined later. One that was labelled by hand counts as oldest."""
+        """Return its place in the order of joining. One labelled by hand counts as the oldest."""
         try:
             return int(self.resource.labels[NUMBER])
         except (KeyError, ValueError):

@@ -18,7 +18,7 @@ from placement_sched.support.wording import counted, quoted, suggestion
 
 
 class Membership:
-    """Each method is one read or one write. To join several, call them inside `write`."""
+    """Reads and changes a group's members. To make several calls atomic, make them in `write`."""
 
     def __init__(self, name: str, session: Session[ClusterState]) -> None:
         self.name, self._state = name, session.state
@@ -41,14 +41,14 @@ class Membership:
         return self.read(lambda: len(self._members().oldest_first))
 
     def members(self) -> list[Member]:
-        """Oldest first."""
+        """Return the members, oldest first."""
         return self.read(lambda: list(map(self.describe, self._members().oldest_first)))
 
     def ids(self) -> list[str]:
         return self.read(lambda: [resource.id for resource in self._members().oldest_first])
 
     def broken_and_healthy(self) -> tuple[list[Member], HealthyMembers]:
-        """Each oldest first, and without those that are moving."""
+        """Return the broken and the healthy members, oldest first, leaving out any that move."""
 
         def work() -> tuple[list[Member], HealthyMembers]:
             unusual = self._members().unusual()
@@ -83,7 +83,7 @@ class Membership:
         return Member(resource)
 
     def check_change(self, change: int) -> None:
-        """Refuse to cross a size limit. Moving towards one from outside it is fine."""
+        """Refuse a change that crosses a size limit, or goes further beyond one."""
         group, size = self.read(lambda: (self.record(), self.size()))
         title = f"group {self.name!r} has {counted(size, 'member')}"
         if change > 0 and group.max_size is not None and size + change > group.max_size:
@@ -126,7 +126,7 @@ class Membership:
         return True
 
     def outsiders(self, ids: Iterable[str]) -> list[Member]:
-        """Placed resources that are in no group."""
+        """Return these resources as would-be members. Each must be placed and in no group."""
 
         def work() -> list[Member]:
             found = [self._state.resource(given) for given in ids]
@@ -154,7 +154,7 @@ class Membership:
         return self.write(work)
 
     def dismiss(self, member: Member) -> None:
-        """Leave the resource where it is, in no group."""
+        """Take a member out of the group, and leave its resource where it is."""
         self.relabel(member, dict.fromkeys(filter(is_reserved, member.resource.labels)))
 
     def relabel(self, member: Member, changes: Mapping[str, str | None]) -> Member:
@@ -175,4 +175,4 @@ class Membership:
 
 
 class _Rehearsed(Exception):
-    """Takes back a write that was only a trial."""
+    """Raised to roll back a write that was only a trial."""

@@ -18,7 +18,7 @@ from placement_sched.scheduling.scheduler import Scheduler
 def around_move(
     scheduler: Scheduler, resource: Resource, source: str, target: str, mode: str
 ) -> Iterator[None]:
-    """Wrap `driver.move`. Call it without the manager's lock, from any thread.
+    """Run a group's policies around `driver.move`. Call it without the manager's lock.
 
     Entering may wait for the member's turn, and raises if a policy cancels the move. Leaving
     raises `ActionFailed` if the resource has arrived but a policy failed after that.

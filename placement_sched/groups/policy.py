@@ -1,5 +1,6 @@
 """The base class of policies, and loading one from its spec."""
 
+import functools
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -35,6 +36,14 @@ _SPEC = section(
 )
 
 
+class PolicyOrigin:
+    """What a policy was loaded from."""
+
+    spec: PolicyRecord
+    # False if it was loaded without options, and so takes those of its group.
+    has_own_conf: bool
+
+
 class Policy(Plugin):
     """Takes part in a group's actions. Every hook is optional, and runs without the manager's lock.
 
@@ -53,11 +62,13 @@ class Policy(Plugin):
     type: str
     version: str
     properties: Mapping[str, Any]
-    _spec: PolicyRecord
-    _own_conf: bool
+
+    @functools.cached_property
+    def _origin(self) -> PolicyOrigin:
+        return PolicyOrigin()
 
     def parse(self, properties: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The checked properties, with defaults. Extend it for keys that depend on each other."""
+        """Check the properties and add defaults. Extend it for keys that depend on each other."""
         parsed: Mapping[str, Any] = section(self.schema)(properties)
         return parsed
 
@@ -69,34 +80,34 @@ class Policy(Plugin):
         """Check the properties against outside services, changing nothing."""
 
     def attach(self, binding: Binding) -> None:
-        """Set up. If this raises after `binding.save`, `detach` is called to clear up."""
+        """Set the policy up. If this raises after `binding.save`, `detach` clears up."""
 
     def detach(self, binding: Binding) -> None:
-        """Take down whatever `attach` got done. If this raises, the policy stays attached."""
+        """Take down what `attach` set up. If this raises, the policy stays attached."""
 
     def enable(self, binding: Binding) -> None:
         """Catch up with what happened while it was disabled."""
 
     def disable(self, binding: Binding) -> None:
-        """It is about to be left out of actions."""
+        """Prepare for being left out of the group's actions."""
 
     def choose(
         self, binding: Binding, candidates: Sequence[Member], count: int
     ) -> Sequence[Member] | None:
-        """Which `count` of these, oldest first, a scale-in deletes. None passes the choice on."""
+        """Return `count` candidates to delete, or None to let others choose. Oldest come first."""
         return None
 
     def before(self, binding: Binding, action: Action) -> None:
-        """Raise `ActionRefused` to cancel the action."""
+        """Run before an action. Raise `ActionRefused` to cancel it."""
 
     def undo(self, binding: Binding, action: Action) -> None:
-        """The action is off: take back `before`, which may have raised half way."""
+        """Take back `before`, which may have stopped half way, since the action was cancelled."""
 
     def after(self, binding: Binding, action: Action) -> None:
-        """The action is done for `action.members`. An error is reported, and undoes nothing."""
+        """Run after the action succeeded for `action.members`. An error here undoes nothing."""
 
     def broken(self, binding: Binding) -> Mapping[str, str]:
-        """The members that `recover` should replace, with the reason for each."""
+        """Return the members that `recover` should replace, with the reason for each."""
         return NOTHING
 
     def reconcile(self, binding: Binding) -> Iterable[Outcome]:
@@ -104,8 +115,13 @@ class Policy(Plugin):
         return ()
 
     def to_dict(self) -> dict[str, Any]:
-        """Its spec, as `load_policy` takes it."""
-        return self._spec.to_dict()
+        """Return the policy's spec, in the form that `load_policy` takes."""
+        return self._origin.spec.to_dict()
+
+
+def origin_of(policy: Policy) -> PolicyOrigin:
+    """Return what the policy was loaded from, for this package's own use."""
+    return policy._origin
 
 
 def load_policy(spec: Mapping[str, Any] | StrPath, conf: cfg.ConfigOpts | None = None) -> Policy:
@@ -132,13 +148,13 @@ def _build(given: object, conf: cfg.ConfigOpts | None) -> Policy:
     name = _SENLIN.get(kind, kind) if isinstance(kind, str) else kind.__name__
     policy = _instance(name, kind, conf)
     policy.type, policy.version = name, _version(policy, version)
-    policy._own_conf = conf is not None
+    origin_of(policy).has_own_conf = conf is not None
     properties = spec["properties"] or NOTHING
     with loader.blamed(f"policy {name!r}"):
         if kind in _SENLIN:
             properties = fields.argument("properties", policy.from_senlin, properties)
         policy.properties = fields.argument("properties", policy.parse, properties)
-    policy._spec = PolicyRecord.from_dict(
+    origin_of(policy).spec = PolicyRecord.from_dict(
         {**spec, "type": name, "version": policy.version, "properties": properties}
     )
     return policy

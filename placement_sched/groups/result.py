@@ -10,7 +10,7 @@ FAILED = "failed"
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """`status` is `created`, `deleted`, `added`, `removed`, `restored` or `failed`."""
+    """What became of one member: created, deleted, added, removed, restored or failed."""
 
     member: str
     status: str
@@ -24,7 +24,7 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class ActionResult:
-    """`errors` are the failures that belong to no one member."""
+    """The outcomes of an action. `errors` are failures that belong to no single member."""
 
     group: str
     action: str
@@ -37,7 +37,7 @@ class ActionResult:
 
     @property
     def failed(self) -> dict[str, str]:
-        """The reason, by member."""
+        """Return the reason for each member that failed, by id."""
         return {o.member: o.reason or "" for o in self.outcomes if o.status == FAILED}
 
     @property

@@ -13,7 +13,7 @@ from placement_sched.groups.membership import Membership
 
 
 class Runtime:
-    """An action has the group to itself. Moves run side by side, but few restarts at a time."""
+    """Makes a group's actions take turns, and limits how many of its members restart at once."""
 
     def __init__(self, name: str, manager: HostManager) -> None:
         # Nothing here may refer to the manager itself, or it would never be freed.

@@ -8,7 +8,7 @@ from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.framework.session import session_of
 from placement_sched.groups.errors import ActionFailed
 from placement_sched.groups.member import ADDRESS, DELETING, STATUS, Member
-from placement_sched.groups.policy import Policy
+from placement_sched.groups.policy import Policy, origin_of
 from placement_sched.groups.result import ActionResult
 from placement_sched.groups.runtime import runtime_of
 from placement_sched.groups.steps import MemberDriver, Steps
@@ -72,7 +72,7 @@ class ScalingGroup:
 
     @property
     def members(self) -> list[str]:
-        """Ids, oldest first."""
+        """Return the members' ids, oldest first."""
         return self._membership.ids()
 
     @property
@@ -90,7 +90,7 @@ class ScalingGroup:
 
     @property
     def policies(self) -> dict[str, bool]:
-        """By type, whether each attached policy is enabled."""
+        """Return whether each attached policy is enabled, by its type."""
         return {record.type: record.enabled for record in self._membership.record().policies}
 
     @property
@@ -102,7 +102,7 @@ class ScalingGroup:
         return next(filter(None, published), None)
 
     def to_dict(self) -> dict[str, Any]:
-        """Its entry in the cluster document, with its members added."""
+        """Return the group's entry in the cluster document, with its members added."""
         return self._membership.record().to_dict() | {
             "members": [
                 {"id": m.id, "host": m.host, "address": m.address, "problem": m.problem}
@@ -116,7 +116,7 @@ class ScalingGroup:
         bound.call(bound.policy.validate)
 
     def attach(self, policy: Policy, *, enabled: bool = True) -> None:
-        """Validate a policy and set it up; if it is not enabled, both wait until it is."""
+        """Validate a policy and set it up. With `enabled=False`, both wait until `enable`."""
         enabled = fields.argument("enabled", fields.boolean, enabled)
         with self._runtime.acting():
             self._bindings.attach(_loaded(policy), enabled)
@@ -167,7 +167,7 @@ class ScalingGroup:
         return self._act("add", lambda steps: steps.add(addresses) if addresses else None)
 
     def remove(self, members: Ids, *, destroy: bool = False) -> ActionResult:
-        """Take members out of service and out of the group. They run on, unless `destroy`."""
+        """Take members out of service and out of the group. With `destroy`, delete them too."""
         destroy = fields.argument("destroy", fields.boolean, destroy)
         return self._act_on("remove", members, lambda steps, m: steps.shrink(m, destroy=destroy))
 
@@ -250,7 +250,7 @@ class ScalingGroup:
 
 
 def _loaded(policy: object) -> Policy:
-    if not isinstance(policy, Policy) or not hasattr(policy, "_spec"):
+    if not isinstance(policy, Policy) or not hasattr(origin_of(policy), "spec"):
         raise InvalidInput(f"expected a policy from load_policy, got {quoted(policy)}")
     return policy
 

@@ -15,7 +15,8 @@ from placement_sched.groups.runtime import Runtime
 from placement_sched.model import Resource, fields
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support import progress
-from placement_sched.support.wording import printable, redacted
+from placement_sched.support.errors import error_text
+from placement_sched.support.wording import printable
 
 
 class MemberDriver(Protocol):
@@ -78,7 +79,9 @@ class Steps:
             # If it may exist after all, it keeps its claim and its mark, for `recover` to see.
             if not isinstance(error, OutcomeUnknown):
                 self._membership.release(member)
-            self._note(member, FAILED, f"the driver could not create it: {_worded(error)}")
+            self._note(
+                member, FAILED, f"the driver could not create it: {printable(error_text(error))}"
+            )
             return None
         try:
             address = None if address is None else fields.name(str(address))
@@ -159,7 +162,7 @@ class Steps:
             if member.host is not None:
                 self._driver.delete(member.resource)
         except Exception as error:
-            reasons = [f"the driver could not delete it: {_worded(error)}"]
+            reasons = [f"the driver could not delete it: {printable(error_text(error))}"]
             if earlier := self.outcomes.get(member.id):
                 reasons.insert(0, earlier.reason or "")
             self._note(member, FAILED, "; then ".join(reasons))
@@ -168,7 +171,7 @@ class Steps:
         return member
 
     def replace(self, old: Sequence[Member], name: str) -> None:
-        """As `replace` or `recover`: swap members, inside that action's own policies."""
+        """Swap members for new ones, inside the policies of the action `replace` or `recover`."""
         action = self._action(name, settled(old))
         with self._bindings.before(action):
             try:
@@ -184,7 +187,7 @@ class Steps:
             self.errors += self._bindings.undo(action)
 
     def _swap(self, old: Sequence[Member]) -> list[Member]:
-        """As many of the old go as have a replacement that is serving."""
+        """Create replacements, and delete one old member for each that is serving."""
         new = self.grow(len(old), limited=False)
         for member in old[len(new) :]:
             self._note(member, FAILED, "its replacement failed, so it stays")
@@ -199,7 +202,7 @@ class Steps:
         return new
 
     def _swap_tightly(self, member: Member) -> list[Member]:
-        """A broken member may go first, if its replacement needs the room."""
+        """Replace a broken member, deleting it first if its replacement needs the room."""
         try:
             return self._swap([member])
         except NoValidHost as error:
@@ -221,7 +224,7 @@ class Steps:
     def _each(
         self, work: Callable[[Member], Member | None], members: Sequence[Member]
     ) -> list[Member]:
-        """The results of `work` that are not None, in order."""
+        """Call `work` on each member, and return the results that are not None, in order."""
 
         def collect(results: Iterator[Member | None]) -> list[Member]:
             done = []
@@ -248,14 +251,8 @@ class Steps:
 
 
 def settled(members: Sequence[Member]) -> list[Member]:
-    """The members, unless one of them is moving."""
+    """Return the members, or refuse the action if one of them is moving."""
     for member in members:
         if member.resource.target is not None:
             raise ActionRefused(f"member {member.id!r} is moving to {member.resource.target}")
     return list(members)
-
-
-def _worded(error: Exception) -> str:
-    """It goes to the log, and a driver's HTTP client may quote a URL with its password."""
-    kind = "" if isinstance(error, PlacementError) else f"{type(error).__name__}: "
-    return printable(redacted(f"{kind}{error}"))

@@ -10,7 +10,7 @@ from placement_sched.support.wording import counted
 
 
 def choose_victims(runtime: Runtime, count: int) -> list[Member]:
-    """Broken members first; then a policy's choice, or else the youngest. Never one that moves."""
+    """Choose members to delete: the broken, then a policy's choice or else the youngest."""
     membership = runtime.membership
     membership.check_change(-count)
     broken, healthy = membership.broken_and_healthy()

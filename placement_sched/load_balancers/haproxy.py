@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 from placement_sched.exceptions import ServiceError
-from placement_sched.groups.balancer import Balancer, Listed, Server, polling, split_port
+from placement_sched.groups.balancer import Balancer, Listed, Server, split_port
 from placement_sched.groups.load_balance_schema import matching
 from placement_sched.groups.schema import Key, choice, integer, seconds
 from placement_sched.load_balancers.haproxy_socket import RuntimeSocket
 from placement_sched.model import fields
 from placement_sched.model.fields import FieldError
+from placement_sched.support.polling import polling
 from placement_sched.support.wording import listed
 
 LOG = logging.getLogger(__name__)
@@ -28,15 +29,20 @@ _POLL = 0.1
 _DEFAULT_MONITOR = {"delay": 2.0, "max_retries": 3, "rise": 2, "admin_state_up": True}
 # What only haproxy.cfg can set, or only Octavia has.
 _NOT_FOR_HAPROXY = {
-    "": ("loadbalancer", "availability_zone", "flavor_id"),
+    "": ("loadbalancer", "availability_zone", "flavor_id", "provider"),
     "pool": ("id", "subnet", "admin_state_up", "session_persistence"),
     "vip": ("subnet", "network", "connection_limit", "protocol", "protocol_port", "admin_state_up"),
     "health_monitor": ("id", "timeout", "http_method", "url_path", "expected_codes"),
 }
+_OCTAVIA_ONLY = (
+    ("pool", "lb_method", ("SOURCE_IP_PORT",)),
+    ("pool", "protocol", ("UDP", "SCTP")),
+    ("health_monitor", "type", ("UDP-CONNECT", "SCTP")),
+)
 
 
 class HAProxyDriver(Balancer):
-    """The frontend and backend are in haproxy.cfg. This adds, drains and deletes servers."""
+    """Adds, drains and deletes servers in a backend that haproxy.cfg defines."""
 
     schema: ClassVar[Mapping[str, Key]] = {
         "socket": Key(fields.name, required=True),
@@ -49,6 +55,9 @@ class HAProxyDriver(Balancer):
 
     @classmethod
     def check(cls, properties: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        for part, key, values in _OCTAVIA_ONLY:
+            if (value := (properties[part] or {}).get(key)) in values:
+                raise FieldError(f"{value} is for Octavia; HAProxy's driver lacks it", (part, key))
         ignored = [
             f"{part}.{key}".lstrip(".")
             for part, keys in _NOT_FOR_HAPROXY.items()
@@ -123,7 +132,7 @@ class HAProxyDriver(Balancer):
         return {row["svname"]: row for row in rows if row["pxname"] == self._own["backend"]}
 
     def _rows(self, names: Collection[str]) -> dict[str, Row]:
-        """The statistics of those of these servers that exist."""
+        """Return the statistics of these servers, leaving out any that do not exist."""
         found: dict[str, Row] = {}
         if len(names) <= _FEW:
             for name in names:
@@ -175,7 +184,7 @@ class HAProxyDriver(Balancer):
         )
 
     def _create(self, server: Server) -> None:
-        """Add it drained: set straight to ready, it would get requests before any check."""
+        """Add a server as drained, so that it gets no requests before its first check."""
         link, path = self._socket, self._path(server.name)
         command = ("add", "server", path, _target(server), *self._options())
         reply = link.ask(*command, "id", _numeric_id(server.name))
@@ -229,7 +238,7 @@ class HAProxyDriver(Balancer):
             self._socket.order("shutdown", "sessions", "server", self._path(name))
 
     def _delete(self, names: list[str]) -> None:
-        """HAProxy refuses while a server has connections, even idle ones that it is closing."""
+        """Delete a server. HAProxy refuses while it has connections, even idle ones."""
         link, timeout = self._socket, self.properties["lb_status_timeout"]
         for _ in polling(timeout, slowest=_POLL):
             replies = {name: link.ask("del", "server", self._path(name)) for name in names}
@@ -243,7 +252,7 @@ class HAProxyDriver(Balancer):
 
 
 def _numeric_id(name: str) -> int:
-    """`show stat` picks a server by number only, so ours get one that follows from the name."""
+    """Derive a server's number from its name, since `show stat` selects only by number."""
     return 2**30 + zlib.crc32(name.encode()) % 2**29
 
 

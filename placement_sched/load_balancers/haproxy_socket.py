@@ -7,7 +7,8 @@ import socket
 import time
 
 from placement_sched.exceptions import InvalidInput, ServiceError
-from placement_sched.groups.balancer import polling, split_port
+from placement_sched.groups.balancer import split_port
+from placement_sched.support.polling import polling
 from placement_sched.support.wording import printable, quoted
 
 # No space, semicolon, backslash or line break: a word cannot become two, or a second command.
@@ -19,7 +20,7 @@ _LONGEST_ABSENCE = 2.0
 
 
 class RuntimeSocket:
-    """`address` is the path of a Unix socket, or `host:port`."""
+    """HAProxy's runtime API, at the path of a Unix socket or at `host:port`."""
 
     def __init__(self, address: str, timeout: float) -> None:
         self._address, self._timeout = address, min(timeout, _LONGEST_REPLY_WAIT)

@@ -10,13 +10,15 @@ from typing import Any, ClassVar
 
 from placement_sched import conf as options
 from placement_sched.exceptions import InvalidInput
-from placement_sched.groups.balancer import Balancer, Listed, Server, polling, server_name
+from placement_sched.groups.balancer import Balancer, Listed, Server, server_name
 from placement_sched.groups.schema import Key, boolean, seconds
 from placement_sched.load_balancers import opts as octavia_opts
 from placement_sched.load_balancers.octavia_api import POLL, OctaviaApi, OctaviaError
 from placement_sched.load_balancers.octavia_parts import ensure_parts
 from placement_sched.model import fields
 from placement_sched.model.fields import FieldError
+from placement_sched.support.polling import polling
+from placement_sched.support.wording import listed
 
 _ACCESS = ("cloud", "region", "endpoint", "network_endpoint", "project_id")
 _PLAIN_URL = re.compile(r"https?://[^@?#\s]+")
@@ -34,7 +36,7 @@ def _bad(cause: str, *path: str) -> FieldError:
 
 
 class OctaviaDriver(Balancer):
-    """With `pool.id` it adopts that pool, and touches nothing but the group's own members."""
+    """Builds a balancer, or adopts the pool `pool.id` and changes only the group's members."""
 
     opts = octavia_opts.OPTS
     opt_group = octavia_opts.GROUP
@@ -58,7 +60,10 @@ class OctaviaDriver(Balancer):
 
     @functools.cached_property
     def _access(self) -> Mapping[str, str | None]:
-        """Whole from the policy or whole from the ini, so no login goes to a policy's endpoint."""
+        """Take the access settings from the policy or from the ini file, never from both.
+
+        Otherwise a policy's endpoint could be sent the login that the ini file names.
+        """
         access = {key: self.properties["octavia"][key] for key in _ACCESS}
         if not (access["cloud"] or access["endpoint"]):
             ini = {key: options.option(self.conf, key, octavia_opts.GROUP) for key in _ACCESS}
@@ -112,6 +117,8 @@ class OctaviaDriver(Balancer):
         balancer = api.read("look up the balancer", lambda lb: lb.get_load_balancer(owner))
         if named and named not in (balancer.id, balancer.name):
             raise _bad(f"pool {given!r} is on balancer {owner}, not {named!r}", "loadbalancer")
+        if spec["provider"] and spec["provider"] != balancer.provider:
+            raise _bad(f"balancer {owner} has the provider {balancer.provider!r}", "provider")
         monitor = (spec["health_monitor"] or {}).get("id")
         if monitor and monitor != pool.health_monitor_id:
             raise _bad(f"pool {given!r} has no monitor {monitor!r}", "health_monitor", "id")
@@ -131,7 +138,12 @@ class OctaviaDriver(Balancer):
             flavor = found.id
         if zone and api.find("the zone", lambda lb: lb.get_availability_zone(zone)) is None:
             raise _bad(f"there is no availability zone {zone!r}", "availability_zone")
+        if provider := spec["provider"]:
+            offered = api.read("list providers", lambda lb: [each.name for each in lb.providers()])
+            if provider not in offered:
+                raise _bad(f"there is no provider {provider!r}, only {listed(offered)}", "provider")
         attributes = {
+            "provider": provider,
             "vip_subnet_id": subnet_id,
             "vip_network_id": self._network_object("vip", "network")[0],
             "vip_address": address,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput, ServiceError
-from placement_sched.groups.balancer import polling
 from placement_sched.model.fields import T
 from placement_sched.support.extras import require
+from placement_sched.support.polling import polling
 from placement_sched.support.wording import printable, quoted, redacted
 
 _PURPOSE = "the octavia balancer driver"
@@ -20,7 +20,7 @@ _HICCUPS = 2
 
 
 class OctaviaError(ServiceError):
-    """`status` is the HTTP status, or None if there was no answer."""
+    """A request to Octavia failed. `status` is the HTTP status, or None without an answer."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -28,7 +28,7 @@ class OctaviaError(ServiceError):
 
 
 class OctaviaApi:
-    """Reaches only the cloud or endpoint that it is given: there is no ambient default."""
+    """A client for the cloud or endpoint that it is given. It never falls back on a default."""
 
     def __init__(self, access: Mapping[str, str | None], timeout: float) -> None:
         self._sdk = require("openstack", "octavia", _PURPOSE)
@@ -107,7 +107,7 @@ class OctaviaApi:
         return found.id, getattr(found, "cidr", None)
 
     def status(self, balancer_id: str) -> str:
-        """Wait until no change is pending: `ACTIVE`, `ERROR` or `DELETED`."""
+        """Wait until no change is pending, and return `ACTIVE`, `ERROR` or `DELETED`."""
         status, hiccups = "unknown", 0
         for _ in polling(self.timeout, slowest=POLL):
             try:

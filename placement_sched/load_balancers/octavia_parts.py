@@ -10,7 +10,7 @@ Attributes = dict[str, Any]
 
 
 def ensure_parts(api: OctaviaApi, balancer_id: str, name: str, spec: Mapping[str, Any]) -> str:
-    """Returns the pool's id. Each part is called `name`, which is how it is found again."""
+    """Create or correct the parts, which are all found by `name`, and return the pool's id."""
 
     def ensure(kind: str, fixed: Attributes, settings: Attributes) -> str:
         what = kind.replace("_", " ")

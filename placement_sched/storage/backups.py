@@ -12,7 +12,7 @@ from placement_sched.support.wording import counted, listed
 
 
 def read_backup(report: Mapping[str, Any]) -> Backup:
-    """The service, with its time still to be set."""
+    """Read a backup service's report. The caller sets its time."""
 
     def name(key: str) -> str | None:
         return fields.argument(key, fields.name, report[key]) if report.get(key) else None
@@ -22,7 +22,7 @@ def read_backup(report: Mapping[str, Any]) -> Backup:
 
 
 def machines_of(state: StorageState, backend: str) -> set[str]:
-    """Where a backend's services run: `h1` for `h1@lvm`."""
+    """Return the machines that a backend's services run on, such as `h1` for `h1@lvm`."""
     return {service.partition("@")[0] for service in state.members[backend]}
 
 
@@ -33,7 +33,7 @@ def candidates(
     machines: Collection[str] | None,
     heard_since: float,
 ) -> list[str]:
-    """The services that may serve, sorted. If there are none, say what ruled each out."""
+    """Return the services that may take the backup, or raise with what ruled each out."""
 
     def objection(name: str, service: Backup) -> str | None:
         if machines is not None and name not in machines:

@@ -83,7 +83,7 @@ def _frozen_map(value: Mapping[Any, Any], depth: int) -> Capabilities:
 
 
 def spellings(protocol: Any) -> Any:
-    """Every spelling of a protocol, or of several. One that has no others stays as it is."""
+    """Return every spelling of one or more protocols. A lone spelling is returned as it is."""
     if not isinstance(protocol, tuple):
         return _SPELLINGS.get(protocol, protocol)
     if len(protocol) > MAX_PROTOCOLS:
@@ -92,7 +92,7 @@ def spellings(protocol: Any) -> Any:
 
 
 def path_of(key: str) -> tuple[str, ...] | None:
-    """The capability that an extra spec's key names, or None if it is for someone else."""
+    """Return the path to the capability that a spec's key names, or None for a vendor's key."""
     scope, *rest = key.split(":")
     if not rest:
         return (key,)
@@ -132,7 +132,7 @@ def equals(value: Any, wanted: Any) -> bool:
 
 
 def shown(value: Any) -> str:
-    """A capability in a refusal."""
+    """Word a capability's value for a refusal."""
     if isinstance(value, tuple) and 0 < len(value) <= 5:
         return " or ".join(map(quoted, value))
     return quoted(value)

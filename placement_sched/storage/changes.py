@@ -1,7 +1,6 @@
 """The rules by which reports, claims and services change the state."""
 
 import math
-import time
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.storage.figures import gibibytes
@@ -24,10 +23,10 @@ from placement_sched.support.wording import quoted
 _PLACES = 9
 
 
-def report_time(last: float | None, given: float | None) -> float | None:
+def report_time(last: float | None, given: float | None, now: float) -> float | None:
     """The time under which a report counts, or None if it is older than the last."""
     if given is None:
-        return max(time.time(), last or 0)
+        return max(now, last or 0)
     return None if last is not None and given < last else given
 
 
@@ -73,7 +72,7 @@ def _drop_claim(state: StorageState, name: str) -> None:
 
 
 def set_service(state: StorageState, name: str, service: BackendService | None) -> None:
-    """Add, change or remove a service. A backend that it leaves without any is forgotten."""
+    """Add, change or remove a service. A backend whose last service goes is forgotten."""
     old = state.services.get(name)
     if service == old:
         return
@@ -86,7 +85,7 @@ def set_service(state: StorageState, name: str, service: BackendService | None) 
 
 
 def is_claimed(state: StorageState, claim_id: str | None, part: Receipt) -> bool:
-    """Whether this very claim stands under the id. Another one there is an error."""
+    """Whether this claim already stands under the id. Raise if a different claim does."""
     if claim_id is None or (held := state.receipts.get(claim_id)) is None:
         return False
     # An extension's size is a difference, which may be off in its last digits.
@@ -116,7 +115,7 @@ def claim(
 
 
 def revert(state: StorageState, part: Receipt, claim_id: str | None) -> bool:
-    """Take back a part of a pool's claim, unless that would free another part's room."""
+    """Take back one call's share of a pool's claim. Return False if there is no such share."""
     if claim_id is not None:
         if not is_claimed(state, claim_id, part):
             return False

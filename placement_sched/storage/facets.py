@@ -68,7 +68,7 @@ class Facet:
 
     @property
     def numbers(self) -> Floats:
-        """Finite where the value is or spells a number."""
+        """Each row's value as a number; NaN or infinity where it is not one."""
         return self._grid.views[self._number]
 
     def operand(self, rows: Rows | slice) -> Values:
@@ -76,7 +76,7 @@ class Facet:
         return Values(self.numbers[rows], texts)
 
     def by_value(self, key: Hashable, work: Callable[[Any], T]) -> list[T]:
-        """`work(value)` for each of `values`, done once per value and `key`."""
+        """Return `work(value)` for each of `values`. Results are cached under `key`."""
         done = self._by_value.get(key)
         if done is None:
             done = _keep(self._by_value, key, [], MAX_ANSWERS)
@@ -84,7 +84,7 @@ class Facet:
         return done
 
     def answer(self, key: Hashable, work: Callable[..., T], *args: Any) -> T:
-        """`work(*args)`, kept under `key` until a row changes."""
+        """Return `work(*args)`, cached under `key` until a row changes."""
         if self._layout != self._grid.layout:
             self._layout = self._grid.layout
             self._answers.clear()
@@ -92,7 +92,7 @@ class Facet:
         return _keep(self._answers, key, work(*args), MAX_ANSWERS) if found is None else found
 
     def where(self, key: Hashable, test: Callable[[Any], bool]) -> Mask:
-        """The rows whose value passes the test that `key` stands for."""
+        """Mark the rows whose value passes `test`, whose results are cached under `key`."""
         return read_only(np.array(self.by_value(key, test), np.bool_)[self.codes])
 
 
@@ -111,7 +111,7 @@ class Facets:
         self._live: dict[Hashable, Facet] = {}
 
     def get(self, key: Hashable, read: Reader) -> Facet:
-        """The facet, which is valid until the next call."""
+        """Return the facet for `key`, building it if need be. The next call may evict it."""
         facet = self._live.pop(key, None)
         if facet is None:
             if len(self._live) >= MAX_FACETS:

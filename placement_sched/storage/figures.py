@@ -7,7 +7,7 @@ VAGUE = ("infinite", "unknown")
 
 
 class PoolFigures(NamedTuple):
-    """`total` and `free` may be one of `VAGUE`; `free` is None if the driver could not tell."""
+    """A pool's capacity. `total` and `free` may be `infinite` or `unknown`, and `free` None."""
 
     total: float | str = 0.0
     free: float | str | None = 0.0
@@ -63,7 +63,7 @@ class PoolFigures(NamedTuple):
         return None
 
     def largest(self, thick: bool, room: float) -> float:
-        """The largest volume that fits, given `room(thick)`. Vague free space takes any."""
+        """Return the largest volume that fits, given `room(thick)`. It may be infinite."""
         if self.obstacle(thick):
             return -math.inf
         if not isinstance(self.free, float):
@@ -72,5 +72,5 @@ class PoolFigures(NamedTuple):
 
 
 def gibibytes(amount: float) -> str:
-    """`1,024.5 GiB`."""
+    """Word an amount, as in `1,024.5 GiB`."""
     return f"{amount:,.3f}".rstrip("0").rstrip(".") + " GiB"

@@ -64,7 +64,7 @@ def _is_function(value: object) -> bool:
 
 
 def batches(pools: PoolTable, key: str) -> list[Batch]:
-    """The functions under the capability `key`. Pools with none, or a broken one, are left out."""
+    """Group the pools by the formula under the capability `key`, leaving out invalid ones."""
     facet = index_of(pools).capability((key,))
     return facet.answer("batches", _batches, facet, key)
 
@@ -112,7 +112,7 @@ def _literal(choices: tuple[Scalar, ...], places: Rows) -> Values:
 def outcome(
     pools: PoolTable, batch: Batch, request: VolumeRequest, judge: Callable[[Values], Any]
 ) -> Any:
-    """What `judge` makes of the batch's results: the best over each pool's protocol spellings."""
+    """Run a batch, and `judge` its results. Of a protocol's spellings, the best counts."""
     known: dict[Path, Values] = {}
 
     def variable(path: Path) -> Values:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from oslo_config import cfg
 
+from placement_sched.cluster.clock import Clock
 from placement_sched.conf import bad_option, option, prepared
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import StateOwner
@@ -23,21 +24,24 @@ LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Time = datetime | float | str
+ClockReader = Callable[[], datetime]
 UsageCallback = Callable[[list[dict[str, Any]]], object]
 
 _STATE = fields.choice("up", "down", "disabled")
 
 
 class BackendManager(StateOwner[StorageState]):
-    """Threads may share one. A call that raises has changed nothing."""
+    """Tracks backends and their reports. It is thread-safe, and a failed call changes nothing."""
 
-    def __init__(self, conf: cfg.ConfigOpts | None, on_usage: UsageCallback | None) -> None:
+    def __init__(
+        self, conf: cfg.ConfigOpts | None, on_usage: UsageCallback | None, clock: ClockReader | None
+    ) -> None:
         if on_usage is not None and not callable(on_usage):
             raise InvalidInput(f"on_usage: expected a function, got {quoted(on_usage)}")
         self.conf = prepared(conf)
         self.conf.register_opts(OPTS, group=GROUP)
-        self._ratio = _default_ratio(self.conf)
-        self._on_usage = on_usage
+        self._ratio = default_ratio(self.conf)
+        self._on_usage, self._clock = on_usage, Clock(clock)
         super().__init__(StorageState())
 
     def report(
@@ -67,7 +71,7 @@ class BackendManager(StateOwner[StorageState]):
 
         def work() -> tuple[list[Pool], list[usage.Record]] | None:
             last = state.reports.get(key)
-            at = changes.report_time(last.at if last else None, given)
+            at = changes.report_time(last.at if last else None, given, self._clock.seconds())
             if at is None:
                 return None
             news = [p for p in faulty if getattr(state.pools.get(p.name), "fault", None) != p.fault]
@@ -167,12 +171,12 @@ class BackendManager(StateOwner[StorageState]):
         return not self._session.read(self._state.awaited)
 
     def first_receive_capabilities(self) -> bool:
-        """Whether a full round of reports is in: at least one, and none is awaited."""
+        """Whether at least one backend has reported, and so has every other that is up."""
         state = self._state
         return self._session.read(lambda: bool(state.reports) and not state.awaited())
 
     def usage(self, backend: str) -> list[dict[str, Any]]:
-        """The last report of a cluster or backend: a record for each pool, then their sums."""
+        """Return a usage record for each pool of a backend or cluster, and one of their sums."""
         name, state = argument("backend", fields.name, backend), self._state
 
         def work() -> list[dict[str, Any]]:
@@ -200,7 +204,7 @@ class BackendManager(StateOwner[StorageState]):
 
         def work() -> bool:
             last = self._state.backups.get(name)
-            at = changes.report_time(last.at if last else None, given)
+            at = changes.report_time(last.at if last else None, given, self._clock.seconds())
             if at is not None:
                 self._state.put(BACKUP, name, service._replace(at=at))
             return at is not None
@@ -224,7 +228,8 @@ def optional(label: str, parse: Callable[[Any], T], value: object) -> T | None:
     return None if absent else argument(label, parse, value)
 
 
-def _default_ratio(conf: cfg.ConfigOpts) -> float | str:
+def default_ratio(conf: cfg.ConfigOpts) -> float | str:
+    """Return the configured ratio for thin pools that report none."""
     name = "max_over_subscription_ratio"
     given = option(conf, name, GROUP)
     try:

@@ -94,7 +94,7 @@ class Claim(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """One call's part of a pool's claim. It is kept, as long as that is, under the caller's id."""
+    """One call's share of a pool's claim, kept under the caller's id while the claim lasts."""
 
     pool: str
     size: float

@@ -32,7 +32,7 @@ def backend_name(value: object) -> str:
 
 
 def moment(value: object) -> float:
-    """Seconds since 1970, from that, a datetime or ISO 8601 text. No zone means UTC."""
+    """Read a time as seconds since 1970, from a number, a datetime or ISO 8601 text."""
     if isinstance(value, str):
         try:
             value = datetime.fromisoformat(value.strip())
@@ -157,14 +157,14 @@ def _percentage(value: object) -> float:
 
 
 def _flag(value: object) -> bool:
-    """Some drivers send `[True, False]` for a pool that can do either."""
+    """Read a boolean. Some drivers send `[True, False]` for a pool that can do either."""
     if type(value) is bool:
         return value
     return any(fields.each(fields.boolean, value if isinstance(value, tuple) else (value,)))
 
 
 def _count(value: object) -> int:
-    """Only one weigher reads the count, so a driver that cannot tell it keeps its pool."""
+    """Read a volume count. A bad one counts as 0, since only one weigher needs it."""
     try:
         return _VOLUMES(value)
     except InvalidInput:

@@ -1,7 +1,7 @@
 """What is asked of the storage scheduler, and what it answers."""
 
-import time
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +10,20 @@ from placement_sched.framework.table import Mask
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FrozenMap, argument
 from placement_sched.storage.capabilities import frozen
+from placement_sched.storage.exceptions import InvalidHint
 from placement_sched.storage.figures import gibibytes
-from placement_sched.storage.reports import moment
 from placement_sched.storage.table import PoolTable
 from placement_sched.support.wording import quoted
 
 MAX_SIZE = 1e15
 Specs = Mapping[str, Any]
 Names = str | Iterable[str]
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class PoolDecision:
-    """`size` GiB are claimed on `pool`."""
+    """The chosen pool and its backend. `size` is the GiB that were claimed there."""
 
     pool: str
     backend: str
@@ -57,7 +58,7 @@ class VolumeRequest:
         among: Names | None = None,
         already_on: str | None = None,
         hints: Specs | None = None,
-        now: object = None,
+        now: float,
     ) -> None:
         self.action = action
         self.size = argument("size", size_of, size)
@@ -71,21 +72,40 @@ class VolumeRequest:
         self.hints: Specs = (
             FrozenMap(argument("hints", fields.mapping, hints)) if hints else NOTHING
         )
-        self.now = time.time() if now is None else argument("now", moment, now)
+        self.now = now
         self.thick: bool = self.extra_specs.get("provisioning:type") == "thick"
 
     def __str__(self) -> str:
         return f"a volume of {gibibytes(self.size)}"
 
 
-def hinted_names(request: VolumeRequest, hint: str) -> tuple[str, ...]:
-    """The name, or the list of names, that a hint holds."""
-    given = request.hints.get(hint)
-    return argument(f"hint {hint}", _names, given) if given else ()
+def read_hint(
+    request: VolumeRequest, hint: str, parse: Callable[[Any], fields.T]
+) -> fields.T | None:
+    """Return what `parse` makes of a hint, or None if the request has no such hint."""
+    if not (given := request.hints.get(hint)):
+        return None
+    try:
+        return parse(given)
+    except InvalidInput as error:
+        raise InvalidHint(f"hint {hint}: {error}") from None
+
+
+def hinted_places(request: VolumeRequest, hint: str) -> tuple[str, ...]:
+    """Return the pools, backends or machines that a hint names."""
+    return read_hint(request, hint, _places) or ()
+
+
+def _places(value: object) -> tuple[str, ...]:
+    places = _names(value)
+    # Cinder's hints hold the ids of volumes and servers, which would match nothing in silence.
+    if found := next(filter(_UUID.fullmatch, places), None):
+        raise InvalidInput(f"{found} is an id; give the name of the place where it is")
+    return places
 
 
 def size_of(value: object) -> float:
-    """GiB, with whole numbers kept whole."""
+    """Read a size in GiB. An integer stays an integer."""
     number = value if type(value) is int else fields.number(value)
     if not 0 <= number <= MAX_SIZE:
         raise InvalidInput(f"expected GiB from 0 to {MAX_SIZE:g}, got {quoted(value)}")

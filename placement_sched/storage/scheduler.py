@@ -1,14 +1,13 @@
 """Decide where volumes go."""
 
 import logging
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import option
+from placement_sched.conf import on_reload, option
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.explanation import Explanation, Refusal
@@ -20,12 +19,21 @@ from placement_sched.storage import backups, changes
 from placement_sched.storage.capabilities import equals, frozen
 from placement_sched.storage.exceptions import NoBackendReported
 from placement_sched.storage.figures import gibibytes
-from placement_sched.storage.manager import BackendManager, Time, UsageCallback, optional
-from placement_sched.storage.opts import GROUP
+from placement_sched.storage.filters.base import FILTERS
+from placement_sched.storage.manager import (
+    BackendManager,
+    ClockReader,
+    Time,
+    UsageCallback,
+    default_ratio,
+    optional,
+)
+from placement_sched.storage.opts import GROUP, OPTS
 from placement_sched.storage.records import Pool, Receipt, iso_time
 from placement_sched.storage.reports import moment
 from placement_sched.storage.request import Names, PoolDecision, Specs, VolumeRequest, size_of
 from placement_sched.storage.selector import Plugins, PoolSelector
+from placement_sched.storage.weighers.base import WEIGHERS
 from placement_sched.support.wording import printable, quoted, suggestion
 
 LOG = logging.getLogger(__name__)
@@ -57,13 +65,32 @@ class StorageScheduler(BackendManager):
         filters: Plugins = None,
         weighers: Plugins = None,
         on_usage: UsageCallback | None = None,
+        clock: ClockReader | None = None,
     ) -> None:
-        """`filters` and `weighers` replace the configured ones.
+        """Make an empty scheduler. `filters` and `weighers` replace the configured ones.
 
         `on_usage(records)` is called after each report that changes some pool's usage.
+        `clock()` gives the present as an aware datetime.
         """
-        super().__init__(conf, on_usage)
-        self._selector = PoolSelector(self.conf, filters, weighers)
+        super().__init__(conf, on_usage, clock)
+        self._plugins = (
+            None if filters is None else FILTERS.listed(filters),
+            None if weighers is None else WEIGHERS.listed(weighers),
+        )
+        self._reconfigured(self.conf)()
+        on_reload(self.conf, self._reconfigured)
+
+    def _reconfigured(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
+        """Check these options, and return the call that switches to them."""
+        conf.register_opts(OPTS, group=GROUP)
+        selector, ratio = PoolSelector(conf, *self._plugins), default_ratio(conf)
+
+        def take_over() -> None:
+            with self._session.lock:
+                self._selector, self._ratio = selector, ratio
+            selector.warn_of_idle_multipliers()
+
+        return take_over
 
     @classmethod
     def open(
@@ -74,14 +101,20 @@ class StorageScheduler(BackendManager):
         filters: Plugins = None,
         weighers: Plugins = None,
         on_usage: UsageCallback | None = None,
+        clock: ClockReader | None = None,
     ) -> Self:
         """A scheduler whose state is in a store, durable and shared with other processes."""
-        return with_store(cls(conf, filters=filters, weighers=weighers, on_usage=on_usage), url)
+        made = cls(conf, filters=filters, weighers=weighers, on_usage=on_usage, clock=clock)
+        return with_store(made, url)
 
     def _ask(self, action: str, size: float, ask: Ask) -> tuple[Chain, VolumeRequest]:
         rest: dict[str, Any] = dict(ask)
         chain = self._selector.chain(rest.pop("filters", None), rest.pop("weighers", None))
+        rest["now"] = self._seconds(rest.get("now"))
         return chain, VolumeRequest(action, size, **rest)
+
+    def _seconds(self, now: Time | None) -> float:
+        return self._clock.seconds() if now is None else argument("now", moment, now)
 
     def rank(self, size: float, **ask: Unpack[Ask]) -> list[tuple[str, float]]:
         """The pools that pass and their weights, best first. Changes nothing."""
@@ -205,7 +238,7 @@ class StorageScheduler(BackendManager):
     def revert(
         self, pool: str, size: float, *, extension: bool = False, claim_id: str | None = None
     ) -> bool:
-        """Give back the claim of a `place`, or of an `extend`, that came to nothing.
+        """Give back the claim of a `place` or `extend` whose volume the driver failed to make.
 
         False, and no change, if there is no such claim: a report may have taken its place.
         """
@@ -260,9 +293,9 @@ class StorageScheduler(BackendManager):
         driver: str | None = None,
         now: Time | None = None,
     ) -> str:
-        """A working backup service, at random, in `zone` or else in that of the volume's `pool`."""
+        """Pick a working backup service at random, in `zone` or else in the zone of `pool`."""
         zone, driver = optional("zone", fields.name, zone), optional("driver", fields.name, driver)
-        at = time.time() if now is None else argument("now", moment, now)
+        at = self._seconds(now)
         patience = option(self.conf, "service_down_time", GROUP)
         same_host = option(self.conf, "backup_use_same_host", GROUP)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import option, parsed_option
+from placement_sched.conf import option, parsed_option, set_by_user, warn_once
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import TIE, Chain, Objection
 from placement_sched.framework.explanation import (
@@ -39,7 +39,7 @@ class PoolChain(Chain):
     """A chain whose first filter is `available`."""
 
     def objections(self, *args: Any, **kwargs: Any) -> list[Objection]:
-        """An unavailable pool's figures are old or missing, so no other filter's view is shown."""
+        """Show only `available`'s objection to an unavailable pool, whose figures are stale."""
         found = super().objections(*args, **kwargs)
         if not found or found[0].filter != AVAILABLE:
             return found
@@ -63,6 +63,14 @@ class PoolSelector:
         self.random = np.random.default_rng(option(conf, "chance_seed", GROUP)).spawn(1)[0]
         self._chain_of: Callable[..., Chain] = functools.lru_cache(maxsize=64)(self._build)
         self._default = self._build(self._filters, self._weighers)
+
+    def warn_of_idle_multipliers(self) -> None:
+        """Name each multiplier that is set for a weigher which the default chain lacks."""
+        read = {opt.dest for weigher in self._default.weighers.values() for opt in weigher.opts}
+        for section, name in sorted(set_by_user(self._conf)):
+            if section == GROUP and name.endswith("_multiplier") and name not in read:
+                cause = "its weigher is not in use, unless a request names it"
+                warn_once(self._conf, f"[{GROUP}] {name} has no effect: {cause}")
 
     def chain(self, filters: Plugins = None, weighers: Plugins = None) -> Chain:
         """The default chain, with a request's own filters or weighers in place of its own."""

@@ -28,7 +28,7 @@ class PoolView:
 
 
 class PoolTable(Table):
-    """Columns are in GiB, include claims, and are valid during the plugin's call."""
+    """All pools as columns, in GiB and with claims. They are valid during the plugin's call."""
 
     def __init__(self, index: PoolIndex) -> None:
         super().__init__(index.grid)
@@ -37,12 +37,12 @@ class PoolTable(Table):
 
     @property
     def total(self) -> Floats:
-        """Infinity where the driver says `infinite`, and NaN where it says `unknown`."""
+        """Total capacity: infinity where the driver says `infinite`, and NaN for `unknown`."""
         return self._columns["total"]
 
     @property
     def free(self) -> Floats:
-        """Like `total`; NaN also where the driver gave null."""
+        """Free capacity: infinity for `infinite`, and NaN for `unknown` or null."""
         return self._columns["free"]
 
     @property

@@ -42,7 +42,7 @@ def records(state: StorageState, backend: str) -> list[Record]:
 
 
 def changed_records(state: StorageState, backend: str, before: list[Pool] | None) -> list[Record]:
-    """The records of pools that differ from `before`, then the sums; or none at all."""
+    """Return records for the pools that differ from `before` and for the sums, if any do."""
     pools = metered(state, backend)
     if pools is None:
         return []

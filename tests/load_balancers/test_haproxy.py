@@ -359,3 +359,18 @@ def test_a_socket_that_never_answers_times_out():
         link = RuntimeSocket(f"127.0.0.1:{silent.getsockname()[1]}", 0.1)
         with pytest.raises(ServiceError, match=r"timed out after 0.1 s: show info"):
             link.ask("show", "info")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"pool": {"lb_method": "SOURCE_IP_PORT"}},
+        {"pool": {"protocol": "UDP"}},
+        {"health_monitor": {"type": "UDP-CONNECT"}},
+    ],
+    ids=str,
+)
+def test_what_only_octavia_can_do_is_refused(part):
+    properties = {"haproxy": {"socket": "admin.sock", "backend": "web"}, **part}
+    with pytest.raises(InvalidInput, match="is for Octavia"):
+        load_policy({"type": "load_balance", "properties": properties})

@@ -121,6 +121,21 @@ def test_a_senlin_file_from_attach_to_detach(octavia, no_ambient_cloud, configur
     assert (octavia.leftovers(), group.vip_address) == ([], None)
 
 
+def test_a_provider_and_its_algorithm_reach_octavia(octavia):
+    group = make_group(1)
+    pool = {"subnet": "private-subnet", "protocol": "UDP", "lb_method": "SOURCE_IP_PORT"}
+    vip = {"subnet": "public-subnet", "protocol": "UDP"}
+    with pytest.raises(InvalidInput, match="no provider 'ovm', only amphora"):
+        group.attach(policy(octavia, provider="ovm", pool=pool, vip=vip))
+    group.attach(policy(octavia, provider="amphorav2", pool=pool, vip=vip))
+    [balancer], [built] = octavia.list("loadbalancers"), octavia.list("pools")
+    assert balancer["provider"] == "amphorav2"
+    assert subset(built, lb_algorithm="SOURCE_IP_PORT", protocol="UDP")
+    adopted = {"subnet": "private-subnet", "id": built["id"]}
+    with pytest.raises(InvalidInput, match="has the provider 'amphorav2'"):
+        group.validate(policy(octavia, provider="amphora", pool=adopted))
+
+
 def test_members_come_and_go_and_each_failure_leaves_the_pool_true(octavia):
     """One balancer serves all of these, as each takes seconds to build."""
     group = make_group(2)

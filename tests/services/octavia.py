@@ -150,7 +150,7 @@ def octavia(octavia_service, no_ambient_cloud, monkeypatch):
     """Mark its users `xdist_group("octavia")`, or each worker starts a server."""
     # The driver looks at once, and then when the worker is done: every look slows the worker.
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=octavia_service.pause)
-    monkeypatch.setattr("placement_sched.groups.balancer.time", clock)
+    monkeypatch.setattr("placement_sched.support.polling.time", clock)
     monkeypatch.setattr("placement_sched.load_balancers.octavia_api.POLL", 20)
     yield octavia_service
     octavia_service.clear()

@@ -29,7 +29,7 @@ pool_timeout =
 sqlite_synchronous = false
 [api_settings]
 auth_strategy = noauth
-enabled_provider_drivers = amphora:the real flows
+enabled_provider_drivers = amphora:the real flows,amphorav2:the same under another name
 pagination_max_limit = 3
 [controller_worker]
 amphora_driver = amphora_noop_driver
@@ -203,9 +203,11 @@ def main(folder, port):
     use_one_certificate(folder)
     front = Front(start_octavia(folder))
     from octavia.amphorae.drivers.noop_driver.driver import NoopManager as Amphorae
+    from octavia.api.drivers.amphora_driver.v2.driver import AMPHORA_SUPPORTED_LB_ALGORITHMS
     from octavia.compute.drivers.noop_driver.driver import NoopManager as Compute
     from octavia.network.drivers.noop_driver.driver import NoopManager as Network
 
+    AMPHORA_SUPPORTED_LB_ALGORITHMS.append("SOURCE_IP_PORT")  # as the OVN provider has
     for owner, name in ((Amphorae, "update"), (Compute, "build"), (Network, "deallocate_vip")):
         setattr(owner, name, front.sabotage(getattr(owner, name)))
     make_server("127.0.0.1", port, front, handler_class=_Quiet).serve_forever()

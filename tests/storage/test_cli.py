@@ -16,6 +16,7 @@ PLACEMENTS = {
     "a zone": ("--size 10 --zone az2", ["ceph@rbd#rbd"]),
     "claims add up": ("--size 900 --count 3", ["h1@lvm#bulk", "h1@lvm#bulk", "ceph@rbd#rbd"]),
     "a spec and an exclusion": ("--size 1 --spec tier=gold --exclude ceph@rbd", ["h1@lvm#fast"]),
+    "a named backend": ("--size 10 --among ceph@rbd", ["ceph@rbd#rbd"]),
     "its own weigher": ("--size 1 --weigher AllocatedCapacityWeigher", ["ceph@rbd#rbd"]),
     "its own filter": ("--size 9T --filter zone --zone az2", ["ceph@rbd#rbd"]),
 }
@@ -128,3 +129,11 @@ def test_on_a_store_place_claims_all_or_nothing(cli, tmp_path):
         assert cli("volume", "place", url, "--size", "30", "--count", "2").code == 0
         assert cli("volume", "place", url, "--size", "30", "--count", "2").code == 1
         assert takes_exactly(scheduler, 40)
+
+
+def test_the_openstack_command_s_list_of_pools(cli, tmp_path):
+    listing = [{"Name": f"n@ceph#{name}", "Capabilities": space(80, 30)} for name in ("b", "a")]
+    (saved := tmp_path / "pools.json").write_text(json.dumps(listing))
+    assert names(cli("volume", "pools", saved, *JSON).json["pools"]) == ["n@ceph#a", "n@ceph#b"]
+    saved.write_text(json.dumps([{"Name": "n@ceph#a"}]))
+    assert "pool list --long" in cli("volume", "pools", saved).err

@@ -3,6 +3,7 @@
 from typing import Any
 
 from oslo_serialization import jsonutils
+from oslo_utils import timeutils
 
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.table import Mask
@@ -34,7 +35,8 @@ class CinderRequest(VolumeRequest):
             }
             details = jsonutils.to_primitive(given)
             details["volume"] = {**(details["volume"] or {}), "size": new_size or size}
-        super().__init__(action, max(int(new_size) - size, 0) if new_size else size, **details)
+        size = max(int(new_size) - size, 0) if new_size else size
+        super().__init__(action, size, now=timeutils.utcnow_ts(microsecond=True), **details)
         self.thick = extra_specs.get("provisioning:type") == "thick"
         self.already_on = properties.get("vol_exists_on")
         zone = (self.spec.get("resource_properties") or {}).get("availability_zone")

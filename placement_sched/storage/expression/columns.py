@@ -34,7 +34,7 @@ class Values(NamedTuple):
 
 
 def cell(value: object) -> tuple[float, str]:
-    """A variable's entries in `numbers` and `texts`."""
+    """Return the number and the text that stand for a value in `Values`."""
     operand = as_operand(value)
     if isinstance(operand, str):
         return TEXT, operand
@@ -47,14 +47,14 @@ def constant(value: object) -> Values:
 
 
 def picked(choices: Sequence[object], indexes: Any) -> Values:
-    """`choices[index]` for each index."""
+    """Return `choices[index]` for each index, as `Values`."""
     numbers, texts = zip(*map(cell, choices), strict=True)
     words = np.array(texts, object)[indexes] if TEXT in numbers else None
     return Values(np.array(numbers)[indexes], words)
 
 
 def truthy(values: Values) -> Any:
-    """Where the value counts as true. Rows that failed do too; check those apart."""
+    """Mark the rows whose value counts as true. Failed rows are marked too."""
     holds = values.numbers != 0
     if values.texts is None:
         return holds

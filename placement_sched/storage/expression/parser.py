@@ -51,7 +51,7 @@ _BINDING = {
 
 
 class Program(NamedTuple):
-    """Literals stay outside the tree, so functions that differ only in them share one tree."""
+    """A parsed function. Literals are kept apart, so that similar functions share one tree."""
 
     tree: Node
     literals: tuple[Scalar, ...]
@@ -88,7 +88,7 @@ def _tokens(expression: str) -> Iterator[_Token]:
 
 
 class _Parser:
-    """Precedence climbing. A run of equal operators becomes one node, so length adds no depth."""
+    """A precedence-climbing parser. A run of equal operators becomes a single node."""
 
     def __init__(self, expression: str) -> None:
         self._tokens = _tokens(expression)

@@ -93,7 +93,7 @@ def _number(value: Scalar) -> float:
 
 
 def _apply(sign: str, left: float, right: float) -> float:
-    """Floats take the same time whatever their size, so no power can stall a decision."""
+    """Apply an operator to floats, which cost the same at any size, unlike integers."""
     try:
         result = _ARITHMETIC[sign](float(left), float(right))
     except ZeroDivisionError:

@@ -12,7 +12,7 @@ from placement_sched.storage.table import PoolTable, PoolView
 
 
 class PoolFilter(Filter[PoolTable, PoolView, VolumeRequest]):
-    """Implement `host_passes(pool, request)` or, for speed, `filter_hosts(pools, request)`."""
+    """Refuses pools. Implement `host_passes` for one pool or, for speed, `filter_hosts`."""
 
     opt_group: ClassVar[str | cfg.OptGroup] = GROUP
 

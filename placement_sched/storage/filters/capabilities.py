@@ -37,7 +37,7 @@ def _extends_online(request: VolumeRequest) -> bool:
 
 
 def _hint(value: object, spec: object) -> str:
-    """`True` is not `"True"`, which would make a puzzling refusal."""
+    """Suggest an operator if the spec fails only because it is text and the value is not."""
     if str(value).lower() != str(spec).lower() or not isinstance(value, int | float):
         return ""
     return f" (that is text; write '{'<is>' if isinstance(value, bool) else '=='} {spec}')"

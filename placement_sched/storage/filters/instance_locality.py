@@ -2,7 +2,7 @@
 
 from placement_sched.framework.table import Mask
 from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
-from placement_sched.storage.filters.affinity import hinted_places
+from placement_sched.storage.request import hinted_places
 from placement_sched.storage.table import index_of
 from placement_sched.support.wording import listed
 

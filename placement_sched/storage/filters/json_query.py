@@ -8,12 +8,12 @@ import numpy as np
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.table import Mask
-from placement_sched.model.fields import argument
 from placement_sched.storage import functions
 from placement_sched.storage.capabilities import frozen
 from placement_sched.storage.expression.columns import Values, constant, truthy
 from placement_sched.storage.expression.parser import MAX_LENGTH
 from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
+from placement_sched.storage.request import read_hint
 from placement_sched.support.wording import quoted
 
 _SIGNS = {"=": "==", "in": "==", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
@@ -24,10 +24,7 @@ class JsonFilter(PoolFilter):
     """Refuses pools for which the hint `query`, a list or its JSON text, is false."""
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask | None:
-        query = request.hints.get("query")
-        if not query:
-            return None
-        return argument("hint query", lambda given: _holds(_read(given), request), query)
+        return read_hint(request, "query", lambda query: _holds(_read(query), request))
 
     def reason(self, host: PoolView, request: VolumeRequest) -> str:
         return f"the query {quoted(str(request.hints['query']))} is false"

@@ -15,14 +15,14 @@ MAX_MULTIPLIER = 1e12
 
 
 class PoolWeigher(Weigher[PoolTable, PoolView, VolumeRequest]):
-    """Implement `weigh_host(pool, request)` or, for speed, `weigh_hosts(pools, request)`."""
+    """Ranks pools. Implement `weigh_host` for one pool or, for speed, `weigh_hosts`."""
 
     opt_group: ClassVar[str | cfg.OptGroup] = GROUP
     # The one of `opts` that holds the multiplier, if any does.
     multiplier_option: ClassVar[str | None] = None
 
     def weight_multiplier(self) -> float:
-        """Read once, when the chain is built. A negative one reverses the weigher."""
+        """Return the multiplier, once, when the chain is built. A negative one reverses it."""
         name, group = self.multiplier_option, getattr(self.opt_group, "name", self.opt_group)
         if name is None:
             return 1.0

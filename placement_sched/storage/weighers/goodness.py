@@ -11,7 +11,7 @@ from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeReque
 
 
 class GoodnessWeigher(PoolWeigher):
-    """Ratings run from 0 to 100, and true is 100. Anything else, or no function, is 0."""
+    """Weighs each pool's rating from 0 to 100. True is 100, and anything else is 0."""
 
     def weigh_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Floats:
         ratings = np.zeros(len(hosts))

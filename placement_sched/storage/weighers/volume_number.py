@@ -6,7 +6,7 @@ from placement_sched.storage.weighers import PoolTable, PoolWeigher, VolumeReque
 
 
 class VolumeNumberWeigher(PoolWeigher):
-    """Counts `total_volumes` and the claims since; a positive `volume_number_multiplier` stacks."""
+    """Weighs `total_volumes` plus the claims since. By default, fewer volumes win."""
 
     multiplier_option = "volume_number_multiplier"
     opts = named(multiplier_option)

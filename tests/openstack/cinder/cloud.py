@@ -112,11 +112,14 @@ class Cloud:
         report = copy.deepcopy(report)
         scheduler.driver.update_service_capabilities("volume", host, report, cluster, at)
 
-    def create(self, scheduler, size=1, **properties):
+    def create(self, scheduler, size=1, properties=None):
         """Schedule a new volume, and return its pool or None."""
         volume = self.volume(size)
         scheduler.create_volume(
-            self.context, volume, request_spec=self.spec_of(volume), filter_properties=properties
+            self.context,
+            volume,
+            request_spec=self.spec_of(volume),
+            filter_properties=properties or {},
         )
         return objects.Volume.get_by_id(self.context, volume.id).host
 

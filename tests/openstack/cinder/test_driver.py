@@ -83,10 +83,42 @@ def test_a_retry_gives_the_claim_back_and_goes_elsewhere_until_the_limit(cloud):
     )
     scheduler, properties, tried = cloud.scheduler(**THREE), {}, []
     for _ in range(3):
-        tried.append(cloud.create(scheduler, 10, **properties))
+        tried.append(cloud.create(scheduler, 10, properties))
         properties = scheduler.driver.volume_rpcapi.create_volume.call_args.args[3]
     assert tried == ["h@be#large", "h@be#medium", None]
     assert free(scheduler) == {"small": 100, "large": 300, "medium": 190}
+
+
+@pytest.mark.parametrize(("size", "fits"), [(60, True), (160, False)])
+@pytest.mark.parametrize(
+    ("call", "claims"),
+    [
+        ("extend_volume", True),
+        ("create_snapshot", True),
+        ("manage_existing_snapshot", True),
+        ("retype", True),
+        ("migrate_volume", False),
+        ("manage_existing", False),
+    ],
+)
+def test_the_manager_passes_on_what_fits_and_nothing_else(cloud, call, claims, size, fits):
+    scheduler = cloud.scheduler(h={"a": space(100, tier="gold")})
+    home = "h@be#gone" if call == "retype" else "h@be#a"
+    volume = cloud.volume(size, host=home, status="available", previous_status="available")
+    asked = spec(size, volume_id=volume.id, migration_policy="on-demand")
+    asked["volume_type"]["id"], asked["volume_properties"]["host"] = "t", home
+    arguments = {
+        "extend_volume": (2 * size, []),
+        "create_snapshot": (mock.Mock(), home),
+        "manage_existing_snapshot": (mock.Mock(), "ref"),
+        "migrate_volume": (home, False),
+    }.get(call, ())
+    with mock.patch.object(VolumeAPI, call) as sent, mock.patch.object(rpc, "get_notifier"):
+        getattr(scheduler, call)(
+            cloud.context, volume, *arguments, request_spec=asked, filter_properties={}
+        )
+    assert sent.called is fits
+    assert free(scheduler) == {"a": 100 - size if fits and claims else 100}
 
 
 def test_a_claim_outlives_a_report_from_a_clock_that_runs_ahead(cloud):
@@ -313,6 +345,11 @@ capacity_weight_multiplier = -5
 @pytest.mark.parametrize(
     ("sections", "options", "cause"),
     [
+        (
+            "scheduler_default_filter = zone",
+            {},
+            "cinder.conf: line \\d+: unknown option 'scheduler_default_filter'",
+        ),
         ("scheduler_default_filters = nonesuch", {}, "unknown storage filter 'nonesuch'"),
         (
             "scheduler_default_weighers = chance",
@@ -340,6 +377,12 @@ def test_an_option_of_ours_that_is_not_read_gets_a_warning(cloud, caplog, settin
     cloud.configure(f"[placement_sched_storage]\n{setting}")
     Scheduler()
     assert f"{setting.split()[0]} is not read inside Cinder" in caplog.text
+
+
+def test_the_section_for_hosts_gets_a_warning(cloud, caplog):
+    cloud.configure("[placement_sched]\nenabled_weighers = count")
+    Scheduler()
+    assert "[placement_sched] is not read inside Cinder" in caplog.text
 
 
 @pytest.mark.parametrize(("version", "warns"), [("29.1.0", False), ("30.0.0", True)])

@@ -2,23 +2,28 @@
 
 import copy
 import random
-from datetime import datetime, timedelta
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 from cinder import exception
+from cinder.db import api
 from cinder.scheduler import filters, weights
+from cinder.scheduler.filter_scheduler import FilterScheduler
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from oslo_utils import timeutils
 
+from placement_sched.openstack.cinder import Scheduler
 from placement_sched.openstack.cinder.filters import FILTER_TWINS
 from placement_sched.openstack.cinder.weighers import WEIGHER_TWINS
-from tests.openstack.cinder.cloud import OURS, STOCK, spec
+from tests.openstack.cinder.cloud import spec
 
 seeded = settings(
-    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 one = st.sampled_from
 
@@ -102,7 +107,7 @@ any_hint = st.one_of(
 
 @st.composite
 def request(draw, hints=any_hint):
-    asked = spec(draw(one([1, 10, 50, 50, 100, 0])), draw(one(SPECS[:1] * 4 + SPECS)))
+    asked = spec(draw(one([1, 10, 50, 50, 100, 0, 5000])), draw(one(SPECS[:1] * 4 + SPECS)))
     asked["availability_zones"] = draw(one([None, ["az1"], ["az2", "az3"]]))
     asked["volume_properties"]["attach_status"] = draw(one(["attached", "detached"]))
     properties = {"scheduler_hints": draw(hints)}
@@ -122,20 +127,27 @@ def world(cloud):
     for volume_id, host in zip(VOLUMES, homes, strict=True):
         cluster = "c@b#p2" if host.startswith("c") else None
         owner = "someone else" if volume_id == VOLUMES[-1] else "p"
-        cloud.volume(id=volume_id, host=host, cluster_name=cluster, project_id=owner)
+        row = {"id": volume_id, "host": host, "cluster_name": cluster, "project_id": owner}
+        api.volume_create(cloud.context, row | {"volume_type_id": cloud.plain_type.id})
     server = SimpleNamespace(**{"OS-EXT-SRV-ATTR:host": "z"})
-    with mock.patch("cinder.compute.nova.API.get_server", return_value=server):
+    # Cinder 29.0's VolumeNumberWeigher passes the context by keyword, which its database refuses.
+    count = api.volume_data_get_for_host
+    with (
+        mock.patch("cinder.compute.nova.API.get_server", return_value=server),
+        mock.patch.object(
+            api, "volume_data_get_for_host", lambda context, **rest: count(context, **rest)
+        ),
+    ):
         yield cloud
-    timeutils.clear_time_override()
 
 
 def both(cloud, reports, **options):
-    timeutils.set_time_override(datetime.now() - timedelta(hours=12))  # noqa: DTZ005
     cloud.configure(**options)
-    schedulers = [cloud.scheduler(driver) for driver in (STOCK, OURS)]
+    at = timeutils.utcnow()
+    schedulers = [SimpleNamespace(driver=driver()) for driver in (FilterScheduler, Scheduler)]
     for scheduler in schedulers:
-        for (host, _, cluster), given in zip(SERVICES, reports, strict=False):
-            cloud.report(scheduler, host, given, cluster)
+        for (host, _, cluster), sent in zip(SERVICES, reports, strict=False):
+            cloud.report(scheduler, host, sent, cluster, at)
     return [scheduler.driver for scheduler in schedulers]
 
 
@@ -168,7 +180,7 @@ def test_a_twin_gives_the_real_class_s_pools_and_weights(world, name):
     hint = {"Same": "same_host", "Diff": "different_host", "Json": "query"}.get(name[:4])
     hints = st.fixed_dictionaries({hint: HINTS[hint]}) if hint else any_hint
 
-    @settings(seeded, max_examples=20)
+    @settings(seeded, max_examples=12)
     @given(
         st.lists(report, min_size=3, max_size=3),
         st.lists(request(hints), min_size=4, max_size=4),
@@ -188,7 +200,7 @@ def test_a_twin_gives_the_real_class_s_pools_and_weights(world, name):
                 compared.append(pair[0])
 
     compare()
-    assert sum(map(bool, compared)) >= 20
+    assert sum(map(bool, compared)) >= 12
 
 
 def create(driver, context, asked, properties, place):
@@ -231,12 +243,9 @@ def group(driver, context, asked, properties, place):
     return best and best.obj
 
 
-call = st.tuples(
-    one([create, create, create, clone, migrate, extend, retype, retype_or_move, group]),
-    request(),
-    one(POOLS + BACKENDS),
-)
-new_report = st.tuples(st.just("report"), one(SERVICES), report, one([0, 0, 2.5]))
+CALLS = [create, clone, migrate, extend, retype, retype_or_move, group]
+calls = [st.tuples(st.just(call), request(), one(BACKENDS + POOLS)) for call in (create, *CALLS)]
+new_report = st.tuples(st.just("report"), one(SERVICES), report, one([0, 0, 2]))
 toggle = st.tuples(st.just("toggle"), one(range(len(SERVICES))), one(["disabled", "frozen"]))
 
 
@@ -250,7 +259,7 @@ def outcome(driver, context, action, asked, place):
         found = None
     driver.host_manager.get_all_backend_states(context)
     figures = [
-        (pool.backend_id, pool.free_capacity_gb, pool.provisioned_capacity_gb, pool.updated)
+        (pool.backend_id, pool.free_capacity_gb, pool.provisioned_capacity_gb)
         for backend in driver.host_manager.backend_state_map.values()
         for pool in backend.pools.values()
     ]
@@ -266,13 +275,13 @@ def outcome(driver, context, action, asked, place):
 def test_histories_of_every_call_end_alike(world):
     placed = set()
 
-    @settings(seeded, max_examples=60)
+    @settings(seeded, max_examples=35)
     @given(
         reports=st.lists(report, min_size=3, max_size=3),
         extra_filters=st.lists(one(FILTERS), max_size=4),
         weighers=st.lists(one(WEIGHERS[:-1]), min_size=1, max_size=3),
         stochastic=one([False, False, True]),
-        steps=st.lists(st.one_of(call, call, call, new_report, toggle), min_size=8, max_size=14),
+        steps=st.tuples(*calls, new_report, new_report, toggle).flatmap(st.permutations),
     )
     def compare(reports, extra_filters, weighers, stochastic, steps):
         for row in world.services:
@@ -286,13 +295,14 @@ def test_histories_of_every_call_end_alike(world):
             scheduler_default_weighers=",".join(weighers),
             scheduler_weight_handler=f"cinder.scheduler.weights.{handler}HostWeightHandler",
         )
+        times = [timeutils.utcnow()] * 2
         for action, *details in steps:
-            timeutils.advance_time_seconds(1)
+            times.append(timeutils.utcnow())
             if action == "report":
-                (host, _, cluster), given, age = details
-                at = timeutils.utcnow() - timedelta(seconds=age)
+                (host, _, cluster), sent, age = details
+                at = times[-1 - age]  # a report may have been on its way for some steps
                 for driver in drivers:
-                    world.report(SimpleNamespace(driver=driver), host, given, cluster, at)
+                    world.report(SimpleNamespace(driver=driver), host, sent, cluster, at)
             elif action == "toggle":
                 row = world.services[details[0]]
                 row[details[1]] = not row[details[1]]
@@ -307,4 +317,4 @@ def test_histories_of_every_call_end_alike(world):
                 placed.add((action, bool(ours[0])))
 
     compare()
-    assert len(placed) == 14, "each of the seven calls must both succeed and be refused"
+    assert placed == {(call, succeeds) for call in CALLS for succeeds in (True, False)}

@@ -15,7 +15,28 @@ from cinder.tests.unit.scheduler import fakes, test_filter_scheduler, test_sched
 from placement_sched.openstack.cinder import Scheduler
 
 # By reason, the tests that cannot apply. Each must still fail, so that the list stays true.
-CANNOT_APPLY = {}
+# A real driver overrides the method that each mocks, so the mock is never reached.
+CANNOT_APPLY = {
+    "mocks schedule_create_volume on the abstract driver": [
+        "test_create_volume_delay_scheduled_after_3_tries",
+        "test_create_volume_delay_scheduled_in_1_try",
+        "test_create_volume_exception_puts_volume_in_error_state",
+        "test_create_volume_no_delay",
+        "test_create_volume_set_worker",
+    ],
+    "mocks backend_passes_filters on the abstract driver": [
+        "test_extend_volume",
+        "test_extend_volume_no_valid_host_1_available",
+        "test_extend_volume_no_valid_host_2_in_use",
+        "test_manage_existing_snapshot",
+        "test_migrate_volume_exception_returns_volume_state",
+        "test_migrate_volume_exception_returns_volume_state_maintenance",
+    ],
+    "mocks get_backup_host on the abstract driver": [
+        "test_create_backup",
+        "test_create_backup_no_service",
+    ],
+}
 
 
 def main():
