@@ -206,6 +206,8 @@ class StorageScheduler(BackendManager):
         size, new_size = argument("size", size_of, size), argument("new_size", size_of, new_size)
         if new_size <= size:
             raise InvalidInput(f"new_size: {new_size:g} is not above the size, {size:g}")
+        if ask.get("already_on"):
+            raise InvalidInput("already_on: is not for extend, whose growth always needs room")
         claim_id = optional("claim_id", fields.name, claim_id)
         given = optional("volume", fields.mapping, ask.get("volume")) or {}
         status = "attached" if attached else "detached"

@@ -66,6 +66,11 @@ def test_a_volume_that_cannot_stay_moves_unless_it_is_held_there(scheduler):
     assert takes_exactly(scheduler, 250, among=B1)
 
 
+def test_growth_cannot_skip_the_check_for_room(scheduler):
+    with pytest.raises(InvalidInput, match="already_on"):
+        scheduler.extend(A1, 1, 900, already_on=A1)
+
+
 def types(*tiers):
     return [{"extra_specs": {"tier": tier}} for tier in tiers]
 

@@ -2,8 +2,8 @@
 
 import functools
 import random
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from cinder.scheduler import weights
@@ -23,6 +23,8 @@ from placement_sched.openstack.cinder.settings import OwnPlugins
 from placement_sched.openstack.cinder.weighers import WEIGHER_TWINS
 from placement_sched.storage.filters.available import AvailableFilter
 from placement_sched.storage.selector import AVAILABLE, PoolChain
+
+T = TypeVar("T")
 
 _ORDERED, _STOCHASTIC = weights.OrderedHostWeightHandler, stochastic.StochasticHostWeightHandler
 
@@ -158,7 +160,7 @@ def _by_name(plugins: Iterable[Any]) -> dict[str, Any]:
     return named
 
 
-def _unwrapped(run: Any, *args: Any) -> Any:
+def _unwrapped(run: Callable[..., T], *args: Any) -> T:
     """Run the chain. What a plugin raises reaches Cinder as it is, for Cinder goes by its type."""
     try:
         return run(*args)

@@ -67,11 +67,11 @@ class TrackedBackend(host_manager.BackendState):  # type: ignore[misc]
 
     def lists_the_same_pools(self, report: Any) -> bool:
         """Whether a report adds and drops no pool."""
-        listed = report.get("pools")
+        listed, known = report.get("pools"), set(self.pools)
         try:
             if listed is None:
-                return self.pools.keys() == {report.get("volume_backend_name") or "_pool0"}
-            return self.pools.keys() == {pool["pool_name"] for pool in listed}
+                return known == {report.get("volume_backend_name") or "_pool0"}
+            return known == {pool["pool_name"] for pool in listed}
         except (TypeError, KeyError):
             return False
 

@@ -11,7 +11,7 @@ from placement_sched.framework.table import Mask
 from placement_sched.storage import functions
 from placement_sched.storage.capabilities import frozen
 from placement_sched.storage.expression.columns import Values, constant, truthy
-from placement_sched.storage.expression.parser import MAX_LENGTH
+from placement_sched.storage.expression.parser import MAX_LENGTH, Node
 from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.storage.request import read_hint
 from placement_sched.support.wording import quoted
@@ -59,7 +59,9 @@ def _holds(query: Any, request: VolumeRequest) -> Mask:
 
 def _compare(sign: str, left: Any, right: Any, request: VolumeRequest) -> Mask:
     """One comparison, run as a driver function with the same variables."""
-    nodes, variables, literals = [], set(), []
+    nodes: list[Node] = []
+    literals: list[Values] = []
+    variables = set()
     for operand in (left, right):
         if isinstance(operand, str) and operand.startswith("$"):
             variables.add(path := _path(operand[1:]))
