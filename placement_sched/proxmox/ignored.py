@@ -1,4 +1,4 @@
-"""Which rules Proxmox's HA manager would discard. Its defects are kept on purpose."""
+"""Find the rules that Proxmox's HA manager would discard, defects of its checks included."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,17 +18,17 @@ CAUSES = {
 }
 
 # A cause, and the names of the rules that it takes down.
-_Verdicts = Iterator[tuple[str, Iterable[str]]]
+_Faults = Iterator[tuple[str, Iterable[str]]]
 
 
 def ignored_rules(cluster: Cluster) -> dict[str, list[str]]:
-    """By rule name, the causes for which Proxmox would not apply the rule.
+    """Return, by rule name, the causes for which Proxmox would not apply the rule.
 
     All checks see all enabled rules, so an invalid rule can take valid ones along. Rules that
     Proxmox cannot express (soft, `across`, `max_per_domain`) are left out of the checks.
     """
     fields.expect(cluster, Cluster)
-    rules = _Rules(cluster)
+    rules = _CheckedRules(cluster)
     found: dict[str, set[str]] = {}
     for check in (_sizes, _shared_members, _groups, _priorities, _room_apart):
         for cause, names in check(rules):
@@ -37,7 +37,9 @@ def ignored_rules(cluster: Cluster) -> dict[str, list[str]]:
     return {name: sorted(causes) for name, causes in sorted(found.items())}
 
 
-class _Rules:
+class _CheckedRules:
+    """The rules that Proxmox can express, by kind."""
+
     def __init__(self, cluster: Cluster) -> None:
         index = RuleIndex({resource.id: resource for resource in cluster.resources})
         for rule in filter(_expressible, cluster.rules):
@@ -66,7 +68,7 @@ def _expressible(rule: Rule) -> bool:
     return rule.enabled and (rule.strict or isinstance(rule, HostAffinity))
 
 
-def _sizes(rules: _Rules) -> _Verdicts:
+def _sizes(rules: _CheckedRules) -> _Faults:
     for rule in (*rules.together, *rules.apart):
         size = len(rules.members[rule.name])
         if size < 2:
@@ -75,35 +77,35 @@ def _sizes(rules: _Rules) -> _Verdicts:
             yield "more-resources-than-hosts", [rule.name]
 
 
-def _shared_members(rules: _Rules) -> _Verdicts:
+def _shared_members(rules: _CheckedRules) -> _Faults:
     for member in {member for name in rules.nodes for member in rules.members[name]}:
         if len(names := rules.touching([member], HostAffinity)) > 1:
             yield "resource-in-two-host-rules", names
 
 
 @dataclass
-class _Group:
+class _AffinityGroup:
     rules: list[str]
     members: set[str]
 
 
-def _grouped(rules: _Rules) -> Sequence[_Group]:
-    """Each rule joins the first group that it overlaps. A bridge does not fuse two groups."""
-    groups: list[_Group] = []
+def _grouped(rules: _CheckedRules) -> Sequence[_AffinityGroup]:
+    """Group the affinity rules as Proxmox does: one that overlaps two groups joins the first."""
+    groups: list[_AffinityGroup] = []
     first: dict[str, int] = {}
     order = sorted((min(rules.members[r.name], default=""), r.name) for r in rules.together)
     for _, name in order:
         members = rules.members[name]
         at = min((first[member] for member in members if member in first), default=len(groups))
         if at == len(groups):
-            groups.append(_Group([], set()))
+            groups.append(_AffinityGroup([], set()))
         groups[at].rules.append(name)
         groups[at].members.update(members)
         first.update(dict.fromkeys(members, at))
     return groups
 
 
-def _groups(rules: _Rules) -> _Verdicts:
+def _groups(rules: _CheckedRules) -> _Faults:
     for group in _grouped(rules):
         apart = rules.touching(group.members, AntiAffinity)
         if split := [name for name, shared in apart.items() if shared > 1]:
@@ -112,7 +114,7 @@ def _groups(rules: _Rules) -> _Verdicts:
             yield "group-in-two-host-rules", [*group.rules, *homes]
 
 
-def _priorities(rules: _Rules) -> _Verdicts:
+def _priorities(rules: _CheckedRules) -> _Faults:
     mixed = {name for name, nodes in rules.nodes.items() if len(set(nodes.values())) > 1}
     for rule in (*rules.together, *rules.apart):
         homes = rules.touching(rules.members[rule.name], HostAffinity)
@@ -120,7 +122,7 @@ def _priorities(rules: _Rules) -> _Verdicts:
             yield "mixed-priorities", [rule.name, *homes]
 
 
-def _room_apart(rules: _Rules) -> _Verdicts:
+def _room_apart(rules: _CheckedRules) -> _Faults:
     for rule in rules.apart:
         members = rules.members[rule.name]
         homes = rules.touching(members, HostAffinity)

@@ -45,7 +45,7 @@ class ProviderBuilder:
         """
         found: dict[str, tuple[Need, str]] = {}
         for name, count in devices.items():
-            if all(self._devices(node, name) for node in nodes):
+            if all(self._devices(node, name) >= count for node in nodes):
                 found[name] = Need({name: count}), name
         for name, size in islice(disks.items(), MAX_NEEDS - len(found)):
             if size and all(self._local_space(node, name) for node in nodes):

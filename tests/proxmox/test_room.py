@@ -7,6 +7,7 @@ from placement_sched.audit import audit
 from placement_sched.drivers import load_driver
 from placement_sched.exceptions import NoValidHost
 from placement_sched.planning import apply, evacuate
+from placement_sched.proxmox.volumes import configured_volumes
 from tests.proxmox.rows import GIB, NODES, by_key, storage_row, targets
 
 
@@ -172,6 +173,20 @@ def test_a_device_serves_one_running_guest(proxmox, gpus, status, allowed):
 def test_a_guest_with_two_devices_needs_two(proxmox, gpus):
     gpus.configs["vm:100"]["hostpci1"] = "mapping=gpu"
     assert targets(load_cluster(proxmox.url), "vm:100") == ""
+
+
+def test_a_guest_with_more_devices_than_its_node_has_can_still_be_read(proxmox, gpus):
+    both = {"hostpci0": "mapping=gpu", "hostpci1": "mapping=gpu"}
+    gpus.add_guest("vm:101", "b", status="stopped", config=both)
+    assert "pci:gpu" in load_cluster(proxmox.url).resources[1].requires
+
+
+@pytest.mark.parametrize(
+    ("given", "size"), [("528K", 528 << 10), ("1.5T", 3 << 39), ("4096", 4096), ("0T", 0)]
+)
+def test_the_sizes_of_volumes(given, size):
+    [volume] = configured_volumes({"scsi0": f"tank:d,size={given}"}, snapshots=False)
+    assert volume.size == size
 
 
 def test_mediated_devices_are_not_counted(proxmox, gpus):
