@@ -24,6 +24,8 @@ def protected(args: argparse.Namespace) -> Iterator[None]:
             if (path := getattr(args, key, None)) and not scheme_of(path):
                 # Once a store has changed or a search has run, it is too late to find out.
                 _check(args, flag, path)
+                if os.path.isfile(path) and not same_place(path, getattr(args, "cluster", "")):
+                    guard.outputs[os.path.realpath(path)] = flag  # such as a file in a folder
                 if flag != "--output":
                     # From before the read, so that two commands on one file take turns.
                     stack.enter_context(guard.holding(os.path.realpath(path)))
@@ -32,6 +34,8 @@ def protected(args: argparse.Namespace) -> Iterator[None]:
 
 def _check(args: argparse.Namespace, flag: str, path: str) -> None:
     inputs = [(each, "the configuration") for each in args.config_paths]
+    if path.endswith(".conf"):
+        inputs += [(os.path.join(each, os.path.basename(path)), what) for each, what in inputs]
     inputs += [(site_path(args.conf), "the site file"), (getattr(args, "plan", None), "the plan")]
     if flag == "--output":
         inputs.append((getattr(args, "save", None), "what --save writes"))

@@ -21,12 +21,22 @@ class FileGuard:
     """Remembers each file as this process last read or wrote it. Paths are real paths."""
 
     def __init__(self) -> None:
+        # Files that are to be replaced by something else, each with the flag that names it.
+        self.outputs: dict[str, str] = {}
         self._digests: dict[str, bytes] = {}
         # The lock is on the file itself, so that no lock file is left behind.
         self._held: dict[str, int | None] = {}
         self._one_writer = threading.Lock()
 
-    def saw(self, path: str, data: bytes | bytearray) -> None:
+    def note_read(self, path: str, data: bytes | bytearray) -> None:
+        if path in self.outputs:
+            raise InvalidInput(
+                f"{self.outputs[path]} would overwrite {path}, which the command reads; "
+                "name another file"
+            )
+        self._remember(path, data)
+
+    def _remember(self, path: str, data: bytes | bytearray) -> None:
         self._digests[path] = hashlib.sha256(data).digest()
 
     @contextlib.contextmanager
@@ -57,7 +67,7 @@ class FileGuard:
                 os.replace(new, path)
             finally:
                 _unlock(old)
-            self.saw(path, data)
+            self._remember(path, data)
 
 
 def _lock_when_free(path: str) -> int | None:

@@ -59,7 +59,7 @@ def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
             f"{redacted(str(path))}: cannot read: {error.strerror or error}"
         ) from None
     if _guards:
-        _guards[-1].saw(os.path.realpath(path), data)
+        _guards[-1].note_read(os.path.realpath(path), data)
     return decode(data, str(path))
 
 

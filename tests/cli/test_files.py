@@ -83,6 +83,8 @@ CLOBBERS = {
     "a plan over the cluster": ["repair", "c.yaml", "--output", "c.yaml"],
     "the site file": ["place", "c.yaml", "--site", "site.yaml", "--save", "site.yaml"],
     "the ini": ["convert", "c.yaml", "a.conf", "--config-file", "a.conf"],
+    "an ini in a folder": ["convert", "c.yaml", "a.conf", "--config-dir", "."],
+    "a file of the cluster's folder": ["place", ".", "--save", "resources.json"],
     "a supposed cluster": ["place", "c.yaml", "--add-host", "node1", "--save", "c.yaml"],
 }
 
@@ -91,6 +93,7 @@ CLOBBERS = {
 def test_an_output_never_replaces_another_input(cli, monkeypatch, arguments):
     Path("site.yaml").write_text("hosts: [{name: node1, votes: 2}]")
     Path("a.conf").write_text("[placement_sched]\n")
+    shutil.copy(EXAMPLE.parent / "proxmox" / "resources.json", ".")
     before = {path: path.read_text() for path in Path().iterdir()}
     monkeypatch.delattr(Scheduler, "__init__")  # it is refused before any work
     done = cli(*arguments)
