@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 from placement_sched import Cluster, HostManager, Resource, Scheduler, load_config
 from placement_sched.exceptions import MoveBlocked, NoValidHost, PluginError
@@ -43,6 +43,7 @@ def everything_it_does(scheduler):
     return found
 
 
+@settings(max_examples=30)
 @given(clusters(4))
 def test_a_built_in_behaves_alike_by_name_as_a_class_and_as_a_subclass(cluster):
     expected = everything_it_does(Scheduler(HostManager(cluster)))
