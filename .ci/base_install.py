@@ -23,7 +23,7 @@ answer = subprocess.check_output([*command, "--memory=4G", "--count=3", "--forma
 assert len(json.loads(answer)["placements"]) == 3
 assert resources.files("placement_sched").joinpath("py.typed").is_file()
 
-for name in ("planning", "storage", "reservations", "groups", "proxmox", "stores", "testing"):
+for name in ("planning", "storage", "reservations", "groups", "proxmox", "stores", "control"):
     importlib.import_module(f"placement_sched.{name}")
 for arguments in (["plugins"], ["report", "examples/proxmox", "--output", "report.html"]):
     code, output = run(*arguments)
@@ -37,3 +37,6 @@ for source, extra in (
 ):
     code, output = run("show", source)
     assert code == 2 and f"placement-sched[{extra}]" in output, (source, output)
+
+code, output = run("serve", "examples/cluster.yaml")
+assert code == 2 and "placement-sched[service]" in output, output

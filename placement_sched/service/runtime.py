@@ -130,7 +130,7 @@ class PlacementService:
                 self.scheduler,
                 **self._loss(),
                 activity=Activity(status, actions),
-                caveats=[*filter(None, [self.objection()])],
+                banners=[*filter(None, [self.objection()])],
             )
 
     def _loss(self) -> dict[str, Any]:
