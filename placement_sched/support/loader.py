@@ -30,7 +30,7 @@ def load_class(namespace: str, name: str, noun: str) -> Any:
             f"{noun} {name!r} ({point.value}) failed to load: {type(error).__name__}: {error}"
         ) from error
 
-    found = named.NamedExtensionManager[Any](
+    found: list[Any] = named.NamedExtensionManager(
         namespace, [name], on_load_failure_callback=broken, on_missing_entrypoints_callback=None
     ).extensions
     if len({extension.entry_point.value for extension in found}) > 1:
