@@ -72,7 +72,7 @@ def measure(run: Run, cloud: Cloud, size: int) -> None:
     weights, booted, spent, right = record_weights(stock), [], [], True
     _, loading = timed(first_request, ours)
     cases = {
-        "plain": lambda: {},
+        "plain": dict,
         "larger": lambda: {"cpu": 8, "memory": 16384, "disk": 80},
         "aggregate": lambda: {"extra": {"aggregate_instance_extra_specs:tier": "silver"}},
         "forbidden trait": lambda: {"extra": {f"trait:{AVX}": "forbidden"}},

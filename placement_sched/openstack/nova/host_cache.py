@@ -94,10 +94,10 @@ class HostCache:
             return
         try:
             started, trees = time.monotonic(), providers.read_trees(context)
-            sharing = providers.read_generations(context, "required=MISC_SHARES_VIA_AGGREGATE")
+            sharing = providers.any_is_sharing(context)
             self.known_traits = providers.read_traits(context)
             self._change(self._take_in_every_tree, trees)
-            self.has_sharing_providers, self._members = bool(sharing), {}
+            self.has_sharing_providers, self._members = sharing, {}
             self._providers_read_at = started
         except providers.PlacementUnread as error:
             LOG.warning("Could not read the providers in Placement: %s", error)

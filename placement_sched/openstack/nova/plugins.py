@@ -51,6 +51,11 @@ class NovaPlugins:
             name: configured_multipliers(conf).get(name, weigher.weight_multiplier())
             for name, weigher in self.own_weighers.items()
         }
+        for real in filter(filters.needs_every_host, nova_hosts.enabled_filters):
+            LOG.warning(
+                "%s overrides filter_all, so each request shows every host to every filter",
+                type(real).__name__,
+            )
         for warning in self._idle_settings(disabled):
             LOG.warning("[%s] %s", options.GROUP, warning)
 

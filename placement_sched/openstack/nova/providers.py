@@ -83,25 +83,33 @@ def read_trees(context: Any) -> dict[str, ProviderTree]:
 
 def read_generations(context: Any, query: str) -> dict[str, int]:
     """The generation of each provider that matches a query such as `member_of=...`."""
-    found = _get(context, f"/resource_providers?{query}")["resource_providers"]
+    # From 1.15 Placement dates the list, and fails if some providers' rows have no timestamp.
+    found = _get(context, f"/resource_providers?{query}", "1.14")["resource_providers"]
     return {provider["uuid"]: provider["generation"] for provider in found}
+
+
+def any_is_sharing(context: Any) -> bool:
+    """Whether some provider, such as shared storage, serves hosts outside its own tree."""
+    path = "/resource_providers?required=MISC_SHARES_VIA_AGGREGATE"
+    return bool(_get(context, path)["resource_providers"])
 
 
 def read_traits(context: Any) -> frozenset[str]:
     """Every trait that Placement knows."""
-    return frozenset(_get(context, "/traits")["traits"])
+    return frozenset(_get(context, "/traits", "1.14")["traits"])
 
 
 def read_part(context: Any, uuid: str, part: str) -> tuple[Any, int]:
     """A provider's `inventories`, `usages`, `traits` or `aggregates`, and its generation."""
-    found = _get(context, f"/resource_providers/{uuid}/{part}")
+    version = VERSION if part == "aggregates" else "1.14"  # for the same reason
+    found = _get(context, f"/resource_providers/{uuid}/{part}", version)
     return found[part], found["resource_provider_generation"]
 
 
-def _get(context: Any, path: str) -> Any:
+def _get(context: Any, path: str, version: str = VERSION) -> Any:
     try:
         client = report.report_client_singleton()
-        response = client.get(path, version=VERSION, global_request_id=context.global_id)
+        response = client.get(path, version=version, global_request_id=context.global_id)
     except ClientException as error:
         raise PlacementUnread(f"{path}: {error}") from error
     if response.status_code != 200:

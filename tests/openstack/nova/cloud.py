@@ -4,10 +4,9 @@ Compute services do not run. `Cloud` writes what they would, to the databases an
 Nova's configuration is global, so a process has one `Cloud`.
 """
 
+# ruff: noqa: E402 - Nova's concurrency mode must be chosen before the rest of it is imported
 import importlib
-import warnings
 
-warnings.simplefilter("ignore")
 importlib.import_module("nova.monkey_patch").patch(backend="threading")
 importlib.import_module("nova.objects").register_all()
 

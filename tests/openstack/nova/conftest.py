@@ -19,11 +19,20 @@ def one_cloud(tmp_path_factory):
 
 
 @pytest.fixture
-def cloud(one_cloud, monkeypatch):
+def cloud(one_cloud, monkeypatch, caplog, request):
     """An empty cloud. However few hosts it gets, the manager predicts as in a large one."""
     monkeypatch.setattr("placement_sched.openstack.nova.offers.HOSTS_PER_READ", 0.1)
     one_cloud.clear()
-    return one_cloud
+    yield one_cloud
+    # Falling back on Nova's way gives right answers, and so would hide a broken fast path.
+    said = [record.getMessage() for record in caplog.get_records("call")]
+    fell_back = [message for message in said if message.startswith(("Asking Nova", "Could not read"))]
+    assert bool(fell_back) == ("falls_back" in request.fixturenames), fell_back
+
+
+@pytest.fixture
+def falls_back():
+    """Marks a test in which a plugin raises an error, or the providers cannot be read."""
 
 
 @pytest.fixture
@@ -44,3 +53,4 @@ def configure(one_cloud):
     yield set_options
     for name, group in changed:
         CONF.clear_override(name, group)
+        CONF._get_opt_info(name, group).pop("location", None)  # or it would still count as set

@@ -56,14 +56,14 @@ def database_down(cloud, name):
 
 
 @contextlib.contextmanager
-def placement_down(cloud, after_claims=0, error=None):
+def placement_down(cloud, after_claims=0):
     """Cut the client off from Placement, once it has made so many claims."""
     proxy, claims = cloud.client._client, []
     send = proxy.request
 
     def request(url, method, *args, **kwargs):
         if len(claims) >= after_claims:
-            raise error or ConnectFailure()
+            raise ConnectFailure()
         claims.extend([url] * (method == "PUT"))
         return send(url, method, *args, **kwargs)
 
@@ -99,12 +99,14 @@ def test_the_api_database_is_down(cloud):
 
 
 @pytest.mark.parametrize("warm", [True, False])
-def test_placement_is_down(cloud, caplog, warm):
+def test_placement_is_down(cloud, caplog, request, warm):
     add_hosts(cloud)
     pair = Pair(cloud)
     caplog.set_level(logging.INFO, "placement_sched")
     if warm:
         pair.agree()
+    else:
+        request.getfixturevalue("falls_back")
     with placement_down(cloud):
         assert pair.agree() == []
     assert "Placement did not answer" in caplog.text

@@ -221,7 +221,7 @@ def test_random_choices_stay_among_the_best_that_pass(cloud, configure, options,
     assert set(chosen) == expected
 
 
-def test_a_required_metric_that_is_missing_fails_as_in_nova(cloud, configure):
+def test_a_required_metric_that_is_missing_fails_as_in_nova(cloud, configure, falls_back):
     add_hosts(cloud)
     configure("metrics", weight_setting=["cpu.percent=1"])
     pair = Pair(cloud)
@@ -230,7 +230,7 @@ def test_a_required_metric_that_is_missing_fails_as_in_nova(cloud, configure):
     assert pair.agree(**destination(host="h2")) == ["h2"]
 
 
-def test_a_filter_that_breaks_on_a_host_that_nova_would_not_show_it(cloud, configure):
+def test_a_filter_that_breaks_on_a_host_that_nova_would_not_show_it(cloud, configure, falls_back):
     add_hosts(cloud)
     configure(enabled_filters=["ComputeFilter", *FILTERS])
     cloud.add_host("off", service={"disabled": True})
