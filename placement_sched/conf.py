@@ -156,7 +156,7 @@ class _Loaded(cfg.ConfigOpts):
             trail = "," if name == GROUP else ""
             values = {name: {k: [v.rstrip(trail) for v in o.values] for k, o in section.items()}}
             path = next((option.path for option in section.values()), "")
-            namespace._add_parsed_config_file(path, values, values)
+            namespace._add_parsed_config_file(path, values, values)  # noqa: SLF001 - oslo has no public way in for parsed text
         return namespace
 
     def mutate_config_files(self) -> Any:
@@ -320,7 +320,7 @@ def option(conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> Any:
 
 
 def _declared(conf: cfg.ConfigOpts, name: str, group: str) -> Any:
-    return conf._get_opt_info(name, group)["opt"]
+    return conf._get_opt_info(name, group)["opt"]  # noqa: SLF001 - oslo has no public look-up
 
 
 def parsed_option(

@@ -164,7 +164,7 @@ class Session(Generic[S]):
 
     def _loaded(self, store: Store, kind: str, key: str, data: Any) -> Change:
         try:
-            load = self.state.kinds[kind]._load
+            load = self.state.kinds[kind]._load  # noqa: SLF001 - as for `_dump` below
             return kind, key, None if data is None else load(data)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InvalidInput(f"{store.name}: cannot read {kind} {quoted(key)}: {error}") from None
@@ -191,7 +191,7 @@ class StateOwner(Generic[S]):
 
 def session_of(owner: StateOwner[S]) -> Session[S]:
     """How the rest of this package reads, writes and forks an owner's state."""
-    return owner._session
+    return owner._session  # noqa: SLF001 - the one way in; it is not for users
 
 
 def with_store(
@@ -224,4 +224,4 @@ def _net_changes(journal: Iterable[Entry]) -> list[Change]:
 
 
 def _dumped(value: Any) -> Any:
-    return value._dump()
+    return value._dump()  # noqa: SLF001 - a `dump` method would be public on every value

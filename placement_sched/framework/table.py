@@ -183,4 +183,4 @@ class Table(abc.ABC):
 
 def grid_of(table: Table) -> Grid:
     """The writable grid behind a table, for this package's own use."""
-    return table._grid
+    return table._grid  # noqa: SLF001 - a `grid` attribute would be public on HostTable
