@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from placement_sched.audit.findings import Finding
 from placement_sched.cluster.providers.accounts import SHARED
-from placement_sched.cluster.providers.limits import NO_BOUNDS
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model.assignment import ends
 from placement_sched.model.naming import caption
@@ -31,14 +30,10 @@ def findings(state: ClusterState) -> Iterator[Finding]:
 
 
 def _overloads(state: ClusterState) -> Iterator[Finding]:
-    accounts = state.providers
-    for (host, name, cls), used in sorted(accounts.used.items()):
-        supplier = (accounts.shared_suppliers() if host == SHARED else accounts.own(host)).get(name)
-        limit = supplier.bounds.get(cls, NO_BOUNDS)[2] if supplier else 0
-        if used > limit:
-            message = (
-                f"{name if host == SHARED else f'{name} of {host}'} is overloaded: "
-                f"{describe(cls, from_exact(cls, used))} allocated, "
-                f"and its limit is {format_amount(cls, from_exact(cls, limit))}"
-            )
-            yield Finding("error", "overload", message, hosts=() if host == SHARED else (host,))
+    for (host, name, cls), used, limit in sorted(state.providers.overbooked()):
+        message = (
+            f"{name if host == SHARED else f'{name} of {host}'} is overloaded: "
+            f"{describe(cls, from_exact(cls, used))} allocated, "
+            f"and its limit is {format_amount(cls, from_exact(cls, limit))}"
+        )
+        yield Finding("error", "overload", message, hosts=() if host == SHARED else (host,))

@@ -397,16 +397,3 @@ def _accounting(conf: cfg.ConfigOpts) -> tuple[dict[str, float], bool]:
 
 def _overcommit(given: object) -> dict[str, float]:
     return {**options.DEFAULT_OVERCOMMIT, **fields.ratios(given or {})}
-
-
-def arrived(resource: Resource, host: str) -> Resource:
-    """Use `transitions.arrive`."""
-    import time
-
-    away_from = None if resource.maintenance_host == host else resource.maintenance_host
-    return replaced(
-        transitions.nowhere(resource),
-        host=host,
-        maintenance_host=away_from,
-        _arrived_at=time.time(),
-    )

@@ -1,9 +1,18 @@
 """Each need must be met by providers of the host."""
 
+from collections import Counter
+from functools import partial
+
+import numpy as np
+
+from placement_sched.cluster.providers.accounts import SHARED, STORAGE
 from placement_sched.cluster.providers.reasons import why_not
 from placement_sched.cluster.request import provider_fit
+from placement_sched.cluster.state import ClusterState
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
+from placement_sched.model import Resource
+from placement_sched.support.units import from_exact
 
 
 class ProvidersFilter(BaseFilter):
@@ -29,6 +38,7 @@ class ProvidersFilter(BaseFilter):
         fits = {each.id: fit for each in asking if (fit := provider_fit(plan.request(each)))}
         if not fits:
             return
+        _state_overloads(plan, next(iter(fits.values())).state)
         shapes = {key: fit.shape() for key, fit in fits.items()}
         plan.allow(_possible, alike=lambda resource: shapes.get(resource.id), fault=_unmet)
         samples = dict(zip(shapes.values(), fits.values(), strict=True))
@@ -42,6 +52,31 @@ class ProvidersFilter(BaseFilter):
     def reason(self, host: HostView, request: Request) -> str:
         fit = provider_fit(request)
         return why_not(fit, host.name) if fit else super().reason(host, request)
+
+
+def _state_overloads(plan: Constraints, state: ClusterState) -> None:
+    """Have `repair` take enough resources off each overbooked provider of a host."""
+    ledger = state.ledger
+    for key, _, limit in sorted(state.providers.overbooked()):
+        host, name, cls = key
+        if host == SHARED:  # moving its users would not relieve it
+            continue
+        held = Counter[str]()
+        for resource in ledger.accounts[host].residents.values():
+            for (where, _), amount in state.providers.charges(resource, ledger.occupies).items():
+                held[resource.id] += amount * (where == key)
+        plan.room(
+            f"{cls} on {name}",
+            np.where(plan.hosts.among([host]), from_exact(cls, limit), np.inf),
+            partial(_held, held, cls),
+            cls=cls,
+            stopped=cls == STORAGE,
+            mend=True,
+        )
+
+
+def _held(held: Counter[str], cls: str, resource: Resource) -> float:
+    return from_exact(cls, held[resource.id])
 
 
 def _possible(request: Request) -> Mask | None:

@@ -1,7 +1,7 @@
 """What each provider has given out, and which hosts reach it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from placement_sched.cluster.providers.limits import (
     NO_BOUNDS,
@@ -78,6 +78,14 @@ class ProviderAccounts:
 
     def free(self, host: str, supplier: Supplier, cls: str) -> int:
         return max(supplier.bounds.get(cls, NO_BOUNDS)[2] - self.use(host, supplier, cls), 0)
+
+    def overbooked(self) -> Iterator[tuple[Key, int, int]]:
+        """Each provider and class that has given out more than its limit, with use and limit."""
+        for (host, name, cls), used in self.used.items():
+            supplier = (self._shared if host == SHARED else self.own(host)).get(name)
+            limit = supplier.bounds.get(cls, NO_BOUNDS)[2] if supplier else 0
+            if used > limit:
+                yield (host, name, cls), used, limit
 
     def put_host(
         self, name: str, old: Host | None, new: Host | None, ratios: Mapping[str, float]

@@ -6,11 +6,13 @@ from placement_sched.cluster.providers.accounts import STORAGE
 from placement_sched.cluster.providers.fit import ProviderFit
 from placement_sched.cluster.providers.host_fit import Entry, HostFit
 from placement_sched.cluster.providers.limits import NO_BOUNDS
-from placement_sched.cluster.providers.search import GaveUp
+from placement_sched.cluster.providers.search import MAX_WORK, GaveUp
 from placement_sched.cluster.providers.slots import leases_holding
 from placement_sched.cluster.state import ClusterState
 from placement_sched.support.units import describe, describe_lack, format_amount, from_exact
 from placement_sched.support.wording import counted, listed
+
+_GAVE_UP = "its providers allow too many combinations: the search for one that fits gave up"
 
 
 def why_not(providers: ProviderFit, host: str) -> str:
@@ -20,7 +22,7 @@ def why_not(providers: ProviderFit, host: str) -> str:
         faults = [*_on_host(state, fit), *filter(None, (_alone(fit, e) for e in fit.entries))]
         return " and ".join(faults or _nested(fit)) or _together(state, fit)
     except GaveUp:
-        return "its providers allow too many combinations: the search for one that fits gave up"
+        return _GAVE_UP
 
 
 def _on_host(state: ClusterState, fit: HostFit) -> Iterator[str]:
@@ -96,7 +98,7 @@ def _lack(fit: HostFit, entry: Entry, lines: list[int], noun: str) -> str:
 
 def _nested(fit: HostFit) -> Iterator[str]:
     for family in fit.families():
-        if len(family) > 1 and fit.solve(only=family) is None:
+        if len(family) > 1 and fit.solve(only=family, limit=MAX_WORK // 10) is None:
             outer, *inner = (fit.entries[number] for number in family)
             names = listed(_title(fit, entry) for entry in inner)
             roomy = f"{_noun(outer)} with room for {_title(fit, outer)}"
@@ -105,11 +107,11 @@ def _nested(fit: HostFit) -> Iterator[str]:
 
 def _together(state: ClusterState, fit: HostFit) -> str:
     classes = {cls for entry in fit.entries for cls in entry.want.takes}
-    if fit.solve() is not None:
+    if fit.solve(limit=MAX_WORK // 10) is not None:
         if leases := leases_holding(state, fit.host, classes):
             names = listed(repr(lease.name) for lease in leases)
             return f"its providers must keep room for the slots of lease {names}"
-        return "its providers allow too many combinations: the search for one that fits gave up"
+        return _GAVE_UP
     for cls, left in fit.left_on_host().items():
         asked = sum(e.want.from_host.get(cls, 0) * e.want.need.count for e in fit.entries)
         if asked > left and not any(fit.free_of(cls)[fit.shared_from :]):

@@ -167,7 +167,9 @@ def clusters(draw, most_hosts=3, most_providers=4):
         names = [f"p{n}" for n in range(draw(st.integers(0, most_providers)))]
         providers = [draw(_provider(name, names[:n])) for n, name in enumerate(names)]
         capacity = draw(st.just({}) | amounts(("cpu", "disk"), 9))
-        hosts.append({"name": f"h{number}", "capacity": capacity, "providers": providers})
+        hosts.append(
+            {"name": f"h{number}", "capacity": capacity | {"memory": GIB}, "providers": providers}
+        )
     reaching = st.lists(st.sampled_from([host["name"] for host in hosts]), unique=True, min_size=1)
     shared = [
         draw(_provider(f"s{n}", classes=("disk", "disk", "disk", "gpu")))
