@@ -1,5 +1,6 @@
 """Six processes fill a cluster while three of them are killed."""
 
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -8,18 +9,24 @@ import signal
 import time
 from collections import Counter
 
+import pytest
+
 from placement_sched import (
     AntiAffinity,
     Cluster,
     Host,
     HostManager,
+    Resource,
     Scheduler,
+    load_cluster,
     save_cluster,
 )
 from placement_sched.exceptions import NoValidHost
 from placement_sched.framework import session
 from placement_sched.framework.session import session_of
+from placement_sched.model import Provider
 from placement_sched.stores.sql.database import Database
+from tests.cluster.providers.kit import gpu_host
 from tests.stores.helpers import vm
 
 RACKS, HOSTS, CORES = 4, 12, 20
@@ -126,3 +133,32 @@ def test_six_processes_fill_a_cluster_exactly(store_url, tmp_path, configured):
     for app, domains in APPS.items():
         taken = [int(r.host[1:]) % domains for r in placed if r.labels["app"] == app]
         assert sorted(taken) == list(range(domains))
+
+
+def share_out(url, name, start):
+    with HostManager.open(url) as manager, contextlib.suppress(NoValidHost):
+        start.wait()
+        for number in itertools.count():
+            needs = {"card": {"demand": {"gpu": 0.6}}, "root": {"demand": {"disk": "1G"}}}
+            Scheduler(manager).place(Resource(f"{name}-{number}", needs=needs))
+
+
+@pytest.mark.parametrize(("disk", "fit"), [("1T", 24), ("17G", 17)])
+def test_racing_processes_never_share_out_a_device_twice(store_url, disk, fit):
+    hosts = [gpu_host(f"g{n}", 8) for n in range(3)]
+    ceph = Provider("ceph", {"disk": disk}, hosts=[host.name for host in hosts])
+    save_cluster(Cluster(hosts, providers=[ceph]), store_url)
+    context = multiprocessing.get_context("fork")
+    start = context.Barrier(4)
+    rivals = [context.Process(target=share_out, args=(store_url, n, start)) for n in "abcd"]
+    try:
+        for process in rivals:
+            process.start()
+        for process in rivals:
+            process.join(100)
+        assert [process.exitcode for process in rivals] == [0] * 4
+    finally:
+        for process in rivals:
+            process.kill()
+    taken = [(each.host, each.assignment["card"]) for each in load_cluster(store_url).resources]
+    assert len(taken) == len(set(taken)) == fit

@@ -11,9 +11,10 @@ import pytest
 from alembic.script import ScriptDirectory
 
 from placement_sched import Host, HostManager, Scheduler, load_cluster, save_cluster
-from placement_sched.exceptions import InvalidInput, MissingExtra, NoValidHost
+from placement_sched.exceptions import InvalidInput, MissingExtra, NoValidHost, ServiceError
 from placement_sched.storage import StorageScheduler
 from placement_sched.stores.sql import schema
+from tests.services import free_port
 from tests.stores.helpers import agreed, behind_its_back, hosts, ids, sql, vm
 
 FIRST_SCHEMA = Path(__file__).with_name("first_schema.sql")
@@ -183,12 +184,22 @@ def test_file_names(url, name, tmp_path, monkeypatch):
         ("postgresql:", "postgresql+psycopg2:"),
         ("@127.0.0.1", "@127%2E0.0.1"),  # as the / of a socket's folder is written
         (r"@(.*?)(/.*)", r"@\2&host=\1&host=\1"),
+        (r"@(.*?)/", r"@\1,\1/"),
     ],
 )
 def test_forms_of_a_postgresql_url(postgres, old, new):
     url = postgres.new_url()
     save_cluster(hosts(), re.sub(old, new, url))
     assert load_cluster(url) == hosts()
+
+
+def test_a_list_of_servers_is_tried_in_turn_and_named_without_the_password(postgres):
+    down = f"127.0.0.1:{free_port()}"
+    url = postgres.new_url()
+    save_cluster(hosts(), url.replace("@", f"@{down},"))
+    assert load_cluster(url) == hosts()
+    with pytest.raises(ServiceError, match=f"^postgresql://sched@{down},{down}/x: cannot connect"):
+        load_cluster(f"postgresql://sched:hunter2@{down},{down}/x")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 from placement_sched import Cluster, Host, HostManager, Resource, Scheduler, load_config
-from placement_sched.filters.providers import ProvidersFilter
 from placement_sched.model import Provider
 
 
@@ -15,7 +14,7 @@ EXACT = exact_conf()
 
 def scheduler_for(cluster, **plugins):
     cluster = Cluster.from_dict(cluster) if isinstance(cluster, dict) else cluster
-    return Scheduler(HostManager(cluster, EXACT), filters=[ProvidersFilter], **plugins)
+    return Scheduler(HostManager(cluster, EXACT), **plugins)
 
 
 def gpu_host(name, gpus=2, **fields):

@@ -122,7 +122,7 @@ def test_a_resize_keeps_its_device_if_it_can():
             card,
         )
     before = scheduler.manager.snapshot()
-    with pytest.raises(NoValidHost, match="cannot grow on g1.*only 1 can"):
+    with pytest.raises(NoValidHost, match=r"cannot grow on g1.*only 1 can"):
         scheduler.resize("a", {}, needs={"card": need(gpu=0.6, count=2)})
     with pytest.raises(InvalidInput, match=r"its needs add up to 0\.1 gpu, not 0\.05"):
         scheduler.resize("a", {"gpu": 0.05})
@@ -177,7 +177,7 @@ def test_consume_and_update_take_an_assignment_or_make_one():
         (lambda m: m.update_host("g2", providers=[{"name": "ceph"}]), "'ceph' is repeated"),
         (lambda m: m.remove_provider("ceph"), "g1 has no provider 'ceph'"),
         (lambda m: m.update_provider("ceph", hosts=["g2"]), "g1 has no provider 'ceph'"),
-        (lambda m: m.update_provider("cef", hosts=[]), "did you mean 'ceph'"),
+        (lambda m: m.update_provider("cef", hosts=[]), "unknown provider 'cef'"),
         (lambda m: m.add_provider(CEPH), "already exists"),
         (lambda m: m.add_provider(Provider("nfs", hosts=["g3"])), "host 'g3' is not listed"),
     ],
@@ -288,7 +288,8 @@ def test_a_search_that_is_too_hard_gives_up_and_says_so(monkeypatch):
     monkeypatch.setattr("placement_sched.cluster.providers.reasons.MAX_WORK", 1000)
     rng = random.Random(1)
     sizes = [2 * rng.randint(130, 200) for _ in range(30)]  # even, and the devices' room is odd
-    room = sum(sizes) // 10 | 1
+    sizes[0] += (2 - sum(sizes)) % 20
+    room = sum(sizes) // 10 + 1
     host = Host("h", providers=[Provider(f"p{n}", {"x": room}) for n in range(10)])
     needs = {f"n{n}": need(x=size) for n, size in enumerate(sizes)}
     with pytest.raises(NoValidHost, match="gave up"):

@@ -92,7 +92,8 @@ def test_an_evacuation_fits_and_is_impossible_only_if_it_is(scheduler):
 @given(scheduler=filled())
 def test_balancing_overbooks_no_provider(scheduler):
     cluster = scheduler.manager.snapshot().to_dict()
-    replayed(cluster, rebalance(scheduler, threshold=0, classes=["cpu", "gpu"], time_limit=5))
+    classes = sorted({cls for host in scheduler.manager.snapshot().hosts for cls in host.capacity})
+    replayed(cluster, rebalance(scheduler, threshold=0, classes=classes, time_limit=5))
 
 
 @given(scheduler=filled(most=3))
