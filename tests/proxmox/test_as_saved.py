@@ -79,6 +79,7 @@ def test_names_and_places_of_copies(tmp_path, clean):
         "resources.cfg": "resources.cfg.txt",
         "manager_status": "manager_status.json",
         "datacenter.cfg": "datacenter.cfg",
+        "corosync.conf": "Corosync.conf.txt",
     }
     for name, copy in copies.items():
         shutil.copy(EXAMPLE / name, tmp_path / copy)

@@ -250,9 +250,9 @@ def test_a_planned_drain_of_the_example_cluster(proxmox):
     pve = proxmox.model
     pve.load(EXAMPLE)
     run = Run(proxmox.url)
-    plan = evacuate(Scheduler(run.manager), ["pve1"])
+    plan = evacuate(Scheduler(run.manager), ["pve6"])
     assert apply(plan, Scheduler(run.manager), run.driver).status == "complete"
-    assert "pve1" not in map(pve.where, pve.guests)
+    assert "pve6" not in map(pve.where, pve.guests)
     assert all(run.ends(sid) == (pve.where(sid), None) for sid in pve.guests)
 
 

@@ -127,9 +127,8 @@ COPIES = {
 }
 
 
-@pytest.mark.parametrize("auditor", [False, True], ids=["with the check", "auditor"])
 @pytest.mark.parametrize(("guest", "volume", "has", "allowed", "why"), COPIES.values(), ids=COPIES)
-def test_what_proxmox_can_copy(proxmox, pve, copying, auditor, guest, volume, has, allowed, why):
+def test_what_proxmox_can_copy(proxmox, pve, copying, guest, volume, has, allowed, why):
     kind, status, plugin = guest.split()
     tanks(pve, plugin)
     config = {"scsi0" if kind == "vm" else "rootfs": f"{volume},size=8G"}
@@ -137,12 +136,19 @@ def test_what_proxmox_can_copy(proxmox, pve, copying, auditor, guest, volume, ha
     pve.snapshots[sid] = ["before"] * ("snapshot" in has)
     if "replica" in has:
         pve.replicate(sid, "c")
-    if auditor:
-        pve.privileges.remove("VM.Migrate")
     cluster = load_cluster(proxmox.url, copying())
     assert targets(cluster, sid) == allowed
     reason = cluster.resources[0].pin_reason
     assert why in reason if why else reason is None
+
+
+@pytest.mark.parametrize("withheld", ["/migrate|/snapshot", "/config|/snapshot"])
+def test_either_the_configuration_or_the_check_shows_a_snapshot(proxmox, pve, copying, withheld):
+    tanks(pve)
+    pve.add_guest("vm:100", "a", config={"scsi0": RAW})
+    pve.snapshots["vm:100"] = ["before"]
+    proxmox.fail(withheld, (501, "not implemented", b""))
+    assert "has a snapshot" in load_cluster(proxmox.url, copying()).resources[0].pin_reason
 
 
 def test_a_template_stays_with_its_linked_clones(proxmox, pve, copying):
