@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from placement_sched.model.value import replaced
 from placement_sched.planning.plan import Plan
 from placement_sched.planning.planners.already_unsafe import refusal_if_unsafe
 from placement_sched.planning.planners.plan_builder import PlanBuilder, fork
@@ -37,23 +38,27 @@ def consolidate(
     layout = Layout(selector_of(scheduler), state, restrictions)
     search = Consolidation(layout, deadline)
     # Checking thousands of moves and putting them in waves takes the rest of the time.
-    with deadline.share(0.55):
+    with deadline.share(0.5):
         search.run()
 
+    # The search has checked survival, and in a large cluster there is no time to do it again.
+    layout.restrictions = restrictions._replace(survive=0, by=None)
     layout.replay(())
     builder = PlanBuilder(scheduler, search.goal(search.emptied), deadline)
     builder.steps = search.steps
     builder.reasons = reasons.for_steps(builder.goal, search.steps)
-    builder.notes += _why_not_more(search)
+    builder.notes += _why_not_more(search, restrictions)
     builder.gave_up = deadline.cut_short and not search.emptied
     emptied = [layout.names[host] for host in sorted(search.emptied)]
-    return builder.finish(emptied=emptied, switched_off=True)
+    plan = builder.finish(emptied=emptied, switched_off=True)
+    # Part of the moves would empty other hosts than those that were checked.
+    return replaced(plan, emptied=()) if plan.stranded else plan
 
 
-def _why_not_more(search: Consolidation) -> Iterator[str]:
+def _why_not_more(search: Consolidation, restrictions: Restrictions) -> Iterator[str]:
     names = search.layout.names
     tried = [(h, why) for h, why in search.failed.items() if h not in search.emptied]
     for host, why in [*tried[:1], *search.held.items()][:_MOST_NOTES]:
         yield f"{names[host]} stays on: {why}"
-    if not search.layout.restrictions.survive and (more := search.most - len(search.emptied)):
+    if not restrictions.survive and (more := search.most - len(search.emptied)):
         yield f"going by sums alone, up to {counted(more, 'more host')} could be emptied"

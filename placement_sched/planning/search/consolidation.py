@@ -28,6 +28,8 @@ _PATIENCE = 6
 _SMALL, _MEDIUM = 60, 8_000
 # Every set of hosts of one size is considered if there are no more than this, and so many tried.
 _FEW_SETS, _SETS_TRIED = 1_000, 20
+# What it takes to find a move, check it and put it in a wave. Only the finding can be cut short.
+_SECONDS_PER_MOVE = 0.0007
 
 
 class Consolidation:
@@ -128,7 +130,12 @@ class Consolidation:
         while queue and failures < _PATIENCE and not self._deadline.is_up():
             size = self._longest_batch(queue[:batch_size])
             if is_large and not self.emptied and batch_size == len(queue):
-                size -= size // 50  # a first try that fails would cost most of the time
+                # A first try that fails, or that is a close call, would cost most of the time.
+                size -= size // (25 if self.layout.restrictions.survive else 50)
+            if (affordable := self._affordable(queue[:size])) < size:
+                self._deadline.cut_short = True
+                if not (size := affordable):
+                    return
             if size and self._attempt(self.emptied + queue[:size]):
                 queue, step_back, failures = queue[size:], 1, 0
                 batch_size = len(queue)
@@ -141,6 +148,11 @@ class Consolidation:
                     self.failed[queue[0]] = self._lack([*self.emptied, queue[0]]) or ""
                 queue, batch_size, step_back = queue[1:], max(batch_size, 2), 1
         self._try_other_sets()
+
+    def _affordable(self, hosts: list[int]) -> int:
+        """How many of the first of these hosts the time limit leaves moves for."""
+        moves = self._moves[self.emptied].sum() + np.cumsum(self._moves[hosts])
+        return int(np.count_nonzero(moves * _SECONDS_PER_MOVE <= self._deadline.limit))
 
     def _order(self) -> list[int]:
         """The candidates, first those whose going costs the least of what is scarce."""
@@ -196,8 +208,8 @@ class Consolidation:
         ending = SafeEnding(goal, deadline) if layout.restrictions.survive else None
         for steps in self._ways(goal, hosts):
             layout.replay(steps)
-            if faults := goal.faults():
-                why = reasons.named_obstacle(goal, layout.units[faults[0].blamed[0]])
+            if left := [min(layout.residents[host]) for host in hosts if layout.residents[host]]:
+                why = reasons.named_obstacle(goal, layout.units[left[-1]])
                 continue
             steps = preferences.with_better_targets(goal, steps, deadline)
             if (len(hosts), -layout.cost(steps)) <= self._merit():
@@ -230,6 +242,10 @@ class Consolidation:
             strategy.try_exactly(patient=False)
             yield strategy.steps
             return
+
+        def is_done() -> bool:
+            return not any(layout.residents[host] for host in hosts)
+
         starts: list[list[Step]] = [[]]
         if self.steps and set(hosts).issuperset(self.emptied):
             starts = [self.steps, []] if len(layout.units) <= _MEDIUM else [self.steps]
@@ -239,7 +255,7 @@ class Consolidation:
             layout.replay(start)
             mover = greedy.Greedy(goal, deadline, pick)
             mover.mend()
-            if goal.faults() and pick is greedy.tightest:
+            if not is_done() and pick is greedy.tightest:
                 mover.make_room()
             steps = start + mover.steps
-            yield steps if goal.faults() else shortened(goal, steps)
+            yield shortened(goal, steps) if is_done() else steps

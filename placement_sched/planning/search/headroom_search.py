@@ -36,8 +36,9 @@ from placement_sched.scheduling.scheduler import Scheduler, selector_of
 # What `limited_by` says when the cluster would not survive even one copy.
 SURVIVE = "survive"
 
-# A count is good enough once the next that failed is within this share of it.
-_TOLERANCE = 0.005
+# A count is good enough once it is within a share of one that failed. The share grows with the
+# cost of a check, by so much for each resource, and has these limits.
+_TOLERANCE_PER_RESOURCE, _TOLERANCES = 2e-6, (1e-4, 0.01)
 # Up to this many resources a check may use the solver; past so many, a close call is slow.
 _SMALL, _LARGE = 120, 8_000
 # Every way to share one more copy among the hosts is checked, if there are no more than this.
@@ -201,6 +202,7 @@ class HeadroomSearch:
         """Close in on the most that survive within the quotas. Returns the last that failed."""
         with self._deadline.share(0.3):
             room.keep_for_likeliest()
+        tolerance = np.clip(_TOLERANCE_PER_RESOURCE * len(self._state.resources), *_TOLERANCES)
         filling: Filling | None = None
         failed, too_many = None, math.inf
         while not self._deadline.is_up():
@@ -209,9 +211,10 @@ class HeadroomSearch:
                     filling = self._fill(room.quotas, min(room.estimate, self._enough))
             top = int(min(filling.count, room.estimate, self._enough))
             too_many = min(too_many, top + 1)
-            if too_many - self.count <= max(1, _TOLERANCE * top):
+            precision = max(1, top * tolerance)
+            if too_many - self.count <= precision + (precision > 1):
                 break
-            count = self._next_count(top, int(too_many))
+            count = self._next_count(top, int(too_many), precision)
             if (result := self._check(filling, count)).status == "safe":
                 continue
             failed = result
@@ -221,14 +224,15 @@ class HeadroomSearch:
                 too_many = count
         return failed
 
-    def _next_count(self, top: int, too_many: int) -> int:
-        """The answer is usually near the top, so halve the logarithm of the distance from there."""
-        is_large = len(self._state.resources) > _LARGE
-        if too_many > top and (not is_large or top >= self._enough):
-            return top
-        near = max(top + 1 - too_many, _TOLERANCE * top, 1)
-        count = top + 1 - round(math.sqrt(near * (top + 1 - self.count)))
-        return min(max(count, self.count + 1), too_many - 1)
+    def _next_count(self, top: int, too_many: int, precision: float) -> int:
+        """The answer is usually near the top: step down from there ever faster, then bisect."""
+        if too_many <= top:
+            below = max(4 * (top - too_many), precision)
+        elif len(self._state.resources) > _LARGE and top < self._enough and not self.count:
+            below = 4 * precision  # a close call might use up all the time
+        else:
+            below = precision if self.count else 0
+        return min(max(top - int(below), (self.count + too_many) // 2), too_many - 1)
 
     def _try_every_share(self) -> None:
         """In a small cluster, look for one more in every way. If none survives, that is a proof."""
