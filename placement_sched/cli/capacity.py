@@ -75,7 +75,14 @@ def _new_resources(args: argparse.Namespace, scheduler: Scheduler, count: int) -
     if not (described := resource_flags.described(args)):
         return []
     ids = unused_ids(session_of(scheduler.manager).state, "new")
-    return [Resource(next(ids), **described) for _ in range(count)]
+    return _with_site_facts(args, [Resource(next(ids), **described) for _ in range(count)])
+
+
+def _with_site_facts(args: argparse.Namespace, resources: list[Resource]) -> list[Resource]:
+    from placement_sched.cluster.site_overlay import overlay_of
+
+    overlay = overlay_of(args.conf)
+    return list(map(overlay.over, resources)) if overlay else resources
 
 
 def _one_resource(args: argparse.Namespace, scheduler: Scheduler) -> Resource | None:
@@ -97,8 +104,8 @@ def _headroom(args: argparse.Namespace) -> int:
     with plans.planning(args) as scheduler:
         if (size := _one_resource(args, scheduler)) is None:
             return _headroom_table(args, scheduler)
-        limit = args.time_limit / (1 if args.host_size is None else 3)
-        answer = headroom(scheduler, size, args.survive, args.by, limit, exclude=args.exclude)
+        asked = args.survive, args.by, args.time_limit
+        answer = headroom(scheduler, size, *asked, exclude=args.exclude)
         to_buy, then = None, None
         if args.host_size is not None:
             to_buy, then = _hosts_to_buy(args, scheduler, size, answer)
@@ -114,18 +121,15 @@ def _headroom(args: argparse.Namespace) -> int:
 
 
 def _headroom_table(args: argparse.Namespace, scheduler: Scheduler) -> int:
-    from placement_sched.planning import headroom
-    from placement_sched.planning.planners.headroom import commonest_sizes
+    from placement_sched.planning.planners.headroom import commonest_sizes, headroom_by_size
 
     if args.want is not None:
         raise InvalidInput("--want: give a size too, such as --cpu 2 --memory 4G, or an ID")
     if not (sizes := commonest_sizes(scheduler)):
         raise InvalidInput("the cluster holds nothing to take sizes from: give --cpu and --memory")
-    limit = args.time_limit / len(sizes)
-    rows = [
-        (size, headroom(scheduler, size, args.survive, args.by, limit, exclude=args.exclude))
-        for size in sizes
-    ]
+    asked = args.survive, args.by, args.time_limit
+    answers = headroom_by_size(scheduler, sizes, *asked, exclude=args.exclude)
+    rows = list(zip(sizes, answers, strict=True))
     if args.format == "json":
         emit_json({"sizes": [{"demand": dict(s.demand)} | answer.to_dict() for s, answer in rows]})
     else:
@@ -153,7 +157,7 @@ def _hosts_to_buy(
 
     # One host for each resource, and enough to outvote every old one, is all that could help.
     most = min(args.want + 2 * args.survive + len(cluster.hosts) + 1, MAX_HOSTS_TO_BUY)
-    asked = args.survive, args.by, args.time_limit * 2 / 3
+    asked = args.survive, args.by, args.time_limit
     return hosts_to_add(with_hosts, size, args.want, most, *asked, exclude=args.exclude)
 
 
@@ -174,13 +178,18 @@ def _consolidate(args: argparse.Namespace) -> int:
 
 
 def _make_room(args: argparse.Namespace) -> int:
-    from placement_sched.planning import make_room
+    from placement_sched.planning import make_room, save_plan
 
     with plans.planning(args) as scheduler:
         if (resource := _one_resource(args, scheduler)) is None:
             raise InvalidInput("give a size, such as --memory 64G, or the ID of a waiting resource")
         plan = make_room(scheduler, resource, args.time_limit, **plans.restrictions_of(args))
-    return plans.answer(args, plan, scheduler)
+    if args.format == "json" or not plan.stranded:
+        return plans.answer(args, plan, scheduler)
+    if args.output:
+        save_plan(plan, args.output)
+    capacity_view.show_no_room(plan)
+    return NO
 
 
 def _pack(args: argparse.Namespace) -> int:
@@ -218,7 +227,7 @@ def _batch(args: argparse.Namespace, scheduler: Scheduler) -> list[Resource]:
         raise InvalidInput("--count: give a size too, such as --cpu 2 --memory 4G")
     batch = [manager.resource(resource_id(manager, given)) for given in args.ids]
     if args.batch is not None:
-        batch += _read_batch(args.batch, scheduler)
+        batch += _with_site_facts(args, _read_batch(args.batch, scheduler))
     batch += _new_resources(args, scheduler, count)
     if not (batch := batch or [r for r in manager.snapshot().resources if r.host is None]):
         raise InvalidInput("no resource is waiting: give --batch FILE, or a size and --count")

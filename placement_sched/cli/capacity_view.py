@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
-from placement_sched.support.wording import counted
+from placement_sched.support.wording import counted, listed
 
 if TYPE_CHECKING:
     from placement_sched.model import Resource
-    from placement_sched.planning import Headroom, Packing
+    from placement_sched.planning import Headroom, Packing, Plan
 
 _MOST_HOSTS = 32
 
@@ -20,8 +20,12 @@ def _promise(args: argparse.Namespace) -> str:
     if not args.survive:
         return "with no room kept for a failure"
     noun = f"{args.by} value" if args.by else "host"
-    loss = noun if args.survive == 1 else counted(args.survive, noun)
+    loss = f"one {noun}" if args.survive == 1 else counted(args.survive, noun)
     return f"while the cluster survives the loss of any {loss}"
+
+
+def _limit(answer: Headroom) -> str:
+    return "the room kept for a loss" if answer.limited_by == "survive" else answer.limited_by
 
 
 def _say_next(args: argparse.Namespace, answer: Headroom) -> None:
@@ -49,7 +53,7 @@ def show_headroom(args: argparse.Namespace, size: Resource, answer: Headroom) ->
     terminal.say(
         *(f"note: {note}" for note in answer.notes),
         f"room for {answer.count:,} more{bound} of {size_in_words(size)}, {_promise(args)}; "
-        f"limited by {answer.limited_by}",
+        f"limited by {_limit(answer)}",
     )
     if not answer.count and args.want is None:
         _say_next(args, answer)
@@ -63,7 +67,7 @@ def show_headroom_table(args: argparse.Namespace, rows: list[tuple[Resource, Hea
             size_in_words(size),
             f"{a.count:,}",
             "-" if a.at_most is None else f"{a.at_most:,}",
-            a.limited_by,
+            _limit(a),
         )
         for size, a in rows
     )
@@ -95,9 +99,17 @@ def show_purchase(
         terminal.say(
             *(f"note: {note}" for note in then.notes),
             f"No number of hosts like {args.host_size}, up to {most:,}, makes room for {wanted}: "
-            f"{then.count:,} would fit, limited by {then.limited_by}.",
+            f"{then.count:,} would fit, limited by {_limit(then)}.",
             "Next: try another --host-size.",
         )
+
+
+def show_no_room(plan: Plan) -> None:
+    """Say why `make-room` has no plan."""
+    terminal.say(*(f"{each.resource}: {each.reason}" for each in plan.stranded))
+    terminal.say(*(f"note: {note}" for note in plan.notes))
+    verdict = "no moves can make room" if plan.status == "impossible" else "no way was found"
+    terminal.say(f"{plan.status}: {verdict}", "Next: ask for less, or try --add-host.")
 
 
 def show_packing(packing: Packing, batch: Mapping[str, Resource]) -> None:
@@ -108,7 +120,10 @@ def show_packing(packing: Packing, batch: Mapping[str, Resource]) -> None:
         terminal.table(("RESOURCE", "HOST"), ((caption(batch[key]), host) for key, host in by_host))
         terminal.say("")
     if packing.unplaced:
-        rows = ((caption(batch[key]), packing.reasons[key]) for key in packing.unplaced)
+        by_reason: dict[str, list[str]] = {}
+        for key in packing.unplaced:
+            by_reason.setdefault(packing.reasons[key], []).append(caption(batch[key]))
+        rows = ((listed(names, 3), reason) for reason, names in by_reason.items())
         terminal.table(("UNPLACED", "REASON"), rows)
         terminal.say("")
     hosts = len(set(packing.placements.values()))

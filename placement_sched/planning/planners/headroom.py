@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -108,6 +108,24 @@ def commonest_sizes(scheduler: Scheduler, most: int = 5) -> list[Resource]:
         median = members[len(members) // 2]
         sizes.append(Resource("new", median.demand, needs=median.needs))
     return sizes
+
+
+def headroom_by_size(
+    scheduler: Scheduler,
+    sizes: Sequence[Resource],
+    survive: int = 1,
+    by: str | None = None,
+    time_limit: float = 10,
+    *,
+    exclude: Collection[str] = (),
+) -> list[Headroom]:
+    """The headroom for each size alone, all within one time limit."""
+    deadline, answers = Deadline("Counting the room", time_limit), []
+    for done, size in enumerate(sizes):
+        deadline.cut_short = False
+        with deadline.share(1 / (len(sizes) - done)):
+            answers.append(_count(scheduler, size, survive, by, exclude, deadline))
+    return answers
 
 
 def size_in_words(resource: Resource) -> str:

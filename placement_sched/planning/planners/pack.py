@@ -68,7 +68,7 @@ def pack(
     placed = map(layout.forked.state.resource, placements) if layout.assigned else ()
     assignments = {each.id: dict(each.assignment) for each in placed if each.assignment}
     why = _refusals(goal)
-    notes = ["a packing that places more may exist"] if why and not search.is_best else []
+    notes = ["a packing that places more may exist"] if why and not search.places_most else []
     warn_of(gaps := reasons.gaps_in(layout))
     return Packing(
         placements,

@@ -43,7 +43,7 @@ class Consolidation:
         self.held: dict[int, str] = {}
         self.failed: dict[int, str] = {}
         self._open = Goal(layout, layout.among(())).open
-        self._votes = Votes(layout.forked.state)
+        self._votes = Votes(layout.state)
         running = np.flatnonzero(layout.in_state("online", "maintenance")).tolist()
         self.held = {host: why for host in running if (why := self._why_held(host))}
         self._candidates = [host for host in running if host not in self.held]
@@ -61,7 +61,7 @@ class Consolidation:
 
     def _why_held(self, host: int) -> str | None:
         layout, value = self.layout, self.layout.hosts[host]
-        state = layout.forked.state
+        state = layout.state
         if layout.unsized[host]:
             return "it has no figures"
         if any(value.untracked.values()):
@@ -131,14 +131,16 @@ class Consolidation:
             size = self._longest_batch(queue[:batch_size])
             if is_large and not self.emptied and batch_size == len(queue):
                 # A first try that fails, or that is a close call, would cost most of the time.
-                size -= size // (25 if self.layout.restrictions.survive else 50)
+                size -= size // (40 if self.layout.restrictions.survive else 50)
             if (affordable := self._affordable(queue[:size])) < size:
                 self._deadline.cut_short = True
                 if not (size := affordable):
                     return
             if size and self._attempt(self.emptied + queue[:size]):
                 queue, step_back, failures = queue[size:], 1, 0
-                batch_size = len(queue)
+                # There is seldom time for more than one further check of a large cluster.
+                is_slow = is_large and self.layout.restrictions.survive
+                batch_size = max(self._longest_batch(queue) // 2, 1) if is_slow else len(queue)
             elif size > 1:
                 batch_size, step_back = max(size - step_back, size // 2), 3 * step_back
             else:

@@ -18,7 +18,7 @@ from placement_sched.model.value import replaced
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.room import UNLIMITED
-from placement_sched.planning.problem.unit import NOWHERE, Unit
+from placement_sched.planning.problem.unit import NOWHERE, Tally, Unit
 from placement_sched.scheduling.scheduler import Scheduler, forked
 
 
@@ -28,11 +28,17 @@ def slots_by_row(free: Floats, load: Floats) -> Floats:
     return np.where((load[:, None] > 0) & (free < UNLIMITED / 2), slots, np.inf)
 
 
+def tallies_of(layout: Layout, unit: Unit) -> list[Tally]:
+    """The limits per domain that are sure to count each copy of the unit once."""
+    # A filter that is asked may allow more than it stated, and a group counts as a whole.
+    return [] if layout.is_asked(unit) or unit.ties.together else [t for t, _ in unit.apart]
+
+
 def slots_of(layout: Layout, unit: Unit) -> Floats:
     """How many like an unplaced unit each host has room for, whether or not it suits them."""
     slots: Floats = slots_by_row(layout.free, unit.load).min(axis=0, initial=np.inf)
-    for tally, _ in unit.apart:
-        if tally.across is None and not unit.ties.together:
+    for tally in tallies_of(layout, unit):
+        if tally.across is None:
             slots = np.minimum(slots, np.maximum(tally.most - tally.crowding(unit, NOWHERE), 0))
     return slots
 

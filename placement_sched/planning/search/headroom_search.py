@@ -26,6 +26,7 @@ from placement_sched.planning.search.copies import (
     shares_of,
     slots_by_row,
     slots_of,
+    tallies_of,
     unused_ids,
 )
 from placement_sched.planning.search.failover_room import FailoverRoom
@@ -40,7 +41,7 @@ SURVIVE = "survive"
 # cost of a check, by so much for each resource, and has these limits.
 _TOLERANCE_PER_RESOURCE, _TOLERANCES = 2e-6, (1e-4, 0.01)
 # Up to this many resources a check may use the solver; past so many, a close call is slow.
-_SMALL, _LARGE = 120, 8_000
+_SMALL, _LARGE = 40, 8_000
 # Every way to share one more copy among the hosts is checked, if there are no more than this.
 _FEW_SHARES, _FEW_HOSTS = 100, 12
 
@@ -74,8 +75,9 @@ class HeadroomSearch:
         self._open = Goal(layout, layout.among(())).open
         slots = np.where(self._open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
         self._slots = {n: s for n, s in zip(layout.names, slots.tolist(), strict=True) if s}
-        unit = self._unit
-        self._is_counted = not (layout.is_asked(unit) or unit.apart or unit.ties.together)
+        # Whether a copy on one host can keep a copy off another.
+        self._is_tied = bool(self._unit.apart or self._unit.ties.apart or self._unit.ties.together)
+        self._is_counted = not (layout.is_asked(self._unit) or self._is_tied)
         if self._is_counted and np.isinf(slots).any():
             raise InvalidInput("no enabled filter limits how many such resources a host takes")
         self._largest_block = 1
@@ -105,18 +107,19 @@ class HeadroomSearch:
                 self.limited_by, self.notes = room.scarcest, []
         failed = self._narrow(room)
         self._try_every_share()
-        if not self.count and failed and failed.failures:
-            self.notes.append(f"with one more, {failure_of(failed)}")
-            if self.at_most or not room.scarcest:
+        if not self.count and (not self.at_most or (failed and failed.failures)):
+            if room.at_most or not room.scarcest:
                 self.limited_by = SURVIVE
+            self.notes = [f"there is room for more, but not for {self._survival} as well"]
+            self.notes += [f"with one more, {failure_of(failed)}"] if failed else []
 
     def _bound(self, slots: Floats) -> float:
         """The most copies that the stated constraints allow."""
         bounds = [float(slots.sum())]
-        if self._unit.ties.together and self.layout.forked.selector.moves_groups:
+        if self._unit.ties.together and self.layout.selector.moves_groups:
             # A group that is on no host yet ends up on one.
             return bounds[0] if len(self._unit.ties.group) > 1 else float(slots.max(initial=0))
-        for tally, _ in self._unit.apart:
+        for tally in tallies_of(self.layout, self._unit):
             domains, first = np.unique(tally.domains, return_index=True)
             spare = np.maximum(tally.most - tally.crowding(self._unit, NOWHERE)[first], 0)
             bounds.append(np.minimum(spare, np.bincount(tally.domains, slots)[domains]).sum())
@@ -147,7 +150,7 @@ class HeadroomSearch:
             scheduler = filling.scheduler
             room = dict(zip(layout.names, by_row.min(axis=0, initial=np.inf), strict=True))
             refused = [name for name in self._slots if taken.get(name, 0) < room[name]]
-            if layout.opaque_by_host and not (layout.assigned or unit.apart or unit.ties.together):
+            if layout.opaque_by_host and not (layout.assigned or self._is_tied):
                 # What one host takes changes nothing for another, so this is all there is.
                 self._slots = dict(taken)
                 self.at_most = filling.count

@@ -126,7 +126,7 @@ class PackingSearch:
         waiting = np.flatnonzero(self._where == LEFT_OUT)
         waiting = waiting[problem.choices[waiting] > 0]
         waiting = waiting[(self._sizes[waiting] <= self._free.sum(axis=0)).all(axis=1)]
-        if not len(waiting):
+        if not len(waiting) or np.count_nonzero(self._where != LEFT_OUT) == problem.most_items:
             return None
         item = waiting[np.argsort(self._bulk[waiting], kind="stable")[failures % len(waiting)]]
         everywhere = np.ones(len(self._room), np.bool_)

@@ -27,8 +27,8 @@ class NewcomerPacking:
         self._units = list(goal.layout.newcomers)
         self._problem = self._as_arrays()
         self.steps: list[Step] = []
-        # Whether no packing places more, or as many on fewer hosts.
-        self.is_best = False
+        # Whether no packing places more; and whether none places as many on fewer hosts either.
+        self.places_most = self._is_best = False
         self._effort = _EFFORT
 
     def run(self) -> None:
@@ -36,19 +36,23 @@ class NewcomerPacking:
         with self._deadline.share(0.5 if self._layout.opaque else 0.8):
             *_, where = PackingSearch(self._without_refusals(), self._deadline.is_up).packings()
         self.steps = self._confirmed(where)
-        hopeless = self._problem.choices == 0
-        if len(self.steps) + np.count_nonzero(hopeless) == len(self._units):
-            self.is_best = self._rate(self.steps)[1] <= self.fewest_hosts()
-        if not self.is_best and len(self._units) <= _FEW_UNITS:
+        possible = np.count_nonzero(self._problem.choices)
+        # The bound on items says nothing about resources if some items are groups.
+        has_groups = any(len(unit.members) > 1 for unit in self._units)
+        self.places_most = len(self.steps) == (possible if has_groups else self._problem.most_items)
+        if len(self.steps) == possible:
+            self._is_best = self._rate(self.steps)[1] <= self.fewest_hosts()
+        if not self._is_best and len(self._units) <= _FEW_UNITS:
             self._layout.replay(())
             largest_first = sorted(self._units, key=lambda unit: (-unit.load).tolist())
             # An opaque filter might allow in another order what it refuses in this one.
-            self.is_best = self._try_all(largest_first, []) and not self._layout.opaque
+            self._is_best = self._try_all(largest_first, []) and not self._layout.opaque
+            self.places_most |= self._is_best
             self._layout.replay(self.steps)
 
     def fewest_hosts(self) -> int:
         """No packing puts the units of `steps` on fewer hosts."""
-        if self.is_best:
+        if self._is_best:
             return self._rate(self.steps)[1]
         placed = np.isin([unit.index for unit in self._units], [step.unit for step in self.steps])
         return self._problem.fewest_hosts(placed)

@@ -54,20 +54,41 @@ class PackingProblem:
         counts: Rows = np.count_nonzero(self.allowed, axis=1)[self.kinds]
         return counts
 
+    @functools.cached_property
+    def most_items(self) -> int:
+        """No packing places more items."""
+        sizes, room = self.sizes[self.choices > 0], self.room[self.allowed.any(axis=0)]
+        together = _most_on_each(sizes, room.sum(axis=0, keepdims=True))
+        return int(min(together[0], _most_on_each(sizes, room).sum()))
+
     def fewest_hosts(self, items: Mask) -> int:
         """No packing puts all of these items on fewer hosts."""
         if not items.any():
             return 0
         sizes = self.sizes[items]
         room = self.room[self.allowed[np.unique(self.kinds[items])].any(axis=0)]
-        bounds = [1, fewest_to_hold(sizes.sum(axis=0), room), _cannot_share(sizes, room)]
+        bounds = [
+            1,
+            _fewest_to_hold(sizes.sum(axis=0), room),
+            _fewest_to_hold(np.array([len(sizes)]), _most_on_each(sizes, room)[:, None]),
+            _cannot_share(sizes, room),
+        ]
         for quota in self.quotas:
             members = sum(weight for item, weight in quota.weights.items() if items[item])
             bounds.append(int(np.ceil(members / max(quota.spare.max(), 1))))
         return max(bounds)
 
 
-def fewest_to_hold(total: Floats, room: Floats) -> int:
+def _most_on_each(sizes: Floats, room: Floats) -> Floats:
+    """For each host, how many of these items it could take if it took the smallest."""
+    most = np.full(len(room), float(len(sizes)))
+    for smallest_first, free in zip(np.sort(sizes, axis=0).T, room.T, strict=True):
+        totals = np.cumsum(smallest_first) * (1 - 1e-12)
+        most = np.minimum(most, np.searchsorted(totals, free, side="right"))
+    return most
+
+
+def _fewest_to_hold(total: Floats, room: Floats) -> int:
     """How many of the roomiest hosts it takes to add up to `total`, in the worst class."""
     roomiest_first = np.cumsum(-np.sort(-room, axis=0), axis=0)
     # Sums past 2**53 are rounded, which must never raise a bound.

@@ -7,15 +7,8 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 from placement_sched import Resource
-from placement_sched.filters import BaseFilter
+from tests.planning.capacity.kit import AtMostThree
 from tests.planning.kit import GIB, scheduler
-
-
-class AtMostThree(BaseFilter):
-    """An easy third-party filter that tells the planners nothing."""
-
-    def host_passes(self, host, request):
-        return sum(each.id != request.resource.id for each in host.resources) < 3
 
 
 class Guest(NamedTuple):

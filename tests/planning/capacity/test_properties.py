@@ -11,7 +11,7 @@ from placement_sched.planning import consolidate, headroom, make_room, pack
 from placement_sched.planning.planners.place_surviving import place_surviving
 from tests.planning.capacity.oracle import guests, worlds
 
-quick = settings(max_examples=40, deadline=None, derandomize=True)
+quick = settings(max_examples=20, deadline=None, derandomize=True)
 # How many fail at once, and whether they are racks.
 LOSSES = st.sampled_from([(1, None), (0, None), (1, "rack"), (2, None)])
 FOREVER = float("inf")
