@@ -89,7 +89,9 @@ def test_a_batch_file_is_packed_by_its_rules_and_saved(cli, source, tmp_path):
 
 
 def test_half_a_batch_is_not_saved(cli, source, tmp_path):
-    outcome = cli("pack", source, "--memory", "12G", "--count", 4, "--save", tmp_path / "after.json")
+    outcome = cli(
+        "pack", source, "--memory", "12G", "--count", 4, "--save", tmp_path / "after.json"
+    )
     assert outcome.code == 1
     assert not (tmp_path / "after.json").exists()
 

@@ -123,7 +123,9 @@ def test_a_filter_that_looks_at_other_hosts_is_asked_again():
 
 
 def test_a_tiny_size_is_counted_without_placing_each():
-    answer = headroom(scheduler(THREE), Resource("new", {"memory": "1KiB"}), time_limit=float("inf"))
+    answer = headroom(
+        scheduler(THREE), Resource("new", {"memory": "1KiB"}), time_limit=float("inf")
+    )
     assert answer.count == answer.at_most == 32 << 20
 
 
