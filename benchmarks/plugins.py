@@ -21,6 +21,8 @@ class Cool(BaseFilter):
 
 
 class FastCool(Cool):
+    depends_on = "facts"
+
     def filter_hosts(self, hosts, request):
         return hosts.label("hot") != "yes"
 

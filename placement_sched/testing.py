@@ -18,7 +18,9 @@ from placement_sched.framework.plugin import Filter, Weigher
 from placement_sched.framework.session import session_of
 from placement_sched.model import Cluster, Host, Resource, Rule
 from placement_sched.model.fields import Amounts
+from placement_sched.planning.problem.layout import Layout
 from placement_sched.scheduling.scheduler import Scheduler, as_recorded, selector_of
+from placement_sched.scheduling.selector import HostSelector
 from placement_sched.weighers import BaseWeigher
 
 __all__ = ["check_plugin", "make_host", "make_resource", "make_scheduler"]
@@ -66,7 +68,8 @@ def check_plugin(
 
     It is asked about each of `resources`, by default the cluster's and one new one, on every
     host. A filter must also word each refusal, and its answers must not change with anything
-    that its `depends_on` leaves out. A plugin that fails raises `PluginError`.
+    that its `depends_on` leaves out. Its `constraints` must say what it refuses.
+    A plugin that fails raises `PluginError`.
     """
     manager = HostManager(cluster, plugin.conf)
     scheduler = Scheduler(manager)
@@ -79,6 +82,8 @@ def check_plugin(
         _compare_forms(plugin, state, request)
         if isinstance(plugin, BaseFilter) and dependence_of(plugin) != "cluster":
             _check_dependence(plugin, scheduler, request)
+    if isinstance(plugin, BaseFilter) and type(plugin).constraints is not BaseFilter.constraints:
+        _check_constraints(plugin, session_of(manager).fork())
     changed = [
         key
         for key, column in columns.items()
@@ -197,3 +202,25 @@ def _fill(state: ClusterState, name: str, request: Request) -> None:
     for n in range(_CROWD):
         guest = Resource(f"crowd-{name}-{n}", share, host=name, labels=labels)
         state.put("resource", guest.id, guest)
+
+
+def _check_constraints(plugin: BaseFilter, state: ClusterState) -> None:
+    """Compare what a filter tells planners with its own answers, while resources move about."""
+    title = type(plugin).__name__
+    layout = Layout(HostSelector(Chain({title: plugin}, {}, {})), state)
+    singles = [unit for unit in layout.units if len(unit.members) == 1 and not unit.trail]
+    for unit in singles * 2:
+        key, others = unit.members[0].id, layout.in_state("online")
+        others[layout.places[unit.index]] = False
+        real, stated = layout.forked.unopposed(key, others), layout.fits(unit) & others
+        for host in np.flatnonzero(real & ~stated):
+            raise AssertionError(
+                f"{title}'s constraints keep {key} off {layout.names[host]}, but it lets it pass"
+            )
+        for host in () if layout.is_asked(unit) else np.flatnonzero(stated & ~real):
+            raise AssertionError(
+                f"{title} refuses {key} on {layout.names[host]}, but its constraints allow that; "
+                "state it, or call plan.ask()"
+            )
+        if real.any():
+            layout.move(unit.index, int(real.argmax()))

@@ -85,7 +85,16 @@ RESULTS = {
     *("HostTable", "HostView", "LeaseChange", "MoveBlocked", "MoveCheck", "MoveOutcome"),
     *("NoBackendReported", "NoValidHost", "NotEnoughHosts", "PoolTable", "PoolView", "Request"),
     *("Resilience", "VolumeRequest"),
-    *("Candidate", "Cause", "ControlAction", "Explanation", "Headroom", "HostBatch", "Packing"),
+    *(
+        "Candidate",
+        "Cause",
+        "Constraints",
+        "ControlAction",
+        "Explanation",
+        "Headroom",
+        "HostBatch",
+        "Packing",
+    ),
     *("MaintenanceResult", "ProviderTable", "ProviderView", "Round", "Ties", "Verdict"),
 }
 

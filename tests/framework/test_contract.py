@@ -139,3 +139,24 @@ def test_check_plugin_catches_a_false_declaration(case, declared):
     else:
         with pytest.raises(AssertionError, match=f"depends_on = '{declared}', but"):
             check_plugin(plugin, cluster)
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [
+        (2, None),
+        (1, "constraints keep r0 off b"),
+        (3, "refuses r. on ., but its constraints allow"),
+    ],
+)
+def test_check_plugin_compares_constraints_with_answers(stated, message):
+    class AtMostTwo(BaseFilter):
+        def host_passes(self, host, request):
+            return len({request.resource.id, *(each.id for each in host.resources)}) <= 2
+
+        def constraints(self, plan):
+            plan.room("guests", stated, lambda resource: 1, stopped=True)
+
+    guests = [make_resource(f"r{n}", host) for n, host in enumerate("aab")]
+    with pytest.raises(AssertionError, match=message) if message else contextlib.nullcontext():
+        assert check_plugin(AtMostTwo(), Cluster([make_host("a"), make_host("b")], guests)) is None
