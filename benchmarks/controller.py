@@ -73,8 +73,8 @@ def is_gentle(world: Simulation) -> bool:
 
 
 def shifts(run: Run) -> None:
-    count = 1 if run.quick else 7
-    print("The same with 85% of memory allocated. Once a day, one host goes from 40% to 85% cpu")
+    count = 1 if run.quick else 6
+    print("The same with 85% of memory allocated. Every 5 hours, one host goes from 40% to 85% cpu")
     world = Simulation(fill=0.85, seed=1)
     step, minutes, unsafe = controlled(world), [], 0
     for host in range(count):
@@ -84,7 +84,7 @@ def shifts(run: Run) -> None:
         while world.shares()[host] > world.shares().mean() + 0.15 and world.minute < began + 180:
             unsafe += live(world, step, 1)
         minutes.append(world.minute - began)
-        unsafe += live(world, step, 0 if run.quick else DAY - 120 - minutes[-1])
+        unsafe += live(world, step, 0 if run.quick else 180 - minutes[-1])
     run.figure("longest time to within 15 points of the mean", max(minutes), "min", at_most=60)
     run.figure("moves for each shift", len(world.made) / count)
     run.check("no bounce, no restart, N+1 throughout", not unsafe and is_gentle(world))

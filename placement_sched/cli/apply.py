@@ -97,7 +97,9 @@ def _show(args: argparse.Namespace, result: ApplyResult, caption: Callable[[str]
             for each in result.moves
             for move in [each.move]
         )
-        terminal.table(("WAVE", "RESOURCE", "SOURCE", "TARGET", "MODE", "STATUS"), rows)
+        terminal.table(
+            ("WAVE", "RESOURCE", "SOURCE", "TARGET", "MODE", "STATUS"), rows, right=["WAVE"]
+        )
         terminal.say("")
     counts = Counter(outcome.status for outcome in result.moves)
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no moves"
@@ -111,7 +113,7 @@ def _show(args: argparse.Namespace, result: ApplyResult, caption: Callable[[str]
             "with --release if you know that it stayed where it was."
         )
     elif counts["ready"]:
-        lines.append("Nothing was moved. Add --execute to carry it out.")
+        lines.append("Nothing was moved. Next: add --execute to carry it out.")
     if counts["moved"] and not args.save and not scheme_of(args.cluster):
         lines.append(f"{args.cluster} does not show these moves, because --save was not given.")
     terminal.say(*filter(None, lines))

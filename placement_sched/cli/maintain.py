@@ -24,14 +24,16 @@ _HOOKS = {
 
 
 def register(commands: common.Commands) -> None:
-    summary = "drain, patch and refill hosts in turn; only a schedule unless --execute is given"
+    summary = "take hosts through maintenance in turn"
     parser = common.add_command(commands, "maintain", summary, run, what_if=False)
     parser.add_argument("hosts", metavar="HOST", nargs="*", help="in the order to take them in")
     parser.add_argument("--all", action="store_true", help="every host, in order of name")
     for name, text in _HOOKS.items():
         # `args.run` is the function that runs the command.
         parser.add_argument(f"--{name}", metavar="COMMAND", dest=f"{name}_hook", help=text)
-    parser.add_argument("--execute", action="store_true", help="really do it")
+    parser.add_argument(
+        "--execute", action="store_true", help="really do it; without this, only show the schedule"
+    )
     parser.add_argument(
         "--batch", metavar="N", type=int, default=1, help="the most hosts that are down together"
     )
@@ -136,10 +138,11 @@ def _show(
             lines.append(f"{hosts}: {batch.reason}")
             continue
         for ids, what in (
-            (batch.restarted, "restarts on the way out and on the way home"),
-            (batch.stopped, "is stopped until its host is back"),
+            (batch.restarted, "restarted on the way out and on the way home"),
+            (batch.stopped, "stopped until it is back"),
         ):
-            lines += [f"Downtime with {hosts}: {caption(key)} {what}" for key in ids]
+            if ids:
+                lines.append(f"Downtime with {hosts}, {what}: {', '.join(map(caption, ids))}")
     hosts_done = sum(len(batch.hosts) for batch in result.batches if batch.status == "done")
     total = counted(sum(len(batch.hosts) for batch in result.batches), "host")
     if result.dry_run or result.status == "blocked":

@@ -111,11 +111,9 @@ class LoadTracker:
         for resource in resources:
             if resource.state != "stopped" and resource.host in running:
                 running[resource.host].append(resource)
-        measured = [
-            cls
-            for cls in policy.classes
-            if any(cls in each.usage for host in hosts for each in (host, *running[host.name]))
-        ]
+        figures = [host.usage for host in hosts]
+        figures += (resource.usage for residents in running.values() for resource in residents)
+        measured = [cls for cls in policy.classes if any(cls in usage for usage in figures)]
         self._use = {cls: self._use.get(cls) or _ClassUse() for cls in measured}
         used = np.zeros((len(measured), len(hosts)))
         capacity = np.zeros_like(used)

@@ -157,8 +157,8 @@ def test_the_schedule_names_downtime_and_asks_for_nothing(proxmox, cli, state_ho
     assert "--stop-stranded" in blocked.out
     shown = cli("maintain", proxmox.url, "a", "b", "--stop-stranded")
     assert (shown.code, proxmox.posts, state_home.exists()) == (0, [], False)
-    assert r"Downtime with a: ct:1 (dns\x1b[2J) restarts" in shown.out
-    assert "Downtime with b: vm:2 (gpu) is stopped" in shown.out
+    assert r"on the way home: ct:1 (dns\x1b[2J)" in shown.out
+    assert "Downtime with b, stopped until it is back: vm:2 (gpu)" in shown.out
 
 
 def test_a_file_with_the_command_driver(cli, tmp_path, monkeypatch):
