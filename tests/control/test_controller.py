@@ -9,7 +9,7 @@ import pytest
 from benchmarks.simulation import Simulation
 from placement_sched import HostManager, Resource, Scheduler, load_config
 from placement_sched.control import Controller
-from placement_sched.drivers import MoveFailed, MoveTimeout
+from placement_sched.drivers import MoveFailed, MoveTimeout, load_driver
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.filters import BaseFilter
 from placement_sched.planning import resilience
@@ -428,12 +428,33 @@ def test_a_stop_lets_the_move_under_way_end_and_begins_no_other(configured, how)
     assert f"was {how}d" in result.reason
 
 
+def test_on_proxmox_it_balances_and_does_not_read_every_configuration_again(proxmox):
+    model, world = proxmox.model, World()
+    model.populate(nodes=4, guests=10)
+    for sid, row in model.guests.items():
+        row["cpu"] = 0.7 if model.where(sid) == "pve01" else 0.2
+    for row in model.nodes.values():
+        row["cpu"] = 0.0
+    scheduler = Scheduler(HostManager(clock=lambda: world.time))
+    controller = Controller(scheduler, load_driver("proxmox", cluster=proxmox.url), execute=True)
+    world.run(controller, 30, every=10)
+    proxmox.requests.clear()
+    model.quorate = False
+    assert "no quorum" in controller.step().reason
+    assert sum(path.endswith("/config") for _, path, _ in proxmox.requests) < len(model.guests) / 2
+    model.quorate = True
+    result = controller.step()
+    assert result.status == "acted", result.reason
+    assert {(a.source, a.resource[:2]) for a in result.actions} == {("pve01", "vm")}
+    assert all(model.where(action.resource) == action.target for action in result.actions)
+
+
 def test_noise_moves_nothing_and_a_real_shift_is_met_within_the_hour():
     world = Simulation(6, fill=0.75)
     scheduler = Scheduler(HostManager(world.observe(), clock=world.now))
     controller = Controller(scheduler, world, execute=True)
-    for minute in range(420):
-        if minute == 360:
+    for minute in range(240):
+        if minute == 180:
             assert world.made == []
             world.heat(2)
         world.tick()

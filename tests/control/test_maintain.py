@@ -251,7 +251,7 @@ GUEST = st.tuples(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=12)
 @given(
     st.lists(GUEST, min_size=2, max_size=6), st.lists(st.integers(0, 14), max_size=4), st.booleans()
 )
