@@ -63,12 +63,18 @@ def check_save(args: argparse.Namespace) -> None:
 @contextlib.contextmanager
 def open_to_act(args: argparse.Namespace) -> Iterator[tuple[HostManager, ActingLock | None]]:
     """Yield a manager, and with `--execute` the acting lock, which is taken before the read."""
+    from placement_sched.conf import option
     from placement_sched.control.lock import ActingLock
+    from placement_sched.proxmox.opts import GROUP, OPTS
 
+    lock = None
+    if args.execute:
+        # Two saved dumps of one cluster are different files, but they lead to the same API.
+        args.conf.register_opts(OPTS, group=GROUP)
+        api = None if is_live(args.cluster) else option(args.conf, "url", GROUP)
+        lock = ActingLock(*filter(None, (args.cluster, api)), conf=args.conf)
     with (
-        ActingLock(args.cluster, conf=args.conf)
-        if args.execute
-        else contextlib.nullcontext() as lock,
+        lock or contextlib.nullcontext(),
         common.open_manager(args, writes=args.execute) as manager,
     ):
         yield manager, lock

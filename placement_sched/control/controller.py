@@ -29,9 +29,9 @@ from placement_sched.model import Resource, fields
 from placement_sched.model.value import plain
 from placement_sched.planning import Move, MoveOutcome, Plan
 from placement_sched.planning.execution.apply import Execution, apply_option, check_driver
-from placement_sched.planning.execution.result import described
 from placement_sched.planning.execution.wave import Mover
 from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.support.errors import error_text
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import counted, listed
 
@@ -59,6 +59,7 @@ class Round:
     actions: tuple[ControlAction, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON's own types."""
         actions = [action.to_dict() for action in self.actions]
         return {
             "at": plain(self.at),
@@ -111,6 +112,7 @@ class Controller:
 
     @property
     def paused(self) -> bool:
+        """Whether this controller, or another on the same store, has been paused."""
         return bool(self._history.note("paused"))
 
     def pause(self) -> None:
@@ -124,6 +126,7 @@ class Controller:
                 self._in_round.release()
 
     def resume(self) -> None:
+        """End a pause. The next round may act again."""
         self._history.set_note("paused", False)
 
     def close(self) -> None:
@@ -148,7 +151,7 @@ class Controller:
             try:
                 return self._round(now)
             except PlacementError as error:
-                return Round(now, "failed", described(error))
+                return Round(now, "failed", error_text(error))
 
     def _round(self, now: datetime) -> Round:
         policy, idle = ControlPolicy.of(self._conf), self._take_office(now)
@@ -156,7 +159,7 @@ class Controller:
             move_timeout = apply_option(self._conf, "move_timeout") if self._acting else None
             doubts = self._intake.run(policy, move_timeout)
         except PlacementError as error:
-            return idle or Round(now, "waiting", described(error))
+            return idle or Round(now, "waiting", error_text(error))
         # From here on all reading is of a copy, so the manager stays free for placements.
         scheduler = forked(self._scheduler)
         state = session_of(scheduler.manager).state

@@ -34,6 +34,7 @@ class ControlAction:
     detail: str = ""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON's own types."""
         return {field.name: plain(getattr(self, field.name)) for field in dataclasses.fields(self)}
 
     def __str__(self) -> str:

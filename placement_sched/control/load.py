@@ -123,8 +123,10 @@ class LoadTracker:
             for host in hosts:
                 own = _readings(host, running[host.name], cls)
                 readings |= own
-                totals[host.name] = host.usage.get(cls, sum(own.values()))
-                overheads[host.name] = totals[host.name] - sum(own.values())
+                theirs = sum(own.values())
+                overheads[host.name] = host.usage.get(cls, theirs) - theirs
+                # A host may measure less than its resources do, as when they share memory pages.
+                totals[host.name] = theirs + max(overheads[host.name], 0)
             use.resources.add(readings, elapsed, policy.average_time)
             use.overhead.add(overheads, elapsed, policy.average_time)
             use.recent.add(totals, elapsed, policy.average_time / _RECENT)

@@ -20,6 +20,7 @@ from placement_sched.sources.routing import scheme_of
 from placement_sched.stores.settings import Settings
 from placement_sched.support import extras
 from placement_sched.support.textfile import StrPath
+from placement_sched.support.wording import redacted
 
 HELD_ELSEWHERE = "another controller, apply or maintain holds the acting lock"
 
@@ -103,20 +104,26 @@ def _part_for(source: StrPath, conf: cfg.ConfigOpts) -> _Part:
     if scheme in _POSTGRESQL:
         return _AdvisoryLock(str(source), conf)
     if scheme == "sqlite":
-        extras.require("sqlalchemy", "sql", "a SQLite store")
-        from placement_sched.stores.sql.sqlite import path_of
-
-        return _FileLock(Path(f"{path_of(str(source)).resolve()}-acting"))
+        return _FileLock(Path(f"{_database_file(source)}-acting"))
     # A cluster file's folder may be read-only, and an API has none.
     return _FileLock(Path(tempfile.gettempdir(), f"placement-sched-{short_name(source)}.lock"))
+
+
+def _database_file(url: StrPath) -> Path:
+    extras.require("sqlalchemy", "sql", "a SQLite store")
+    from placement_sched.stores.sql.sqlite import path_of
+
+    return path_of(str(url)).resolve()
 
 
 def short_name(source: StrPath) -> str:
     """Return a name for a cluster's path or URL that is fit for a file and holds no secret."""
     if scheme_of(source) is None:
         identity = os.path.realpath(source)
+    elif scheme_of(source) == "sqlite":
+        identity = str(_database_file(source))
     elif is_database(source):
-        identity = str(source).rpartition("@")[2].partition("?")[0]
+        identity = redacted(str(source))
     else:
         # proxmox://pve1 and https://pve1:8006/ are the same API.
         identity = urlsplit(str(source)).netloc.rpartition("@")[2].lower().removesuffix(":8006")
@@ -181,7 +188,7 @@ class _AdvisoryLock:
         from placement_sched.stores.sql.postgresql import Postgresql
 
         self._database = Postgresql(url, Settings.of(conf))
-        self.key: object = url
+        self.key: object = self._database.name, url.partition("?")[2]
         self._held = False
 
     def acquire(self) -> bool:

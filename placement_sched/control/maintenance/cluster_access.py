@@ -16,8 +16,8 @@ from placement_sched.model.value import edited
 from placement_sched.planning import Move, MoveOutcome, Plan
 from placement_sched.planning.execution import bookkeeping, observing
 from placement_sched.planning.execution.apply import Execution, apply_option
-from placement_sched.planning.execution.result import described
 from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.errors import error_text
 from placement_sched.support.polling import polling
 from placement_sched.support.wording import listed
 
@@ -114,7 +114,7 @@ class ClusterAccess:
                 self.look()
                 why = obstacle()
             except ServiceError as error:
-                why = described(error)
+                why = error_text(error)
             if not why:
                 return
             if not told:

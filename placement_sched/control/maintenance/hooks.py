@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from placement_sched.control.maintenance.result import Halt
 from placement_sched.drivers.command_line import CommandLine
 from placement_sched.exceptions import InvalidInput
-from placement_sched.planning.execution.result import described
+from placement_sched.support.errors import error_text
 from placement_sched.support.wording import quoted
 
 # A command line with `{host}`, or a function of the host's name.
@@ -34,6 +34,6 @@ class Hook:
         try:
             answer = self._call(host)
         except Exception as error:
-            raise Halt(f"{host}: {described(error)}") from error
+            raise Halt(f"{host}: {error_text(error)}") from error
         if answer is False:
             raise Halt(f"{host}: {self._name} returned False")

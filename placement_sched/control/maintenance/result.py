@@ -22,6 +22,7 @@ class HostBatch:
     reason: str = ""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON's own types."""
         return {
             "hosts": list(self.hosts),
             "moves": [move.to_dict() for move in self.moves],
@@ -34,8 +35,9 @@ class HostBatch:
 
 @dataclass(frozen=True, slots=True)
 class MaintenanceResult:
-    """`status` is `complete`, `partial`, `blocked` (nothing was begun), `failed` or `interrupted`.
+    """The schedule of a maintenance, and how far it came.
 
+    `status` is `complete`, `partial`, `blocked` (nothing was begun), `failed` or `interrupted`.
     `partial` means that every host is done, but that the resources in `away` could not go home.
     """
 
@@ -46,6 +48,7 @@ class MaintenanceResult:
     dry_run: bool = False
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON's own types."""
         return {
             "status": self.status,
             "dry_run": self.dry_run,

@@ -22,9 +22,9 @@ from placement_sched.model import fields
 from placement_sched.model.value import plain, replaced
 from placement_sched.planning.execution.apply import apply_option, check_driver
 from placement_sched.planning.execution.observing import gaps_of
-from placement_sched.planning.execution.result import described
 from placement_sched.planning.execution.wave import Mover
 from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.support.errors import error_text
 from placement_sched.support.textfile import StrPath, check_writable
 from placement_sched.support.wording import listed
 
@@ -139,7 +139,7 @@ class MaintenanceRun:
             raise
         except (Halt, PlacementError) as error:
             self._status = "failed"
-            self._reason = str(error) if isinstance(error, Halt) else described(error)
+            self._reason = str(error) if isinstance(error, Halt) else error_text(error)
         return self.result()
 
     def _tell(self, line: str) -> None:

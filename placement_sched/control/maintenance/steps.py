@@ -16,7 +16,7 @@ from placement_sched.model.naming import caption
 from placement_sched.planning import Plan
 from placement_sched.planning.execution import bookkeeping, observing
 from placement_sched.planning.execution.apply import apply_option
-from placement_sched.planning.execution.result import described
+from placement_sched.support.errors import error_text
 from placement_sched.support.wording import listed
 
 
@@ -163,7 +163,7 @@ class BatchSteps:
         try:
             getattr(cluster.driver, verb)(resource)
         except Exception as error:
-            raise Halt(f"{caption(resource)} did not {verb}: {described(error)}") from error
+            raise Halt(f"{caption(resource)} did not {verb}: {error_text(error)}") from error
         cluster.scheduler.manager.update_resource(resource.id, state=state)
         cluster.save()
         self._tell(f"{caption(resource)}: {state}")
@@ -195,8 +195,9 @@ class BatchSteps:
     def _reopen(self) -> None:
         cluster, hosts = self._cluster, self._ours_to_close
         self._tell(f"{listed(self._hosts)}: reopening")
-        for host in hosts if self._hooks.reopen else ():
-            self._hooks.reopen(host)  # type: ignore[misc]
+        if self._hooks.reopen is not None:
+            for host in hosts:
+                self._hooks.reopen(host)
 
         def still_closed() -> str | None:
             closed = [host for host in hosts if cluster.host_state(host) != "online"]

@@ -15,11 +15,12 @@ from placement_sched.model import Resource, fields
 from placement_sched.model.naming import captions
 from placement_sched.planning.execution import bookkeeping as books
 from placement_sched.planning.execution import observing
-from placement_sched.planning.execution.result import ApplyResult, MoveOutcome, described
+from placement_sched.planning.execution.result import ApplyResult, MoveOutcome
 from placement_sched.planning.execution.wave import Mover, Wave
 from placement_sched.planning.plan import Move, Plan, as_plan
 from placement_sched.scheduling.scheduler import Scheduler, selector_of
 from placement_sched.support import loader, progress
+from placement_sched.support.errors import error_text
 from placement_sched.support.polling import polling
 from placement_sched.support.wording import counted, listed, quoted
 
@@ -135,7 +136,7 @@ class Execution:
         except _Ended as end:
             self._status, self._reason = end.args
         except Exception as error:
-            self._status, self._reason = "failed", described(error)
+            self._status, self._reason = "failed", error_text(error)
             # A store that is closed or was opened to read is a bad argument, not a failed run.
             unusable = switched is None and isinstance(error, InvalidInput)
             if unusable or not isinstance(error, PlacementError):

@@ -16,7 +16,7 @@ from placement_sched.framework.session import Session
 from placement_sched.model import Cluster, Host, Resource
 from placement_sched.model.cluster import Setting
 from placement_sched.model.value import edited, replaced
-from placement_sched.planning.execution.result import described
+from placement_sched.support.errors import error_text
 from placement_sched.support.wording import quoted
 
 NO_QUORUM = "the cluster has no quorum"
@@ -59,7 +59,7 @@ def observe(driver: Any, conf: cfg.ConfigOpts) -> Cluster | None:
     except PlacementError:
         raise
     except Exception as error:
-        raise ServiceError(f"the driver could not look: {described(error)}") from error
+        raise ServiceError(f"the driver could not look: {error_text(error)}") from error
     if cluster is not None and not isinstance(cluster, Cluster):
         raise PluginError(f"the driver observed {quoted(cluster)}, not a Cluster")
     return None if cluster is None else with_site(cluster, conf)
@@ -95,7 +95,7 @@ def refresh(
         except PlacementError:
             raise
         except Exception as error:
-            raise ServiceError(f"the driver could not look: {described(error)}") from error
+            raise ServiceError(f"the driver could not look: {error_text(error)}") from error
         session.write(_take_places, state, list(zip(wanted, hosts, strict=True)))
     return cluster
 
@@ -172,6 +172,7 @@ def _merged_resource(state: ClusterState, recorded: Resource, seen: Resource) ->
     wanted = {
         "state": seen.state,
         "labels": {**merged.labels, **seen.labels},
+        "strict_failback": seen.strict_failback,
         "replicas": seen.replicas or merged.replicas,
         "live_migration": seen.live_migration and merged.live_migration,
     }

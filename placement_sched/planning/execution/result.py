@@ -3,17 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from placement_sched.exceptions import PlacementError
 from placement_sched.planning.plan import Move
-from placement_sched.support.wording import redacted
-
-
-def described(error: BaseException) -> str:
-    """Return an error as one line of a result, without any credentials."""
-    text = redacted(str(error))
-    if text and isinstance(error, PlacementError):
-        return text
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +22,7 @@ class MoveOutcome:
     _caption: str = field(default="", repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON's own types."""
         own = {"status": self.status, "detail": self.detail, "seconds": round(self.seconds, 3)}
         return self.move.to_dict() | own
 
@@ -56,6 +47,7 @@ class ApplyResult:
     dry_run: bool = False
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON's own types."""
         return {
             "status": self.status,
             "dry_run": self.dry_run,

@@ -13,9 +13,10 @@ from placement_sched.framework.session import session_of
 from placement_sched.groups.moves import around_move
 from placement_sched.model import Resource
 from placement_sched.planning.execution.bookkeeping import Convoy, record_arrival, release
-from placement_sched.planning.execution.result import MoveOutcome, described
+from placement_sched.planning.execution.result import MoveOutcome
 from placement_sched.planning.plan import Move
 from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.errors import error_text
 
 LOG = logging.getLogger(__name__)
 
@@ -149,12 +150,12 @@ class Wave:
         try:
             self._session.write(release, self._state, moves)
         except Exception as error:
-            LOG.warning("a move that was not made stays charged: %s", described(error))
+            LOG.warning("a move that was not made stays charged: %s", error_text(error))
 
 
 def _verdict(status: str, error: BaseException, *, resumed: bool) -> tuple[str, str]:
     """Return the status and detail of a move that met an error while it stood at `status`."""
-    why = described(error)
+    why = error_text(error)
     if status == "unknown":
         return status, f"it arrived, but that could not be recorded: {why}"
     if status == "failed" and (isinstance(error, _OPEN_ENDED) or not isinstance(error, Exception)):
