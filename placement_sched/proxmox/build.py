@@ -6,7 +6,7 @@ from placement_sched.model import Cluster, Host, Quorum, Resource
 from placement_sched.model.value import edited
 from placement_sched.proxmox.facts import ProxmoxFacts
 from placement_sched.proxmox.guests import ResourceBuilder
-from placement_sched.proxmox.inventory import Guest, Node
+from placement_sched.proxmox.inventory import Guest, ProxmoxNode
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.replication import replication_rules
 from placement_sched.proxmox.room import ProviderBuilder
@@ -71,7 +71,9 @@ def _traits(facts: ProxmoxFacts) -> dict[str, set[str]]:
     return traits
 
 
-def _host(node: Node, facts: ProxmoxFacts, traits: set[str], providers: ProviderBuilder) -> Host:
+def _host(
+    node: ProxmoxNode, facts: ProxmoxFacts, traits: set[str], providers: ProviderBuilder
+) -> Host:
     seen_by_ha = {node.ha_state, facts.ha.status.nodes.get(node.name)}
     # Never `offline`: that would claim the node is fenced, and its guests safe to start elsewhere.
     if node.status != "online" or seen_by_ha & {"unknown", "fence", "gone"}:

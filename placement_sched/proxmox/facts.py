@@ -8,7 +8,7 @@ from placement_sched.proxmox.inventory import Inventory
 from placement_sched.proxmox.mappings import DeviceMapping
 from placement_sched.proxmox.pins import GuestDetail
 from placement_sched.proxmox.replication import Replication
-from placement_sched.proxmox.votes import Votes
+from placement_sched.proxmox.votes import CorosyncVotes
 
 
 @dataclass
@@ -18,7 +18,7 @@ class ProxmoxFacts:
     inventory: Inventory
     ha: HaSetup = field(default_factory=HaSetup)
     replication: Mapping[str, Replication] = field(default_factory=dict)
-    votes: Votes = field(default_factory=Votes)
+    votes: CorosyncVotes = field(default_factory=CorosyncVotes)
     mappings: Mapping[str, DeviceMapping] = field(default_factory=dict)
     details: Mapping[str, GuestDetail] = field(default_factory=dict)
     # By guest, where a migration that HA does not manage is taking it.

@@ -34,7 +34,7 @@ class Figures(NamedTuple):
     used_memory: int | None
 
 
-class Node(NamedTuple):
+class ProxmoxNode(NamedTuple):
     name: str
     status: str
     ha_state: str | None
@@ -94,7 +94,7 @@ class Space(NamedTuple):
 
 @dataclass
 class Inventory:
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, ProxmoxNode] = field(default_factory=dict)
     guests: dict[str, Guest] = field(default_factory=dict)
     storages: dict[str, StorageKind] = field(default_factory=dict)
     # By node, the storages that it can use now. Only those for guests' disks have a `Space`.
@@ -170,8 +170,8 @@ def _space(row: Mapping[str, Any]) -> Space | None:
     return Space(total, max(0, total - (optional(row, "disk", size) or 0)))
 
 
-def _node(row: Mapping[str, Any], named: str) -> Node:
-    return Node(
+def _node(row: Mapping[str, Any], named: str) -> ProxmoxNode:
+    return ProxmoxNode(
         name=optional(row, "node", node_name) or fields.argument("node", node_name, named),
         status=optional(row, "status", word) or "unknown",
         ha_state=optional(row, "hastate", word),

@@ -168,14 +168,14 @@ class LiveReader:
             self._notes.warn(f"replication fails for {listed(failing)}, so the copies are old")
         return {key for key, job in jobs.items() if not optional(job, "last_sync", fields.number)}
 
-    def _votes(self, inventory: Inventory) -> votes.Votes:
+    def _votes(self, inventory: Inventory) -> votes.CorosyncVotes:
         nodes = self._api.read_if_served(votes.parse_node_votes, "cluster", "config", "nodes")
         extra = None
         # This fails while the QDevice's daemon restarts. Its votes are then unknown.
         with contextlib.suppress(ApiError):
             status = self._api.read(fields.mapping, "cluster", "config", "qdevice")
             extra = votes.qdevice_votes(status, len(inventory.nodes), self._notes)
-        return votes.Votes(nodes or {}, extra)
+        return votes.CorosyncVotes(nodes or {}, extra)
 
     def _mappings(self) -> dict[str, mappings.DeviceMapping]:
         found: dict[str, mappings.DeviceMapping] = {}

@@ -14,7 +14,7 @@ _count = fields.integer(0)
 
 
 @dataclass(frozen=True)
-class Votes:
+class CorosyncVotes:
     """A node that is not listed has one vote. `extra` are a QDevice's, or None if unknown."""
 
     nodes: Mapping[str, int] = field(default_factory=dict)
@@ -46,7 +46,7 @@ def _by_algorithm(algorithm: str, nodes: int) -> int:
     return max(nodes - 1, 0) if algorithm.lower() == "lms" else 1
 
 
-def parse_corosync(text: str, source: str) -> Votes:
+def parse_corosync(text: str, source: str) -> CorosyncVotes:
     """Parse `corosync.conf`."""
     nodes: list[dict[str, Any]] = []
     quorum: dict[str, Any] = {}
@@ -72,7 +72,7 @@ def parse_corosync(text: str, source: str) -> Votes:
     else:
         # With `two_node`, either of two nodes carries on alone, as it would with a QDevice.
         extra = int(len(nodes) == 2 and bool(quorum.get("two_node")))
-    return Votes({node["name"]: node.get("quorum_votes", 1) for node in nodes}, extra)
+    return CorosyncVotes({node["name"]: node.get("quorum_votes", 1) for node in nodes}, extra)
 
 
 def _entries(text: str, source: str) -> Iterator[tuple[str, str, str]]:
