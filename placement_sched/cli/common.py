@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from placement_sched.cli import terminal
 from placement_sched.exceptions import InvalidInput, RuleConflict
@@ -20,10 +20,14 @@ if TYPE_CHECKING:
     from placement_sched.cluster.site_overlay import SiteOverlay
     from placement_sched.model import Cluster
 
-    Commands = argparse._SubParsersAction[Any]
-
 YES, NO, BAD_INPUT, FAILED = range(4)
 COMMON_GROUPS = _WHAT_IF, _OPTIONS = "what if", "common options"
+
+
+class Commands(Protocol):
+    """What `add_subparsers` returns."""
+
+    def add_parser(self, name: str, **options: Any) -> argparse.ArgumentParser: ...
 
 
 def add_command(
@@ -39,10 +43,10 @@ def add_command(
 
     A command that acts on the real cluster passes `what_if=False`.
     """
-    parser: argparse.ArgumentParser = commands.add_parser(
+    parser = commands.add_parser(
         name, help=summary, description=_sentence(summary), allow_abbrev=False
     )
-    parser.set_defaults(run=run, command=parser.prog.partition(" ")[2])
+    parser.set_defaults(run=run, is_brief=what_if, command=parser.prog.partition(" ")[2])
     if cluster:
         parser.add_argument(
             "cluster",
@@ -96,7 +100,7 @@ def _folder(path: str) -> str:
 
 def add_actions(commands: Commands, name: str, summary: str, epilog: str) -> Commands:
     """Add a command that only holds others, such as `lease`."""
-    parser: argparse.ArgumentParser = commands.add_parser(
+    parser = commands.add_parser(
         name, help=summary, description=_sentence(summary), epilog=epilog, allow_abbrev=False
     )
     return parser.add_subparsers(metavar="ACTION", required=True)

@@ -148,7 +148,10 @@ def _run(args: argparse.Namespace) -> int:
     try:
         with terminal.logs_on_stderr(debug=args.debug):
             args.conf = _configuration(args)
-        with terminal.logs_and_progress(args.conf, debug=args.debug), protected(args):
+        with (
+            terminal.logs_and_progress(args.conf, debug=args.debug, once=args.is_brief),
+            protected(args),
+        ):
             try:
                 code: int = args.run(args)
             except Refused as refusal:

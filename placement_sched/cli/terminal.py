@@ -90,13 +90,22 @@ def _width(text: str) -> int:
 
 
 class _Handler(logging.Handler):
+    def __init__(self, *, once: bool) -> None:
+        super().__init__()
+        self._once, self._said = once, set[str]()
+
     def emit(self, record: logging.LogRecord) -> None:
-        complain(f"{record.levelname.lower()}: {record.getMessage()}")
+        line = f"{record.levelname.lower()}: {record.getMessage()}"
+        if line not in self._said:
+            complain(line)
+        if self._once and record.levelno == logging.WARNING:
+            self._said.add(line)
 
 
 @contextlib.contextmanager
-def logs_on_stderr(*, debug: bool) -> Iterator[None]:
-    logger, handler = logging.getLogger("placement_sched"), _Handler()
+def logs_on_stderr(*, debug: bool, once: bool = True) -> Iterator[None]:
+    """Print our logs. `once` drops a repeated warning, which in a long run may be news."""
+    logger, handler = logging.getLogger("placement_sched"), _Handler(once=once)
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG if debug else logging.WARNING)
@@ -108,13 +117,13 @@ def logs_on_stderr(*, debug: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def logs_and_progress(conf: cfg.ConfigOpts, *, debug: bool) -> Iterator[None]:
+def logs_and_progress(conf: cfg.ConfigOpts, *, debug: bool, once: bool) -> Iterator[None]:
     """Send our logs where the options say, or to stderr. A terminal also gets progress bars."""
     with contextlib.ExitStack() as stack:
         if _asks_for_oslo_log(conf):
             _set_up_oslo_log(conf, debug)
         else:
-            stack.enter_context(logs_on_stderr(debug=debug))
+            stack.enter_context(logs_on_stderr(debug=debug, once=once))
         if sys.stderr.isatty():
             bars = _Bars()
             stack.callback(bars.stop)

@@ -43,7 +43,7 @@ def next_steps(
         what = "end the quorum" if cause.kind == "quorum" else f"strand {stranded}"
         yield NextStep(f"{share} would {what}", cause.remedy, "losses")
     if result.status == "unknown":
-        remedy = "see the notes under Resilience for what is missing"
+        remedy = next(iter(result.notes), "see Resilience for what is missing").rstrip(".")
         if result.cut_short:
             remedy = "give the check more time, with --time-limit"
         yield NextStep("it is not proved that the cluster survives a loss", remedy, "losses")

@@ -51,6 +51,14 @@ def test_it_says(cli, named, arguments, code, words):
     assert (done.code, words in done.out + done.err) == (code, True), done
 
 
+def test_a_warning_is_said_once(cli, tmp_path):
+    hosts = [Host("a", SIZE), Host("b", state="unknown")]
+    resources = [Resource(f"x{n}", {"cpu": n}, host="a") for n in (1, 2)]
+    save_cluster(Cluster(hosts, resources), tmp_path / "c.json")
+    said = cli("report", tmp_path / "c.json", "--output", tmp_path / "p.html").err.splitlines()
+    assert said and len(said) == len(set(said))
+
+
 def test_no_caution_where_none_applies(cli, named):
     assert cli("migrate", named, "ct:3", "c", "--format", "json").json["warnings"] == []
     assert cli("place", EXAMPLE, "--memory", "2G").err == ""
