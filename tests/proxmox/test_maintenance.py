@@ -1,7 +1,12 @@
 """Rolling maintenance of guests that HA and their devices hold, from the command line."""
 
+from placement_sched.control.maintenance import cluster_access
 
-def test_a_node_with_held_guests_is_patched_and_ends_as_it_began(proxmox, pve, cli, tmp_path):
+
+def test_a_node_with_held_guests_is_patched_and_ends_as_it_began(
+    proxmox, pve, cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cluster_access, "_POLL", 0.01)
     pve.add_guest("vm:100", "a", ha=True)
     pve.add_rule("home", "node-affinity", resources="vm:100", nodes="a:2,b:1")
     pve.add_guest("vm:101", "a", config={"hostpci0": "0000:01:00"})
