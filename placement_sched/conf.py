@@ -2,9 +2,7 @@
 
 import copy
 import importlib
-import logging
 import os
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -12,12 +10,13 @@ from oslo_config import cfg
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support import ini, loader
+from placement_sched.support.reloading import followers_of
+from placement_sched.support.reloading import on_reload as on_reload
+from placement_sched.support.reloading import warn_once as warn_once
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import suggestion
 
 __all__ = ["list_opts", "load_config"]
-
-LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -104,42 +103,6 @@ _STAY_WITH_CINDER = (
     "scheduler_max_attempts",
 )
 
-# Given the new options, it checks them and returns the call that puts them to use.
-Reloader = Callable[[cfg.ConfigOpts], Callable[[], None]]
-
-
-class _Followers:
-    """What we keep beside one `ConfigOpts`: who follows its reloads, and the warnings given."""
-
-    def __init__(self) -> None:
-        self.reloaders: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self.warned: set[str] = set()
-
-    def prepare(self, conf: cfg.ConfigOpts) -> list[Callable[[], None]]:
-        return [method(owner, conf) for owner, method in list(self.reloaders.items())]
-
-    def __call__(self, conf: cfg.ConfigOpts, changes: object) -> None:
-        for take_over in self.prepare(conf):
-            take_over()
-
-
-def _followers(conf: cfg.ConfigOpts) -> _Followers:
-    found: _Followers = vars(conf).setdefault("placement_sched_followers", _Followers())
-    return found
-
-
-def on_reload(conf: cfg.ConfigOpts, method: Reloader) -> None:
-    """Call a method after each `conf.mutate_config_files()`, for as long as its object lives."""
-    bound: Any = method
-    _followers(conf).reloaders[bound.__self__] = bound.__func__
-    conf.register_mutate_hook(_followers(conf))
-
-
-def warn_once(conf: cfg.ConfigOpts, message: str) -> None:
-    if message not in _followers(conf).warned:
-        _followers(conf).warned.add(message)
-        LOG.warning("%s", message)
-
 
 class _Loaded(cfg.ConfigOpts):
     """Options from files that we read ourselves, for any encoding and for line numbers."""
@@ -162,8 +125,8 @@ class _Loaded(cfg.ConfigOpts):
     def mutate_config_files(self) -> Any:
         """Read the files again. If anything in them is wrong, raise and keep the old options."""
         trial = load_config(*self.paths)
-        _followers(trial).warned = _followers(self).warned
-        _followers(self).prepare(trial)
+        followers_of(trial).warned = followers_of(self).warned
+        followers_of(self).prepare(trial)
         self.sections = ini.read_all(self.paths)
         return super().mutate_config_files()
 

@@ -37,8 +37,9 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """`host` is the winner, if any. `hosts` runs from it, by score, to the furthest miss.
+    """Why each host won or lost.
 
+    `host` is the winner, if any. `hosts` has the best first, and the furthest miss last.
     `refused` says how many hosts each filter refused; a host may count for several.
     """
 

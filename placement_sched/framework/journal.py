@@ -58,7 +58,7 @@ class State(abc.ABC):
 
     @abc.abstractmethod
     def copy(self) -> Self:
-        """An independent twin."""
+        """A copy that can be changed without touching this state."""
 
     def put(self, kind: str, key: str, value: Any) -> None:
         # The old value is written down first, so it is safe wherever an interrupt strikes.
@@ -131,7 +131,7 @@ class State(abc.ABC):
         self._rebuilding, self._to_undo, self.damaged = None, [], False
 
     def moment(self) -> "Moment[Self]":
-        """A handle on the state as it is now, which costs next to nothing until it is opened."""
+        """A bookmark of the state as it is now. It copies nothing until it is opened."""
         latest = None if self._latest is None else self._latest()
         if latest is not None and not latest.undo:
             return latest
@@ -161,7 +161,7 @@ class Moment(Generic[S]):
         self._rewound: S | None = None
         self.undo: dict[tuple[str, str], Any] = {}
         self.later: Moment[S] | None = None
-        # The state after its last change, if it was cut loose from the live one.
+        # A copy of the state, made when this moment stopped collecting changes.
         self.end: S | None = None
 
     def open(self) -> S:

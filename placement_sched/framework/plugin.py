@@ -18,7 +18,7 @@ SCALES = ("range", "reversed", "from-zero", "none")
 
 
 class Plugin:
-    """`opts` are registered under `opt_group` before the plugin is built."""
+    """The base of all plugins. `opts` are registered under `opt_group` before one is built."""
 
     opts: ClassVar[Sequence[cfg.Opt]] = ()
     opt_group: ClassVar[str | cfg.OptGroup] = options.GROUP

@@ -211,7 +211,10 @@ def with_store(
 
 
 def _net_changes(journal: Iterable[Entry]) -> list[Change]:
-    """Removals, then each key's last value: a key that went and came back takes a new place."""
+    """What a journal comes to: the removals, then each key's last value.
+
+    A key that was removed and put again appears in both, so that it moves to the end in the store.
+    """
     removed: dict[tuple[str, str], Change] = {}
     final: dict[tuple[str, str], Any] = {}
     for kind, key, _, new in journal:

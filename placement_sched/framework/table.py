@@ -43,8 +43,9 @@ class _Views(dict[Hashable, NDArray[Any]]):
 
 
 class Grid:
-    """Adding and removing a row take constant time, so rows are in no lasting order.
+    """Named rows, and a NumPy column for each key.
 
+    Adding and removing a row take constant time, so rows are in no lasting order.
     The owner writes `data[key][row]`; readers get `views[key]`, or zeros if there is no such key.
     """
 
@@ -143,7 +144,7 @@ class Grid:
 
 
 class Table(abc.ABC):
-    """The read-only face of a grid, which the chain and its plugins work on."""
+    """A read-only view of a grid. The chain and its plugins work on it."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
