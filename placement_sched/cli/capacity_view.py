@@ -72,7 +72,13 @@ def show_headroom_table(args: argparse.Namespace, rows: list[tuple[Resource, Hea
         for size, a in rows
     )
     terminal.table(("SIZE", "MORE", "AT MOST", "LIMITED BY"), lines, right=["MORE", "AT MOST"])
-    notes = dict.fromkeys(note for _, answer in rows for note in answer.notes)
+    common = [note for note in rows[0][1].notes if all(note in a.notes for _, a in rows)]
+    notes = common + [
+        f"{size_in_words(size)}: {note}"
+        for size, answer in rows
+        for note in answer.notes
+        if note not in common
+    ]
     terminal.say("", *(f"note: {note}" for note in notes))
     terminal.say(f"Each row counts one size alone, {_promise(args)}.")
     if not any(answer.count for _, answer in rows):

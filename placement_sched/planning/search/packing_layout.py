@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from placement_sched.cluster import transitions
 from placement_sched.framework.table import Mask, Rows
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
@@ -17,6 +18,7 @@ from placement_sched.planning.search.packing_problem import LEFT_OUT, PackingPro
 _FEW_UNITS, _EFFORT = 12, 5_000
 # So many placements are made even when time is up, so that a small batch always gets an answer.
 _GRACE = 256
+_FIRST_ASKED = 4
 
 
 class NewcomerPacking:
@@ -123,7 +125,11 @@ class NewcomerPacking:
             unit, host = self._units[item], where.item(item)
             if is_late(unit, tried):
                 continue
-            if host != LEFT_OUT and self._goal.admits(unit.index, host):
+            if (
+                host != LEFT_OUT
+                and self._goal.admits(unit.index, host)
+                and self._takes_all(unit, host)
+            ):
                 place(unit, host)
             elif host != LEFT_OUT or layout.opaque:
                 refused.append(unit)
@@ -134,12 +140,33 @@ class NewcomerPacking:
 
     def _other_host(self, unit: Unit, used: Mask) -> int | None:
         """The fullest used host that takes the unit, or else the roomiest new one."""
-        layout, fits, asked = self._layout, self._goal.fits(unit), unit.load > 0
-        room = (layout.free[asked] / unit.load[asked, None]).min(axis=0, initial=np.inf)
+        layout, fits, rows = self._layout, self._goal.fits(unit), unit.load > 0
+        room = (layout.free[rows] / unit.load[rows, None]).min(axis=0, initial=np.inf)
         for among, preference in ((fits & used, room), (fits & ~used, -room)):
-            if len(hosts := np.flatnonzero(layout.unopposed(unit, among))):
-                return int(hosts[preference[hosts].argmin()])
+            hosts = np.flatnonzero(among)
+            hosts = hosts[np.argsort(preference[hosts], kind="stable")]
+            # Filters may be slow, so they are asked about the best few hosts first.
+            for some in (hosts[:_FIRST_ASKED], hosts[_FIRST_ASKED:]):
+                asked = np.zeros_like(among)
+                asked[some] = True
+                for host in some[layout.unopposed(unit, asked)[some]].tolist():
+                    if self._takes_all(unit, host):
+                        return int(host)
         return None
+
+    def _takes_all(self, unit: Unit, host: int) -> bool:
+        """Whether opaque filters still accept each member of a group once those before it came."""
+        layout = self._layout
+        if len(unit.members) == 1 or not layout.is_asked(unit):
+            return True
+        forked, accepted = layout.forked, True
+        waiting = forked.values(unit)
+        for member in waiting:
+            if not (accepted := bool(forked.unopposed(member.id, layout.only(host))[host])):
+                break
+            forked.put([transitions.arrive(forked.state, member, layout.names[host])])
+        forked.put(waiting)
+        return accepted
 
     def _rate(self, steps: Iterable[Step]) -> tuple[int, int]:
         """Lower is better: more resources placed, then fewer hosts."""
@@ -173,6 +200,8 @@ class NewcomerPacking:
         """The used hosts that take the unit, then one of each sort of unused host."""
         problem, sorts = self._problem, dict[Hashable, int]()
         for host in np.flatnonzero(self._goal.targets(unit)).tolist():
+            if not self._takes_all(unit, host):
+                continue
             if host in used or self._layout.opaque or problem.quotas:
                 sorts[host] = host
             else:

@@ -52,6 +52,13 @@ CASES = {
         2,
     ),
     "third-party filter": (FOUR, batch(*[1] * 14), [AtMostThree], 12, 4),
+    "it sees each member of a group arrive": (
+        FOUR | {"rules": [together(*ids(4))]},
+        batch(1, 1, 1, 1),
+        [AtMostThree],
+        0,
+        0,
+    ),
     "shares of cards": (with_gpus(FOUR), cards(*[0.6] * 5), None, 5, 3),
     "many shares": (with_gpus(FOUR), cards(*[0.6] * 9, *[0.4] * 8), None, 16, 4),
     "shared storage": (with_ceph(FOUR, 100), DISKS, None, 3, 1),
