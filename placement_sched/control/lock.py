@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -139,7 +140,9 @@ class _FileLock:
         self._descriptor: int | None = None
 
     def acquire(self) -> bool:
-        import fcntl  # Windows lacks it, and can still run everything that does not act
+        if sys.platform == "win32":
+            return True
+        import fcntl
 
         try:
             # Its last holder, or whatever cleans the folder, may remove the file at any moment.
