@@ -65,7 +65,6 @@ def noise(run: Run) -> None:
     label = f"rebalance each round, {peer_rounds} rounds"
     run.figure(label, len(world.made) * DAY / peer_rounds, "moves a day")
     run.figure("  bounces in those rounds", world.bounces())
-    run.figure("  restarts in those rounds", sum(move.mode != "migrate" for move in world.made))
 
 
 def is_gentle(world: Simulation) -> bool:
@@ -74,7 +73,7 @@ def is_gentle(world: Simulation) -> bool:
 
 def shifts(run: Run) -> None:
     count = 1 if run.quick else 6
-    print("The same with 85% of memory allocated. Every 5 hours, one host goes from 40% to 85% cpu")
+    print("12 hosts, 85% of memory allocated. Every 5 hours, one host goes from 40% to 85% cpu")
     world = Simulation(fill=0.85, seed=1)
     step, minutes, unsafe = controlled(world), [], 0
     for host in range(count):
@@ -111,6 +110,7 @@ def large(run: Run) -> None:
 
 if __name__ == "__main__":
     run = Run(__doc__)
-    for part in (large, noise, shifts):
+    # The shifts come before the noise, so that late imports are not taken for growth.
+    for part in (large, shifts, noise):
         part(run)
     run.finish()

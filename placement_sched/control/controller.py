@@ -39,6 +39,8 @@ LOG = logging.getLogger(__name__)
 
 # Seconds for which a search's answer stands, unless more than measured use has changed.
 _ANSWER_STANDS = 900
+# Seconds for which a move may wait for its turn in the wave of another process.
+_LONGEST_WAVE = 86400
 _HOST_FACTS = attrgetter("name", "state", "capacity", "reserved", "overcommit", "traits", "labels")
 _RESOURCE_FACTS = attrgetter(
     *("id", "host", "target", "state", "demand", "mobility", "failback", "labels", "requires")
@@ -156,8 +158,8 @@ class Controller:
     def _round(self, now: datetime) -> Round:
         policy, idle = ControlPolicy.of(self._conf), self._take_office(now)
         try:
-            move_timeout = apply_option(self._conf, "move_timeout") if self._acting else None
-            doubts = self._intake.run(policy, move_timeout)
+            patience = apply_option(self._conf, "move_timeout") if self._acting else _LONGEST_WAVE
+            doubts = self._intake.run(policy, patience)
         except PlacementError as error:
             return idle or Round(now, "waiting", error_text(error))
         # From here on all reading is of a copy, so the manager stays free for placements.

@@ -47,11 +47,12 @@ class Intake:
         self._shrunk_at: float | None = None
         # By resource, since when it has had a target that the source does not show.
         self._unseen_since: dict[str, float] = {}
+        self._shown_moving: set[str] = set()
 
-    def run(self, policy: ControlPolicy, move_timeout: float | None) -> list[str]:
+    def run(self, policy: ControlPolicy, patience: float) -> list[str]:
         """Observe and take in. Return why the observation is partial or stale, if it is.
 
-        A move that has not shown for `move_timeout` seconds is given up; with None, never.
+        A recorded move that the source has not shown for `patience` seconds is given up.
         """
         session, state = self._session, self._session.state
         began, before = state.clock.seconds(), session.read(lambda: state.resources.copy())
@@ -72,11 +73,10 @@ class Intake:
             for key, resource in before.items()
             if resource.target and key in seen and not seen[key].target
         }
-        lapsed = {
-            key
-            for key, since in self._unseen_since.items()
-            if move_timeout is not None and now - since >= move_timeout
-        }
+        lapsed = {key for key, since in self._unseen_since.items() if now - since >= patience}
+        # A move that the source has shown, and shows no more, is over.
+        lapsed |= self._shown_moving
+        self._shown_moving = {key for key, resource in seen.items() if resource.target}
         gone = [r for key, r in before.items() if key not in seen and r.host and not self._kept(r)]
         if len(gone) <= max(_FEW, _SUSPICIOUS * len(before)):
             self._shrunk_at = None

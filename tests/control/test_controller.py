@@ -349,6 +349,16 @@ def test_claims_and_decisions_outlast_a_take_in():
     assert {r.id: dict(r.labels) for r in manager.snapshot().resources} == {"y": {}, "kept": {}}
 
 
+def test_a_move_by_someone_else_that_fails_frees_its_target():
+    world = World(x=("a", 0, {"target": "b"}))
+    scheduler = world.scheduler()
+    controller = Controller(scheduler, world)
+    controller.step()
+    del world.guests["x"]["target"]
+    controller.step()
+    assert scheduler.manager.resource("x").target is None
+
+
 def test_a_claim_is_never_moved():
     world = World(rules=APART, p=("a", 0, HELD["pinned"]))
     scheduler = world.scheduler()
