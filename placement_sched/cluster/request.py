@@ -92,22 +92,6 @@ class Request:
         self._partners: dict[str, dict[str | None, list[Resource]]] | None = None
         self._arrivals: tuple[Arrival, Mapping[int, Arrival]] | None = None
 
-    def _for_companion(self, index: int) -> "Request":
-        resource = self.companions[index]
-        request = Request(
-            self._state,
-            resource,
-            self.action,
-            self.hints,
-            self.exclude,
-            self._asked_mode,
-            self.among,
-            self.now,
-        )
-        request.ties, request.mates = self.ties, self.mates
-        request.companions = _Swapped(self.companions, index, self.resource)
-        return request
-
     @property
     def holds(self) -> Holds:
         """What leases hold, for the `reservation` filter."""
@@ -128,15 +112,6 @@ class Request:
         if self._arrivals is None:
             self._arrivals = self.arrivals((self.resource, *self.companions))
         return self._arrivals
-
-    def _provider_fit(self) -> ProviderFit | None:
-        state, concerns = self._state, self._state.providers.concerns
-        others = [each for each in self.companions if concerns(each)] if self.companions else ()
-        if not others and not concerns(self.resource):
-            return None
-        rests = self.action in ("plan", "resize") and not state.ledger.count_stopped
-        movers = [Mover(m, rests and m.state == "stopped") for m in (self.resource, *others)]
-        return ProviderFit(state, movers, self.now)
 
     def votes(self) -> Counter[str]:
         """Each mate's vote: its online target, else the online host that it occupies."""
@@ -199,10 +174,36 @@ class Request:
         return total
 
 
+def _behind(request: Request) -> tuple[ClusterState, str | None]:
+    """The state and the mode that was asked for. Public attributes would be public for good."""
+    return request._state, request._asked_mode  # noqa: SLF001 - the one door to them
+
+
 def request_for_companion(request: Request, index: int) -> Request:
     """The same question, as one of the request's companions would ask it."""
-    return request._for_companion(index)
+    (state, mode), resource = _behind(request), request.companions[index]
+    own = Request(
+        state,
+        resource,
+        request.action,
+        request.hints,
+        request.exclude,
+        mode,
+        request.among,
+        request.now,
+    )
+    own.ties, own.mates = request.ties, request.mates
+    own.companions = _Swapped(request.companions, index, request.resource)
+    return own
 
 
-# How a request's resource and companions fit the providers; None if no provider concerns them.
-provider_fit = Request._provider_fit
+def provider_fit(request: Request) -> ProviderFit | None:
+    """How the resource and its companions fit the providers; None if none concerns them."""
+    state = _behind(request)[0]
+    concerns, companions = state.providers.concerns, request.companions
+    others = [each for each in companions if concerns(each)] if companions else ()
+    if not others and not concerns(request.resource):
+        return None
+    rests = request.action in ("plan", "resize") and not state.ledger.count_stopped
+    movers = [Mover(m, rests and m.state == "stopped") for m in (request.resource, *others)]
+    return ProviderFit(state, movers, request.now)

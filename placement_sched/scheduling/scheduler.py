@@ -482,9 +482,9 @@ def _items(given: object) -> tuple[Any, ...]:
 
 def selector_of(scheduler: Scheduler) -> HostSelector:
     """The scheduler's selection rules, which planners run on their own copies of the state."""
-    return scheduler._selector
+    return scheduler._selector  # noqa: SLF001 - a public attribute would be public for good
 
 
 def forked(scheduler: Scheduler) -> Scheduler:
     """A scheduler with the same plugins and clock, on an in-memory copy of the state."""
-    return scheduler._fork()
+    return scheduler._fork()  # noqa: SLF001 - a public method would be public for good

@@ -1,7 +1,16 @@
 import pytest
 
-from placement_sched import Affinity, AntiAffinity, Cluster, Host, HostAffinity, HostManager
+from placement_sched import (
+    Affinity,
+    AntiAffinity,
+    Cluster,
+    Host,
+    HostAffinity,
+    HostManager,
+    save_cluster,
+)
 from placement_sched.audit import audit
+from placement_sched.model import Quorum
 from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
 
@@ -116,3 +125,23 @@ def test_a_dead_hosts_size_is_unknown_not_zero():
     assert [finding.message for finding in audit(cluster)] == [
         "d is down or cut off (unknown), and still has x"
     ]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "resource", "quorum", "message"),
+    [
+        ([Host("d", state="offline")], guest("x", "d"), None, "d is offline, and still has x"),
+        (
+            [],
+            Resource("x", host="a", error="HA gave up", labels={"name": "db"}),
+            None,
+            "x (db) needs attention: HA gave up",
+        ),
+        ([], Resource("x"), Quorum(quorate=False), "the cluster has no quorum"),
+    ],
+)
+def test_an_outage_fails_the_check(cli, tmp_path, hosts, resource, quorum, message):
+    save_cluster(Cluster([*HOSTS, *hosts], [resource], quorum=quorum), tmp_path / "c.yaml")
+    done = cli("check", tmp_path / "c.yaml", "--format", "json")
+    assert (done.code, done.json["ok"]) == (1, False)
+    assert [f["message"][: len(message)] for f in done.json["findings"]] == [message]

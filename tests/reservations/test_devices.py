@@ -36,7 +36,7 @@ def test_slots_of_leases_that_overlap_must_fit_together():
     lab.book("first", 2, 0.6)
     with pytest.raises(NotEnoughHosts) as refusal:
         lab.book("second", 1, 0.6)
-    assert refusal.value.next_free.start == START + timedelta(hours=2)
+    assert refusal.value.earliest.start == START + timedelta(hours=2)
     lab.book("later", 2, 0.6, 2, 3)
     lab.book("beside", 2, 0.4, 1, 3)
 

@@ -36,7 +36,8 @@ def test_a_plan_opens_whole_and_its_moves_can_be_made():
     )
     assert {key: plan.to_dict()[key] for key in saved} == saved
     scheduler = Scheduler(HostManager(load_cluster(RELEASED / "cluster.json")))
-    assert [scheduler.move(move.resource, move.target).host for move in plan.moves] == ["b"] * 3
+    made = [scheduler.move(move.resource, move.target) for move in plan.moves]
+    assert [decision.host for decision in made] == ["b", "b", "c"]
 
 
 def test_a_database_opens_whole_and_takes_providers(tmp_path):

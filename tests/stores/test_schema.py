@@ -109,7 +109,7 @@ def test_a_later_release_upgrades_whole_or_not_at_all_and_older_processes_stop(s
             (folder / "next.py").write_text(NEXT_REVISION.format(last=last, then="nonsense"))
             with pytest.raises(Exception, match="syntax error"):
                 load_cluster(store_url)
-            (folder / "next.py").write_text(NEXT_REVISION.format(last=last, then="SELECT 1"))
+            (folder / "next.py").write_text(NEXT_REVISION.format(last=last, then="SELECT 1 + 1"))
             assert load_cluster(store_url) == hosts()
         with pytest.raises(InvalidInput, match="newer placement-sched"):
             older.consume(vm("a"), "h0")
