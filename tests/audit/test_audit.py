@@ -7,6 +7,7 @@ from placement_sched import (
     Host,
     HostAffinity,
     HostManager,
+    Resource,
     save_cluster,
 )
 from placement_sched.audit import audit
