@@ -158,7 +158,18 @@ class Replay:
     def breaks_rule(self, key: str) -> bool:
         host = self.where[key]
         split = any(self.where[mate] != host for mate in self.group[key])
-        return split or any(self._breaks(rule, key, host, None) for rule in self.rules_of[key])
+        sizes = self.hosts[host]["capacity"]
+        too_large = any(
+            amount > sizes.get(cls, 0) > 0
+            for mate in self.group[key]
+            for cls, amount in self.demand(mate).items()
+            if self.runs(mate)
+        )
+        return (
+            split
+            or too_large
+            or any(self._breaks(rule, key, host, None) for rule in self.rules_of[key])
+        )
 
     def left_behind(self) -> list[str]:
         return sorted(key for key, host in self.where.items() if host in self.emptied)

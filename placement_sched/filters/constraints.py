@@ -152,6 +152,8 @@ class Constraints:
         Stopped ones count, and so does a member wherever any resource of its group is. With
         `mend`, `repair` thins out a domain that has too many.
         """
+        if most < 1:
+            raise ValueError(f"spread() needs a most of at least 1, not {most}")
         self._statements.append(DomainLimit(name, frozenset(members), most, across, mend))
 
     def ask(

@@ -1,66 +1,94 @@
-"""Random small clusters with every feature, and the best plan by trying everything."""
+"""Small clusters with every feature, and the best plan by trying everything."""
 
 import heapq
 import itertools
-import random
+
+from hypothesis import reject
+from hypothesis import strategies as st
 
 from benchmarks.plans_replay import Replay
 from placement_sched.exceptions import RuleConflict
 from tests.planning.kit import apart, cluster, host, keep, scheduler, together, vm
 
 
-def random_cluster(seed, hosts=(2, 4), resources=(2, 6), wishes=False):
-    """With `wishes`, also host priorities and hosts left for maintenance."""
-    rng = random.Random(seed)
-    while True:
-        document = _draw(rng, rng.randint(*hosts), rng.randint(*resources), wishes)
-        try:
-            scheduler(document)
-        except RuleConflict:
-            continue
-        return document
+def sometimes(one_in, **fields):
+    """The fields, once in so many draws. It shrinks to none."""
+    return st.sampled_from([{}] * (one_in - 1) + [fields])
 
 
-def _draw(rng, hosts, resources, wishes):
-    def sometimes(chance, **fields):
-        return fields if rng.random() < chance else {}
+@st.composite
+def small_clusters(draw, hosts=(2, 4), resources=(2, 6), wishes=False, calm=False):
+    """With `wishes`, also host priorities and hosts left for maintenance.
 
-    names, ids = [f"h{n}" for n in range(hosts)], [f"r{n}" for n in range(resources)]
-    size = max(4, round(resources / hosts * rng.choice([3, 4, 6])))
-    items = [
-        host(name, rng.randint(size - 1, size + 2), rng.choice([size // 4 + 1, size]))
-        | sometimes(0.85, labels={"rack": rng.choice("abc")})
-        | sometimes(0.7, traits=["SSD"])
-        | sometimes(0.12, state=rng.choice(["maintenance", "offline", "unknown"]))
-        for name in names
+    In a `calm` cluster every host is online, and nothing is pinned or on its way.
+    """
+    names = [f"h{n}" for n in range(draw(st.sampled_from(range(hosts[0], hosts[1] + 1))))]
+    ids = [f"r{n}" for n in range(draw(st.sampled_from(range(resources[0], resources[1] + 1))))]
+    size = max(4, round(len(ids) / len(names) * draw(st.sampled_from([6, 4, 3]))))
+    items = [draw(_hosts(name, size, calm)) for name in names]
+    items += [draw(_resources(key, names, wishes, calm)) for key in ids]
+    rules = draw(st.lists(_rules(ids, names, wishes), max_size=1 + len(ids) // 2))
+    document = cluster(*items, *(rule | {"name": f"rule{n}"} for n, rule in enumerate(rules)))
+    try:
+        scheduler(document)
+    except RuleConflict:
+        reject()
+    return document
+
+
+@st.composite
+def _hosts(draw, name, size, calm):
+    memory, cores = st.integers(size - 1, size + 2), st.sampled_from([size, size // 4 + 1])
+    labels = draw(st.sampled_from([{"labels": {"rack": rack}} for rack in "abcab"] + [{}]))
+    state = draw(st.sampled_from(["maintenance", "offline", "unknown"]))
+    traits = draw(st.sampled_from([["SSD"], ["SSD"], []]))
+    trouble = {} if calm else draw(sometimes(8, state=state))
+    return host(name, draw(memory), draw(cores), traits=traits) | labels | trouble
+
+
+@st.composite
+def _resources(draw, key, names, wishes, calm):
+    source = draw(st.sampled_from(names))
+    target = draw(st.sampled_from([name for name in names if name != source]))
+    extras = [
+        sometimes(8, state="stopped"),
+        sometimes(10, requires=["SSD"]),
+        sometimes(5, live_migration=False),
     ]
-    for key in ids:
-        source, target = rng.sample(names, 2)
-        items.append(
-            vm(key, source, rng.randint(1, 4), rng.randint(0, 2))
-            | sometimes(0.12, state="stopped")
-            | sometimes(0.05, target=target)
-            | sometimes(0.12, mobility=rng.choice(["pinned", "evacuate-only"]))
-            | sometimes(0.1, requires=["SSD"])
-            | sometimes(0.2, live_migration=False)
-            | sometimes(0.1 * wishes, maintenance_host=target)
-            | sometimes(0.2 * wishes, failback=False)
-        )
-    for n in range(rng.randint(0, 1 + resources // 2)):
-        members, kind = rng.sample(ids, rng.randint(2, min(3, resources))), rng.random()
-        if kind < 0.45:
-            rule = (
-                apart(*members) | sometimes(0.4, across="rack") | sometimes(0.3, max_per_domain=2)
-            )
-        elif kind < 0.65:
-            rule = together(*members[:2])
-        else:
-            listed = rng.sample(names, rng.randint(1, hosts - 1))
-            ranks = {name: rng.randint(0, 2 * wishes) for name in listed}
-            rule = keep(members[0], ranks) | sometimes(0.2, avoid=True)
-        soft = 0.2 if wishes or kind < 0.65 else 0
-        items.append(rule | {"name": f"rule{n}"} | sometimes(soft, strict=False))
-    return cluster(*items)
+    if not calm:
+        extras += [
+            sometimes(20, target=target),
+            sometimes(16, mobility="pinned"),
+            sometimes(16, mobility="evacuate-only"),
+        ]
+    if wishes:
+        extras += [sometimes(10, maintenance_host=target), sometimes(5, failback=False)]
+    resource = vm(key, source, draw(st.sampled_from([1, 2, 3, 4])), draw(st.integers(0, 2)))
+    for extra in extras:
+        resource |= draw(extra)
+    return resource
+
+
+@st.composite
+def _rules(draw, ids, names, wishes):
+    members = draw(st.lists(st.sampled_from(ids), min_size=2, max_size=3, unique=True))
+    kind, soft = (
+        draw(st.sampled_from(["apart", "apart", "together", "keep"])),
+        sometimes(5, strict=False),
+    )
+    if kind == "apart":
+        options = draw(sometimes(3, across="rack")) | draw(sometimes(3, max_per_domain=2))
+        return apart(*members) | options | draw(soft)
+    if kind == "together":
+        return together(*members[:2]) | draw(soft)
+    ranks = st.dictionaries(
+        st.sampled_from(names), st.integers(0, 2 * wishes), min_size=1, max_size=len(names) - 1
+    )
+    return (
+        keep(members[0], draw(ranks))
+        | draw(sometimes(5, avoid=True))
+        | (draw(soft) if wishes else {})
+    )
 
 
 def reachable(replay, allows=lambda replay, going: True):

@@ -17,7 +17,9 @@ PLAN = {"version": 1, "status": "complete", "moves": [MOVE], "stranded": []}
 @pytest.fixture
 def source(tmp_path):
     path = tmp_path / "cluster.json"
-    path.write_text(json.dumps(cluster("A", "B", vm("x", "A", 4), vm("y\x1b", "A", 4))))
+    path.write_text(
+        json.dumps(cluster("A", "B", vm("x", "A", 4, labels={"name": "db"}), vm("y\x1b", "A", 4)))
+    )
     return path
 
 
@@ -30,6 +32,10 @@ def source(tmp_path):
         ("rebalance --classes memory --max-moves 1", 0, "imbalance 1.000 to 0.000"),
         ("resilience", 0, "safe: 2 of 2"),
         ("resilience --lose 2", 1, "unsafe: 0 of 1"),
+        ("evacuate A --exclude B", 1, "impossible: 2 resources cannot be moved"),
+        ("evacuate A --survive 1", 1, "only 1 host can be used"),
+        ("evacuate A --no-restarts", 0, "x (db)"),
+        ("rebalance --survive 1 --by rack", 2, "no host has the label 'rack'"),
         ("evacuate C", 2, "unknown host 'C'"),
         ("repair --time-limit -1", 2, "is negative"),
     ],
@@ -40,6 +46,22 @@ def test_commands(cli, source, command, code, text):
     assert outcome.code == code
     assert text in (outcome.err if code == 2 else outcome.out)
     assert "\x1b" not in outcome.out
+
+
+def test_a_plan_and_show_give_a_host_the_same_percentage(cli, tmp_path):
+    path = tmp_path / "cluster.json"
+    path.write_text(json.dumps(cluster("A", "B", vm("x", "A", 1, 12), vm("y", "A", 1, 12))))
+    assert "38%" in cli("show", path).out
+    assert "38%" in cli("evacuate", path, "A").out
+
+
+def test_a_drain_that_strands_one_says_what_can_be_done_once(cli, tmp_path):
+    path = tmp_path / "cluster.json"
+    guests = [vm("x", "A"), vm("y", "A"), vm("stuck", "A", mobility="pinned")]
+    path.write_text(json.dumps(cluster("A", "B", *guests)))
+    lines = cli("evacuate", path, "A").out.splitlines()
+    assert "impossible: 1 resource cannot be moved; the rest can, with 2 moves" in lines[-2]
+    assert [line.count("stuck") for line in lines if line.startswith("stuck")] == [1]
 
 
 def test_the_saved_plan_is_the_printed_one(cli, source, tmp_path):

@@ -1,10 +1,9 @@
 """Random clusters: every plan replays safely, and its verdict agrees with brute force."""
 
 import itertools
-import random
 
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.plans_replay import Replay
@@ -12,44 +11,40 @@ from placement_sched import planning
 from placement_sched.filters import BaseFilter
 from placement_sched.planning.search import strategy
 from tests.planning import brute_force
-from tests.planning.brute_force import random_cluster
+from tests.planning.brute_force import small_clusters
 from tests.planning.kit import checked, scheduler
 
-SEEDS = st.integers(0, 2**32)
 
-
-def check_evacuation(seed):
-    document = random_cluster(seed)
+def check_evacuation(document):
     plan, _ = checked("evacuate", document, ["h0"])
     left, moves = brute_force.best_evacuation(document, ["h0"])
     assert (plan.status, len(plan.stranded)) == ("impossible" if left else "complete", left)
     assert left or len(plan.moves) == moves
 
 
-def check_repair(seed):
-    document = random_cluster(seed)
+def check_repair(document):
     plan, _ = checked("repair", document)
     moves = brute_force.shortest_repair(document)
     assert plan.status == ("impossible" if moves is None else "complete")
     assert len(plan.moves) == moves or (moves is None and plan.stranded)
 
 
-@given(SEEDS)
-def test_evacuation_is_the_best_possible(seed):
-    check_evacuation(seed)
+@given(small_clusters())
+def test_evacuation_is_the_best_possible(document):
+    check_evacuation(document)
 
 
-@given(SEEDS)
-def test_repair_is_the_shortest_possible(seed):
-    check_repair(seed)
+@given(small_clusters())
+def test_repair_is_the_shortest_possible(document):
+    check_repair(document)
 
 
-@given(SEEDS)
-def test_the_solver_agrees_when_it_goes_first(seed):
+@given(small_clusters())
+def test_the_solver_agrees_when_it_goes_first(document):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(strategy, "_FEW_STATES", 0.5)
-        check_evacuation(seed)
-        check_repair(seed)
+        check_evacuation(document)
+        check_repair(document)
 
 
 class AtMostTwo(BaseFilter):
@@ -58,8 +53,8 @@ class AtMostTwo(BaseFilter):
         return len(movers | {resource.id for resource in host.resources}) <= 2
 
 
-@given(SEEDS)
-def test_a_filter_that_reads_the_planned_state_binds_plans_and_proofs(seed):
+@given(small_clusters(hosts=(3, 4), resources=(3, 5)))
+def test_a_filter_that_reads_the_planned_state_binds_plans_and_proofs(document):
     def allows(replay, going):
         return all(
             sum(
@@ -72,7 +67,6 @@ def test_a_filter_that_reads_the_planned_state_binds_plans_and_proofs(seed):
             for host in going.values()
         )
 
-    document = random_cluster(seed, hosts=(3, 4), resources=(3, 5))
     plan, _ = checked("evacuate", document, ["h0"], filters=[AtMostTwo()])
     replay = Replay(document)
     for wave in plan.waves:
@@ -89,19 +83,16 @@ class Harmless(BaseFilter):
         return True
 
 
-@given(SEEDS)
-def test_a_filter_that_refuses_nothing_makes_no_loss_fatal(seed):
-    document = random_cluster(seed, hosts=(3, 5))
+@given(small_clusters(hosts=(3, 5)))
+def test_a_filter_that_refuses_nothing_makes_no_loss_fatal(document):
     plain, watched = (
         planning.resilience(scheduler(document, filters=f)) for f in ([], [Harmless()])
     )
     assert {failure.lost for failure in watched.failures} <= {f.lost for f in plain.failures}
 
 
-@given(SEEDS, st.integers(1, 2))
-@example(35853, 1)  # resources that await recovery
-def test_resilience_finds_exactly_the_fatal_losses(seed, lose):
-    document = random_cluster(seed, hosts=(3, 5))
+@given(small_clusters(hosts=(3, 5)), st.integers(1, 2))
+def test_resilience_finds_exactly_the_fatal_losses(document, lose):
     replay = Replay(document)
     candidates = [
         name
@@ -122,26 +113,22 @@ def test_resilience_finds_exactly_the_fatal_losses(seed, lose):
     assert result.status == ("unsafe" if fatal else "unknown" if partial else "safe")
 
 
-@given(SEEDS, st.sampled_from([0, 0.1, 0.3]))
-def test_rebalance_is_safe_and_final(seed, threshold):
-    document = random_cluster(seed, hosts=(3, 6), resources=(4, 14), wishes=True)
+@given(small_clusters(hosts=(3, 6), resources=(4, 14), wishes=True), st.sampled_from([0, 0.1, 0.3]))
+def test_rebalance_is_safe_and_final(document, threshold):
     plan, replay = checked("rebalance", document, threshold)
     assert plan.imbalance["after"] == pytest.approx(replay.imbalance())
     again, _ = checked("rebalance", replay.document(), threshold)
     assert again.moves == ()
 
 
-@given(SEEDS, st.integers(0, 4))
-def test_max_moves_counts_resources(seed, most):
-    document = random_cluster(seed, hosts=(3, 5), resources=(4, 9), wishes=True)
+@given(small_clusters(hosts=(3, 5), resources=(4, 9), wishes=True), st.integers(0, 4))
+def test_max_moves_counts_resources(document, most):
     plan, _ = checked("rebalance", document, 0, most)
     assert len(plan.moves) <= most
 
 
-@given(SEEDS)
-def test_the_order_of_the_input_makes_no_difference(seed):
-    document = random_cluster(seed, hosts=(3, 5), resources=(4, 8), wishes=True)
-    rng = random.Random(seed)
-    shuffled = {key: rng.sample(items, len(items)) for key, items in document.items()}
+@given(small_clusters(hosts=(3, 5), resources=(4, 8), wishes=True), st.data())
+def test_the_order_of_the_input_makes_no_difference(document, data):
+    shuffled = {key: data.draw(st.permutations(items)) for key, items in document.items()}
     for job, args in (("evacuate", ["h0"]), ("rebalance", [])):
         assert checked(job, document, *args)[0] == checked(job, shuffled, *args)[0]

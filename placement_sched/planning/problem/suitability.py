@@ -112,8 +112,15 @@ class Suitability:
         return answers[0]
 
     def _of_member(self, member: Resource, ties: Ties) -> tuple[Mask, Mask | None]:
-        keys = self._keys_of(member, ties)
-        if (found := self._by_keys.get(keys)) is not None:
+        try:
+            keys = self._keys_of(member, ties)
+            found = self._by_keys.get(keys)
+        except Exception:
+            for name, allowance, _ in self._allowances:  # again, to say whose key it was
+                with blamed(f"filter {name!r}"):
+                    hash(allowance.alike(member))
+            raise
+        if found is not None:
             return found
         allowed, sound = self._online, None
         for n, (_, allowance, binds) in enumerate(self._allowances):
@@ -130,13 +137,7 @@ class Suitability:
         mode = self._forked.mode_of(member)
         stays_on = member.host if mode == "relocate" and not self._restarts else None
         rules = tuple(rule.name for rule in ties.host_rules) if ties.host_rules else ()
-        try:
-            return _Keys(mode, rules, stays_on, tuple([alike(member) for alike in self._alike]))
-        except Exception:
-            for name, allowance, _ in self._allowances:  # again, to say whose it was
-                with blamed(f"filter {name!r}"):
-                    allowance.alike(member)
-            raise
+        return _Keys(mode, rules, stays_on, tuple([alike(member) for alike in self._alike]))
 
     def _answer(self, n: int, keys: _Keys, member: Resource) -> Mask | None:
         """What one allowance says of a resource; None if it refuses no host."""
