@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import captioner
+from placement_sched.cli.refusals import say_next
 from placement_sched.support.shares import share_of
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import counted, listed
@@ -38,8 +39,12 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
         )
         terminal.say("")
     terminal.say(*_notes(plan.notes), _summary(plan))
-    if plan.stranded:
-        terminal.say("Next: remove what the table names, or stop what is stranded, and plan again.")
+    if plan.status == "gave-up" and plan.cut_short:
+        say_next("plan again with a longer --time-limit")
+    elif any("raise overcommit" in note for note in plan.notes) and plan.status != "complete":
+        say_next("raise overcommit, add a host, or stop some resources, and plan again")
+    elif plan.stranded:
+        say_next("remove what the table names, or stop what is stranded, and plan again")
 
 
 def _notes(notes: Iterable[str]) -> list[str]:
@@ -124,3 +129,8 @@ def show_resilience(result: Resilience, manager: HostManager) -> None:
     if result.manual:
         summary += f", but {counted(len(result.manual), 'resource')} must be started by hand"
     terminal.say(*_notes(result.notes), summary)
+    if result.causes:
+        say_next(result.causes[0].remedy)
+    elif result.status == "unknown":
+        longer = "check again with a longer --time-limit"
+        say_next(longer if result.cut_short else "see to what the notes name, and check again")

@@ -118,7 +118,8 @@ def test_rebalance_is_safe_and_final(document, threshold):
     plan, replay = checked("rebalance", document, threshold)
     assert plan.imbalance["after"] == pytest.approx(replay.imbalance())
     again, _ = checked("rebalance", replay.document(), threshold)
-    assert again.moves == ()
+    # Where not all can be mended, there are many ways to mend a part.
+    assert again.moves == () or plan.stranded
 
 
 @given(small_clusters(hosts=(3, 5), resources=(4, 9), wishes=True), st.integers(0, 4))

@@ -115,7 +115,9 @@ HOPELESS = {
 def test_a_cluster_that_cannot_survive_gets_a_proof(items, fields, why):
     plan = planning.rebalance(scheduler(cluster(*"ABC", *items) | fields), survive=1)
     assert (plan.status, plan.moves) == ("impossible", ())
-    assert plan.notes[0].startswith("the cluster does not survive the loss of any host as it is")
+    assert plan.notes[0].startswith(
+        "the cluster does not survive the loss of any one host as it is"
+    )
     assert why in plan.notes[1]
 
 

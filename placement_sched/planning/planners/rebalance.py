@@ -121,14 +121,15 @@ def _why_uneven(builder: PlanBuilder, meter: ImbalanceMeter, short: str) -> Iter
         yield f"{short}: max_moves is {builder.budget}"
         return
     if meter.is_level():
-        points = f"{LEAST_GAP * 100:g}"
-        yield f"{short}, but no move is worth its cost: the hosts are within {points} points"
+        gap = f"the hosts' loads differ by under {LEAST_GAP:.0%} of their capacity"
+        yield f"{short}, but no move is worth its cost: {gap}"
         return
     within = "" if builder.budget == math.inf else " within max_moves"
     further = "further " * bool(builder.steps)
     yield f"{short}: no {further}move{within} would help enough to be worth its cost"
     pool = BalanceCandidates(builder.goal, meter)
-    yield from advice.on_allocation(builder.layout, pool.wishes())
+    if not builder.goal.faults() and not builder.goal.hopeless():  # or the plan says so already
+        yield from advice.on_allocation(builder.layout, pool.wishes())
     for unit in itertools.islice(pool.held_back(), _MAX_HELD_NOTES):
         yield preferences.held_by(builder.layout, unit)
 

@@ -55,8 +55,8 @@ def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterat
         if None not in usages:
             facts += f", and {kind.amount(sum(filter(None, usages)))} measured"
         yield (
-            f"assigned {kind.name} is the limit, whatever is in use: the hosts that could take "
-            f"more have {facts}. To allow more, raise overcommit for {kind.name}"
+            f"assigned {kind.name} is the limit, whatever is in use: the hosts in question "
+            f"have {facts}. To allow more, raise overcommit for {kind.name}"
         )
 
 

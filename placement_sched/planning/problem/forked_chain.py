@@ -27,6 +27,7 @@ class ForkedChain:
         self.names = [grid_of(state.hosts).names[row] for row in self.rows]
         # Read once, so that the whole plan is judged at one moment.
         self._now = state.clock.seconds()
+        self._filters = tuple(selector.chain.filters)
         self._parts: dict[tuple[str, Collection[str]], Chain] = {}
         chain = selector.chains["plan"]
         self._soft = chain.only(lambda plugin: getattr(plugin, "judges_soft_rules", False))
@@ -143,6 +144,14 @@ class ForkedChain:
         for objection in self.objections(self.request_for(resource_id), among, names):
             left &= ~objection.rows[self.rows]
         return left
+
+    def passes(self, resource_id: str, host: int) -> bool:
+        """The whole chain's word on one move of the resource's group."""
+        request = self.request(self.state.resources[resource_id])
+        # Without the weighers, an easy filter is asked about this host alone.
+        chain, row = self._chain(request.action, self._filters), self.rows.item(host)
+        left, slow = chain.screen(request.hosts, request, self._followers(request))
+        return left is None or (left.item(row) and (slow is None or bool(slow.first([row], left))))
 
     def request_for(self, resource_id: str) -> Request:
         return self.request(self.state.resources[resource_id])

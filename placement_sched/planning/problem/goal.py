@@ -49,7 +49,8 @@ class Goal:
         evacuees = {index for host in np.flatnonzero(emptied) for index in layout.residents[host]}
         watched = evacuees.union(unit.index for unit in layout.newcomers)
         if repairs:
-            watched.update(u.index for u in layout.units if u.origin == SPLIT or self.unwanted(u))
+            is_sound = layout.suitability.is_sound
+            watched.update(u.index for u in layout.units if u.origin == SPLIT or not is_sound(u))
         self._watched = [index for index in sorted(watched) if self.misplaced(layout.units[index])]
         self._crowds: list[tuple[Tally, int]] = []
         self._overloads: list[int] = []

@@ -99,7 +99,7 @@ def why_hopeless(goal: Goal) -> str | None:
     stuck = [caption(units[i].members[0]) for fault in goal.hopeless() for i in fault.blamed]
     if not stuck:
         return None
-    return f"no other host can take {listed(stuck)}, even if all that can move makes way first"
+    return f"no other host can take {listed(stuck, 3)}, even if all that can move makes way first"
 
 
 def stranded(goal: Goal, deadline: Deadline, obstacle_of_all: str = "") -> Iterator[Stranded]:

@@ -1,7 +1,6 @@
 """Which hosts would take a unit if they were empty: the filters' answers that no move changes."""
 
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +15,10 @@ from placement_sched.planning.problem.unit import SPLIT, Unit
 from placement_sched.support.loader import blamed
 
 
-class _Keys(NamedTuple):
-    """Resources that agree in all of this suit the same hosts."""
-
-    mode: str | None
-    host_rules: tuple[str, ...]
-    # Its own host, if moving would restart it and that is not allowed.
-    stays_on: str | None
-    # What each allowance's `alike` returns.
-    likenesses: tuple[Hashable, ...]
+# Resources that agree in all of this suit the same hosts: their mode, their host rules, the host
+# that one must stay on so as not to restart, and then what each allowance's `alike` returns.
+_Keys = tuple[Hashable, ...]
+_FIRST_LIKENESS = 3
 
 
 class Suitability:
@@ -100,16 +94,18 @@ class Suitability:
         """The hosts that the statements allow, and those on which none calls the unit a fault."""
         if (found := self._stated.get(unit.index)) is not None:
             return found
-        answers = [self._of_member(member, unit.ties) for member in unit.members]
-        if len(answers) > 1:
+        if len(unit.members) == 1:
+            found = self._of_member(unit.members[0], unit.ties)
+        else:
+            answers = [self._of_member(member, unit.ties) for member in unit.members]
             masks = [mask for mask, _ in answers]
             if unit.origin == SPLIT:  # a member that is there already is not asked
                 masks = [m | (self._hosts == at) for m, at in zip(masks, unit.starts, strict=True)]
             sound = [mask for _, mask in answers if mask is not None]
             allowed = self._share(np.logical_and.reduce(masks))
-            answers = [(allowed, np.logical_and.reduce(sound) if sound else None)]
-        self._stated[unit.index] = answers[0]
-        return answers[0]
+            found = allowed, np.logical_and.reduce(sound) if sound else None
+        self._stated[unit.index] = found
+        return found
 
     def _of_member(self, member: Resource, ties: Ties) -> tuple[Mask, Mask | None]:
         try:
@@ -128,8 +124,8 @@ class Suitability:
                 allowed = allowed & mask if binds else allowed
                 if allowance.fault:
                     sound = mask if sound is None else sound & mask
-        if keys.stays_on:
-            allowed = allowed & self._forked.state.hosts.among([keys.stays_on])[self._forked.rows]
+        if keys[_FIRST_LIKENESS - 1]:
+            allowed = allowed & self._forked.state.hosts.among([member.host])[self._forked.rows]
         found = self._by_keys[keys] = self._share(allowed), sound
         return found
 
@@ -137,11 +133,11 @@ class Suitability:
         mode = self._forked.mode_of(member)
         stays_on = member.host if mode == "relocate" and not self._restarts else None
         rules = tuple(rule.name for rule in ties.host_rules) if ties.host_rules else ()
-        return _Keys(mode, rules, stays_on, tuple([alike(member) for alike in self._alike]))
+        return (mode, rules, stays_on, *[alike(member) for alike in self._alike])
 
     def _answer(self, n: int, keys: _Keys, member: Resource) -> Mask | None:
         """What one allowance says of a resource; None if it refuses no host."""
-        key = n, keys.mode, keys.host_rules, keys.likenesses[n]
+        key = n, *keys[:2], keys[_FIRST_LIKENESS + n]
         if key not in self._answers:
             (name, allowance, _), forked = self._allowances[n], self._forked
             request, mask = forked.lone_request(member), None
@@ -155,10 +151,14 @@ class Suitability:
             self._answers[key] = None if mask is None or mask.all() else mask
         return self._answers[key]
 
+    def is_sound(self, unit: Unit) -> bool:
+        """A quick test that `faults` would find none."""
+        sound = self._statements(unit)[1]
+        return sound is None or all(map(sound.item, unit.starts))
+
     def faults(self, unit: Unit) -> dict[int, str]:
         """The hosts that the unit starts on although a filter wants it off them, with why."""
-        sound = self._statements(unit)[1]
-        if sound is None or all(map(sound.item, unit.starts)):
+        if self.is_sound(unit):
             return {}
         reasons = {
             host: next(filter(None, self._faults_on(unit, host)), None) for host in unit.starts

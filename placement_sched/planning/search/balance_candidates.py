@@ -69,10 +69,11 @@ class BalanceCandidates:
         self.prices, self.tiers = self._priced(*burdens[order].T)
         # The dearest tier that may move.
         self.tier = 0
+        self._dearer = [np.flatnonzero(self.tiers > tier) for tier in range(_RESTARTING + 1)]
         # How many resources are away from their base, and every step that was made.
         self.spent = 0
         self.steps: list[Step] = []
-        self._loads = meter.loads[:, self.indexes]
+        self._loads = np.ascontiguousarray(meter.loads[:, self.indexes])
         everyone = np.arange(len(self.units))
         self._examples, self._bins = (everyone, everyone) if self.exact else _shapes_of(self._loads)
         self._rooms = np.array([self.units[n].load for n in self._examples]).T
@@ -219,10 +220,16 @@ class BalanceCandidates:
             # What leaving gains and what arriving costs are nearly independent of each other.
             (first, second), typical = self.meter.slopes(), self._loads[:, self._examples]
             costs = np.einsum("ks,kh->sh", np.r_[typical, typical**2], np.r_[first, second])
-            gains = -np.where(fits, costs, np.inf).min(axis=1)[self._bins]
+            gains = (-np.where(fits, costs, np.inf).min(axis=1)).take(self._bins)
             for row, load in enumerate(self._loads):
-                gains += load * (first[row][places] - load * second[row][places])
-        return np.where(self.tiers <= self.tier, gains / self.sizes, -np.inf)
+                relief = second[row].take(places)
+                relief *= load
+                np.subtract(first[row].take(places), relief, out=relief)
+                relief *= load
+                gains += relief
+        gains /= self.sizes
+        gains[self._dearer[self.tier]] = -np.inf
+        return np.asarray(gains)
 
     def distinct(self, order: Rows) -> Iterator[int]:
         """These candidates, but of those that are alike and share a host only the first."""

@@ -55,7 +55,7 @@ class BalanceSearch:
         self._enough, self._budget = threshold * threshold, budget
         # Estimates know nothing of rules. Where one proved too high, this holds the truth.
         self._ceilings = np.full(len(pool.units), np.inf)
-        self._rounds = 0
+        self._rounds, self._largest = 0, pool.sizes.max(initial=0)
 
     def run(self) -> list[Step]:
         """Steps from where the layout is. It is left at their end."""
@@ -122,7 +122,8 @@ class BalanceSearch:
 
     def _estimates(self) -> Floats:
         estimates: Floats = np.minimum(self.pool.estimates(), self._ceilings)
-        estimates[self.pool.sizes > self._budget - self.pool.spent] = -np.inf
+        if (left := self._budget - self.pool.spent) < self._largest:
+            estimates[self.pool.sizes > left] = -np.inf
         return estimates
 
     def _descend(self, *, thorough: bool) -> None:

@@ -17,7 +17,7 @@ from placement_sched.planning.problem.loss import Loss, failure_domains, must_re
 from placement_sched.planning.problem.quorum import Votes
 from placement_sched.planning.search import greedy
 from placement_sched.planning.search.absorption import always_absorbs
-from placement_sched.planning.search.strategy import Strategy
+from placement_sched.planning.search.strategy import NO_ORDER, Strategy
 from placement_sched.support.wording import listed
 
 # Past this many, more failures tell nothing new and only fill memory.
@@ -143,7 +143,10 @@ class LossCheck:
             self.causes.add(goal, stranded)
             # A proof seldom says what to change; what keeps one resource out does.
             example = reasons.named_obstacle(goal, stranded[0][0])
-        reason = f"{strategy.proof}; {example}" if strategy.proof else example
+        proof = (
+            "every way to place them was tried" if strategy.proof == NO_ORDER else strategy.proof
+        )
+        reason = f"{proof}; {example}" if proof else example
         ids = sorted(unit.members[n].id for unit, n in stranded)
         self.failures.append(Failure(self._names(lost), tuple(ids), reason))
         return True

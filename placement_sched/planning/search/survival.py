@@ -33,7 +33,7 @@ class Survival:
     def __str__(self) -> str:
         """`the loss of any 2 hosts`."""
         noun = f"{self.by} value" if self.by else "host"
-        return f"the loss of any {noun if self.lose == 1 else counted(self.lose, noun)}"
+        return f"the loss of any {f'one {noun}' if self.lose == 1 else counted(self.lose, noun)}"
 
     def layout_of(
         self, state: ClusterState, closed: Collection[str] = (), off: Collection[str] = ()

@@ -128,12 +128,9 @@ def _chain_allows(layout: Layout, wave: list[Step]) -> bool:
     """Ask the chain about each step as the first of its wave, and opaque filters as the last."""
     forked = layout.forked
 
-    def passes(step: Step) -> bool:
-        unit = layout.units[step.unit]
-        return bool(forked.unopposed(layout.leader(unit, step.host), layout.only(step.host)).any())
-
-    if not all(map(passes, wave)):
-        return False
+    for index, host in wave:
+        if not forked.passes(layout.leader(layout.units[index], host), host):
+            return False
     if len(wave) == 1 or not any(layout.is_asked(layout.units[index]) for index, _ in wave):
         return True
     resting = [forked.values(layout.units[index]) for index, _ in wave]
