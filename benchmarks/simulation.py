@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from statistics import NormalDist
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from placement_sched.model.value import replaced
 
 GIB = 1 << 30
 CORES, MEMORY = 32, 256 * GIB
+_QUANTILES = np.array([NormalDist().inv_cdf((n + 0.5) / 200) for n in range(200)])
 
 
 @dataclass(frozen=True)
@@ -75,22 +77,26 @@ class Simulation:
             size=count
         )
         normal = (self._slow + random.normal(size=count)) / 2**0.5
-        spread = np.log(1 + self._noise**2) ** 0.5
         starts = random.random(count) < (1 / 1440 if self._noise else 0)
         self._burst = np.where(
             starts, random.integers(5, 21, count), np.maximum(self._burst - 1, 0)
         )
-        noisy = self.level * np.exp(spread * normal - spread**2 / 2)
-        self._cpu = np.where(self._burst > 0, self._cores, np.minimum(noisy, self._cores))
+        self._cpu = np.where(self._burst > 0, self._cores, self._noisy(normal))
         self._used = (self._memory * (0.8 + 0.05 * np.tanh(self._slow))).astype(int)
 
     def heat(self, host: int, share: float = 0.85) -> None:
         """Raise the level of a host's guests for good, until it uses this share of its cpu."""
-        self.level[self.where == host] *= share / self.shares()[host]
+        for _ in range(20):
+            self.level[self.where == host] *= share / self.shares()[host]
 
     def shares(self) -> np.ndarray:
-        """Each host's true share of cpu in use, without the noise."""
-        return np.bincount(self.where, self.level, len(self.hosts)) / CORES
+        """Each host's share of cpu in use, as the mean over all that the noise may do."""
+        means = self._noisy(_QUANTILES[:, None]).mean(axis=0)
+        return np.bincount(self.where, means, len(self.hosts)) / CORES
+
+    def _noisy(self, normal: np.ndarray) -> np.ndarray:
+        spread = np.log(1 + self._noise**2) ** 0.5
+        return np.minimum(self.level * np.exp(spread * normal - spread**2 / 2), self._cores)
 
     def bounces(self) -> int:
         """How many moves took a guest to a host that it had left within a day before."""

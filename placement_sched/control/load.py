@@ -145,9 +145,11 @@ class LoadTracker:
             offset = offsets.item(row, column)
             outlier = Outlier(names[column], self.loads.classes[row], 1 if offset > 0 else -1)
             before = self._held.get(outlier)
-            # Once it is due it stays so until it is well inside, or it would be back in minutes.
-            if abs(offset) > policy.margin or (before is not None and before >= policy.hold_time):
-                held[outlier] = 0.0 if before is None else before + elapsed
+            if abs(offset) > policy.margin:
+                held[outlier] = 0.0 if before is None else min(before + elapsed, policy.hold_time)
+            elif before is not None and before > elapsed:
+                # A short dip only sets the count back, or noise could put off relief for hours.
+                held[outlier] = before - elapsed
         self._held = held
 
     def watched(self) -> list[Outlier]:

@@ -176,7 +176,8 @@ class OutlierRelief:
                 break
             if not self._relieve(worst, budget - len(self._moves)):
                 waiting.remove(worst)
-                stuck.append(self._describe(worst))
+                if self._loads.distance(worst) > self._policy.margin:
+                    stuck.append(self._describe(worst))
             if time.monotonic() > deadline:
                 break
         note = f"{stuck[0]}, but no move that is allowed would help" if stuck else ""

@@ -150,6 +150,25 @@ def test_a_guest_deleted_or_moved_by_hand_meanwhile_does_no_harm():
     assert (result.status, world.guests["y"]["host"]) == ("complete", "a")
 
 
+def test_a_guest_that_someone_else_takes_away_first_is_no_failure():
+    world = World("abcd", x=("a",))
+
+    def overtake():
+        world.guests["x"]["host"], world.while_moving = "d", lambda: None
+        raise MoveFailed("x is on d, which the plan did not expect")
+
+    world.while_moving = overtake
+    result, patched = patch(world, "a")
+    assert (result.status, patched, world.moves) == ("complete", ["a"], ["x:d>a"])
+
+
+def test_guests_that_made_room_go_home_too():
+    world = World(big=gib("a", 24), m=gib("b", 12), n=gib("c", 12))
+    before = copy.deepcopy(world.guests)
+    result, _ = patch(world, "a")
+    assert (result.status, len(world.moves), world.guests) == ("complete", 4, before)
+
+
 def test_a_lock_that_stays_halts_before_the_command(configured):
     world = World(x=("a", 0, LOCKED), y=("a",))
     result, patched = patch(world, conf=configured("placement_sched_apply", move_timeout=0.05))
