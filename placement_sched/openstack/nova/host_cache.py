@@ -141,10 +141,9 @@ class HostCache:
         def work() -> None:
             for uuid, tree in trees.items():
                 if key := self._key_by_uuid.get(uuid):
-                    # Facts that are newer than a generation hold for as long as that does.
-                    if (old := self._records[key].tree) and tree.generation is None:
-                        tree = replace(tree, generation=old.generation)
-                    if tree != old:
+                    # A summary has no generation. If it brings no news, keep the one we have.
+                    old = self._records[key].tree
+                    if old is None or tree != replace(old, generation=None):
                         self._write_tree(key, tree)
 
         self._change(work)
@@ -171,8 +170,9 @@ class HostCache:
         old, self._cells[cell] = self._cells.get(cell, CellRecords()), new
         ids = set() if new.nodes is old.nodes else _differing(old.nodes, new.nodes)
         hosts = _differing(old.services, new.services)
-        if not (old.services.keys() >= hosts <= new.services.keys()):
-            ids |= {key for key, node in new.nodes.items() if node.state.host in hosts}
+        # A node counts only while its host has a service.
+        if came_or_went := old.services.keys() ^ new.services.keys():
+            ids |= {key for key, node in new.nodes.items() if node.state.host in came_or_went}
         # Removals come first, since they may free a name.
         arrivals = []
         for key in sorted(ids):
@@ -226,8 +226,8 @@ class HostCache:
         state.aggregates = record.aggregates
         self._columns.write(row, self.figures(state))
         self._columns.write_facts(row, record.facts())
-        self._records.setdefault(key, record)
-        self._records[key] = replace(record, tree=self._records[key].tree)
+        # The old tree stays until the new one is written, which clears the old one's columns.
+        self._records[key] = replace(record, tree=self._records.get(key, record).tree)
         self._write_service(key, record.service)
         self._write_tree(key, record.tree)
 

@@ -41,6 +41,7 @@ class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
         plugins = NovaPlugins(CONF, self.host_manager)
         # One attribute, so that a request never gets a cache that was made for other plugins.
         self._parts = plugins, HostCache(CONF, self.host_manager, plugins.stored_weighers)
+        self._parts[1].take_in_aggregates()  # one may have been announced just now
 
     def reset(self) -> None:
         """On SIGHUP, read the list of cells again as Nova does, and forget every host."""

@@ -26,7 +26,9 @@ def cloud(one_cloud, monkeypatch, caplog, request):
     yield one_cloud
     # Falling back on Nova's way gives right answers, and so would hide a broken fast path.
     said = [record.getMessage() for record in caplog.get_records("call")]
-    fell_back = [message for message in said if message.startswith(("Asking Nova", "Could not read"))]
+    fell_back = [
+        message for message in said if message.startswith(("Asking Nova", "Could not read"))
+    ]
     assert bool(fell_back) == ("falls_back" in request.fixturenames), fell_back
 
 

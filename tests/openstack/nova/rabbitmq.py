@@ -14,7 +14,7 @@ _SERVER = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 
 
 def wait_until(condition, process, log):
-    deadline = time.monotonic() + 200
+    deadline = time.monotonic() + 280
     while not condition():
         assert process.poll() is None and time.monotonic() < deadline, log.read_text()
         time.sleep(0.1)

@@ -25,7 +25,12 @@ CANNOT_APPLY = {
     ),
 }
 # These run the tests that they inherit once more, under another version of Nova's API.
-REPEATING = {"ServerGroupTestV215", "ServerGroupTestV264", "ServerGroupTestV295", "AggregatePutTest"}
+REPEATING = {
+    "ServerGroupTestV215",
+    "ServerGroupTestV264",
+    "ServerGroupTestV295",
+    "AggregatePutTest",
+}
 
 
 def each_test(suite):
