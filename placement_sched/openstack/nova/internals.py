@@ -1,5 +1,6 @@
 """Every use of Nova's private names and of its database tables. Check these on a new release."""
 
+# ruff: noqa: SLF001 - Nova has no public form of these
 import collections
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -54,24 +55,25 @@ def hosts_of_instances(context: Any, uuids: Collection[str]) -> list[str]:
 def as_object(kind: str, context: Any, row: Any) -> Any:
     """A row as Nova's `ComputeNode` or `Service`."""
     empty = getattr(objects, kind)(context)
-    return empty._from_db_object(context, empty, row._asdict())  # noqa: SLF001 - no public form
+    return empty._from_db_object(context, empty, row._asdict())
 
 
 def reported_instances(host_manager: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Each host whose compute service keeps the scheduler told of its instances, with those."""
-    told = host_manager._instance_info  # noqa: SLF001 - Nova keeps this up to date for us
+    told = host_manager._instance_info
     return ((host, info["instances"]) for host, info in list(told.items()) if info.get("updated"))
 
 
 def instances_on(host_manager: Any, context: Any, host_state: Any) -> dict[str, Any]:
     """A host's instances by UUID: as it reported them, or else from its cell."""
-    lookup = host_manager._get_instance_info  # noqa: SLF001 - it reads only the `host` attribute
-    return lookup(context, host_state)  # type: ignore[no-any-return]
+    # It expects a compute node, but reads only the attribute `host`.
+    found: dict[str, Any] = host_manager._get_instance_info(context, host_state)
+    return found
 
 
 def consume(manager: Any, host_state: Any, spec: Any) -> None:
     """Count the instance in the host's figures and in its server group."""
-    manager._consume_selected_host(host_state, spec, spec.instance_uuid)  # noqa: SLF001 - as Nova
+    manager._consume_selected_host(host_state, spec, spec.instance_uuid)
 
 
 def is_unchanged(plugin: Any) -> bool:

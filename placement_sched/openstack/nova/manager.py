@@ -24,6 +24,8 @@ CONF = nova.conf.CONF
 LOG = log.getLogger(__name__)
 
 _TESTED_RELEASE = 34
+# After this many intervals without a refresh, a request makes it.
+_OVERDUE = 5
 
 
 class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
@@ -101,12 +103,12 @@ class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
         queries = [] if nova_utils.request_is_rebuild(spec) else self._queries(context, spec)
         elevated = context.elevated()
         # The periodic task should have done this, but it may be switched off or held up.
-        overdue = bool(self._interval) and cache.providers_age >= 2 * self._interval
+        overdue = bool(self._interval) and cache.providers_age >= _OVERDUE * self._interval
         cells = cache.read_cells(elevated, self._cells_for(spec), whole=overdue)
         if overdue:
             cache.read_providers(elevated)
         request = NovaRequest(elevated, spec, queries, cache, cells)
-        if request.offers and cache.providers_age < 2 * self._interval:
+        if request.offers and cache.providers_age < _OVERDUE * self._interval:
             request.offers.predict(hosts_needed, request.hosts.online)
         elif request.offers:
             request.offers.ask_about_all()
