@@ -112,8 +112,6 @@ class PlacedFilling:
     ) -> None:
         self._state = session_of(scheduler.manager).state
         self._copies: list[Resource] = []
-        # The hosts that refused a copy while they were within their quota.
-        self.refused: set[str] = set()
         self.scheduler = forked(scheduler)
         self.is_whole = self._fill(size, quotas.copy(), most, deadline)
         self.count = len(self._copies)
@@ -125,19 +123,18 @@ class PlacedFilling:
         state, before = session_of(self.scheduler.manager).state, -1
         ids = unused_ids(state, size.id)
         while before < len(self._copies):  # a copy on one host may open another
-            before, self.refused = len(self._copies), set()
+            before = len(self._copies)
             for name in quotas:
-                while quotas[name] and name not in self.refused:
+                while quotas[name]:
                     if len(self._copies) >= most or deadline.is_up():
                         return False
                     copy = replaced(size, id=next(ids))
                     try:
                         self.scheduler.place(copy, among=[name])
                     except NoValidHost:
-                        self.refused.add(name)
-                    else:
-                        self._copies.append(state.resources[copy.id])
-                        quotas[name] -= 1
+                        break
+                    self._copies.append(state.resources[copy.id])
+                    quotas[name] -= 1
         return True
 
     def by_host(self, count: int) -> dict[str, int]:

@@ -53,6 +53,8 @@ class FailoverRoom:
         # The name of the row that sets the bound, or None if whole slots do.
         self.at_most, self.scarcest = self._bound()
         self._quotas, self.estimate = self._slots.copy(), self.at_most
+        # Whether a failover has to ask some filter about each restart, which is slow.
+        self.asks_filters = bool(layout.opaque)
         self._tried: set[bytes] = set()
 
     @property

@@ -44,6 +44,7 @@ _TOLERANCE_PER_RESOURCE, _TOLERANCES = 2e-6, (1e-4, 0.01)
 _SMALL, _LARGE = 40, 8_000
 # Every way to share one more copy among the hosts is checked, if there are no more than this.
 _FEW_SHARES, _FEW_HOSTS = 100, 12
+_MANY_COPIES = 2_000
 
 
 class HeadroomSearch:
@@ -91,27 +92,45 @@ class HeadroomSearch:
         return sum(self.by_host.values())
 
     def run(self) -> None:
-        if self._restrictions.survive and not self._survives_now():
-            return
-        with self._deadline.share(0.3 if self._restrictions.survive else 1):
+        if not self._restrictions.survive:
             filling = self._fill(self._slots, self._enough)
-        self._learn_limit(filling)
-        if not self._restrictions.survive or not filling.count:
+            self._learn_limit(filling)
             self.by_host = filling.by_host(filling.count)
-            return
+        elif self._survives_now():
+            self._run_with_failovers()
+
+    def _run_with_failovers(self) -> None:
+        filling = None
+        # Placing many copies one by one is too slow to do twice.
+        if self._is_counted or self.at_most <= _MANY_COPIES:
+            with self._deadline.share(0.3):
+                filling = self._fill(self._slots, self._enough)
+            self._learn_limit(filling)
+            if not filling.count:
+                return
         room = FailoverRoom(self._survival, self._state, self._size, self._slots, self._deadline)
         self._largest_block = room.largest_block
+        with self._deadline.share(0.3):
+            room.keep_for_likeliest()
+        within_quotas = self._fill_around(room)
+        if filling is None:
+            self._learn_limit(within_quotas, room.quotas)
+        fitting = (filling or within_quotas).count
         if room.at_most < self.at_most:
             self.at_most = room.at_most
-            if room.at_most < filling.count and room.scarcest:
+            if room.at_most < fitting and room.scarcest:
                 self.limited_by, self.notes = room.scarcest, []
-        failed = self._narrow(room)
+        failed = self._narrow(room, within_quotas)
         self._try_every_share()
-        if not self.count and (not self.at_most or (failed and failed.failures)):
+        if fitting and not self.count and (not self.at_most or (failed and failed.failures)):
             if room.at_most or not room.scarcest:
                 self.limited_by = SURVIVE
             self.notes = [f"there is room for more, but not for {self._survival} as well"]
             self.notes += [f"with one more, {failure_of(failed)}"] if failed else []
+
+    def _fill_around(self, room: FailoverRoom) -> Filling:
+        with self._deadline.share(0.55):
+            return self._fill(room.quotas, min(room.estimate, self._enough))
 
     def _bound(self, slots: Floats) -> float:
         """The most copies that the stated constraints allow."""
@@ -141,7 +160,7 @@ class HeadroomSearch:
             return CountedFilling(self._state, self._size, quotas, self._largest_block)
         return PlacedFilling(self._scheduler, self._size, quotas, most, self._deadline)
 
-    def _learn_limit(self, filling: Filling) -> None:
+    def _learn_limit(self, filling: Filling, quotas: dict[str, float] | None = None) -> None:
         """Find what ends the filling: a filter that refuses hosts with room, or else the room."""
         layout, unit, scheduler = self.layout, self._unit, self._scheduler
         by_row = slots_by_row(layout.free, unit.load)
@@ -149,8 +168,9 @@ class HeadroomSearch:
         if isinstance(filling, PlacedFilling) and filling.is_whole:
             scheduler = filling.scheduler
             room = dict(zip(layout.names, by_row.min(axis=0, initial=np.inf), strict=True))
+            room = {name: min(most, (quotas or room)[name]) for name, most in room.items()}
             refused = [name for name in self._slots if taken.get(name, 0) < room[name]]
-            if layout.opaque_by_host and not (layout.assigned or self._is_tied):
+            if quotas is None and layout.opaque_by_host and not (layout.assigned or self._is_tied):
                 # What one host takes changes nothing for another, so this is all there is.
                 self._slots = dict(taken)
                 self.at_most = filling.count
@@ -195,47 +215,50 @@ class HeadroomSearch:
     def _check(self, filling: Filling, count: int) -> Resilience:
         """Judge the first copies of a filling, and keep them if they are safe."""
         state = filling.state_with(count)
-        with self._deadline.share(0.6):
+        with self._deadline.share(0.7):
             result = self._survival.check(state, quick=len(state.resources) > _SMALL)
         if result.status == "safe":
             self.by_host = filling.by_host(count)
         return result
 
-    def _narrow(self, room: FailoverRoom) -> Resilience | None:
+    def _narrow(self, room: FailoverRoom, filling: Filling) -> Resilience | None:
         """Close in on the most that survive within the quotas. Returns the last that failed."""
-        with self._deadline.share(0.3):
-            room.keep_for_likeliest()
         tolerance = np.clip(_TOLERANCE_PER_RESOURCE * len(self._state.resources), *_TOLERANCES)
-        filling: Filling | None = None
         failed, too_many = None, math.inf
         while not self._deadline.is_up():
-            if filling is None:
-                with self._deadline.share(0.4):
-                    filling = self._fill(room.quotas, min(room.estimate, self._enough))
             top = int(min(filling.count, room.estimate, self._enough))
             too_many = min(too_many, top + 1)
             precision = max(1, top * tolerance)
             if too_many - self.count <= precision + (precision > 1):
                 break
-            count = self._next_count(top, int(too_many), precision)
+            if too_many <= top:  # the answer is usually near the top: step down ever faster
+                margin = max(4 * (top - too_many), precision)
+            else:
+                margin = self._margin(room, top, precision)
+            count = max(top - int(margin), (self.count + int(too_many)) // 2)
+            count = min(count, int(too_many) - 1)
             if (result := self._check(filling, count)).status == "safe":
                 continue
             failed = result
             if result.failures and room.keep_for(result.failures[0].lost):
-                filling = None
+                filling = self._fill_around(room)
             else:
                 too_many = count
         return failed
 
-    def _next_count(self, top: int, too_many: int, precision: float) -> int:
-        """The answer is usually near the top: step down from there ever faster, then bisect."""
-        if too_many <= top:
-            below = max(4 * (top - too_many), precision)
-        elif len(self._state.resources) > _LARGE and top < self._enough and not self.count:
-            below = 4 * precision  # a close call might use up all the time
-        else:
-            below = precision if self.count else 0
-        return min(max(top - int(below), (self.count + too_many) // 2), too_many - 1)
+    def _margin(self, room: FailoverRoom, top: int, precision: float) -> float:
+        """How far below the top to try while nothing has failed.
+
+        Where a close call might use up all the time, a lower count is made sure of first.
+        """
+        resources = len(self._state.resources)
+        if top >= self._enough:
+            return 0
+        if room.asks_filters and resources + top > _SMALL:
+            return (top - self.count) // 4
+        if resources + top * (not self._is_counted) > _LARGE:
+            return precision if self.count else 4 * precision
+        return 0
 
     def _try_every_share(self) -> None:
         """In a small cluster, look for one more in every way. If none survives, that is a proof."""
