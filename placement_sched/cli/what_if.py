@@ -63,6 +63,10 @@ def _parsed(spec: str, cluster: Cluster) -> tuple[list[Host], set[str]]:
     else:
         raise InvalidInput(_unknown(like, known))
     build["capacity"] = size
+    if models:  # where use is measured, an empty host measures nothing
+        build["usage"] = dict.fromkeys(
+            sorted(set(models[0].usage).intersection(*(h.usage for h in models))), 0
+        )
     build["labels"] = {**build.get("labels", {}), **labels}
     build["traits"] = list(dict.fromkeys((*build.get("traits", ()), *traits)))
     if name is None:
@@ -128,7 +132,10 @@ def without_hosts(
                 manager.set_host_state(name, "offline")
         plan = evacuate(Scheduler(manager), sorted(gone))
         for move in (move for wave in plan.waves for move in wave):
-            resources[move.resource] = _moved(resources[move.resource], move)
+            resource = resources[move.resource]
+            resources[move.resource] = _moved(resource, move)
+            for name, sign in ((move.source, -1), (move.target, 1)):
+                known[name] = _measuring(known[name], resource, sign)
         moved = len({move.resource for move in plan.moves})
         if left := [each for each in resources.values() if gone & {each.host, each.target}]:
             why = f" ({plan.stranded[0].reason})" if plan.stranded else ""
@@ -142,7 +149,7 @@ def without_hosts(
     changes = {
         "hosts": [
             edited(host, {"state": "offline"}) if host.name in gone else host
-            for host in cluster.hosts
+            for host in known.values()
             if host.name not in removed
         ],
         "providers": [
@@ -161,3 +168,12 @@ def without_hosts(
 def _moved(resource: Resource, move: Move) -> Resource:
     there = {"host": move.target, "assignment": move.assignment}
     return edited(resource, there | {"target": None, "target_assignment": None})
+
+
+def _measuring(host: Host, resource: Resource, sign: int) -> Host:
+    """Return the host with a resource's use added or taken off; its demand if none is measured."""
+    if resource.state == "stopped":
+        return host
+    use = {**resource.demand.exact, **resource.usage.exact}
+    usage = {cls: max(now + sign * use.get(cls, 0), 0) for cls, now in host.usage.exact.items()}
+    return edited(host, {"usage": fields.Amounts(usage)})

@@ -79,6 +79,8 @@ def _on_text(text: str) -> str | None:
     lines = [line for line in text.split("\n")[:5] if re.search(r"\w", line)]
     if not lines or re.match(r"""\s*([\[{`]|---|- |["']?[\w.-]+["']?:(\s|$))""", text):
         return None  # JSON or YAML with a mistake in it, which its own error locates
+    if re.search(r"^\s*[\[{]", text[:500], re.MULTILINE):
+        return None  # JSON under a comment or a shell's prompt
     if not any(re.search(r"[,;\t|│]|\S {2,}\S|^[A-Z ()-]{12,}$", line) for line in lines):
         return None
     found = _by_words(set(re.findall(r"\w+", " ".join(lines[:2]).lower())))

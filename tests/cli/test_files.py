@@ -117,6 +117,7 @@ STRANGERS = {
     "another list": ("s.json", '[{"host": "a", "cores": 8}]', "write a cluster document"),
     "an ini file": ("a.conf", "# ours\n[placement_sched]\ncount_stopped = true\n", "--config-file"),
     "HA rules": ("rules.cfg", "node-affinity: home\n\tnodes n1\n", "the folder"),
+    "a comment in a dump": ("d.json", '// ours\n[{"id": "node/a", "maxmem": 1}]', "no comments"),
     "a slip in a document": ("c.yaml", "hosts:\n  - {name: a,  capacty: {}}\n", "line 2"),
     "a slip in its syntax": ("c.yaml", "# a, b\nhosts:\n\t- {name: a, x: b}\n", "line 3"),
 }

@@ -20,7 +20,9 @@ CLUSTER = Cluster(
     ],
 )
 SPECS = {
-    "a": [Host("new-host-1", {"cpu": 8}, labels={"rack": "1", "os": "x"}, **SHARED)],
+    "a": [
+        Host("new-host-1", {"cpu": 8}, usage={"cpu": 0}, labels={"rack": "1", "os": "x"}, **SHARED)
+    ],
     "b, cpu = 6, label.rack=3, name=c, count=2": [
         Host(f"c-{n}", {"cpu": 6}, labels={"rack": "3", "os": "x"}, **SHARED) for n in (1, 2)
     ],
@@ -70,6 +72,14 @@ def test_the_resources_of_a_host_that_goes_still_need_room(cli):
     assert (done.code, [host["name"] for host in hosts]) == (0, ["node1", "node3", "node4"])
     assert sum(host["used"]["memory"] for host in hosts) == 122 << 30
     assert "without node2, after 2 resources had moved" in done.err
+
+
+def test_measured_use_goes_along(cli, tmp_path):
+    hosts = [Host(name, {"cpu": 8}, usage={"cpu": 2}) for name in "ab"]
+    resources = [Resource("x", {"cpu": 4}, host="a", usage={"cpu": 1.5})]
+    save_cluster(Cluster(hosts, resources), path := tmp_path / "c.json")
+    (left,) = cli("show", path, "--without", "a", "--format", "json").json["hosts"]
+    assert left["usage"] == {"cpu": 3.5}
 
 
 def test_a_host_that_cannot_be_emptied_makes_the_answer_no(cli, tmp_path):
