@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Finding:
-    """`severity` is `error` or `warning`.
+    """One thing that an audit found. `severity` is `error` or `warning`.
 
     `kind` is `conflict`, `never-holds`, `no-effect`, `unknown-name`, `violation`, `overload`,
     `missing-data` or `outage`.

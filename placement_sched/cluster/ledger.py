@@ -51,7 +51,7 @@ def _sizes(host: Host) -> tuple[object, ...]:
 
 
 class Ledger:
-    """Integers are the truth. Columns are written from them, never added to, so none drifts."""
+    """Each host's exact use. Columns are overwritten from those integers, so none drifts."""
 
     def __init__(
         self, ratios: Mapping[str, float], count_stopped: bool, clock: Clock, room: int = 0

@@ -10,7 +10,7 @@ from placement_sched.cluster.arrival import Arrival, arrivals
 from placement_sched.cluster.holds.index import Holds
 from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.providers.fit import ProviderFit
-from placement_sched.cluster.providers.host_fit import Mover
+from placement_sched.cluster.providers.host_fit import Applicant
 from placement_sched.cluster.rules.columns import places
 from placement_sched.cluster.rules.ties import NO_TIES, Ties
 from placement_sched.cluster.state import ClusterState
@@ -148,7 +148,7 @@ class Request:
         return list(self._partners[rule.name].get(domain(host), ()))
 
     def crowd(self, rule: Rule, partners: Iterable[Resource]) -> int:
-        """What `crowding` counts for these partners."""
+        """How many of a rule's members are in the groups of these partners."""
         groups = {self._state.index.ties(partner.id) for partner in partners}
         return sum(len(ties.members[rule.name]) for ties in groups)
 
@@ -205,5 +205,5 @@ def provider_fit(request: Request) -> ProviderFit | None:
     if not others and not concerns(request.resource):
         return None
     rests = request.action in ("plan", "resize") and not state.ledger.count_stopped
-    movers = [Mover(m, rests and m.state == "stopped") for m in (request.resource, *others)]
+    movers = [Applicant(m, rests and m.state == "stopped") for m in (request.resource, *others)]
     return ProviderFit(state, movers, request.now)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from placement_sched.cluster.providers import assigning
 from placement_sched.cluster.providers.accounts import STORAGE
 from placement_sched.cluster.providers.fit import ProviderFit
-from placement_sched.cluster.providers.host_fit import Mover
+from placement_sched.cluster.providers.host_fit import Applicant
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
 from placement_sched.model.provider import Assignment
@@ -96,7 +96,7 @@ def group_assignments(
 ) -> dict[str, Assignment] | None:
     """By id, assignments with which these all fit a host, for `begin` or `arrive`; or None."""
     concerned = [
-        Mover(mover, planned and _rests(state, mover))
+        Applicant(mover, planned and _rests(state, mover))
         for mover in movers
         if state.providers.concerns(mover)
     ]
@@ -149,5 +149,5 @@ def _assigned(
     def scores(_: Resource, need: str) -> list[float] | None:
         return [name in wish.get(need, ()) for name in state.providers.of(host)] if wish else None
 
-    fit = ProviderFit(state, [Mover(resource, rests)])
+    fit = ProviderFit(state, [Applicant(resource, rests)])
     return assigning.best_effort(fit, host, scores).get(resource.id)

@@ -96,7 +96,7 @@ def _check_depth(data: Any) -> None:
 
 
 def _where_repeated(text: str, key: str) -> InvalidInput:
-    """`json` does not say where it is, but the YAML reader, which reads JSON too, does."""
+    """Locate a repeated key with the YAML reader, which reads JSON too and knows lines."""
     from placement_sched.formats import yaml_text
 
     try:

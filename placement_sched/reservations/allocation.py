@@ -17,7 +17,7 @@ from placement_sched.support.wording import counted
 ORDERS = 4
 
 
-class Want(NamedTuple):
+class HostsWanted(NamedTuple):
     """A reservation with the hosts that it keeps, and how many it is to have in the end."""
 
     reservation: Reservation
@@ -29,7 +29,7 @@ class Want(NamedTuple):
 class Shortage(Exception):
     """A reservation cannot have what it needs. The calendar makes a `NotEnoughHosts` of it."""
 
-    def __init__(self, cause: str, want: Want | None = None) -> None:
+    def __init__(self, cause: str, want: HostsWanted | None = None) -> None:
         self.cause, self.want = cause, want
 
 
@@ -37,10 +37,10 @@ def with_hosts(reservation: Reservation, hosts: Iterable[str]) -> Reservation:
     return replaced(reservation, hosts=tuple(sorted(hosts)) or None)
 
 
-def afresh(context: SearchContext, reservations: Iterable[Reservation]) -> list[Want]:
+def afresh(context: SearchContext, reservations: Iterable[Reservation]) -> list[HostsWanted]:
     """What the reservations would want if they held nothing."""
     return [
-        Want(
+        HostsWanted(
             replaced(each, hosts=None) if each.hosts else each,
             *bounds_of(each),
             context.eligible(each),
@@ -49,7 +49,7 @@ def afresh(context: SearchContext, reservations: Iterable[Reservation]) -> list[
     ]
 
 
-def back_to_strays(vacancy: Vacancy, want: Want) -> Want:
+def back_to_strays(vacancy: Vacancy, want: HostsWanted) -> HostsWanted:
     """Fill up first from hosts that the reservation lost with its resources still on them."""
     state, reservation = vacancy.context.state, want.reservation
     if len(reservation.hosts) == want.most:
@@ -62,7 +62,7 @@ def back_to_strays(vacancy: Vacancy, want: Want) -> Want:
     return want._replace(reservation=reservation)
 
 
-def seat(vacancy: Vacancy, wants: Sequence[Want]) -> list[Reservation]:
+def allocate(vacancy: Vacancy, wants: Sequence[HostsWanted]) -> list[Reservation]:
     """The reservations with their hosts, or `Shortage`. What they keep must be taken already."""
     if len(wants) == 1:
         (want,) = wants
@@ -83,12 +83,12 @@ def seat(vacancy: Vacancy, wants: Sequence[Want]) -> list[Reservation]:
 
 def _in_order(
     vacancy: Vacancy,
-    wants: Sequence[Want],
+    wants: Sequence[HostsWanted],
     choices: Sequence[Mask],
     order: Sequence[int],
     failed: list[int],
 ) -> list[Reservation]:
-    seated = [want.reservation for want in wants]
+    allocated = [want.reservation for want in wants]
     # Each gets its minimum before any gets more.
     for goals in ([want.least for want in wants], [want.most for want in wants]):
         rivals = np.sum(choices, axis=0)
@@ -96,17 +96,17 @@ def _in_order(
             rivals -= choices[n]
             try:
                 new = _pick(
-                    vacancy, wants[n]._replace(reservation=seated[n], most=goals[n]), rivals
+                    vacancy, wants[n]._replace(reservation=allocated[n], most=goals[n]), rivals
                 )
             except Shortage as shortage:
                 failed.append(n)
                 raise Shortage(shortage.cause, wants[n]) from None
-            vacancy.take(seated[n], new)
-            seated[n] = with_hosts(seated[n], (*seated[n].hosts, *new))
-    return seated
+            vacancy.take(allocated[n], new)
+            allocated[n] = with_hosts(allocated[n], (*allocated[n].hosts, *new))
+    return allocated
 
 
-def usable(vacancy: Vacancy, want: Want) -> Floats:
+def usable(vacancy: Vacancy, want: HostsWanted) -> Floats:
     """How many more entries each host could give the reservation, as its affinity allows."""
     reservation = want.reservation
     room = vacancy.room(reservation) * want.eligible
@@ -119,7 +119,7 @@ def usable(vacancy: Vacancy, want: Want) -> Floats:
     return room * held if reservation.hosts else room
 
 
-def _pick(vacancy: Vacancy, want: Want, rivals: NDArray[Any] | None = None) -> list[str]:
+def _pick(vacancy: Vacancy, want: HostsWanted, rivals: NDArray[Any] | None = None) -> list[str]:
     """The hosts to add to those that the reservation keeps."""
     reservation, grid = want.reservation, grid_of(vacancy.hosts)
     least, most = want.least - len(reservation.hosts), want.most - len(reservation.hosts)
@@ -165,7 +165,7 @@ def _for_slots(
     return rows[np.lexsort([key[rows] for key in keys])]
 
 
-def _lack(want: Want, found: int) -> str:
+def _lack(want: HostsWanted, found: int) -> str:
     reservation = want.reservation
     if not isinstance(reservation, InstanceReservation):
         return f"needs {counted(want.least, 'whole host')} and can get {found:,}"

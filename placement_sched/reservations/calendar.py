@@ -24,12 +24,12 @@ from placement_sched.model.lease import (
 from placement_sched.model.lease_fields import expression
 from placement_sched.model.value import replaced
 from placement_sched.reservations import lifecycle, reallocation, terms
-from placement_sched.reservations.allocation import Shortage, afresh, seat
+from placement_sched.reservations.allocation import Shortage, afresh, allocate
 from placement_sched.reservations.offers import NotEnoughHosts, Offer, earliest, next_minute
 from placement_sched.reservations.properties import check_known, matching
 from placement_sched.reservations.records import members, record
 from placement_sched.reservations.results import Event, LeaseChange, Window
-from placement_sched.reservations.terms import Terms, Time, time_of
+from placement_sched.reservations.terms import LeaseTerms, Time, time_of
 from placement_sched.reservations.vacancy import SearchContext, Vacancy
 from placement_sched.support.wording import listed, quoted, suggestion
 
@@ -56,7 +56,7 @@ class Calendar:
         fields.expect(manager, HostManager)
         self.manager = manager
         self._session, self._state = session_of(manager), session_of(manager).state
-        self._terms = Terms.of(manager.conf)
+        self._terms = LeaseTerms.of(manager.conf)
         self._hooks = fields.argument("hooks", lambda given: fields.each(_callable, given), hooks)
         self._clock = self._state.clock.now
         if clock is not None:
@@ -109,7 +109,9 @@ class Calendar:
             try:
                 # From its very start, even if that was some seconds ago.
                 vacancy = Vacancy(context, first.timestamp(), last.timestamp())
-                lease = replaced(lease, reservations=tuple(seat(vacancy, afresh(context, asked))))
+                lease = replaced(
+                    lease, reservations=tuple(allocate(vacancy, afresh(context, asked)))
+                )
             except Shortage as shortage:
                 raise self._refusal(context, lease, shortage) from None
             self._state.put("lease", key, lease)

@@ -1,4 +1,4 @@
-"""What time and failures do to leases."""
+"""Start and end leases as time passes, and replace their failed hosts."""
 
 from datetime import datetime, timedelta
 
@@ -7,8 +7,13 @@ import numpy as np
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model.lease import Lease, Reservation, agenda_of, has_started, is_over
 from placement_sched.model.value import replaced
-from placement_sched.reservations.allocation import Want, back_to_strays, seat, with_hosts
-from placement_sched.reservations.records import members, record, record_seats
+from placement_sched.reservations.allocation import (
+    HostsWanted,
+    allocate,
+    back_to_strays,
+    with_hosts,
+)
+from placement_sched.reservations.records import members, record, record_hosts
 from placement_sched.reservations.results import Event
 from placement_sched.reservations.vacancy import SearchContext
 
@@ -72,7 +77,7 @@ def heal(context: SearchContext, interval: timedelta) -> list[Event]:
     for key in sorted(struck | holds.degraded, key=lambda key: (holds.leases[key].start, key)):
         lease = holds.leases[key]
         if not is_over(lease, now) and lease.status != "error":
-            change = record_seats(
+            change = record_hosts(
                 context, lease, _healed(context, lease, failed if key in struck else set())
             )
             if change.added or change.removed:
@@ -86,7 +91,9 @@ def _healed(context: SearchContext, lease: Lease, failed: set[str]) -> list[Rese
     for reservation in lease.reservations:
         kept = with_hosts(reservation, (name for name in reservation.hosts if name not in failed))
         vacancy.take(kept, kept.hosts)
-        wants.append(Want(kept, 0, len(reservation.hosts) + kept.missing, context.eligible(kept)))
+        wants.append(
+            HostsWanted(kept, 0, len(reservation.hosts) + kept.missing, context.eligible(kept))
+        )
     if started:
         wants = [back_to_strays(vacancy, want) for want in wants]
     return [
@@ -97,7 +104,7 @@ def _healed(context: SearchContext, lease: Lease, failed: set[str]) -> list[Rese
             or (started and len(new.hosts) > len(want.reservation.hosts))
             or None,
         )
-        for want, new in zip(wants, seat(vacancy, wants), strict=True)
+        for want, new in zip(wants, allocate(vacancy, wants), strict=True)
     ]
 
 

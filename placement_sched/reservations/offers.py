@@ -12,7 +12,7 @@ from placement_sched.exceptions import Refused
 from placement_sched.framework.table import Floats, Rows
 from placement_sched.model.lease import InstanceReservation, Lease, has_started
 from placement_sched.model.lease_fields import LAST, shown
-from placement_sched.reservations.allocation import Shortage, Want, afresh, seat, usable
+from placement_sched.reservations.allocation import HostsWanted, Shortage, afresh, allocate, usable
 from placement_sched.reservations.properties import matching
 from placement_sched.reservations.results import Window
 from placement_sched.reservations.vacancy import SearchContext, Vacancy
@@ -25,15 +25,15 @@ def next_minute(time: datetime) -> datetime:
 
 def earliest(
     context: SearchContext,
-    wants: Sequence[Want],
+    wants: Sequence[HostsWanted],
     after: datetime,
     duration: timedelta,
     without: str | None = None,
 ) -> Window | None:
-    """The first window from `after` on that seats every want, if there will ever be one."""
+    """The first window from `after` on in which every reservation fits, if there will ever be one."""
     empty = Vacancy(context, math.inf, math.inf)
     try:
-        seat(empty, wants)
+        allocate(empty, wants)
     except Shortage:
         return None
     ceilings = [usable(empty, want) for want in wants]
@@ -41,11 +41,11 @@ def earliest(
     while start + duration.total_seconds() < LAST.timestamp():
         vacancy = Vacancy(context, start, start + duration.total_seconds(), without)
         try:
-            seat(vacancy, wants)
+            allocate(vacancy, wants)
         except Shortage:
             # Nothing gets better until some hold has ended and been cleaned up after.
             first = vacancy.timetable.end[vacancy.entries].min()
-            ends = (_hope(vacancy, *pair) for pair in zip(wants, ceilings, strict=True))
+            ends = (_earliest_relief(vacancy, *pair) for pair in zip(wants, ceilings, strict=True))
             start = max(max(first, *ends) + context.cleaning, math.nextafter(start, math.inf))
         else:
             found = datetime.fromtimestamp(start, UTC)
@@ -53,8 +53,8 @@ def earliest(
     return None
 
 
-def _hope(vacancy: Vacancy, want: Want, ceiling: Floats) -> float:
-    """The first end of a hold that might free enough for a want: a bound, to skip ahead by."""
+def _earliest_relief(vacancy: Vacancy, want: HostsWanted, ceiling: Floats) -> float:
+    """The earliest time at which enough holds could have ended. The search skips to it."""
     timetable, room = vacancy.timetable, usable(vacancy, want)
     together = getattr(want.reservation, "affinity", None) is True
     lack = want.least - (room.max() if together else room.sum())
@@ -118,7 +118,7 @@ class NotEnoughHosts(Refused):
 
 
 class Offer:
-    """Words a shortage and looks for a better window, against the state as it was."""
+    """Explains a shortage and finds a later window, in the state as it was at the refusal."""
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class Offer:
         shortage: Shortage,
         barred: Sequence[str] = (),
     ) -> None:
-        self._lock, self._moment, self._site = lock, context.state.moment(), context
+        self._lock, self._moment, self._context = lock, context.state.moment(), context
         self._lease, self._barred, self._cause = lease, barred, shortage.cause
         self._short = shortage.want and shortage.want.reservation
         self._made: tuple[str, Window | None] | None = None
@@ -136,7 +136,7 @@ class Offer:
     def made(self) -> tuple[str, Window | None]:
         if self._made is None:
             with self._lock:
-                self._made = self._make(self._site._replace(state=self._moment.open()))
+                self._made = self._make(self._context._replace(state=self._moment.open()))
         return self._made
 
     def _make(self, context: SearchContext) -> tuple[str, Window | None]:

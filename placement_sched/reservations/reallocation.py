@@ -11,9 +11,15 @@ from placement_sched.framework.table import Floats
 from placement_sched.model.lease import Lease, Reservation, bounds_of, has_started, slots_of
 from placement_sched.model.lease_fields import shown
 from placement_sched.model.value import replaced
-from placement_sched.reservations.allocation import Shortage, Want, back_to_strays, seat, with_hosts
+from placement_sched.reservations.allocation import (
+    HostsWanted,
+    Shortage,
+    allocate,
+    back_to_strays,
+    with_hosts,
+)
 from placement_sched.reservations.properties import matching
-from placement_sched.reservations.records import record_seats
+from placement_sched.reservations.records import record_hosts
 from placement_sched.reservations.results import LeaseChange
 from placement_sched.reservations.terms import UpdateRefused
 from placement_sched.reservations.vacancy import SearchContext, Vacancy
@@ -24,7 +30,7 @@ def update(context: SearchContext, old: Lease, new: Lease) -> LeaseChange:
     """Record `new`, which still lists the hosts of `old`, or raise `Shortage`."""
     wider = new.start < old.start or new.end > old.end
     if not wider and new.reservations == old.reservations:
-        return record_seats(context, new, new.reservations)
+        return record_hosts(context, new, new.reservations)
     started, vacancy = has_started(old, context.now), context.vacancy(new)
     pairs = list(zip(old.reservations, new.reservations, strict=True))
     untouched = {after.id for before, after in pairs if after == before and not wider}
@@ -33,7 +39,7 @@ def update(context: SearchContext, old: Lease, new: Lease) -> LeaseChange:
             vacancy.take(reservation, reservation.hosts)
     wants = []
     for before, after in pairs:
-        want = Want(after, len(after.hosts), len(after.hosts), context.eligible(after))
+        want = HostsWanted(after, len(after.hosts), len(after.hosts), context.eligible(after))
         if after.id not in untouched:
             least, most = bounds_of(after)
             # What a failure took is owed to it, and no reason to refuse it anything else.
@@ -43,21 +49,23 @@ def update(context: SearchContext, old: Lease, new: Lease) -> LeaseChange:
             else:
                 after = _fitting(vacancy, after, vacancy.room(after) * want.eligible, most)
             vacancy.take(after, after.hosts)
-            want = Want(after, least, most, want.eligible)
+            want = HostsWanted(after, least, most, want.eligible)
         wants.append(want)
-    seated = seat(vacancy, wants) if started else _seat_pending(vacancy, new, wants)
-    return record_seats(context, new, map(_still_missing, old.reservations, seated))
+    allocated = allocate(vacancy, wants) if started else _allocate_pending(vacancy, new, wants)
+    return record_hosts(context, new, map(_still_missing, old.reservations, allocated))
 
 
-def _seat_pending(vacancy: Vacancy, lease: Lease, wants: Sequence[Want]) -> list[Reservation]:
+def _allocate_pending(
+    vacancy: Vacancy, lease: Lease, wants: Sequence[HostsWanted]
+) -> list[Reservation]:
     try:
-        return seat(vacancy, wants)
+        return allocate(vacancy, wants)
     except Shortage:
         if len(wants) == 1:
             raise
     # What one of its reservations keeps may be just what another needs.
     bare = [want._replace(reservation=with_hosts(want.reservation, ())) for want in wants]
-    return seat(vacancy.context.vacancy(lease), bare)
+    return allocate(vacancy.context.vacancy(lease), bare)
 
 
 def _fitting(vacancy: Vacancy, reservation: Reservation, room: Floats, most: int) -> Reservation:
@@ -75,7 +83,7 @@ def _fitting(vacancy: Vacancy, reservation: Reservation, room: Floats, most: int
 
 
 def _room_to_stay(vacancy: Vacancy, reservation: Reservation) -> Floats:
-    """As `room`, but for a holder, which outsiders do not drive off a host that it has whole."""
+    """The room for a reservation that is there already. Outsiders do not take its whole hosts."""
     if reservation.type == "hosts":
         return (~vacancy.leased).astype(np.float64)
     return vacancy.room(reservation)
@@ -84,7 +92,7 @@ def _room_to_stay(vacancy: Vacancy, reservation: Reservation) -> Floats:
 def _check_keeps(
     vacancy: Vacancy, lease: Lease, before: Reservation, after: Reservation, wider: bool
 ) -> None:
-    """A reservation that has started loses nothing."""
+    """Raise if a change would take a host or slot from a reservation that has started."""
     context, row = vacancy.context, vacancy.hosts.row
     if after.properties != before.properties:
         meets = matching(vacancy.hosts, after.properties)
@@ -162,8 +170,8 @@ def _give_way(context: SearchContext, lease: Lease) -> LeaseChange:
         size = len(reservation.hosts)
         kept = _fitting(vacancy, reservation, _room_to_stay(vacancy, reservation), size)
         vacancy.take(kept, kept.hosts)
-        wants.append(Want(kept, size, size, context.eligible(kept)))
-    return record_seats(context, lease, _seat_pending(vacancy, lease, wants))
+        wants.append(HostsWanted(kept, size, size, context.eligible(kept)))
+    return record_hosts(context, lease, _allocate_pending(vacancy, lease, wants))
 
 
 def swap(context: SearchContext, lease: Lease, host: str, to: str | None) -> LeaseChange:
@@ -180,11 +188,11 @@ def swap(context: SearchContext, lease: Lease, host: str, to: str | None) -> Lea
         if len(kept.hosts) < size and has_started(lease, context.now):
             kept = replaced(kept, resources_changed=True)
         vacancy.take(kept, kept.hosts)
-        wants.append(Want(kept, size, size, context.eligible(kept) & allowed))
+        wants.append(HostsWanted(kept, size, size, context.eligible(kept) & allowed))
     if has_started(lease, context.now):
         wants = [back_to_strays(vacancy, want) for want in wants]
     try:
-        return record_seats(context, lease, seat(vacancy, wants))
+        return record_hosts(context, lease, allocate(vacancy, wants))
     except Shortage as shortage:
         place = f"with {to} for {host}" if to else f"without {host}"
         raise Shortage(f"{shortage.cause} {place}", shortage.want) from None

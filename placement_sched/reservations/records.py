@@ -34,7 +34,7 @@ def _relabel(state: ClusterState, name: str) -> None:
         state.put("host", name, edited(host, {"labels": labels}))
 
 
-def record_seats(
+def record_hosts(
     context: SearchContext, lease: Lease, reservations: Iterable[Reservation]
 ) -> LeaseChange:
     """Record a lease with these reservations, and say how it differs from the one it replaces."""

@@ -11,7 +11,7 @@ from placement_sched.model.lease_fields import shown
 from placement_sched.model.value import plain
 
 # By reservation id, host names once per slot.
-Seats = Mapping[str, tuple[str, ...]]
+HostsById = Mapping[str, tuple[str, ...]]
 
 
 class Window(NamedTuple):
@@ -35,8 +35,8 @@ class LeaseChange:
     """
 
     lease: Lease
-    added: Seats
-    removed: Seats
+    added: HostsById
+    removed: HostsById
     resources: tuple[str, ...] = ()
     reseated: tuple["LeaseChange", ...] = ()
 
@@ -63,8 +63,8 @@ class Event:
     at: datetime
     lease: Lease
     resources: tuple[str, ...] = ()
-    added: Seats = field(default_factory=dict)
-    removed: Seats = field(default_factory=dict)
+    added: HostsById = field(default_factory=dict)
+    removed: HostsById = field(default_factory=dict)
     error: Exception | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Event:
         }
 
 
-def gained(before: Lease, after: Lease) -> Seats:
+def gained(before: Lease, after: Lease) -> HostsById:
     """The hosts that `after` has and `before` has not."""
     return {
         new.id: tuple(more.elements())

@@ -39,7 +39,7 @@ class UpdateRefused(Refused):
     """The lease has started, ended or failed, and can no longer change in this way."""
 
 
-class Terms(NamedTuple):
+class LeaseTerms(NamedTuple):
     """The operator's options. A span of zero turns its feature off."""
 
     cleaning: timedelta
@@ -48,7 +48,7 @@ class Terms(NamedTuple):
     longest: timedelta
 
     @classmethod
-    def of(cls, conf: cfg.ConfigOpts) -> "Terms":
+    def of(cls, conf: cfg.ConfigOpts) -> "LeaseTerms":
         conf.register_opts(OPTS, group=GROUP)
 
         def span(name: str) -> timedelta:
@@ -112,7 +112,7 @@ def check_open(lease: Lease, now: datetime) -> None:
 
 def redated(
     context: SearchContext,
-    terms: Terms,
+    terms: LeaseTerms,
     old: Lease,
     start: Time | None,
     end: Time | None,

@@ -18,7 +18,7 @@ from placement_sched.support.units import scale_of
 
 
 class SearchContext(NamedTuple):
-    """What every search starts from."""
+    """The state, the present and the cleaning time, which every search for hosts needs."""
 
     state: ClusterState
     now: datetime
@@ -32,13 +32,13 @@ class SearchContext(NamedTuple):
         return matching(hosts, reservation.properties) & hosts.online
 
     def vacancy(self, lease: Lease) -> "Vacancy":
-        """What there is for the rest of a lease, its own holds aside."""
+        """What is free for the rest of a lease's time, counting its own holds as free."""
         start = max(lease.start, self.now)
         return Vacancy(self, start.timestamp(), lease.end.timestamp(), lease.id)
 
 
 class Vacancy:
-    """A scratch copy: `take` changes only this, so a search that fails leaves nothing to undo."""
+    """The room in one window. `take` changes only this, so a failed search undoes nothing."""
 
     def __init__(
         self, context: SearchContext, start: float, end: float, without: str | None = None
@@ -75,7 +75,7 @@ class Vacancy:
 
     @property
     def outsiders(self) -> Floats:
-        """How many occupants each host has that no lease will see off."""
+        """How many occupants each host has that run in no current reservation."""
         holds = self.context.state.holds
         if not holds.members:
             return self.hosts.count
@@ -112,7 +112,7 @@ class Vacancy:
         return np.maximum(room, 0)
 
     def room(self, reservation: Reservation) -> Floats:
-        """How many times each host could stand in the reservation's `hosts`, affinity aside."""
+        """How many times each host could be listed in the reservation's `hosts`, ignoring affinity."""
         if isinstance(reservation, InstanceReservation):
             return self.slots(reservation.demand)
         return self.free_hosts().astype(np.float64)

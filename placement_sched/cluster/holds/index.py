@@ -103,7 +103,7 @@ class Holds:
                 vacancies[self._ledger.accounts[name].row] -= sign
 
     def host_changed(self, old: Host | None, new: Host | None) -> None:
-        """Called after the ledger took the change."""
+        """Drop what depends on rows, once the ledger has added or removed a host."""
         if old is None or new is None:
             self._vacancies.clear()
             if new is not None and new.name in self.on:
@@ -115,7 +115,7 @@ class Holds:
 
     @property
     def timetable(self) -> Timetable:
-        """Built on first use: only a calendar searches it."""
+        """The holds as arrays. It is built on first use, since only a calendar searches it."""
         if self._timetable is None:
             self._timetable = Timetable(self._ledger, self.leases.values())
         return self._timetable

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from placement_sched.cluster.providers.fit import ProviderFit
-from placement_sched.cluster.providers.host_fit import HostFit, Mover, Scores
+from placement_sched.cluster.providers.host_fit import Applicant, HostFit, Scores
 from placement_sched.cluster.providers.search import MAX_WORK, GaveUp
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
@@ -57,7 +57,7 @@ def complete(state: ClusterState, hosts: Iterable[str], only: str | None = None)
         for name in names:
             residents = ledger.accounts[name].residents
             movers = [
-                Mover(resource, not ledger.occupies(resource, name))
+                Applicant(resource, not ledger.occupies(resource, name))
                 for resource in (residents.values() if only is None else [residents[only]])
                 if getattr(resource, end) == name and ledger.providers.concerns(resource)
             ]
@@ -65,7 +65,7 @@ def complete(state: ClusterState, hosts: Iterable[str], only: str | None = None)
                 _complete(state, name, key, movers)
 
 
-def _complete(state: ClusterState, host: str, key: str, movers: Sequence[Mover]) -> None:
+def _complete(state: ClusterState, host: str, key: str, movers: Sequence[Applicant]) -> None:
     lacking = {
         entry.resource.id
         for entry in HostFit(state, host, movers).entries

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placement_sched.cluster.providers.accounts import SHARED, STORAGE
-from placement_sched.cluster.providers.host_fit import HostFit, Mover, Scores
+from placement_sched.cluster.providers.host_fit import Applicant, HostFit, Scores
 from placement_sched.cluster.providers.screen import Screen, Screened
 from placement_sched.cluster.providers.search import MAX_WORK, GaveUp
 from placement_sched.cluster.providers.slots import leaves_slots
@@ -25,7 +25,7 @@ class ProviderFit:
     """The first mover is the one asked about. The others follow, unless they are there already."""
 
     def __init__(
-        self, state: ClusterState, movers: Sequence[Mover], now: float | None = None
+        self, state: ClusterState, movers: Sequence[Applicant], now: float | None = None
     ) -> None:
         self.state, self._movers, self._now = state, movers, now
         self._accounts, self._matrices = state.ledger.providers, state.ledger.matrices

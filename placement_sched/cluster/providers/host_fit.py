@@ -21,7 +21,7 @@ _SPREAD = frozenset({"cpu", "memory", STORAGE})
 _PLENTY = 1 << 80
 
 
-class Mover(NamedTuple):
+class Applicant(NamedTuple):
     """A resource that asks for providers. One that is `resting` stays stopped."""
 
     resource: Resource
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 class HostFit:
     """What the movers hold on this host now counts as free, so staying or shrinking always fits."""
 
-    def __init__(self, state: ClusterState, host: str, movers: Iterable[Mover]) -> None:
+    def __init__(self, state: ClusterState, host: str, movers: Iterable[Applicant]) -> None:
         self._state, self._accounts, self.host = state, state.ledger.providers, host
         self._account = state.ledger.accounts[host]
         by_name = self._accounts.of(host)
@@ -56,7 +56,7 @@ class HostFit:
         for mover in movers:
             self._add(mover)
 
-    def _add(self, mover: Mover) -> None:
+    def _add(self, mover: Applicant) -> None:
         resource, first = mover.resource, len(self.entries)
         held, numbers = self._held(resource), dict[str | None, int]()
         for want in wants_of(resource, mover.resting, self._accounts):

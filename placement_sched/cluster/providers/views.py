@@ -25,6 +25,7 @@ class ProviderView:
 
     @property
     def parent(self) -> str | None:
+        """The name of the provider that it lies under."""
         return self._supplier.provider.parent
 
     @property
@@ -33,6 +34,7 @@ class ProviderView:
 
     @property
     def shared(self) -> bool:
+        """Whether it belongs to the cluster, and not to one host."""
         return self._supplier.shared
 
     @property
@@ -46,6 +48,7 @@ class ProviderView:
 
     @property
     def used(self) -> Amounts:
+        """What is assigned to it, from all hosts if it is shared."""
         supplier = self._supplier
         return Amounts({c: self._accounts.use(self._host, supplier, c) for c in supplier.bounds})
 
@@ -77,12 +80,15 @@ class ProviderTable:
 
     @property
     def shared(self) -> Mask:
+        """Where a provider belongs to the cluster, and not to the host."""
         return read_only(self._matrices.get("shared", None))
 
     def has_trait(self, name: str) -> Mask:
+        """Where a provider has this trait."""
         return read_only(self._matrices.get("trait", name))
 
     def capacity(self, cls: str) -> Floats:
+        """What each provider has installed."""
         return self._amounts("capacity", cls)
 
     def limit(self, cls: str) -> Floats:

@@ -48,7 +48,7 @@ class RuleColumns:
             self._tallies.clear()
 
     def rule_changed(self, name: str) -> None:
-        """Call before and after the index takes the change."""
+        """Forget what is known of a rule. Call it before and after the index takes a change."""
         self._listed.pop(name, None)
         self._tallies.pop(name, None)
         if name in self._index.members and binds_together(self._index.rules[name]):

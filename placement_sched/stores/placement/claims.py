@@ -14,7 +14,7 @@ from placement_sched.stores.placement.consumers import Allocations, theirs
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class Claims:
+class AllocationChanges:
     """The consumers that one write changes, and the allocations that each is to have."""
 
     def __init__(self, cloud: Cloud) -> None:

@@ -13,7 +13,7 @@ from placement_sched.framework.journal import Change
 from placement_sched.framework.store import News, TryAgain
 from placement_sched.model import Resource
 from placement_sched.stores.placement.address import Address
-from placement_sched.stores.placement.claims import Claims
+from placement_sched.stores.placement.claims import AllocationChanges
 from placement_sched.stores.placement.client import CONSUMER_TYPES, Client, NoAnswer
 from placement_sched.stores.placement.cloud import Cloud, Record, Records, mover_of
 from placement_sched.stores.placement.consumers import Allocations
@@ -90,7 +90,7 @@ class PlacementStore:
                 f"{self.name}: is read-only; to write allocations, add ?write=true to the URL"
             )
         final = {(kind, key): data for kind, key, data in changes}
-        claims = Claims(self._cloud)
+        claims = AllocationChanges(self._cloud)
         for (kind, key), data in final.items():
             self._translate(claims, kind, key, data)
         try:
@@ -105,7 +105,9 @@ class PlacementStore:
         self._keep(claims, final)
         return {where: data for where, data in (cursor | final).items() if data is not None}
 
-    def _translate(self, claims: Claims, kind: str, key: str, data: Record | None) -> None:
+    def _translate(
+        self, claims: AllocationChanges, kind: str, key: str, data: Record | None
+    ) -> None:
         if kind == "resource":
             listed = {
                 field: item for field, item in (data or {}).items() if not field.startswith("_")
@@ -122,7 +124,7 @@ class PlacementStore:
         elif kind != "rule":
             raise InvalidInput(f"{self.name}: Placement cannot hold a {kind}; use a database")
 
-    def _keep(self, claims: Claims, final: dict[tuple[str, str], Record | None]) -> None:
+    def _keep(self, claims: AllocationChanges, final: dict[tuple[str, str], Record | None]) -> None:
         """Remember what Placement has no place for."""
         for (kind, key), data in final.items():
             before = self._local.pop((kind, key), {}).items()
@@ -144,7 +146,7 @@ class PlacementStore:
                     local["state"] or "online",
                 )
 
-    def _write(self, claims: Claims) -> None:
+    def _write(self, claims: AllocationChanges) -> None:
         for consumer, allocations in claims.wanted.items():
             self._mirror.doubt([*allocations, *self._cloud.consumers.get(consumer, ())])
         body = {consumer: self._entry(claims, consumer) for consumer in claims.wanted}
@@ -166,7 +168,7 @@ class PlacementStore:
         if reply.status != 204:
             raise self._client.failure("POST /allocations", reply)
 
-    def _entry(self, claims: Claims, consumer: str) -> dict[str, Any]:
+    def _entry(self, claims: AllocationChanges, consumer: str) -> dict[str, Any]:
         """One consumer's part of the request. It keeps its owner, and a mover gets the same."""
         owner = now = self._unchanged(consumer)
         if consumer in claims.movers and not now.get("allocations"):
@@ -189,7 +191,7 @@ class PlacementStore:
         answer = self._client.get(f"/allocations/{consumer}") or {}
         return answer, {p: part["resources"] for p, part in answer.get("allocations", {}).items()}
 
-    def _confirm(self, claims: Claims, error: NoAnswer) -> None:
+    def _confirm(self, claims: AllocationChanges, error: NoAnswer) -> None:
         """A request is all or nothing, but one that shows no effect may still be on its way."""
         with contextlib.suppress(ServiceError):
             if all(self._consumer(c)[1] == wanted for c, wanted in claims.wanted.items()):

@@ -153,7 +153,7 @@ class Database(abc.ABC):
             self._in_use.release()
 
     def in_child(self) -> None:
-        """Leave alone, unclosed, what another thread of the parent was using."""
+        """Forget, without closing it, a connection that one of the parent's threads was using."""
         _inherited.append((self._connection, self._cursor))
         self._connection, self.in_turn = None, False
 

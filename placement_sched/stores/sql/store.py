@@ -170,7 +170,7 @@ class SqlStore:
                 raise
 
     def _was_committed(self, last: Write, ours: Write) -> bool | None:
-        """None if the log has been pruned past it."""
+        """Whether our write is in the log; None if the log has been pruned past it."""
         database = self._database
         # A transaction holds the turn until it ends, so this waits for the lost one.
         with database.turn():

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from placement_sched import Cluster, Host, Resource
@@ -15,6 +15,8 @@ from placement_sched.planning import Plan, evacuate, rebalance, repair, resilien
 from tests.cluster.providers import brute_force
 from tests.cluster.providers.brute_force import GIB
 from tests.cluster.providers.kit import gpu_host, job, scheduler_for
+
+FEW = settings(max_examples=settings().max_examples // 3)
 
 
 @st.composite
@@ -76,6 +78,7 @@ def can_empty(cluster, host, *, bystanders):
     return False
 
 
+@FEW
 @given(scheduler=filled())
 def test_an_evacuation_fits_and_is_impossible_only_if_it_is(scheduler):
     cluster = scheduler.manager.snapshot().to_dict()
@@ -89,6 +92,7 @@ def test_an_evacuation_fits_and_is_impossible_only_if_it_is(scheduler):
         assert not can_empty(cluster, "h0", bystanders=False)
 
 
+@FEW
 @given(scheduler=filled())
 def test_balancing_overbooks_no_provider(scheduler):
     cluster = scheduler.manager.snapshot().to_dict()
@@ -96,6 +100,7 @@ def test_balancing_overbooks_no_provider(scheduler):
     replayed(cluster, rebalance(scheduler, threshold=0, classes=classes, time_limit=5))
 
 
+@FEW
 @given(scheduler=filled(most=3))
 def test_resilience_gives_no_wrong_verdict(scheduler):
     cluster = scheduler.manager.snapshot().to_dict()

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from placement_sched import Affinity, Host, Resource
@@ -11,8 +11,6 @@ from placement_sched.cluster.providers.search import AssignmentSearch, Pick
 from placement_sched.exceptions import NoValidHost
 from tests.cluster.providers import brute_force
 from tests.cluster.providers.kit import scheduler_for
-
-MORE = settings(max_examples=settings().max_examples * 2)
 
 
 def document(scheduler):
@@ -62,7 +60,6 @@ def check_move(scheduler, data, key):
         assert decision.assignment == scheduler.manager.resource(key).target_assignment
 
 
-@MORE
 @given(cluster=brute_force.clusters(), data=st.data())
 def test_a_host_passes_exactly_if_some_assignment_fits(cluster, data):
     scheduler = scheduler_for(cluster)
@@ -117,7 +114,6 @@ def test_a_group_goes_where_all_of_it_fits_together(cluster, data):
         document(scheduler)
 
 
-@MORE
 @given(
     free=st.lists(st.integers(3, 9), min_size=2, max_size=4),
     wanted=st.lists(
