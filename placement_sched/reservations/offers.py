@@ -30,7 +30,7 @@ def earliest(
     duration: timedelta,
     without: str | None = None,
 ) -> Window | None:
-    """The first window from `after` on in which every reservation fits, if there will ever be one."""
+    """The first window from `after` on in which every reservation fits, if any ever will."""
     empty = Vacancy(context, math.inf, math.inf)
     try:
         allocate(empty, wants)

@@ -112,7 +112,7 @@ class Vacancy:
         return np.maximum(room, 0)
 
     def room(self, reservation: Reservation) -> Floats:
-        """How many times each host could be listed in the reservation's `hosts`, ignoring affinity."""
+        """How often each host could be listed in the reservation's `hosts`, affinity aside."""
         if isinstance(reservation, InstanceReservation):
             return self.slots(reservation.demand)
         return self.free_hosts().astype(np.float64)

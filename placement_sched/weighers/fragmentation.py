@@ -67,7 +67,7 @@ class FragmentationWeigher(BaseWeigher):
         if asked is not request:
             found = self._losses(self._learned_from(request.hosts, request).rooms, request)
         for shape, losses in found:
-            if shape.need == need and shape.count == 1:
+            if shape.need == need and shape.providers == 1:
                 return -losses[: len(host.providers), host.row].astype(np.float64)
         return None
 

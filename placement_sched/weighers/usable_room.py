@@ -42,7 +42,7 @@ class UsableRoom:
         self._unit = float(capacity.max(initial=0) or hosts.capacity(cls).max(initial=0) or 1)
         self._weights = _singles([weight for _, weight in mix])
         self._shares = _singles([shape.share / self._unit for shape in shapes])
-        self._counts = _singles([shape.count for shape in shapes])
+        self._counts = _singles([shape.providers for shape in shapes])
         self._per_unit, self._totals = _SLACK / self._shares, self._counts * self._shares
         # The other classes that the shapes ask for, and how often one unit holds each shape.
         asked = {c for shape in shapes for c, amount in shape.demand.items() if amount}
@@ -74,7 +74,7 @@ class UsableRoom:
         shape = shape._replace(host_traits=(), host_labels=NOTHING)
         seen, losses = self._kept.pop(shape, (0, None))
         if losses is None:
-            losses = np.empty((self._lines if shape.count == 1 else 1, len(hosts)), np.float32)
+            losses = np.empty((self._lines if shape.providers == 1 else 1, len(hosts)), np.float32)
             while len(self._kept) * self._lines * len(hosts) > _MAX_KEPT:
                 del self._kept[next(iter(self._kept))]
         stale = (self._changed > seen).nonzero()[0]
@@ -138,11 +138,11 @@ class UsableRoom:
             change = self._offers(_singles(devices / self._unit), chosen, rows)
             offers += change[:, 1] - change[:, 0]
         left = self._worth_of(offers, _singles(self._free[self._lines :, rows] - asked), rows)
-        losses[lines[0] if shape.count == 1 else 0, rows] = self._worth[rows] - left
+        losses[lines[0] if shape.providers == 1 else 0, rows] = self._worth[rows] - left
 
     def _choices(self, hosts: HostTable, shape: Shape, rows: Rows) -> tuple[Rows, Rows]:
         """The ways to meet a shape that are worth comparing: their lines, and their rows."""
-        if not shape.count:
+        if not shape.providers:
             return np.empty((0, len(rows)), np.intp), rows
         free = self._free[: self._lines, rows]
         able = free >= shape.share
@@ -150,9 +150,9 @@ class UsableRoom:
             able &= _providers_for(hosts, shape)[:, rows]
         free[~able] = np.inf
         order = free.argsort(axis=0, kind="stable")
-        if shape.count > 1:  # the tightest ones
-            enough = able.sum(axis=0) >= shape.count
-            return order[: shape.count, enough], rows[enough]
+        if shape.providers > 1:  # the tightest ones
+            enough = able.sum(axis=0) >= shape.providers
+            return order[: shape.providers, enough], rows[enough]
         free.sort(axis=0)
         distinct = np.isfinite(free)
         if self._suitable is None:  # equally full devices cost the same

@@ -16,11 +16,11 @@ _MAX_SAMPLED = 2000
 
 
 class Shape(NamedTuple):
-    """What a resource asks for, seen from one class: `count` providers that each give `share`."""
+    """What a resource asks for, seen from one class: some `providers` that each give `share`."""
 
     need: str | None
     share: float
-    count: int
+    providers: int
     provider_traits: tuple[str, ...]
     demand: Mapping[str, float]
     host_traits: tuple[str, ...]

@@ -146,9 +146,9 @@ class ProviderFit:
         if not kept:
             return None
         reached = np.array([self._matrices.reaching(name) for name in kept])
-        some, every = reached.any(axis=0), reached.all(axis=0)
+        some, every = np.asarray(reached.any(axis=0)), np.asarray(reached.all(axis=0))
         if nested or len(kept) != want.need.count or not self._is_charged(resource, want, kept[0]):
-            every[:] = False
+            every = np.zeros(len(some), np.bool_)
         unusual.update(np.flatnonzero(some & ~every).tolist())
         asks: Mask = ~every
         return asks
