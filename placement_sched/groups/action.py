@@ -48,6 +48,7 @@ class Binding:
         return self._membership.record()
 
     def members(self) -> list[Member]:
+        """Return the group's members, oldest first."""
         return self._membership.members()
 
     @property

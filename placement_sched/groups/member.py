@@ -21,14 +21,17 @@ class Member(NamedTuple):
 
     @property
     def id(self) -> str:
+        """The id of its resource."""
         return self.resource.id
 
     @property
     def host(self) -> str | None:
+        """Its host, or None if it is not placed."""
         return self.resource.host
 
     @property
     def address(self) -> str | None:
+        """The address that its driver gave, if any."""
         return self.resource.labels.get(ADDRESS)
 
     @property

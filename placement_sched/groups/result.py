@@ -19,6 +19,7 @@ class Outcome:
     reason: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return asdict(self)
 
 
@@ -33,6 +34,7 @@ class ActionResult:
 
     @property
     def succeeded(self) -> list[str]:
+        """Return the ids of the members for which the action worked."""
         return [outcome.member for outcome in self.outcomes if outcome.status != FAILED]
 
     @property
@@ -42,9 +44,11 @@ class ActionResult:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing at all failed."""
         return not self.errors and not self.failed
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "group": self.group,
             "action": self.action,

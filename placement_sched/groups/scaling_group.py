@@ -77,6 +77,7 @@ class ScalingGroup:
 
     @property
     def size(self) -> int:
+        """The number of members."""
         return self._membership.size()
 
     def member(self, member_id: str) -> Member:
@@ -127,6 +128,7 @@ class ScalingGroup:
             self._bindings.detach(_type_of(policy), force)
 
     def enable(self, policy: Policy | str) -> None:
+        """Let a disabled policy take part again, and have it catch up."""
         with self._runtime.acting():
             self._bindings.enable(_type_of(policy))
 
@@ -146,6 +148,7 @@ class ScalingGroup:
         return self._act("scale_in", lambda steps: self._change(steps, -count))
 
     def resize(self, size: int) -> ActionResult:
+        """Scale out or in to this number of members."""
         size = fields.argument("size", _COUNT, size)
         return self._act("resize", lambda steps: self._change(steps, size - self.size))
 

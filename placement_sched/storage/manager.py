@@ -212,6 +212,7 @@ class BackendManager(StateOwner[StorageState]):
         return self._session.write(work)
 
     def remove_backup(self, host: str) -> None:
+        """Forget a backup service."""
         name, known = argument("host", fields.name, host), self._state.backups
 
         def work() -> None:

@@ -30,6 +30,7 @@ class PoolDecision:
     size: float
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {"pool": self.pool, "backend": self.backend, "size": self.size}
 
 

@@ -47,14 +47,17 @@ class PoolTable(Table):
 
     @property
     def allocated(self) -> Floats:
+        """The sum of the sizes of the volumes that the scheduler's service made."""
         return self._columns["allocated"]
 
     @property
     def provisioned(self) -> Floats:
+        """The sum of the sizes of all volumes, whoever made them."""
         return self._columns["provisioned"]
 
     @property
     def volumes(self) -> Floats:
+        """The number of volumes."""
         return self._columns["volumes"]
 
     def room(self, thick: bool = False) -> Floats:

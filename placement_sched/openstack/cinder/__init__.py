@@ -10,6 +10,6 @@ from cinder import objects
 
 objects.register_all()  # the service has done this, but a bare import of this package has not
 
-from placement_sched.openstack.cinder.scheduler import Scheduler
+from placement_sched.openstack.cinder.scheduler import CinderScheduler as Scheduler
 
 __all__ = ["Scheduler"]

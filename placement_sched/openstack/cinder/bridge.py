@@ -12,7 +12,7 @@ from placement_sched.openstack.cinder.request import CinderRequest
 from placement_sched.storage.table import PoolTable, PoolView
 
 
-class BridgedFilter(Filter[PoolTable, PoolView, CinderRequest]):
+class BridgedPoolFilter(Filter[PoolTable, PoolView, CinderRequest]):
     """Calls the class as Cinder does: a new instance, once, with the pools that are left.
 
     A twin subclasses this, and overrides `passes` to get the same answer from columns.
@@ -51,7 +51,7 @@ class BridgedFilter(Filter[PoolTable, PoolView, CinderRequest]):
         return f"refused by {self.original.__name__}"
 
 
-class BridgedWeigher(Weigher[PoolTable, PoolView, CinderRequest]):
+class BridgedPoolWeigher(Weigher[PoolTable, PoolView, CinderRequest]):
     """Calls the class as Cinder does, and scales and multiplies its weights as Cinder does."""
 
     scale = "none"

@@ -20,7 +20,7 @@ from oslo_utils import uuidutils
 
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.openstack.cinder import functions
-from placement_sched.openstack.cinder.bridge import BridgedFilter, ask_once_per_kind
+from placement_sched.openstack.cinder.bridge import BridgedPoolFilter, ask_once_per_kind
 from placement_sched.openstack.cinder.capacity import room_of
 from placement_sched.openstack.cinder.mirror import Reported
 from placement_sched.openstack.cinder.request import CinderRequest
@@ -30,7 +30,7 @@ from placement_sched.storage.table import PoolTable, PoolView
 from placement_sched.support.wording import listed, quoted
 
 
-class ZoneFilterTwin(BridgedFilter):
+class ZoneFilterTwin(BridgedPoolFilter):
     """Refuses pools outside the request's availability zones."""
 
     def passes(self, request: CinderRequest) -> Mask | None:
@@ -40,7 +40,7 @@ class ZoneFilterTwin(BridgedFilter):
         return f"is in zone {host.zone}; the request is for {listed(request.zones)}"
 
 
-class CapacityFilterTwin(BridgedFilter):
+class CapacityFilterTwin(BridgedPoolFilter):
     """Refuses pools without room, except the one that already holds the volume."""
 
     def passes(self, request: CinderRequest) -> Mask | None:
@@ -66,7 +66,7 @@ class CapacityFilterTwin(BridgedFilter):
         return 1 - np.clip(hosts.largest(request.thick), 0, size) / size
 
 
-class CapabilitiesFilterTwin(BridgedFilter):
+class CapabilitiesFilterTwin(BridgedPoolFilter):
     """Refuses pools that miss an extra spec, or cannot extend a volume that is attached."""
 
     def passes(self, request: CinderRequest) -> Mask | None:
@@ -129,7 +129,7 @@ def _meets(value: Any, spec: Any) -> bool:
         return False  # such as `<in>` on a number, where Cinder fails the whole request
 
 
-class DriverFilterTwin(BridgedFilter):
+class DriverFilterTwin(BridgedPoolFilter):
     """Refuses pools whose `filter_function` is false or fails."""
 
     def passes(self, request: CinderRequest) -> Mask:
@@ -145,7 +145,7 @@ class DriverFilterTwin(BridgedFilter):
         return f"filter_function {quoted(function)} is false or fails"
 
 
-class SameBackendFilterTwin(BridgedFilter):
+class SameBackendFilterTwin(BridgedPoolFilter):
     """Keeps only the pools that hold the hinted volumes. It asks the database once."""
 
     hint, together = "same_host", True
@@ -184,7 +184,7 @@ class DifferentBackendFilterTwin(SameBackendFilterTwin):
     hint, together = "different_host", False
 
 
-class InstanceLocalityFilterTwin(BridgedFilter):
+class InstanceLocalityFilterTwin(BridgedPoolFilter):
     """Refuses pools that are not on the hinted server's host. It asks once for each backend."""
 
     def fetch(self, request: CinderRequest) -> Any:
@@ -209,14 +209,14 @@ class InstanceLocalityFilterTwin(BridgedFilter):
         return "is not on the host of the server in the hint local_to_instance"
 
 
-class JsonFilterTwin(BridgedFilter):
+class JsonFilterTwin(BridgedPoolFilter):
     """A query may read anything of a pool, so a request that has one crosses the bridge."""
 
     def passes(self, request: CinderRequest) -> Mask | None:
         return super().passes(request) if request.cinder_hints.get("query") else None
 
 
-class RetryFilterTwin(BridgedFilter):
+class RetryFilterTwin(BridgedPoolFilter):
     """Refuses the pools that were already tried for this volume."""
 
     def passes(self, request: CinderRequest) -> Mask | None:
@@ -229,7 +229,7 @@ class RetryFilterTwin(BridgedFilter):
 
 
 # By exact class: a site's subclass may answer otherwise, so it crosses the bridge.
-FILTER_TWINS: dict[type, type[BridgedFilter]] = {
+FILTER_TWINS: dict[type, type[BridgedPoolFilter]] = {
     availability_zone_filter.AvailabilityZoneFilter: ZoneFilterTwin,
     capacity_filter.CapacityFilter: CapacityFilterTwin,
     capabilities_filter.CapabilitiesFilter: CapabilitiesFilterTwin,

@@ -22,7 +22,7 @@ from placement_sched.support.wording import printable
 LOG = logging.getLogger(__name__)
 
 
-class Scheduler(internals.StockScheduler):
+class CinderScheduler(internals.StockScheduler):
     """Gives the answers of Cinder's `FilterScheduler`, and checks and claims in one step.
 
     Cinder's own code still takes the reports, sends usage notifications, picks backup hosts,

@@ -15,7 +15,7 @@ from placement_sched.exceptions import InvalidInput, PluginError
 from placement_sched.framework.explanation import explain
 from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.openstack.cinder import internals
-from placement_sched.openstack.cinder.bridge import BridgedFilter, BridgedWeigher
+from placement_sched.openstack.cinder.bridge import BridgedPoolFilter, BridgedPoolWeigher
 from placement_sched.openstack.cinder.filters import FILTER_TWINS
 from placement_sched.openstack.cinder.mirror import PoolMirror
 from placement_sched.openstack.cinder.request import CinderRequest
@@ -67,8 +67,8 @@ class CinderSelector:
             )
 
     def _build(self, filters: tuple[Any, ...], weighers: tuple[Any, ...]) -> PoolChain:
-        checks = [FILTER_TWINS.get(kind, BridgedFilter)(kind, cfg.CONF) for kind in filters]
-        scorers = [WEIGHER_TWINS.get(kind, BridgedWeigher)(kind, cfg.CONF) for kind in weighers]
+        checks = [FILTER_TWINS.get(kind, BridgedPoolFilter)(kind, cfg.CONF) for kind in filters]
+        scorers = [WEIGHER_TWINS.get(kind, BridgedPoolWeigher)(kind, cfg.CONF) for kind in weighers]
         return PoolChain(
             {AVAILABLE: self._available} | _by_name(checks) | self._own.filters,
             _by_name(scorers) | self._own.weighers,
@@ -81,7 +81,7 @@ class CinderSelector:
         chain = self._chain_of(tuple(self._manager.enabled_filters), tuple(weighers))
         request = CinderRequest(properties, chain, self.mirror, self._has_own)
         for plugin in (*chain.filters.values(), *chain.weighers.values()):
-            if isinstance(plugin, BridgedFilter | BridgedWeigher):
+            if isinstance(plugin, BridgedPoolFilter | BridgedPoolWeigher):
                 request.fetched[plugin] = plugin.fetch(request)
         return request
 

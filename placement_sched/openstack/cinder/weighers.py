@@ -12,13 +12,13 @@ from cinder.scheduler.weights import capacity, goodness, volume_number
 
 from placement_sched.framework.table import Floats
 from placement_sched.openstack.cinder import functions
-from placement_sched.openstack.cinder.bridge import BridgedWeigher
+from placement_sched.openstack.cinder.bridge import BridgedPoolWeigher
 from placement_sched.openstack.cinder.request import CinderRequest
 from placement_sched.storage.table import PoolTable
 from placement_sched.storage.weighers.capacity import with_unknown_last
 
 
-class WeigherTwin(BridgedWeigher, abc.ABC):
+class PoolWeigherTwin(BridgedPoolWeigher, abc.ABC):
     """Scales in Cinder's order of operations, so that the same pools tie to the last digit."""
 
     @abc.abstractmethod
@@ -35,7 +35,7 @@ class WeigherTwin(BridgedWeigher, abc.ABC):
         return multiplier * values
 
 
-class CapacityWeigherTwin(WeigherTwin):
+class CapacityWeigherTwin(PoolWeigherTwin):
     """Weighs room."""
 
     def values(self, request: CinderRequest) -> Floats:
@@ -43,14 +43,14 @@ class CapacityWeigherTwin(WeigherTwin):
         return with_unknown_last(request.pools.room(request.thick), request.passing, spreads)
 
 
-class AllocatedCapacityWeigherTwin(WeigherTwin):
+class AllocatedCapacityWeigherTwin(PoolWeigherTwin):
     """Weighs allocated capacity."""
 
     def values(self, request: CinderRequest) -> Floats:
         return request.pools.allocated
 
 
-class GoodnessWeigherTwin(WeigherTwin):
+class GoodnessWeigherTwin(PoolWeigherTwin):
     """Weighs each pool's `goodness_function`."""
 
     def values(self, request: CinderRequest) -> Floats:
@@ -63,7 +63,7 @@ class GoodnessWeigherTwin(WeigherTwin):
         return functions.results(request, "goodness_function", rating)
 
 
-class VolumeNumberWeigherTwin(WeigherTwin):
+class VolumeNumberWeigherTwin(PoolWeigherTwin):
     """Weighs the number of volumes, counted for all pools in one query."""
 
     def fetch(self, request: CinderRequest) -> Any:
@@ -81,7 +81,7 @@ class VolumeNumberWeigherTwin(WeigherTwin):
 
 
 # ChanceWeigher crosses the bridge, and so draws from Cinder's own random numbers.
-WEIGHER_TWINS: dict[type, type[BridgedWeigher]] = {
+WEIGHER_TWINS: dict[type, type[BridgedPoolWeigher]] = {
     capacity.CapacityWeigher: CapacityWeigherTwin,
     capacity.AllocatedCapacityWeigher: AllocatedCapacityWeigherTwin,
     goodness.GoodnessWeigher: GoodnessWeigherTwin,
