@@ -121,7 +121,7 @@ class Policy(Plugin):
 
 def origin_of(policy: Policy) -> PolicyOrigin:
     """Return what the policy was loaded from, for this package's own use."""
-    return policy._origin
+    return policy._origin  # noqa: SLF001 - an attribute would be public on every policy
 
 
 def load_policy(spec: Mapping[str, Any] | StrPath, conf: cfg.ConfigOpts | None = None) -> Policy:

@@ -100,7 +100,7 @@ class PoolTable(Table):
 
 def index_of(table: PoolTable) -> PoolIndex:
     """The records behind a table, for this package's own plugins."""
-    return table._index
+    return table._index  # noqa: SLF001 - a method would be public on every table
 
 
 _path_of = functools.lru_cache(maxsize=1024)(path_of)

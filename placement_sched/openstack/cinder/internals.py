@@ -48,17 +48,30 @@ class StockScheduler(filter_scheduler.FilterScheduler, abc.ABC):  # type: ignore
         return self._get_configuration_options()
 
 
-def weigher_classes(host_manager: Any) -> list[Any]:
-    """The classes that `scheduler_default_weighers` names."""
-    classes: list[Any] = host_manager._choose_backend_weighers(None)
-    return classes
+class HostManagerSteps:
+    """The private steps of Cinder's host manager that we call."""
+
+    def __init__(self, manager: Any) -> None:
+        steps = manager._choose_backend_weighers, manager._update_backend_state_map  # noqa: SLF001 - no public form
+        self._choose_weighers, self._update_backends = steps
+
+    def weigher_classes(self) -> tuple[Any, ...]:
+        """The classes that `scheduler_default_weighers` names."""
+        return tuple(self._choose_weighers(None))
+
+    def update_backends(self, admin_context: Any) -> None:
+        """Read which services are up. The public call for that also lists every pool."""
+        self._update_backends(admin_context)
 
 
+@functools.cache
 def remember_parsed_functions() -> None:
     """Have Cinder parse each driver function once, where it would parse it for every pool.
 
     Parsing is nearly all of a function's cost, and the parsed tree holds no variables.
     """
-    if not isinstance(evaluator._parser, SimpleNamespace):
-        parse = functools.lru_cache(maxsize=16384)(evaluator._def_parser().parse_string)
-        evaluator._parser = SimpleNamespace(parse_string=parse)
+    evaluator._parser = _with_cache(evaluator._def_parser())  # noqa: SLF001 - no public form
+
+
+def _with_cache(parser: Any) -> SimpleNamespace:
+    return SimpleNamespace(parse_string=functools.lru_cache(maxsize=16384)(parser.parse_string))

@@ -54,6 +54,7 @@ class CinderSelector:
 
     def __init__(self, host_manager: Any, own: OwnPlugins) -> None:
         self._manager, self._own = host_manager, own
+        self._steps = internals.HostManagerSteps(host_manager)
         self._has_own = bool(own.filters or own.weighers)
         self.mirror = PoolMirror(host_manager, self._has_own)
         # With our defaults: whether a service is up is for Cinder to say.
@@ -77,8 +78,8 @@ class CinderSelector:
 
     def request(self, properties: dict[str, Any], weighed: bool = True) -> CinderRequest:
         """A request, with what its plugins need from the database. Call this without the lock."""
-        weighers = internals.weigher_classes(self._manager) if weighed else ()
-        chain = self._chain_of(tuple(self._manager.enabled_filters), tuple(weighers))
+        weighers = self._steps.weigher_classes() if weighed else ()
+        chain = self._chain_of(tuple(self._manager.enabled_filters), weighers)
         request = CinderRequest(properties, chain, self.mirror, self._has_own)
         for plugin in (*chain.filters.values(), *chain.weighers.values()):
             if isinstance(plugin, BridgedPoolFilter | BridgedPoolWeigher):
@@ -87,7 +88,7 @@ class CinderSelector:
 
     def refresh(self, context: Any) -> None:
         """Have Cinder read which services are up, as it does for each request."""
-        self._manager.get_all_backend_states(context.elevated())
+        self._steps.update_backends(context.elevated())
 
     def read_early(self, key: str) -> None:
         """Read a known backend's newest report now, so that the next request need not."""

@@ -32,6 +32,3 @@ class PoolCapacityFilter(PoolFilter):
 
     def shortfall(self, hosts: PoolTable, request: VolumeRequest) -> Floats:
         return 1 - np.clip(hosts.largest(request.thick), 0, request.size) / request.size
-
-
-CapacityFilter = PoolCapacityFilter

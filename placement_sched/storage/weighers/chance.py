@@ -20,6 +20,3 @@ class PoolChanceWeigher(PoolWeigher):
 
     def weigh_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Floats:
         return self._random.random(len(hosts))
-
-
-ChanceWeigher = PoolChanceWeigher

@@ -10,7 +10,7 @@ from unittest import mock
 
 import oslo_messaging
 import pytest
-from cinder import exception, objects, rpc, service
+from cinder import context, exception, objects, rpc, service
 from cinder.objects.base import CinderObjectSerializer
 from cinder.scheduler import filter_scheduler, filters, host_manager, weights
 from cinder.scheduler.filters import capacity_filter
@@ -178,6 +178,11 @@ def test_a_database_that_is_down_fails_the_request_and_claims_nothing(cloud):
         cloud.create(scheduler, 10)
     assert cloud.create(scheduler, 10) == "h@be#large"
     assert free(scheduler)["large"] == 290
+
+
+def test_a_tenant_s_request_may_read_the_services(cloud):
+    tenant = context.RequestContext("u", "p", is_admin=False)
+    assert cloud.scheduler(**THREE).driver._schedule(tenant, spec(), {}).obj.host == "h@be#large"
 
 
 def test_a_service_s_new_zone_and_silence_count_at_once(cloud):
@@ -401,13 +406,13 @@ def test_the_service_answers_over_rpc(cloud, caplog):
     class VolumeService:
         target = oslo_messaging.Target(version=VolumeAPI.RPC_API_VERSION)
 
-        def publish_service_capabilities(self, context):
+        def publish_service_capabilities(self, ctxt):
             for _ in range(2):
                 client.update_service_capabilities(
-                    context, "volume", "h@be", listing(THREE["h"]), None
+                    ctxt, "volume", "h@be", listing(THREE["h"]), None
                 )
 
-        def create_volume(self, context, volume, **details):
+        def create_volume(self, ctxt, volume, **details):
             arrived.append(volume.host)
             done.set()
 

@@ -15,8 +15,11 @@ from cinder.tests.unit.scheduler import fakes, test_filter_scheduler, test_sched
 from placement_sched.openstack.cinder import Scheduler
 
 # By reason, the tests that cannot apply. Each must still fail, so that the list stays true.
-# A real driver overrides the method that each mocks, so the mock is never reached.
 CANNOT_APPLY = {
+    "mocks get_all_backend_states, a list of all pools that we do not build": [
+        "test_create_volume_non_admin",
+    ],
+    # Any real driver overrides these methods, so the mock is never reached.
     "mocks schedule_create_volume on the abstract driver": [
         "test_create_volume_delay_scheduled_after_3_tries",
         "test_create_volume_delay_scheduled_in_1_try",
@@ -48,6 +51,7 @@ def main():
     load = unittest.defaultTestLoader.loadTestsFromTestCase
     tests = [*load(driver_tests), *load(manager_tests)]
     result = unittest.TestResult()
+    warnings.showwarning = lambda *args, **kwargs: None  # each test turns them on again
     unittest.TestSuite(tests).run(result)
     failed = {test.id().rpartition(".")[2]: text for test, text in result.errors + result.failures}
     excused = {name: why for why, names in CANNOT_APPLY.items() for name in names}
