@@ -76,7 +76,8 @@ class ComputeTwin(NovaFilter):
 
     def filter_hosts(self, hosts: HostTable, request: NovaRequest) -> Mask:
         silence = np.abs(request.started_at - request.columns["heard_at"])
-        return np.logical_and(hosts.online, silence <= self.conf.service_down_time)
+        is_up: Mask = silence <= self.conf.service_down_time
+        return hosts.online & is_up
 
 
 class SameHostTwin(NovaFilter):

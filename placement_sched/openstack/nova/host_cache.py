@@ -41,6 +41,7 @@ class HostCache:
         self.has_sharing_providers = self._limit_noted = False
         self.known_traits: frozenset[str] = frozenset()
         self._weighers = list(weighers)
+        self._members: dict[str, Collection[str]] = {}
         self._conf, self._lock = conf, threading.RLock()
         self._reading_providers = threading.Lock()
         self._clear()
@@ -126,7 +127,7 @@ class HostCache:
 
     def _take_in_aggregates(self) -> None:
         self._aggregates: dict[str, list[Any]] = {}
-        self._members: dict[str, Collection[str]] = {}
+        self._members = {}
         for _, aggregate in sorted(self.nova_hosts.aggs_by_id.copy().items()):
             for host in aggregate.hosts:
                 self._aggregates.setdefault(host, []).append(aggregate)

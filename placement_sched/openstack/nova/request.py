@@ -131,8 +131,9 @@ class LazyHostState(HostState):  # type: ignore[misc]
     def __init__(self, request: NovaRequest, row: int) -> None:
         self._request, self._row, self._record = request, row, request.record(row)
         known = vars(self._record.node.state)
-        vars(self).update({key: known[key] for key in known.keys() - _LAZY})
-        self.limits, self.stats = {}, dict(known["stats"])
+        self.__dict__.update({key: known[key] for key in known.keys() - _LAZY})
+        self.limits: dict[str, Any] = {}
+        self.stats = dict(known["stats"])
         self.aggregates = list(self._record.aggregates)
 
     @cached_property

@@ -106,7 +106,7 @@ _TWINS: Mapping[str, type[WeigherTwin]] = {
 
 def plugin_for(conf: Any, real: Any) -> NovaWeigher | None:
     """The quickest plugin that weighs as `real` does; None if that is switched off."""
-    name = type(real).__name__ if internals.is_unchanged(real) else None
+    name = type(real).__name__ if internals.is_unchanged(real) else ""
     if name == "ImagePropertiesWeigher" and not conf.filter_scheduler.image_props_weight_multiplier:
         return None
     return _TWINS[name](conf, real) if name in _TWINS else BridgedWeigher(conf, real)
