@@ -160,7 +160,7 @@ class Consolidation:
         """The candidates, first those whose going costs the least of what is scarce."""
         costs = (self._loads + self._spare) / np.maximum(self._spare.sum(axis=1, keepdims=True), 1)
         hosts = np.array(self._candidates, np.intp)
-        orders = [
+        orders: list[list[int]] = [
             hosts[np.lexsort((self._moves[hosts], cost[hosts].round(12)))].tolist()
             for cost in (*costs, costs.sum(axis=0))
         ]

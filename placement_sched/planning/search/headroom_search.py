@@ -120,7 +120,8 @@ class HeadroomSearch:
             self.at_most = room.at_most
             if room.at_most < fitting and room.scarcest:
                 self.limited_by, self.notes = room.scarcest, []
-        failed = self._narrow(room, within_quotas)
+        with self._deadline.share(0.85):  # a check that has begun takes a while to stop
+            failed = self._narrow(room, within_quotas)
         self._try_every_share()
         if fitting and not self.count and (not self.at_most or (failed and failed.failures)):
             if room.at_most or not room.scarcest:
@@ -215,7 +216,7 @@ class HeadroomSearch:
     def _check(self, filling: Filling, count: int) -> Resilience:
         """Judge the first copies of a filling, and keep them if they are safe."""
         state = filling.state_with(count)
-        with self._deadline.share(0.7):
+        with self._deadline.share(0.8):
             result = self._survival.check(state, quick=len(state.resources) > _SMALL)
         if result.status == "safe":
             self.by_host = filling.by_host(count)
