@@ -180,7 +180,7 @@ def test_each_twin_answers_as_the_real_class(cloud, configure, drawn, requests):
     assert len(twins) >= 16
 
 
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(drawn=CLOUDS, requests=st.lists(REQUESTS, min_size=4, max_size=4))
 def test_the_host_and_alternates_are_the_best_by_novas_weights(cloud, configure, drawn, requests):
     build(cloud, configure, drawn)

@@ -1,6 +1,6 @@
 """Run Nova's own functional tests with our manager in place of its scheduler's.
 
-    python -m tests.openstack.nova.upstream [--repeats] [NAME...]
+    python -m tests.openstack.nova.upstream [--every N] [--repeats] [NAME...]
 
 The names are under `nova.tests.functional`. Their clouds have a few hosts, for which the manager
 would always ask Placement for the whole answer, so here it predicts as it does in a large cloud.
@@ -62,6 +62,7 @@ def wait_longer():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", action="store_true", help="under every version of the API")
+    parser.add_argument("--every", type=int, default=1, help="of all but test_scheduler, each Nth")
     parser.add_argument("names", nargs="*", default=MODULES)
     arguments = parser.parse_args()
     os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "1"
@@ -77,15 +78,20 @@ def main():
     wait_longer()
 
     names = [f"nova.tests.functional.{name}" for name in arguments.names]
-    suite = unittest.TestSuite()
+    tests = []
     for test in each_test(unittest.defaultTestLoader.loadTestsFromNames(names)):
         if reasons := [why for part, why in CANNOT_APPLY.items() if part in test.id()]:
             print(f"cannot apply: {test.id()}: {reasons[0]}")
         elif arguments.repeats or not is_repeat(test):
-            suite.addTest(test)
+            tests.append(test)
+    suite = unittest.TestSuite(
+        test
+        for number, test in enumerate(tests)
+        if number % arguments.every == 0 or ".test_scheduler." in test.id()
+    )
     gc.freeze()  # each collection would otherwise walk all of Nova's modules
     logging.getLogger().handlers.clear()
-    print(f"running {suite.countTestCases()} tests", flush=True)
+    print(f"running {suite.countTestCases()} of {len(tests)} tests", flush=True)
     result = unittest.TextTestRunner(verbosity=2, descriptions=False).run(suite)
     print(f"our manager answered {len(calls)} requests; {time.process_time():.0f} s of CPU")
     return 0 if result.wasSuccessful() and calls else 1
