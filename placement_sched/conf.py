@@ -187,22 +187,27 @@ def _check_section(conf: cfg.ConfigOpts, name: str, settings: ini.Section) -> No
 
 def _warn_of_unread(conf: _Loaded) -> None:
     """Name the options that look as if they were for us, and that we do not read."""
+    found: list[tuple[str, ini.Section]] = []
     for name in ("DEFAULT", *_NOVA_SECTIONS):
-        unread = dict(conf.sections.get(name, {}))
-        if unread and name == "DEFAULT":
-            for _, opts in importlib.import_module("oslo_log._options").list_opts():
-                for opt in opts:
-                    for each in (opt, *opt.deprecated_opts):
-                        unread.pop((each.name or "").replace("-", "_"), None)
-        for key in _plugin_opts_in(name) if unread else ():
-            unread.pop(key, None)
-        if unread:
-            warn_once(
-                conf,
-                f"{next(iter(unread.values())).path}: not read from [{name}]: {', '.join(unread)}. "
-                f"Our options go under [{GROUP}] and [{GROUP}_storage]; Nova's ratios and "
-                "multipliers are overcommit and weight_multipliers there",
-            )
+        if section := conf.sections.get(name):
+            read = {*_plugin_opts_in(name), *(_log_options() if name == "DEFAULT" else ())}
+            if unread := {key: option for key, option in section.items() if key not in read}:
+                found.append((name, unread))
+    if found:
+        paths = dict.fromkeys(each.path for _, unread in found for each in unread.values())
+        names = "; ".join(f"[{name}]: {', '.join(unread)}" for name, unread in found)
+        warn_once(
+            conf,
+            f"{', '.join(paths)}: not read from {names}. Our options go under [{GROUP}] and "
+            f"[{GROUP}_storage]; Nova's ratios and multipliers are overcommit and "
+            "weight_multipliers there",
+        )
+
+
+def _log_options() -> Iterator[str]:
+    for _, opts in importlib.import_module("oslo_log._options").list_opts():
+        for opt in opts:
+            yield from ((each.name or "").replace("-", "_") for each in (opt, *opt.deprecated_opts))
 
 
 def warn_of_other_sections(conf: cfg.ConfigOpts) -> None:
