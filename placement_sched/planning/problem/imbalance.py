@@ -16,6 +16,7 @@ from placement_sched.planning.problem.unit import NOWHERE, SPLIT
 
 # Keeps a class that nothing uses from dividing by zero.
 _TINY = 1e-30
+_EQUAL_SHARES = 1e-9
 # An outlier is this many times the imbalance above the mean.
 _FAR = 3
 # A move is worth making only between hosts whose shares of some class are this far apart.
@@ -174,6 +175,19 @@ class ImbalanceMeter:
             squares = self._squares[row] + out * (out - 2 * shares[sources])
             squares = squares + into * (into + 2 * shares[ends])
             yield self._hosts[row], self._sums[row] - out + into, squares
+
+    def twins(self, index: int, host: int) -> Mask:
+        """The other hosts that are as large and as loaded as this one would be without the unit."""
+        same = self._counted.copy()
+        for used, weights, load in zip(
+            self._used, self._weights, self.loads[:, index], strict=True
+        ):
+            same &= weights == weights[host]
+            same &= np.abs(used - (used[host] - load)) * weights <= _EQUAL_SHARES
+            if not same.any():
+                break
+        same[host] = False
+        return same
 
     def fullest(self) -> Rows:
         """The hosts in order of how far they are above the mean, in their worst class."""

@@ -14,7 +14,6 @@ from placement_sched.planning.problem.forked_chain import ForkedChain
 from placement_sched.planning.problem.unit import SPLIT, Unit
 from placement_sched.support.loader import blamed
 
-
 # Resources that agree in all of this suit the same hosts: their mode, their host rules, the host
 # that one must stay on so as not to restart, and then what each allowance's `alike` returns.
 _Keys = tuple[Hashable, ...]

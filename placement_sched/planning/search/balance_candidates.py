@@ -178,8 +178,8 @@ class BalanceCandidates:
     def let_weighers_choose(self, n: int) -> None:
         """If other hosts would do as well for a unit that has moved, take the weighers' choice."""
         unit, place, base = self.units[n], self.places.item(n), self.base.item(n)
-        equal = np.abs(self.meter.gains(unit.index, place)) <= NOTHING
-        equal[[place, base]] = False
+        equal = self.meter.twins(unit.index, place)
+        equal[base] = False
         if (
             not equal.any()
             or not (equal := self.layout.unopposed(unit, equal & self.allowed(n))).any()

@@ -68,7 +68,8 @@ class Greedy:
     def mend(self, *, postponed: int = 0) -> list[Step]:
         """Move what is at fault, the hardest first; but the `postponed` largest come last."""
         goal, done = self.goal, -1
-        while done < len(self.steps):  # one unit's leaving may let another in
+        # One unit's leaving may let another in.
+        while done < len(self.steps) and not self.deadline.is_up():
             done = len(self.steps)
             misplaced = [fault.suspects[0] for fault in goal.faults() if fault.where is None]
             misplaced.sort(key=lambda index: -self._size(index))
@@ -85,6 +86,8 @@ class Greedy:
 
     def _freedom(self, index: int) -> int:
         """Units with hardly a choice go before all others."""
+        if self.deadline.is_up():
+            return 0
         return min(int(np.count_nonzero(self.goal.fits(self.layout.units[index]))), 2)
 
     def send(self, index: int, among: Mask) -> bool:
