@@ -37,6 +37,7 @@ def main() -> None:
         ("rebalance", (200, 5_000, 1), {"threshold": 0, "max_moves": 500}, 0.112),
         ("rebalance", (113, 15_769, 1), {}, 0.1),
         ("rebalance", (1_000, 30_000, 1), {}, 0.1),
+        ("rebalance", (200, 5_000, 1), {"survive": 1}, 0.1),
         ("evacuate", (1_000, 30_000, 1), {"hosts": 10}, None),
         ("resilience", (200, 5_000, 1), {}, None),
         ("resilience", (200, 5_000, 1, 0.96), {}, None),

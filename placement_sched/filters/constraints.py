@@ -68,6 +68,7 @@ class Constraints:
 
     @property
     def hosts(self) -> HostTable:
+        """The host table, as `filter_hosts` gets it."""
         return self._state.hosts
 
     @property

@@ -13,6 +13,7 @@ class Failure:
     reason: str
 
     def to_dict(self) -> dict[str, Any]:
+        """The same in JSON's own types."""
         return {"lost": list(self.lost), "stranded": list(self.stranded), "reason": self.reason}
 
 
@@ -29,6 +30,7 @@ class Cause:
     remedy: str
 
     def to_dict(self) -> dict[str, Any]:
+        """The same in JSON's own types."""
         return vars(self) | {"resources": list(self.resources)}
 
 
@@ -49,6 +51,7 @@ class Resilience:
     manual: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """The same in JSON's own types."""
         return vars(self) | {
             "failures": [failure.to_dict() for failure in self.failures],
             "notes": list(self.notes),

@@ -25,6 +25,7 @@ class _Record(Value):
     _ONLY_IF_SET: ClassVar[tuple[str, ...]] = ("assignment", "disk_to_copy")
 
     def to_dict(self) -> dict[str, Any]:
+        """Its form in a plan file."""
         items = ((key, getattr(self, key)) for key in schema_of(self).parsers)
         return {key: plain(item) for key, item in items if item or key not in self._ONLY_IF_SET}
 

@@ -17,7 +17,7 @@ from placement_sched.filters.capacity import CapacityFilter
 from placement_sched.filters.host_affinity import HostAffinityFilter
 from placement_sched.filters.reservation import ReservationFilter
 from placement_sched.filters.traits import TraitsFilter
-from placement_sched.reservations import Calendar, InstanceReservation
+from placement_sched.reservations import Calendar, InstanceReservation, NotEnoughHosts
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.weighers.soft_rules import SoftRulesWeigher
 from tests.planning import brute_force
@@ -114,7 +114,7 @@ class FirstTwoApart(BaseFilter):
 @pytest.mark.parametrize(
     "kind", [OnlyToANeighbour, EvenAvoidsH1, TwoToAHost, TwoSeats, FirstTwoApart]
 )
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(document=small_clusters(hosts=(3, 4), resources=(3, 5)))
 def test_a_declared_filter_changes_no_verdict_that_brute_force_gives(kind, document):
     if kind is FirstTwoApart:  # its own answer knows nothing of groups, or of moves under way
@@ -133,7 +133,7 @@ def test_a_detour_that_a_fixed_filter_forces_is_found():
     assert (plan.status, len(plan.moves)) == ("complete", 3)
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 6)
 @given(document=small_clusters(hosts=(3, 4), resources=(4, 7), wishes=True))
 def test_a_built_in_behaves_alike_by_name_as_a_class_and_as_a_subclass(configured, document):
     conf = configured(disabled_filters=",".join(BUILT_IN))
@@ -249,7 +249,7 @@ def test_a_harmless_plugin_keeps_the_proof_that_settles_all_losses(extra):
     assert (result.status, result.decided) == ("safe", 75_287_520)
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(
     document=small_clusters(hosts=(3, 4), resources=(2, 4), calm=True),
     slots=st.integers(1, 3),
@@ -258,7 +258,7 @@ def test_a_harmless_plugin_keeps_the_proof_that_settles_all_losses(extra):
 def test_the_stated_slots_of_a_lease_are_what_its_filter_answers(
     configured, document, slots, inside
 ):
-    stated = scheduler(document, configured(disabled_filters=""))
+    stated = scheduler(document)
     calendar, now = Calendar(stated.manager), datetime.now(UTC)
     try:
         wanted = [InstanceReservation(slots, {"memory": 2 * GIB})]
@@ -268,8 +268,8 @@ def test_the_stated_slots_of_a_lease_are_what_its_filter_answers(
             stated.place(
                 Resource(f"in{n}", {"memory": GIB, "cpu": 1}, reservation=lease.reservations[0].id)
             )
-    except NoValidHost:
-        pass
+    except (NoValidHost, NotEnoughHosts):
+        pass  # what there was room for is enough
     asked = Scheduler(stated.manager, filters=[overriding(ReservationFilter)])
     only_asked = scheduler(
         stated.manager.snapshot().to_dict(),

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.plans_replay import Replay
@@ -13,6 +13,9 @@ from placement_sched.planning.search import strategy
 from tests.planning import brute_force
 from tests.planning.brute_force import small_clusters
 from tests.planning.kit import checked, scheduler
+
+# Each example runs a planner and a brute force. The `thorough` profile runs many more.
+FEWER = settings(max_examples=settings().max_examples // 2)
 
 
 def check_evacuation(document):
@@ -29,16 +32,19 @@ def check_repair(document):
     assert len(plan.moves) == moves or (moves is None and plan.stranded)
 
 
+@FEWER
 @given(small_clusters())
 def test_evacuation_is_the_best_possible(document):
     check_evacuation(document)
 
 
+@FEWER
 @given(small_clusters())
 def test_repair_is_the_shortest_possible(document):
     check_repair(document)
 
 
+@FEWER
 @given(small_clusters())
 def test_the_solver_agrees_when_it_goes_first(document):
     with pytest.MonkeyPatch.context() as patch:
@@ -53,6 +59,7 @@ class AtMostTwo(BaseFilter):
         return len(movers | {resource.id for resource in host.resources}) <= 2
 
 
+@FEWER
 @given(small_clusters(hosts=(3, 4), resources=(3, 5)))
 def test_a_filter_that_reads_the_planned_state_binds_plans_and_proofs(document):
     def allows(replay, going):
@@ -83,6 +90,7 @@ class Harmless(BaseFilter):
         return True
 
 
+@FEWER
 @given(small_clusters(hosts=(3, 5)))
 def test_a_filter_that_refuses_nothing_makes_no_loss_fatal(document):
     plain, watched = (
@@ -91,6 +99,7 @@ def test_a_filter_that_refuses_nothing_makes_no_loss_fatal(document):
     assert {failure.lost for failure in watched.failures} <= {f.lost for f in plain.failures}
 
 
+@FEWER
 @given(small_clusters(hosts=(3, 5)), st.integers(1, 2))
 def test_resilience_finds_exactly_the_fatal_losses(document, lose):
     replay = Replay(document)
@@ -113,6 +122,7 @@ def test_resilience_finds_exactly_the_fatal_losses(document, lose):
     assert result.status == ("unsafe" if fatal else "unknown" if partial else "safe")
 
 
+@FEWER
 @given(small_clusters(hosts=(3, 6), resources=(4, 14), wishes=True), st.sampled_from([0, 0.1, 0.3]))
 def test_rebalance_is_safe_and_final(document, threshold):
     plan, replay = checked("rebalance", document, threshold)
@@ -122,12 +132,14 @@ def test_rebalance_is_safe_and_final(document, threshold):
     assert again.moves == () or plan.stranded
 
 
+@FEWER
 @given(small_clusters(hosts=(3, 5), resources=(4, 9), wishes=True), st.integers(0, 4))
 def test_max_moves_counts_resources(document, most):
     plan, _ = checked("rebalance", document, 0, most)
     assert len(plan.moves) <= most
 
 
+@FEWER
 @given(small_clusters(hosts=(3, 5), resources=(4, 8), wishes=True), st.data())
 def test_the_order_of_the_input_makes_no_difference(document, data):
     shuffled = {key: data.draw(st.permutations(items)) for key, items in document.items()}

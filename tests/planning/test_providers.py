@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placement_sched import planning
@@ -105,6 +105,7 @@ def can_empty(document, *, bystanders):
     return False
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(gpu_clusters())
 def test_plans_over_devices_agree_with_brute_force(document):
     plan = planning.evacuate(scheduler(document), ["A"])

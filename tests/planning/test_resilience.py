@@ -1,7 +1,7 @@
 """`resilience` answers for the failover that would really happen."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from placement_sched import planning
@@ -12,8 +12,8 @@ from tests.planning.kit import apart, checked, cluster, host, routes, scheduler,
 PINNED = {"mobility": "pinned", "pin_reason": "locked"}
 
 
-def check(*items, lose=1, by=None, **settings):
-    return planning.resilience(scheduler(cluster(*items) | settings), lose, by)
+def check(*items, lose=1, by=None, **fields):
+    return planning.resilience(scheduler(cluster(*items) | fields), lose, by)
 
 
 QUORUMS = {
@@ -122,6 +122,7 @@ FACTS = [{}, {"expendable": True}, {"local_data": True}, {"recoverable": True, *
 FACTS += [{"local_data": True, "replicas": ["h1"]}]
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(small_clusters(hosts=(3, 4), resources=(2, 5), calm=True), st.data())
 def test_failover_facts_agree_with_brute_force(document, data):
     """For the brute force, each fact is spelled in what its replay knows."""

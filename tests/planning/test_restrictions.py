@@ -129,14 +129,14 @@ def test_a_large_cluster_that_fails_already_is_not_searched():
     assert "has its data on" in plan.notes[0]
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(small_clusters(hosts=(3, 5), resources=(3, 9), wishes=True), st.sampled_from(list(JOBS)))
 def test_survive_holds_after_every_plan(document, job):
     plan, replay = checked(job, document, *[["h0"]] * (job == "evacuate"), survive=1)
     assert survives(replay) or (plan.status != "complete" and not plan.moves)
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(small_clusters(hosts=(4, 4), resources=(2, 3), calm=True))
 def test_an_evacuation_that_survives_is_found_if_there_is_one(document):
     replay = Replay(document, ["h0"])

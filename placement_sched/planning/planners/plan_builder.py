@@ -200,7 +200,8 @@ class PlanBuilder:
             return "impossible" if proof else "gave-up", notes
         self.steps, self.notes = steps, []
         needed = reasons.for_steps(self.goal, steps, f"keeps room for {ending.survival}")
-        self.reasons = needed | self.reasons
+        added = dict(steps).keys() - dict(planned).keys()
+        self.reasons = {index: needed[index] for index in added} | self.reasons
         return None
 
     def _verdict(self, stranded: list[Stranded]) -> tuple[str, list[str]]:

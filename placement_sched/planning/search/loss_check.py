@@ -131,7 +131,7 @@ class LossCheck:
             strategy.try_quickly((greedy.roomiest, greedy.tightest))
             failed = strategy.proof is not None or bool(goal.hopeless())
             polish = len(self.failures) < _POLISHED_FAILURES < self._most_failures
-            if polish and len(strategy.reach) <= _POLISHED_UNITS if failed else exact:
+            if exact or (failed and polish and len(strategy.reach) <= _POLISHED_UNITS):
                 strategy.try_exactly(patient=patient)
             self._note(strategy.missing_extra)
             layout.replay(strategy.steps)

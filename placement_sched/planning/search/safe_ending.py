@@ -63,7 +63,7 @@ class SafeEnding:
         layout, survival = self.layout, self.survival
         layout.replay(())
         usable = layout.in_state("online") & ~self.goal.emptied
-        if why := why_never(layout, usable, survival.lose, survival.by):
+        if why := why_never(layout, usable, survival.lose, survival.by, self.goal.emptied):
             return why
         result = self.check([], quick=True)
         lost = result.failures[0].lost if result.failures else ()

@@ -102,15 +102,21 @@ def _awaiting_recovery(layout: Layout) -> list[str]:
     return [f"what is still on {listed(down)} needs room too: repair first"] if down else []
 
 
-def why_never(layout: Layout, usable: Mask, lose: int, by: str | None) -> str | None:
-    """A proof by counting that no arrangement on the `usable` hosts survives, if there is one."""
+def why_never(
+    layout: Layout, usable: Mask, lose: int, by: str | None, emptied: Mask | None = None
+) -> str | None:
+    """A proof by counting that no arrangement on the `usable` hosts survives, if there is one.
+
+    What is on a host that is not online may stay there, unless that host is `emptied`.
+    """
+    counted_hosts = layout.in_state("online") | (False if emptied is None else emptied)
     domains = layout.domains(by)
     count, noun = len(set(domains[usable].tolist())), f"{by} value" if by else "host"
     returning = [
         load
         for unit in layout.units
         for member, load in zip(unit.members, unit.loads, strict=True)
-        if must_return(layout, member)
+        if must_return(layout, member) and all(map(counted_hosts.item, unit.starts))
     ]
     if returning and count <= lose:
         return f"only {counted(count, noun)} can be used, so a loss would leave none"
