@@ -4,13 +4,13 @@ It works on documents with whole numbers, and shares no code with the library. R
 a provider gives its own.
 """
 
+import functools
 import itertools
 from collections import Counter
 
 from hypothesis import strategies as st
 
 GIB = 1 << 30
-TRAITS = ("A", "B")
 
 
 def reach(cluster, name):
@@ -138,12 +138,16 @@ def fits(cluster, movers, host, **more):
     return next(found, None) is not None
 
 
+@functools.cache
 def amounts(classes, most):
-    drawn = st.dictionaries(st.sampled_from(classes), st.integers(1, most), min_size=1, max_size=2)
-    return drawn.map(lambda d: {cls: n * GIB if cls == "disk" else n for cls, n in d.items()})
+    sizes = [{c: n * GIB if c == "disk" else n} for n in range(1, most + 1) for c in classes]
+    one = st.sampled_from(sizes)
+    return st.builds(
+        lambda first, second: first | second, one, st.sampled_from([{}] * len(sizes) + sizes)
+    )
 
 
-_traits = st.lists(st.sampled_from(TRAITS), unique=True, max_size=2)
+_traits = st.sampled_from([[], ["A"], ["A", "B"], ["B"]])
 _CLASSES = ("gpu", "gpu", "cpu", "disk")
 
 
