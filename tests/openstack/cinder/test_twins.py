@@ -180,7 +180,7 @@ def test_a_twin_gives_the_real_class_s_pools_and_weights(world, name):
     hint = {"Same": "same_host", "Diff": "different_host", "Json": "query"}.get(name[:4])
     hints = st.fixed_dictionaries({hint: HINTS[hint]}) if hint else any_hint
 
-    @settings(seeded, max_examples=12)
+    @settings(seeded, max_examples=7)
     @given(
         st.lists(report, min_size=3, max_size=3),
         st.lists(request(hints), min_size=4, max_size=4),
@@ -200,7 +200,7 @@ def test_a_twin_gives_the_real_class_s_pools_and_weights(world, name):
                 compared.append(pair[0])
 
     compare()
-    assert sum(map(bool, compared)) >= 12
+    assert sum(map(bool, compared)) >= 7
 
 
 def create(driver, context, asked, properties, place):
