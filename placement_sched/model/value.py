@@ -99,7 +99,7 @@ class Value:
 
 
 def schema_of(value: Value | type[Value]) -> Schema:
-    return value._schema
+    return value._schema  # noqa: SLF001 - the one door to it
 
 
 def key_of(value: Value) -> str:
