@@ -227,6 +227,8 @@ class Consolidation:
             if (len(hosts), -layout.cost(steps)) <= self._merit():
                 return False
             self.emptied, self.steps = hosts, steps
+            if ending is not None:  # a further check must not eat into the time to finish
+                deadline.moves_to_finish = len(steps) // 2
             return True
         if hosts[:-1] == self.emptied:
             self.failed[hosts[-1]] = why
