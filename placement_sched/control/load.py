@@ -92,6 +92,8 @@ class LoadTracker:
         self._use: dict[str, _ClassUse] = {}
         # For how many seconds each has been past the margin.
         self._held: dict[Outlier, float] = {}
+        # When each last came due. For one more hold time, it is due as soon as it is past again.
+        self._came_due: dict[Outlier, float] = {}
         self.loads = HostLoads((), {}, np.zeros((0, 0)), np.zeros((0, 0)))
 
     def usage(self, resource_id: str) -> dict[str, float]:
@@ -137,6 +139,7 @@ class LoadTracker:
                 for host in hosts
             ]
         self.loads = HostLoads(measured, {h.name: n for n, h in enumerate(hosts)}, used, capacity)
+        self._came_due = {o: t for o, t in self._came_due.items() if at - t <= policy.hold_time}
         self._hold(min(elapsed, policy.hold_time / _SIGHTINGS), policy)
 
     def _hold(self, elapsed: float, policy: ControlPolicy) -> None:
@@ -145,7 +148,9 @@ class LoadTracker:
             offset = offsets.item(row, column)
             outlier = Outlier(names[column], self.loads.classes[row], 1 if offset > 0 else -1)
             before = self._held.get(outlier)
-            if abs(offset) > policy.margin:
+            if abs(offset) > policy.margin and outlier in self._came_due:
+                held[outlier] = policy.hold_time
+            elif abs(offset) > policy.margin:
                 held[outlier] = 0.0 if before is None else min(before + elapsed, policy.hold_time)
             elif before is not None and before > elapsed:
                 # A short dip only sets the count back, or noise could put off relief for hours.
@@ -165,7 +170,10 @@ class LoadTracker:
         loads = self.loads
         used = np.array([[use.recent[host] for host in loads.rows] for use in self._use.values()])
         recent = HostLoads(loads.classes, loads.rows, used, loads.capacity)
-        return [outlier for outlier in due if recent.distance(outlier) > policy.margin / 2]
+        due = [outlier for outlier in due if recent.distance(outlier) > policy.margin / 2]
+        # Averages lag behind a shift, so the first moves may turn out to be too few.
+        self._came_due |= dict.fromkeys(due, self._at or 0.0)
+        return due
 
 
 def _readings(host: Host, running: Sequence[Resource], cls: str) -> dict[str, float]:
