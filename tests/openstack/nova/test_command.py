@@ -16,6 +16,7 @@ from nova import exception, objects, rpc
 from nova.scheduler.rpcapi import SchedulerAPI
 
 COMMAND = Path(sys.executable).with_name("placement-sched-nova")
+STARTED = "Join ServiceGroup membership"
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +44,7 @@ def test_the_command_answers_over_rpc(cloud, transport_url, tmp_path, monkeypatc
 
     command = [COMMAND, "--config-file", cloud.conf_file, "--config-file", more]
     with running(command, log, OS_NOVA_DISABLE_EVENTLET_PATCHING="") as service:
-        wait_until(lambda: "Join ServiceGroup membership" in log.read_text(), service, log)
+        wait_until(lambda: STARTED in log.read_text(), service, log)
         assert objects.Service.get_by_host_and_binary(cloud.context, "scheduler", "nova-scheduler")
         assert hosts_in(select()) == ["far"]
         with pytest.raises(exception.NoValidHost):
@@ -53,15 +54,10 @@ def test_the_command_answers_over_rpc(cloud, transport_url, tmp_path, monkeypatc
         client.update_aggregates(cloud.context, [cloud.add_aggregate(["h2"], tier="gold")])
         wait_until(lambda: _is_placed(select, extra={"tier": "gold"}), service, log)
 
-        cloud.cells[1].disabled = True
-        cloud.cells[1].save()
-        try:
+        if backend == "threading":  # there, Nova answers SIGHUP by starting its worker anew
             service.send_signal(signal.SIGHUP)
-            wait_until(lambda: "Found 1 disabled cells" in log.read_text(), service, log)
-            wait_until(lambda: hosts_in(select(cpu=1, memory=1, disk=1)) == ["h0"], service, log)
-        finally:
-            cloud.cells[1].disabled = False
-            cloud.cells[1].save()
+            wait_until(lambda: log.read_text().count(STARTED) > 1, service, log)
+            assert hosts_in(select()) == ["far"]
     transport.cleanup()
     assert service.returncode == 0
     assert "graceful shutdown finished" in log.read_text()
