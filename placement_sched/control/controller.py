@@ -236,9 +236,8 @@ class Controller:
         if not proposal.moves:
             hold_still(scheduler, restraint.undone(state.resources), "someone undid its last move")
             hold_still(scheduler, restraint.failing(), "its last moves failed")
-            if (observed := self._intake.observed) is not None:
-                unbuilt = [key for key in state.resources if key not in observed]
-                hold_still(scheduler, unbuilt, "the source does not show it yet")
+            unbuilt = self._intake.unbuilt(state.resources.values())
+            hold_still(scheduler, unbuilt, "the source does not show it yet")
             proposal = propose_repairs(scheduler, policy, budget)
         actions = self._actions(proposal, state, now)
         if outliers and not proposal.moves:

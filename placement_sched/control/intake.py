@@ -1,6 +1,6 @@
 """Take what a driver observes into the manager, and judge whether it can be acted on."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from placement_sched.cluster.facts import reported_at
 from placement_sched.cluster.host_manager import HostManager
@@ -40,7 +40,7 @@ class Intake:
     ) -> None:
         self._manager, self._driver, self._history, self._keep = manager, driver, history, keep
         self._session = session_of(manager)
-        # The ids that the driver last observed; None if it cannot observe.
+        # The ids that the driver last observed on a host; None if it cannot observe.
         self.observed: Collection[str] | None = None
         # The hosts that the source itself last had in maintenance. Only those may it reopen.
         self._closed_there: set[str] = set()
@@ -64,7 +64,7 @@ class Intake:
         if now - began > policy.max_age:
             doubts.append(f"reading the cluster took {now - began:,.0f} s, longer than max_age")
         seen = {resource.id: resource for resource in cluster.resources}
-        self.observed = seen.keys()
+        self.observed = {key for key, resource in seen.items() if resource.host}
         # A maintenance may end while no controller runs, so the history keeps these names too.
         noted = set(self._history.note("closed") or ())
         self._closed_there |= noted
@@ -99,6 +99,12 @@ class Intake:
             self._history.set_note("closed", sorted(self._closed_there))
         return doubts
 
+    def unbuilt(self, resources: Iterable[Resource]) -> list[str]:
+        """Return the ids of those that are only recorded, so that no driver could move them."""
+        if self.observed is None:
+            return [resource.id for resource in resources if self._kept(resource)]
+        return [resource.id for resource in resources if resource.id not in self.observed]
+
     def _kept(self, resource: Resource) -> bool:
         return self._keep is not None and self._keep(resource)
 
@@ -123,7 +129,8 @@ class Intake:
         for key, recorded in state.resources.items():
             # What someone recorded while the driver was looking is newer than what it saw.
             is_newer = recorded is not before.get(key) and recorded != before.get(key)
-            if key in seen and not is_newer:
+            shown = key in seen and (seen[key].host or not self._kept(recorded))
+            if shown and not is_newer:
                 resources[key] = _merged_resource(recorded, seen[key], hosts, key in lapsed)
             elif is_newer or partial or recorded.host is None or self._kept(recorded):
                 resources[key] = recorded

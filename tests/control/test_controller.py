@@ -359,12 +359,17 @@ def test_a_move_by_someone_else_that_fails_frees_its_target():
     assert scheduler.manager.resource("x").target is None
 
 
-def test_a_claim_is_never_moved():
+@pytest.mark.parametrize("source", ["lacks it", "lists it without a host", "cannot observe"])
+def test_a_claim_stays_and_is_never_moved(source):
     world = World(rules=APART, p=("a", 0, HELD["pinned"]))
     scheduler = world.scheduler()
     scheduler.manager.consume(Resource("q"), "a")
-    result = Controller(scheduler, world, True, keep=lambda resource: True).step()
+    if source == "lists it without a host":
+        world.add("q", None)
+    driver = Blind(world) if source == "cannot observe" else world
+    result = Controller(scheduler, driver, True, keep=lambda resource: resource.id == "q").step()
     assert (result.status, result.actions) == ("waiting", ())
+    assert scheduler.manager.resource("q").host == "a"
 
 
 @pytest.mark.parametrize("restart", [False, True])
