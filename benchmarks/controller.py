@@ -1,6 +1,7 @@
 """The controller on simulated load at a round a minute, beside a plain `rebalance` each round."""
 
 import gc
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -75,7 +76,7 @@ def shifts(run: Run) -> None:
     count = 1 if run.quick else 6
     print("12 hosts, 85% of memory allocated. Every 5 hours, one host goes from 40% to 85% cpu")
     world = Simulation(fill=0.85, seed=1)
-    step, minutes, unsafe = controlled(world), [], 0
+    step, firsts, minutes, unsafe = controlled(world), [], [], 0
     for host in range(count):
         unsafe += live(world, step, 30 if run.quick else 120)
         world.heat(host)
@@ -83,7 +84,11 @@ def shifts(run: Run) -> None:
         while world.shares()[host] > world.shares().mean() + 0.15 and world.minute < began + 180:
             unsafe += live(world, step, 1)
         minutes.append(world.minute - began)
+        off = (m.minute for m in world.made if m.minute > began and m.source == f"h{host:03}")
+        firsts.append(next(off, world.minute) - began)
         unsafe += live(world, step, 0 if run.quick else 180 - minutes[-1])
+    run.figure("longest time to the first move off that host", max(firsts), "min", at_most=60)
+    run.figure("median time to within 15 points of the mean", statistics.median(minutes), "min")
     run.figure("longest time to within 15 points of the mean", max(minutes), "min", at_most=60)
     run.figure("moves for each shift", len(world.made) / count)
     run.check("no bounce, no restart, N+1 throughout", not unsafe and is_gentle(world))

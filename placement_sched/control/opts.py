@@ -29,7 +29,7 @@ OPTS: list[cfg.Opt] = [
         help="How far a host's use may lie from the cluster's mean, as a share of its capacity.",
     ),
     _seconds("average_time", 900.0, "Seconds over which measured use is averaged."),
-    _seconds("hold_time", 1500.0, "Seconds that a host must stay past the margin before a move."),
+    _seconds("hold_time", 1800.0, "Seconds that a host must stay past the margin before a move."),
     _seconds("cool_down", 43200.0, "Seconds after a move in which a resource is not balanced."),
     cfg.IntOpt(
         "max_moves_per_hour",

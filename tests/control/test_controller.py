@@ -26,19 +26,19 @@ def test_a_hot_host_is_relieved_after_the_hold_time_and_then_left_alone():
     world = hot(x0=("a", 2, {"labels": {"name": "db"}}))
     controller = world.controller()
     rounds = world.run(controller, 120)
-    assert statuses(rounds) == ["idle"] * 5 + ["acted"] + ["idle"] * 18
+    assert statuses(rounds) == ["idle"] * 6 + ["acted"] + ["idle"] * 17
     assert "watching" in rounds[0].reason
     assert sorted(move[-3:] for move in world.moves) == ["a>b", "a>c"]
     first = controller.history[0]
     assert (first.kind, first.status, first.name) == ("balance", "moved", "db")
     assert first.reason == "a stays busy: 8 cpu measured of 10, where an even load would be 4"
-    assert json.loads(json.dumps(rounds[5].to_dict()))["actions"][0]["at"] == "2030-01-07T12:25:00Z"
+    assert json.loads(json.dumps(rounds[6].to_dict()))["actions"][0]["at"] == "2030-01-07T12:30:00Z"
 
 
 def test_by_default_it_only_advises_and_says_each_thing_once():
     world = hot()
     controller = Controller(world.scheduler(), world)
-    assert statuses(world.run(controller, 120))[5:] == ["advised"] * 19
+    assert statuses(world.run(controller, 120))[6:] == ["advised"] * 18
     assert world.moves == []
     assert [action.status for action in controller.history] == ["advised"] * 2
 
@@ -67,7 +67,7 @@ def test_an_empty_host_is_filled_though_no_other_is_hot():
 def test_what_a_host_uses_by_itself_counts():
     world = World(**{f"{h}{n}": (h, 1) for h in "abc" for n in range(3)})
     world.hosts["a"]["usage"] = {"cpu": 7}
-    world.run(world.controller(), 30)
+    world.run(world.controller(), 35)
     assert sorted(move[-3:] for move in world.moves) == ["a>b", "a>c"]
 
 
@@ -75,7 +75,7 @@ def test_guests_without_figures_share_what_their_host_measures():
     world = World(**{f"{h}{n}": (h, 0, {"usage": {}}) for h in "abc" for n in range(4)})
     for name, cpu in zip("abc", (8, 2, 2), strict=True):
         world.hosts[name]["usage"] = {"cpu": cpu}
-    world.run(world.controller(), 30)
+    world.run(world.controller(), 35)
     assert sorted(move[-3:] for move in world.moves) == ["a>b", "a>c"]
 
 

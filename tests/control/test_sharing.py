@@ -83,8 +83,8 @@ def test_a_controller_that_loses_its_connection_stops_between_moves(postgres):
     with world.controller(url=url) as controller:
         rounds = world.run(controller, 40)
     rival.release()
-    assert "lock was lost" in rounds[5].reason
-    assert (len(world.moves), rounds[6].status) == (1, "standby")
+    assert "lock was lost" in rounds[6].reason
+    assert (len(world.moves), rounds[7].status) == (1, "standby")
 
 
 SAME = {
