@@ -90,6 +90,7 @@ class ImbalanceMeter:
 
     def _changed(self) -> None:
         self._shares = self._used * self._weights
+        self._doubled = self._shares + self._shares
         self._sums: list[float] = self._shares.sum(axis=1).tolist()
         self._squares: list[float] = (self._shares * self._shares).sum(axis=1).tolist()
         self._terms: list[float] = list(map(self._term, self._hosts, self._sums, self._squares))
@@ -164,16 +165,25 @@ class ImbalanceMeter:
             apart = apart | ((gap >= LEAST_GAP - 1e-9) & (loads[row] > 0))
         return relief * apart
 
+    def relief(self, loads: Sequence[float], source: int, target: int, gain: float) -> float:
+        """As `reliefs` for one move whose gain is known. It is quick if all classes are busy."""
+        worth, *others = set(self._worths)
+        if others:
+            return float(self.reliefs(loads, source, target))
+        gaps = (self._shares[:, source] - self._shares[:, target]).tolist()
+        apart = any(load and gap >= LEAST_GAP - 1e-9 for load, gap in zip(loads, gaps, strict=True))
+        return gain * worth * apart
+
     def _after(
         self, loads: Iterable[Any], sources: Rows | int, targets: Rows | int | None
     ) -> Iterator[tuple[int, Any, Any]]:
         """For each class after a move: how many hosts have it, and S and Q."""
         ends = slice(None) if targets is None else targets
         for row, load in enumerate(loads):
-            shares, weights = self._shares[row], self._weights[row]
+            doubled, weights = self._doubled[row], self._weights[row]
             out, into = load * weights[sources], load * weights[ends]
-            squares = self._squares[row] + out * (out - 2 * shares[sources])
-            squares = squares + into * (into + 2 * shares[ends])
+            squares = self._squares[row] + out * (out - doubled[sources])
+            squares = squares + into * (into + doubled[ends])
             yield self._hosts[row], self._sums[row] - out + into, squares
 
     def twins(self, index: int, host: int) -> Mask:

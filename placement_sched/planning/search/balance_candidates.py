@@ -131,7 +131,9 @@ class BalanceCandidates:
         unit, place, load = self.units[n], self.places.item(n), self._loads[:, n].tolist()
         gains = self.meter.gains_of(load, place, None) * self.allowed(n)
         host, price = int(gains.argmax()), self.prices.item(n)
-        if gains[host] > NOTHING and self.meter.reliefs(load, place, host) < price:
+        if (gain := gains.item(host)) > NOTHING and self.meter.relief(
+            load, place, host, gain
+        ) < price:
             gains *= self.meter.reliefs(load, place, None) >= price
             host = int(gains.argmax())
         if gains[host] > NOTHING and not self._is_unopposed(n, host):

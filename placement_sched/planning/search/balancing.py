@@ -25,8 +25,8 @@ from placement_sched.planning.search.ordering import in_order
 # A round makes moves down to this share of its best gain, and stops after so many that fall short.
 _NEARLY, _MISSES = 0.9, 6
 # How many moves one attempt takes back, and how many rounds all attempts together may use.
-_TAKEN_BACK, _ROUNDS_TO_REFINE = 6, 900
-_FRUITLESS_ATTEMPTS, _OUTLIERS = 150, 8
+_TAKEN_BACK, _ROUNDS_TO_REFINE = 6, 780
+_FRUITLESS_ATTEMPTS, _OUTLIERS = 120, 8
 # The share of the score that an attempt must gain if it adds moves that do not help by themselves.
 _WORTH_A_DETOUR = 0.01
 # And the share that it must gain to spend a limited number of moves on dearer units.
