@@ -67,6 +67,8 @@ class PlanBuilder:
     def mend(self) -> None:
         """Begin with the best way to end the goal's faults."""
         strategy = self._strategy
+        # Each faulty resource ends up as a move or, more cheaply, as a stranded one.
+        self.deadline.moves_to_finish = strategy.stranded // 2
         with self.deadline.share(_SEARCH_SHARE if self._ending else 1):
             strategy.try_quickly((greedy.by_weighers, greedy.tightest))
             strategy.try_exactly()
@@ -152,7 +154,7 @@ class PlanBuilder:
         else:
             stranded = list(reasons.stranded(goal, self.deadline))
             status, notes = self._verdict(stranded)
-        notes += [*self.notes, *advice.on_end_state(goal, waves, emptied)]
+        notes += [*self.notes, *advice.on_end_state(goal, waves, emptied, stranded)]
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
         warn_of(gaps := reasons.gaps_in(layout))

@@ -8,6 +8,7 @@ from placement_sched.audit import present
 from placement_sched.framework.table import Mask
 from placement_sched.model.naming import caption
 from placement_sched.planning.failures import Resilience
+from placement_sched.planning.plan import Stranded
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import quorum_after
@@ -21,11 +22,14 @@ NEARLY_FULL = 0.9
 _MOST_NOTES = 5
 
 
-def on_end_state(goal: Goal, waves: list[list[Step]], emptied: Sequence[str]) -> Iterator[str]:
+def on_end_state(
+    goal: Goal, waves: list[list[Step]], emptied: Sequence[str], stranded: Sequence[Stranded]
+) -> Iterator[str]:
     """Notes on the state after these waves, which is where the layout must be."""
     layout = goal.layout
-    stuck = [layout.units[i] for f in (*goal.hopeless(), *goal.faults()) for i in f.blamed]
-    yield from on_allocation(layout, ((unit, goal.open) for unit in stuck[:100]))
+    if ids := {entry.resource for entry in stranded[:100]}:
+        stuck = (unit for unit in layout.units if unit.members[0].id in ids)
+        yield from on_allocation(layout, ((unit, goal.open) for unit in stuck))
     targets = sorted({host for wave in waves for _, host in wave})
     if full := list(_nearly_full(layout, targets)):
         yield f"warning: the plan leaves little room: {listed(full, _MOST_NOTES)}"

@@ -67,13 +67,14 @@ def for_steps(
     goal: Goal, steps: list[Step], otherwise: str = "makes way for other moves"
 ) -> dict[int, str]:
     """By unit, why steps that mend faults move it. Takes the layout to the start and back."""
-    layout, positions = goal.layout, goal.layout.positions()
+    if not steps:
+        return {}
+    layout, positions, moved = goal.layout, goal.layout.positions(), dict(steps).keys()
     layout.replay(())
     reasons: dict[int, str] = {}
     for fault in goal.faults():
-        text = _fault(goal, fault)
-        for index in fault.suspects:
-            reasons.setdefault(index, text)
+        if unexplained := [i for i in fault.suspects if i in moved and i not in reasons]:
+            reasons.update(dict.fromkeys(unexplained, _fault(goal, fault)))
     layout.replay(positions)
     for n, (index, _) in enumerate(steps):
         if index not in reasons:

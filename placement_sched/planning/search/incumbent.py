@@ -29,8 +29,9 @@ class Incumbent:
     def reassess(self) -> None:
         """Set `score`, and the `bound` that no plan can beat, for the units frozen by now."""
         self.layout.replay(())
-        self.bound = Score(0, least_moves(self.goal.faults()))
-        self.score = self._rate(self.steps)
+        faults = self.goal.faults()
+        self.bound = Score(0, least_moves(faults))
+        self.score = self._rate(self.steps) if self.steps else Score(self.goal.count(faults), 0)
 
     def _rate(self, steps: list[Step]) -> Score:
         self.layout.replay(steps)
@@ -38,6 +39,8 @@ class Incumbent:
 
     def offer(self, steps: list[Step]) -> bool:
         """Keep these legal steps if they beat the best so far."""
+        if not steps and not self.steps:
+            return False
         steps = shortened(self.goal, steps)
         if better := (score := self._rate(steps)) < self.score:
             self.steps, self.score = steps, score
