@@ -15,7 +15,7 @@ from placement_sched.support.wording import counted, listed
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.cluster.host_table import HostView
-    from placement_sched.planning import Plan, Resilience
+    from placement_sched.planning import Move, Plan, Resilience
 
 # In a larger cluster, hosts that a plan leaves alone are left out.
 _ALL_HOSTS = 32
@@ -26,10 +26,21 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
     """Print a plan that was made for this manager; `measured` if it balanced measured use."""
     named = captioner(manager)
     if plan.moves:
+        assigns = any(move.assignment for move in plan.moves)
         rows = (
-            (m.wave, named(m.resource), m.source, m.target, m.mode, m.reason) for m in plan.moves
+            (
+                m.wave,
+                named(m.resource),
+                m.source,
+                m.target,
+                *[_providers(m)] * assigns,
+                m.mode,
+                m.reason,
+            )
+            for m in plan.moves
         )
-        terminal.table(("WAVE", "RESOURCE", "FROM", "TO", "MODE", "REASON"), rows, right=["WAVE"])
+        header = ("WAVE", "RESOURCE", "FROM", "TO", *["PROVIDERS"] * assigns, "MODE", "REASON")
+        terminal.table(header, rows, right=["WAVE"])
         terminal.say("")
         _show_use(plan, manager, measured=measured)
         terminal.say("")
@@ -45,6 +56,10 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
         say_next("raise overcommit, add a host, or stop some resources, and plan again")
     elif plan.stranded:
         say_next("remove what the table names, or stop what is stranded, and plan again")
+
+
+def _providers(move: Move) -> str:
+    return "; ".join(f"{need}: {listed(names)}" for need, names in move.assignment.items()) or "-"
 
 
 def _notes(notes: Iterable[str]) -> list[str]:
@@ -124,7 +139,9 @@ def show_resilience(result: Resilience, manager: HostManager) -> None:
         terminal.say("")
     absorbed = result.decided - len(result.failures)
     summary = f"{result.status}: {absorbed:,} of {result.losses:,} possible losses can be absorbed"
-    if result.decided < result.losses:
+    if result.status == "unknown" and result.losses and not result.decided:
+        summary = f"unknown: none of {result.losses:,} possible losses could be decided"
+    elif result.decided < result.losses:
         summary += f", {result.losses - result.decided:,} not decided"
     if result.manual:
         summary += f", but {counted(len(result.manual), 'resource')} must be started by hand"

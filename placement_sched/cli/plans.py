@@ -54,7 +54,14 @@ def register(commands: Commands) -> None:
     summary = "check that the cluster survives any loss of hosts"
     parser = add_command(commands, "resilience", summary, _resilience)
     parser.add_argument(
-        "--lose", type=int, default=1, metavar="N", help="how many fail at once (default: 1)"
+        "--lose",
+        type=int,
+        default=1,
+        metavar="N",
+        help="how many fail at once (default: 1)",
+    )
+    parser.add_argument(
+        "--survive", dest="lose", type=int, default=1, metavar="N", help="the same as --lose"
     )
     _add_by(parser)
     add_time_limit(parser, 60)

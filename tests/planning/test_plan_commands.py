@@ -36,6 +36,7 @@ def source(tmp_path):
         ("evacuate A --survive 1", 1, "only 1 host can be used"),
         ("evacuate A --no-restarts", 0, "x (db)"),
         ("rebalance --survive 1 --by rack", 2, "no host has the label 'rack'"),
+        ("resilience --survive 2", 1, "unsafe: 0 of 1"),
         ("evacuate C", 2, "unknown host 'C'"),
         ("repair --time-limit -1", 2, "is negative"),
     ],

@@ -13,7 +13,7 @@ from placement_sched.planning.problem.unit import Unit
 from placement_sched.support.wording import listed
 
 _REMEDIES = {
-    "quorum": "add votes, with more hosts or a QDevice, so that a majority is left",
+    "quorum": "add hosts, so that most votes are left; if exactly half are, a QDevice will do",
     "data": "move the data to shared storage, replicate it to another host, or mark the resource "
     "expendable",
     "pinned": "remove what pins the resource, or mark it recoverable or expendable",
