@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -128,7 +129,17 @@ class _Loaded(cfg.ConfigOpts):
         followers_of(trial).warned = followers_of(self).warned
         followers_of(self).prepare(trial)
         self.sections = ini.read_all(self.paths)
-        return super().mutate_config_files()
+        # oslo.config logs the old and new value of each option that changed, secret or not.
+        logger = logging.getLogger(cfg.__name__)
+        logger.addFilter(_tells_no_values)
+        try:
+            return super().mutate_config_files()
+        finally:
+            logger.removeFilter(_tells_no_values)
+
+
+def _tells_no_values(record: logging.LogRecord) -> bool:
+    return "changed from" not in str(record.msg)
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

@@ -236,3 +236,12 @@ def test_novas_aggregate_filter_reads_lists_of_values(configured):
         ({"tier": "<all-in> mmx sse"}, []),
     ]:
         assert [each.host for each in scheduler.rank(guest("x", host_labels=wanted))] == names
+
+
+def test_a_reload_logs_no_secret(tmp_path, caplog):
+    caplog.set_level("DEBUG")
+    (path := tmp_path / "a.conf").write_text("[placement_sched_service]\ntoken = hunter1")
+    conf = load_config(path)
+    path.write_text("[placement_sched_service]\ntoken = hunter2")
+    conf.mutate_config_files()
+    assert (conf.placement_sched_service.token, "hunter" in caplog.text) == ("hunter2", False)

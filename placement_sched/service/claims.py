@@ -5,6 +5,7 @@ on the store count it, and the source's own record of the resource replaces it.
 """
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from placement_sched.framework.session import session_of
 from placement_sched.model import Resource
 from placement_sched.model.fields import FrozenMap
 from placement_sched.model.value import replaced
-from placement_sched.scheduling.scheduler import Decision, Scheduler
+from placement_sched.scheduling.decisions import Decision
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.service.opts import service_option
 from placement_sched.support.specs import as_number
 
@@ -72,6 +74,9 @@ class Claims:
         self._scheduler, self._conf = scheduler, scheduler.manager.conf
         self._session = session_of(scheduler.manager)
         self._state = self._session.state
+        # A claim ends only once the source is known not to have shown it in time. This is when
+        # the last read began that was taken in; infinity if the store is its own source.
+        self.seen_until = -math.inf
 
     def count(self) -> int:
         return self._session.read(lambda: len(self._expiries().of))
@@ -124,11 +129,17 @@ class Claims:
 
         return self._session.write(work)
 
-    def expire(self) -> None:
-        self._session.write(self._drop_expired)
+    def expire(self) -> bool:
+        """Drop the claims that have expired. Return whether others only await a new read."""
+
+        def work() -> bool:
+            self._drop_expired()
+            return self._expiries().first_due(self._state.clock.seconds()) is not None
+
+        return self._session.write(work)
 
     def _drop_expired(self) -> None:
-        expiries, now = self._expiries(), self._state.clock.seconds()
+        expiries, now = self._expiries(), min(self._state.clock.seconds(), self.seen_until)
         while (key := expiries.first_due(now)) is not None:
             self._state.put("resource", key, None)
 
@@ -146,6 +157,8 @@ def parse_request(data: Any) -> Resource:
     for key in ("host", "target", "assignment"):
         if getattr(resource, key):
             raise InvalidInput(f"{key}: leave it out, as the service chooses it")
+    if resource.demand_unknown or resource.state == "stopped":
+        raise InvalidInput("a claim holds room, so it can be neither stopped nor of unknown size")
     if is_claim(resource):
         raise InvalidInput(f"labels: {LABEL} is set by the service")
     return resource

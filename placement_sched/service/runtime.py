@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,14 +15,14 @@ from oslo_config import cfg
 
 from placement_sched.audit import audit
 from placement_sched.cluster.host_manager import HostManager
-from placement_sched.cluster.state import ClusterState
 from placement_sched.control import Controller, Round
+from placement_sched.control.intake import Intake
 from placement_sched.control.lock import short_name, state_store
 from placement_sched.control.opts import control_option
+from placement_sched.control.policy import ControlPolicy
 from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.framework.session import session_of, with_store
 from placement_sched.model import Cluster
-from placement_sched.model.value import replaced
 from placement_sched.planning import resilience
 from placement_sched.planning.execution.observing import NO_QUORUM, has_quorum
 from placement_sched.planning.problem.deadline import stopped_by
@@ -32,13 +34,15 @@ from placement_sched.service.metrics import Metrics
 from placement_sched.service.opts import service_option
 from placement_sched.service.questions import PLANNERS
 from placement_sched.service.source import WatchedSource
-from placement_sched.sources.routing import is_store, load_cluster
+from placement_sched.sources.routing import is_store, load_cluster, scheme_of
 
 LOG = logging.getLogger(__name__)
 
 RECENT_ACTIONS = 100
 # Seconds: how often claims are checked for expiry, and the verdict on a loss is worked out.
 _EXPIRY_PERIOD, _VERDICT_PERIOD = 1.0, 300.0
+# Seconds after a read before an expired claim may call for the next.
+_EARLIEST_READ = 5.0
 # Seconds that the page, and that verdict, may spend on losses.
 _LOSS_TIME = 5.0
 
@@ -60,6 +64,11 @@ class PlacementService:
                 Controller(self.scheduler, self._source, execute, keep=is_claim, source=cluster)
             )
             self.claims, self.metrics = Claims(self.scheduler), Metrics(session_of(self.manager))
+            self._source.last_move, self._is_own_source = self._last_move, is_store(cluster)
+            # The first request must not be answered from the state of an earlier run.
+            with self._reading():
+                Intake(self.manager, self._source, is_claim).run(ControlPolicy.of(conf), None)
+            self._source.minds_age = True
             self._resources = stack.pop_all()
         self.metrics.claims.set_function(self.claims.count)
         self.metrics.read_at.set_function(lambda: self._source.read_at)
@@ -138,6 +147,20 @@ class PlacementService:
         lose, by = (control_option(self.conf, key) for key in ("survive", "survive_by"))
         return {"lose": max(lose, 1), "by": by or None, "time_limit": _LOSS_TIME}
 
+    def _last_move(self) -> float:
+        made = (a.at for a in self.controller.history if a.status in ("moved", "unknown"))
+        return max((at.timestamp() for at in made), default=0.0)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Around a read of the source: claims that it did not show in time may then expire."""
+        began = time.time()
+        yield
+        if self._source.read_at >= began and self._source.has_seen:
+            self.claims.seen_until = began
+        elif self._source.read_at >= began and self._is_own_source:
+            self.claims.seen_until = math.inf
+
     def _rounds(self) -> None:
         while not self.stopping.is_set():
             self._wake.clear()
@@ -152,7 +175,8 @@ class PlacementService:
                 self._wake.wait(service_option(self.conf, "interval"))
 
     def _round(self) -> None:
-        result, before = self.controller.step(), self.last_round
+        with self._reading():
+            result, before = self.controller.step(), self.last_round
         self.last_round = result
         self.metrics.count_round(result)
         if before is None or (before.status, before.reason) != (result.status, result.reason):
@@ -169,31 +193,23 @@ class PlacementService:
         while not self.stopping.wait(_EXPIRY_PERIOD):
             # If the store is down, the rounds and the placements say so.
             with contextlib.suppress(PlacementError):
-                self.claims.expire()
+                if self.claims.expire() and self._source.has_seen and not self._source.is_failing:
+                    self._wake_for_expiry()
+
+    def _wake_for_expiry(self) -> None:
+        """Read the source early, but not so often that a stream of claims makes it a burden."""
+        if time.time() - self._source.read_at >= _EARLIEST_READ:
+            self._wake.set()
 
 
 def _open_state(cluster: str, conf: cfg.ConfigOpts) -> HostManager:
     """Return a manager on a store, so that claims outlive the process."""
-    seen = load_cluster(cluster, conf)
+    if not scheme_of(cluster) or is_store(cluster):
+        load_cluster(cluster, conf)  # a mistake here must not leave a new store behind
     if is_store(cluster):
         return HostManager.open(cluster, conf)
     # What the controller observes has the site file's facts already, so this store gets no overlay.
-    manager = with_store(HostManager(conf=conf), state_store(conf) or _default_store(cluster))
-    session = session_of(manager)
-    try:
-        session.write(lambda: manager.sync(_with_claims(seen, session.state)))
-    except BaseException:
-        manager.close()
-        raise
-    return manager
-
-
-def _with_claims(cluster: Cluster, state: ClusterState) -> Cluster:
-    hosts, ids = {host.name for host in cluster.hosts}, {each.id for each in cluster.resources}
-    claims = [r for r in state.resources.values() if is_claim(r) and r.id not in ids]
-    return replaced(
-        cluster, resources=(*cluster.resources, *(r for r in claims if r.host in hosts))
-    )
+    return with_store(HostManager(conf=conf), state_store(conf) or _default_store(cluster))
 
 
 def _default_store(cluster: str) -> str:

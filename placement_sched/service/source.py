@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +21,17 @@ class WatchedSource:
         # When the source last answered, in seconds since 1970.
         self.read_at = time.time()
         self.is_failing = False
-        self._moved_at = 0.0
+        # When any service on this store last moved something.
+        self.last_move: Callable[[], float] = lambda: 0.0
+        # Whether the last look gave a cluster, and whether an old file counts as a gap.
+        self.has_seen = self.minds_age = False
         self._file: tuple[float, Cluster] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._driver, name)
 
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
-        try:
-            self._driver.move(resource, source, target, mode)
-        finally:
-            self._moved_at = time.time()
+        self._driver.move(resource, source, target, mode)
 
     def locate(self, resource: Resource) -> str | None:
         return self._driver.locate(resource) if hasattr(self._driver, "locate") else None
@@ -41,7 +42,7 @@ class WatchedSource:
         except Exception:
             self.is_failing = True
             raise
-        self.read_at, self.is_failing = time.time(), False
+        self.read_at, self.is_failing, self.has_seen = time.time(), False, seen is not None
         return seen
 
     def _look(self) -> Cluster | None:
@@ -53,7 +54,7 @@ class WatchedSource:
 
     def gaps(self) -> list[str]:
         found = list(self._driver.gaps()) if hasattr(self._driver, "gaps") else []
-        age = time.time() - self._file[0] if self._file else 0
+        age = time.time() - self._file[0] if self._file and self.minds_age else 0
         if age > control_option(self._conf, "max_age"):
             found.append(f"{self._cluster} was last written longer than max_age ago")
         return found
@@ -66,4 +67,4 @@ class WatchedSource:
         if self._file is None or written != self._file[0]:
             cluster = read_source(self._cluster, self._conf)
             self._file = written or 0.0, cluster
-        return None if self._file[0] < self._moved_at else self._file[1]
+        return None if self._file[0] < self.last_move() else self._file[1]

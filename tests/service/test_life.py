@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import requests
@@ -60,7 +61,7 @@ def test_a_claim_lasts_through_a_refresh_and_a_crash_until_the_source_shows_it(s
 
 
 def test_sighup_reloads_or_keeps_the_old_settings_and_claims_expire(serve, file):
-    service = serve(file, ini=f"{QUICK}token = {TOKEN}", token="")
+    service = serve(file, "--debug", ini=f"{QUICK}token = {TOKEN}", token="")
     assert service.place("kept", "16G").status_code == 201
 
     service.ini.write_text(f"{QUICK}token = new-{TOKEN}\n[placement_sched]\novercommit = cpu:x")
@@ -108,9 +109,14 @@ def slow_mover(folder):
 
 def test_sigterm_awaits_the_move_under_way_and_the_action_is_kept(serve, file, tmp_path):
     save_cluster(CROWDED, file)
-    service = serve(file, "--execute", ini=slow_mover(tmp_path))
+    service = serve(
+        file, "--execute", ini=slow_mover(tmp_path).replace("\n", "\nclaim_time = 0.1\n", 1)
+    )
     eventually((tmp_path / "begun").exists)
-    assert service.place("meanwhile").status_code == 201
+    assert service.place("built", "15G").json()["host"] == "b"
+    # Nothing reads the source during the move, so nobody can say that the guest was not built.
+    time.sleep(0.2)
+    assert service.place("late", "15G").status_code == 409
     service.process.terminate()
     eventually(lambda: "stopping" in service.log)
     assert service.process.poll() is None
@@ -118,8 +124,11 @@ def test_sigterm_awaits_the_move_under_way_and_the_action_is_kept(serve, file, t
     assert service.process.wait(60) == 0
     assert (tmp_path / "begun").read_text() == "b \n"
 
-    again = serve(file, ini=QUICK).call("GET", "/v1/controller").json()
-    assert again["actions"][0]["status"] == "moved"
+    # The file was written before the move, and must not undo it.
+    again = serve(file, ini=QUICK)
+    eventually(again.last_round)
+    (action,) = again.call("GET", "/v1/controller").json()["actions"]
+    assert (action["status"], again.hosts_of()[action["resource"]]) == ("moved", "b")
 
 
 def test_two_services_on_one_postgresql_both_answer_and_one_acts(serve, postgres, tmp_path):

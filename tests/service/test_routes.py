@@ -87,6 +87,7 @@ BAD = {
     "a list": ({"body": [GOOD]}, 400, "mapping"),
     "a typo": ({"body": {"id": "x", "demnad": {}}}, 400, "did you mean 'demand'"),
     "NaN": ({"data": '{"id": "x", "demand": {"cpu": NaN}}'}, 400, "cpu"),
+    "no size": ({"body": GOOD | {"demand_unknown": True}}, 400, "holds room"),
     "its own host": ({"body": GOOD | {"host": "a"}}, 400, "the service chooses"),
     "its own expiry": ({"body": GOOD | {"labels": {"placement_sched.claim": 9e9}}}, 400, "is set"),
 }
