@@ -18,8 +18,9 @@ if TYPE_CHECKING:
         Quorum,
         Resource,
     )
+    from placement_sched.scheduling.decisions import Candidate, Decision
     from placement_sched.scheduling.move_checks import MoveCheck
-    from placement_sched.scheduling.scheduler import Candidate, Decision, Scheduler
+    from placement_sched.scheduling.scheduler import Scheduler
     from placement_sched.sources.routing import load_cluster, save_cluster
 
 __all__ = [
@@ -45,10 +46,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Candidate": "scheduling.scheduler",
+    "Candidate": "scheduling.decisions",
     "Explanation": "framework.explanation",
     "Verdict": "framework.explanation",
-    "Decision": "scheduling.scheduler",
+    "Decision": "scheduling.decisions",
     "HostManager": "cluster.host_manager",
     "MoveCheck": "scheduling.move_checks",
     "Scheduler": "scheduling.scheduler",

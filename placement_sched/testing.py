@@ -19,7 +19,8 @@ from placement_sched.framework.session import session_of
 from placement_sched.model import Cluster, Host, Resource, Rule
 from placement_sched.model.fields import Amounts
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.scheduling.scheduler import Scheduler, as_recorded, selector_of
+from placement_sched.scheduling.arguments import as_recorded
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.weighers import BaseWeigher
 

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.framework.explanation import Explanation
     from placement_sched.model import Resource
-    from placement_sched.scheduling.scheduler import Decision, Scheduler
+    from placement_sched.scheduling.decisions import Decision
+    from placement_sched.scheduling.scheduler import Scheduler
 
 MAX_COUNT = 1_000_000
 # Resources are made this many at a time, so that a refusal costs only what came before it.

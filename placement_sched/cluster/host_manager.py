@@ -8,16 +8,22 @@ from oslo_config import cfg
 
 from placement_sched import conf as options
 from placement_sched.cluster import facts, transitions
+from placement_sched.cluster.changes import (
+    mend_assignments,
+    put_host,
+    put_resource,
+    put_shared,
+    take_in,
+    unplaced,
+)
 from placement_sched.cluster.clock import Clock
 from placement_sched.cluster.ledger import Ledger
 from placement_sched.cluster.providers import assigning
 from placement_sched.cluster.site_store import store_with_site
 from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
 from placement_sched.exceptions import InvalidInput
-from placement_sched.framework.journal import Change
 from placement_sched.framework.session import StateOwner, with_store
 from placement_sched.model import Cluster, Host, Provider, Resource, Rule, fields
-from placement_sched.model.assignment import check_shared
 from placement_sched.model.fields import AmountsLike, stated
 from placement_sched.model.value import edited, replaced, schema_of
 from placement_sched.support.wording import UnknownName, listed, quoted, suggestion
@@ -264,19 +270,19 @@ class HostManager(StateOwner[ClusterState]):
         def work() -> None:
             if fields.expect(provider, Provider).name in self._state.providers.shared:
                 raise InvalidInput(f"provider {provider.name!r} already exists")
-            _put_shared(self._state, provider.name, provider)
+            put_shared(self._state, provider.name, provider)
 
         self._session.write(work)
 
     def update_provider(self, name: str, /, **changes: Any) -> None:
         """Set fields of a shared provider, each replaced whole."""
         self._session.write(
-            lambda: _put_shared(self._state, name, edited(self._shared(name), changes))
+            lambda: put_shared(self._state, name, edited(self._shared(name), changes))
         )
 
     def remove_provider(self, name: str) -> None:
         """Remove a shared provider that no resource is assigned to."""
-        self._session.write(lambda: _put_shared(self._state, self._shared(name).name, None))
+        self._session.write(lambda: put_shared(self._state, self._shared(name).name, None))
 
     def _shared(self, name: str) -> Provider:
         shared = self._state.providers.shared
@@ -311,83 +317,8 @@ def build_state(cluster: Cluster, conf: cfg.ConfigOpts, clock: Clock | None = No
     room = len(fields.expect(cluster, Cluster).hosts)
     state = ClusterState(Ledger(*_accounting(conf), clock or Clock(), room))
     state.apply(changes_of(cluster))
-    _mend_assignments(state, ())
+    mend_assignments(state, ())
     return state
-
-
-def take_in(state: ClusterState, cluster: Cluster) -> None:
-    """Make the state hold this cluster, by putting only what differs. Call it inside a write."""
-    wanted = {(kind, key): value for kind, key, value in changes_of(cluster)}
-    changes: list[Change] = [
-        (kind, key, None) for kind, key, _ in state.items() if (kind, key) not in wanted
-    ]
-    now, carried = state.clock.stamp(), []
-    for (kind, key), given in wanted.items():
-        old = state.get(kind, key)
-        new = assigning.carried_over(old, given) if kind == "resource" else given
-        if new is not given and new != given:
-            carried.append(given)
-        if old is not new and old != new:
-            changes.append((kind, key, facts.updated(old, new, now)))
-    state.apply(changes)
-    if changes:
-        _mend_assignments(state, carried)
-    if any(kind == "rule" for kind, _, _ in changes):
-        state.index.check(state.index.of)
-    else:
-        state.index.check(key for kind, key, _ in changes if kind == "resource")
-
-
-def _mend_assignments(state: ClusterState, carried: Iterable[Resource]) -> None:
-    """Drop what these resources carried over if it no longer holds, and assign what is open."""
-    for given in carried:
-        recorded = state.resources[given.id]
-        try:
-            assigning.check_assignments(state, [recorded])
-        except InvalidInput:
-            state.put("resource", given.id, facts.updated(recorded, given, state.clock.stamp()))
-    if state.providers.in_use:
-        assigning.complete(state, state.ledger.accounts)
-
-
-def put_host(state: ClusterState, host: Host) -> None:
-    """Put a host, unless its providers would no longer make good what is assigned to them."""
-    old = state.get("host", host.name)
-    state.put("host", host.name, host)
-    had = old is not None and old.providers
-    if (had or state.providers.of(host.name)) and (old is None or _build(old) != _build(host)):
-        assigning.settle_host(state, host.name)
-
-
-def _build(host: Host) -> object:
-    return host.providers, stated(host.capacity).keys()
-
-
-def _put_shared(state: ClusterState, name: str, new: Provider | None) -> None:
-    old = state.providers.shared.get(name)
-    if new is not None:
-        fields.argument(name, lambda given: check_shared(given, state.ledger.accounts), new)
-    state.put("provider", name, new)
-    # A report of its free space is common, and concerns no assignment.
-    if old is None or new is None or replaced(old, reserved=None) != replaced(new, reserved=None):
-        for host in sorted({*(old.hosts if old else ()), *(new.hosts if new else ())}):
-            assigning.settle_host(state, host)
-
-
-def put_resource(state: ClusterState, resource: Resource) -> None:
-    """Put a resource whose labels may be new, unless they would make the rules conflict."""
-    state.put("resource", resource.id, resource)
-    if resource.labels:
-        state.index.check_newcomer(resource.id)
-
-
-def unplaced(state: ClusterState, given: Resource | str) -> Resource:
-    """The resource to place, unless its id is placed already."""
-    resource = given if isinstance(given, Resource) else state.resource(given)
-    recorded = state.resources.get(resource.id)
-    if recorded is not None and recorded.host is not None:
-        raise InvalidInput(f"resource {resource.id!r} is already placed, on {recorded.host}")
-    return resource
 
 
 def _accounting(conf: cfg.ConfigOpts) -> tuple[dict[str, float], bool]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from placement_sched.cluster.ledger import Account, Ledger
+from placement_sched.cluster.account import Account
+from placement_sched.cluster.ledger import Ledger
 from placement_sched.cluster.providers.views import ProviderTable, ProviderView
 from placement_sched.framework.table import Floats, Mask, Rows, Table
 from placement_sched.model import Host, Resource
@@ -151,14 +152,18 @@ class HostTable(Table):
 
     def measured(self, cls: str) -> Floats:
         """Reported use, plus the demand of what it cannot show yet; NaN if never reported."""
-        return self._ledger.measured(cls)
+        return self._ledger.measured.column(cls)
 
     def has_trait(self, name: str) -> Mask:
-        return self._ledger.derive(("trait", name), lambda host: name in host.traits, np.bool_)
+        return self._ledger.derived.column(
+            ("trait", name), lambda host: name in host.traits, np.bool_
+        )
 
     def label(self, key: str) -> NDArray[Any]:
         """Each host's value of a label, or None."""
-        return self._ledger.derive(("label", key), lambda host: host.labels.get(key), object)
+        return self._ledger.derived.column(
+            ("label", key), lambda host: host.labels.get(key), object
+        )
 
     def label_number(self, key: str) -> Floats:
         """Each host's value of a label as a number, or NaN."""
@@ -167,17 +172,17 @@ class HostTable(Table):
             value = specs.as_number(host.labels.get(key))
             return np.nan if value is None else value
 
-        return self._ledger.derive(("number", key), number, np.float64)
+        return self._ledger.derived.column(("number", key), number, np.float64)
 
     def domains(self, key: str) -> Rows:
         """Equal numbers for hosts with equal values of a label; 0 for hosts without it."""
         column: Hashable = ("domain", key)
-        if column in self._ledger.derived and len(self._codes[key]) > 2 * len(self) + 64:
-            self._ledger.discard(column)  # mostly values that no host has any more
-        if column not in self._ledger.derived:
+        if column in self._ledger.derived.computed and len(self._codes[key]) > 2 * len(self) + 64:
+            self._ledger.derived.discard(column)  # mostly values that no host has any more
+        if column not in self._ledger.derived.computed:
             self._codes[key] = {None: 0}
         codes = self._codes[key]
-        return self._ledger.derive(
+        return self._ledger.derived.column(
             column, lambda host: codes.setdefault(host.labels.get(key), len(codes)), np.intp
         )
 

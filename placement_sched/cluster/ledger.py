@@ -1,45 +1,24 @@
 """Exact accounts for each host, mirrored into the columns that plugins read."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from placement_sched.cluster import facts
+from placement_sched.cluster.account import Account
 from placement_sched.cluster.clock import Clock
+from placement_sched.cluster.derived import DerivedColumns
+from placement_sched.cluster.measured import MeasuredColumns
 from placement_sched.cluster.providers.accounts import ProviderAccounts
-from placement_sched.cluster.providers.limits import NO_BOUNDS, Bounds, host_bounds
+from placement_sched.cluster.providers.limits import NO_BOUNDS, host_bounds
 from placement_sched.cluster.providers.matrices import ProviderMatrices
-from placement_sched.framework.table import Floats, Grid
+from placement_sched.framework.table import Grid
 from placement_sched.model import Host, Resource
 from placement_sched.model.fields import stated
 from placement_sched.support.units import scale_of
 
 _CLASS_COLUMNS = ("capacity", "reserved", "limit", "used", "free", "room", "unused")
-# Requests choose the traits and labels that get a column, so there has to be an end to them.
-_MAX_DERIVED = 512
-
-
-class Account:
-    """One host: its value, its row, and its exact use."""
-
-    __slots__ = ("bounds", "host", "providers", "residents", "row", "unlimited", "used")
-
-    def __init__(self, host: Host, row: int, providers: ProviderAccounts) -> None:
-        self.host, self.row, self.providers = host, row, providers
-        self.bounds: Bounds = {}
-        self.used: dict[str, int] = {}
-        # Everything whose host or target this is, stopped or not.
-        self.residents: dict[str, Resource] = {}
-        # How many occupants may use every core, and their cpu demand.
-        self.unlimited = (0, 0)
-
-    def copy(self, providers: ProviderAccounts) -> "Account":
-        other = Account(self.host, self.row, providers)
-        other.bounds, other.unlimited = self.bounds, self.unlimited
-        other.used, other.residents = self.used.copy(), self.residents.copy()
-        return other
 
 
 def _not_online(host: Host | None) -> bool:
@@ -70,9 +49,11 @@ class Ledger:
         self.providers = ProviderAccounts()
         self.matrices = ProviderMatrices(self.providers, grid)
         self.unlimited = self.not_online = 0
-        self.derived: dict[Hashable, Callable[[Host], Any]] = {}
-        # By class, the hosts whose measured load has to be worked out again.
-        self._stale: dict[str, set[str]] = {}
+        self._attach_columns()
+
+    def _attach_columns(self) -> None:
+        self.derived = DerivedColumns(self.grid, self.accounts)
+        self.measured = MeasuredColumns(self.grid, self.accounts)
         self._reset_writers()
 
     def _reset_writers(self) -> None:
@@ -87,9 +68,9 @@ class Ledger:
         other.classes, other.unlimited = self.classes.copy(), self.unlimited
         other.grid, other.not_online = self.grid.copy(), self.not_online
         other.matrices = self.matrices.copy(providers, other.grid)
-        other._reset_writers()
-        other._stale = {cls: names.copy() for cls, names in self._stale.items()}
-        for key in self.derived:
+        other._attach_columns()
+        other.measured.stale = {cls: names.copy() for cls, names in self.measured.stale.items()}
+        for key in self.derived.computed:
             other.grid.drop(key)
         return other
 
@@ -128,9 +109,8 @@ class Ledger:
             for sign, value in ((1, host), (-1, old)):
                 for cls, amount in value.untracked.exact.items() if value else ():
                     self._add(account, cls, sign * amount)
-        for key, compute in self.derived.items():
-            data[key][row] = compute(host)
-        for stale in self._stale.values():
+        self.derived.write(account)
+        for stale in self.measured.stale.values():
             stale.add(name)
             if old is not None and old.state != host.state:
                 stale.update(r.target for r in account.residents.values() if r.target)
@@ -153,7 +133,7 @@ class Ledger:
             self._let_go(cls)
         if (moved := self.grid.remove(name)) is not None:
             self.accounts[moved].row = account.row
-        for stale in self._stale.values():
+        for stale in self.measured.stale.values():
             stale.discard(name)
 
     def _set_bounds(self, account: Account) -> None:
@@ -190,7 +170,7 @@ class Ledger:
                 self.grid.data["in_flight"][account.row] += sign
             if self.occupies(resource, name):
                 self._charge(account, resource, sign)
-            for stale in self._stale.values():
+            for stale in self.measured.stale.values():
                 stale.add(name)
         if resource.assignment or resource.target_assignment:
             self.providers.book(resource, sign, self.occupies)
@@ -251,54 +231,3 @@ class Ledger:
         count, demand = account.unlimited
         cores = account.bounds.get("cpu", NO_BOUNDS)[0]
         self.grid.data["cpu_load_extra"][account.row] = (count * cores - demand) / 1000
-
-    def derive(
-        self, key: Hashable, compute: Callable[[Host], Any], dtype: DTypeLike
-    ) -> NDArray[Any]:
-        """A column computed from host values: filled on first use, then kept up to date."""
-        if key not in self.derived:
-            if len(self.derived) >= _MAX_DERIVED:
-                self.discard(next(iter(self.derived)))
-            values = [compute(self.accounts[name].host) for name in self.grid.names]
-            self.grid.define(key, 0, dtype)
-            self.grid.data[key][: len(values)] = values
-            self.derived[key] = compute
-        return self.grid.views[key]
-
-    def discard(self, key: Hashable) -> None:
-        del self.derived[key]
-        self.grid.drop(key)
-
-    def measured(self, cls: str) -> Floats:
-        key = ("measured", cls)
-        if cls not in self._stale:
-            self.grid.define(key)
-            self._stale[cls] = set(self.accounts)
-        stale, column = self._stale[cls], self.grid.data[key]
-        for name in stale:
-            account = self.accounts[name]
-            column[account.row] = self._measured(account, cls)
-        stale.clear()
-        return self.grid.views[key]
-
-    def _measured(self, account: Account, cls: str) -> float:
-        host = account.host
-        if cls not in host.usage:
-            return np.nan
-        total = host.usage.exact[cls]
-        for resource in account.residents.values():
-            if self._unmeasured(resource, host, cls):
-                whole = cls == "cpu" and resource.cpu_unlimited
-                total += (host.capacity if whole else resource.demand).exact.get(cls, 0)
-        return total / scale_of(cls)
-
-    def _unmeasured(self, resource: Resource, host: Host, cls: str) -> bool:
-        """Whether the resource will load this host in a way that no measurement shows yet."""
-        if resource.host == host.name:
-            if resource.state == "starting":
-                return resource.target is None
-            return resource.state == "running" and not facts.is_measured(resource, host, cls)
-        if facts.moves_at_rest(resource):
-            return False
-        source = self.accounts[resource.host or ""].host
-        return resource.state != "running" or source.state != "online"

@@ -1,29 +1,22 @@
 """What plugins see of the question."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from placement_sched.cluster.arrival import Arrival, arrivals
 from placement_sched.cluster.holds.index import Holds
-from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.providers.fit import ProviderFit
 from placement_sched.cluster.providers.host_fit import Applicant
-from placement_sched.cluster.rules.columns import places
-from placement_sched.cluster.rules.ties import NO_TIES, Ties
+from placement_sched.cluster.rule_view import MOVES, RuleView
+from placement_sched.cluster.rules.ties import NO_TIES
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination, effective_mode
-from placement_sched.framework.table import Floats, Mask
-from placement_sched.model import HostAffinity, Resource, Rule
+from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING
 
 __all__ = ["ACTIONS", "MOVES", "Request", "destination", "provider_fit", "request_for_companion"]
 
 ACTIONS = ("select", "place", "start", "resize", "move", "plan")
-# Actions that take an existing resource elsewhere, for which even a stopped partner is in the way.
-MOVES = ("move", "plan")
 
 
 class _Swapped(Sequence[Resource]):
@@ -41,7 +34,7 @@ class _Swapped(Sequence[Resource]):
         return self._item if range(len(self))[at] == self._index else self._items[at]
 
 
-class Request:
+class Request(RuleView):
     """One question about one resource.
 
     `action` is `select`, `place`, `start`, `resize`, `move` or `plan`. `source` is the host that
@@ -53,20 +46,14 @@ class Request:
     __slots__ = (
         "_arrivals",
         "_asked_mode",
-        "_partners",
-        "_state",
-        "action",
         "among",
         "companions",
         "exclude",
         "hints",
-        "hosts",
-        "mates",
         "mode",
         "now",
         "resource",
         "source",
-        "ties",
     )
 
     def __init__(
@@ -81,15 +68,15 @@ class Request:
         now: float | None = None,
     ) -> None:
         self._state = state
-        self.hosts: HostTable = state.hosts
+        self.hosts = state.hosts
         self.resource, self.source, self.action = resource, resource.host, action
         self.hints, self.exclude, self.among, self._asked_mode = hints, exclude, among, mode
         self.mode = effective_mode(state, resource, mode) if action in MOVES else None
         self.now = state.clock.seconds() if now is None else now
-        self.ties: Ties = state.index.ties_for(resource) if state.index.rules else NO_TIES
-        self.mates: tuple[Resource, ...] = ()
+        self.ties = state.index.ties_for(resource) if state.index.rules else NO_TIES
+        self.mates = ()
         self.companions: Sequence[Resource] = ()
-        self._partners: dict[str, dict[str | None, list[Resource]]] | None = None
+        self._partners = None
         self._arrivals: tuple[Arrival, Mapping[int, Arrival]] | None = None
 
     @property
@@ -112,66 +99,6 @@ class Request:
         if self._arrivals is None:
             self._arrivals = self.arrivals((self.resource, *self.companions))
         return self._arrivals
-
-    def votes(self) -> Counter[str]:
-        """Each mate's vote: its online target, else the online host that it occupies."""
-        state, votes = self._state, Counter[str]()
-        for mate in self.mates:
-            occupied = reversed([*places(mate, stopped=state.ledger.count_stopped)])
-            votes.update([name for name in occupied if state.host(name).state == "online"][:1])
-        return votes
-
-    def host_state(self, name: str) -> str:
-        return self._state.host(name).state
-
-    def crowding(self, rule: Rule) -> Floats:
-        """For each host, how many members of one of the group's rules share its domain."""
-        own = self.ties.group
-        return self._state.rule_columns.crowding(rule, own, stopped=self._stopped_count())
-
-    def partners(self, rule: Rule, host: str) -> list[Resource]:
-        """The resources behind `crowding` for one host, by id. For wording a refusal."""
-        state, across = self._state, getattr(rule, "across", None)
-
-        def domain(name: str) -> str | None:
-            return name if across is None else state.host(name).labels.get(across)
-
-        # An explanation asks for every host, so the members are sorted into domains once.
-        if self._partners is None:
-            self._partners = {}
-        if rule.name not in self._partners:
-            by_domain = self._partners[rule.name] = {}
-            everyone = state.rule_columns.partners(rule, self.ties.group)
-            for partner in sorted(everyone, key=lambda partner: partner.id):
-                for each in set(map(domain, places(partner, stopped=self._stopped_count()))):
-                    by_domain.setdefault(each, []).append(partner)
-        return list(self._partners[rule.name].get(domain(host), ()))
-
-    def crowd(self, rule: Rule, partners: Iterable[Resource]) -> int:
-        """How many of a rule's members are in the groups of these partners."""
-        groups = {self._state.index.ties(partner.id) for partner in partners}
-        return sum(len(ties.members[rule.name]) for ties in groups)
-
-    def _stopped_count(self) -> bool:
-        return self.action in MOVES or self._state.ledger.count_stopped
-
-    def permitted(self, rule: HostAffinity) -> Mask:
-        """A new mask of the hosts that one of the group's host rules is content with."""
-        mask = np.full(len(self.hosts), rule.avoid)
-        mask[self._state.rule_columns.listed(rule)[0]] = not rule.avoid
-        return mask
-
-    def priorities(self) -> Floats:
-        """Each host's priority, summed over the group's host rules."""
-        total = np.zeros(len(self.hosts))
-        for rule in self.ties.host_rules:
-            rows, ranks = self._state.rule_columns.listed(rule)
-            if rule.avoid:
-                total[rows] -= 1
-            else:
-                total -= 1
-                total[rows] += ranks + 1
-        return total
 
 
 def _behind(request: Request) -> tuple[ClusterState, str | None]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
+from placement_sched.cluster.account import Account
 from placement_sched.cluster.facts import reported_at
 from placement_sched.cluster.host_manager import HostManager
-from placement_sched.cluster.ledger import Account
 from placement_sched.cluster.state import ClusterState
 from placement_sched.control.history import History
 from placement_sched.control.policy import ControlPolicy

@@ -3,14 +3,13 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 from oslo_config import cfg
 
 from placement_sched.cluster import transitions
-from placement_sched.cluster.host_manager import HostManager, put_resource, unplaced
+from placement_sched.cluster.changes import put_resource, unplaced
+from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import on_reload
@@ -21,51 +20,31 @@ from placement_sched.framework.explanation import Explanation, Refusal, verdict_
 from placement_sched.framework.session import StateOwner, session_of
 from placement_sched.framework.table import grid_of
 from placement_sched.model import Resource, fields
-from placement_sched.model.fields import NOTHING, Amounts, AmountsLike, stated
-from placement_sched.model.provider import Assignment, Need, is_no_larger
-from placement_sched.model.resource import all_needs
-from placement_sched.model.value import edited, plain, replaced
+from placement_sched.model.fields import NOTHING, AmountsLike
+from placement_sched.model.provider import Assignment, Need
+from placement_sched.model.value import replaced
+from placement_sched.scheduling.arguments import (
+    Hints,
+    Limits,
+    Names,
+    as_recorded,
+    as_tuple,
+    grows,
+    limits_of,
+    resized,
+)
 from placement_sched.scheduling.configured_chain import build_chain
+from placement_sched.scheduling.decisions import Candidate, Decision
 from placement_sched.scheduling.idle_settings import warn_of_idle_settings
 from placement_sched.scheduling.move_checks import MoveCheck, MoveScreening, following
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.weighers.base import WEIGHERS
 
-Hints = Mapping[str, Any] | None
-Names = Iterable[str] | None
-# What a caller adds to a question: its hints, `exclude` and `among`.
-_Limits = tuple[Mapping[str, Any], tuple[str, ...], tuple[str, ...] | None]
 Ask = Callable[[ClusterState], Request]
 
 _PREFER = fields.choice("best", "stay")
 _LIMIT = fields.integer(1)
-_NO_LIMITS: _Limits = (NOTHING, (), None)
 _MODE = fields.choice("migrate", "relocate")
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """The host chosen for a resource, and the group members that must follow it there.
-
-    `assignment` maps each of the resource's needs to the providers that meet it on that host.
-    """
-
-    resource: str
-    host: str
-    comigrated: tuple[str, ...] = ()
-    assignment: Assignment = NOTHING
-
-    def to_dict(self) -> dict[str, Any]:
-        data = {"resource": self.resource, "host": self.host, "comigrated": list(self.comigrated)}
-        return data | {"assignment": plain(self.assignment)} if self.assignment else data
-
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """A host that passes the filters, and its total score."""
-
-    host: str
-    total: float
 
 
 class Scheduler:
@@ -122,7 +101,10 @@ class Scheduler:
         among: Names = None,
     ) -> Decision:
         """The best host for a new or known resource. Changes nothing."""
-        prefer, limits = fields.argument("prefer", _PREFER, prefer), _limits(hints, exclude, among)
+        prefer, limits = (
+            fields.argument("prefer", _PREFER, prefer),
+            limits_of(hints, exclude, among),
+        )
 
         def work() -> Decision:
             ask = self._ask(as_recorded(self._state, resource), "select", limits)
@@ -143,7 +125,10 @@ class Scheduler:
         among: Names = None,
     ) -> list[Candidate]:
         """The hosts that pass, best first; empty if none does. The first is the one of `select`."""
-        prefer, limits = fields.argument("prefer", _PREFER, prefer), _limits(hints, exclude, among)
+        prefer, limits = (
+            fields.argument("prefer", _PREFER, prefer),
+            limits_of(hints, exclude, among),
+        )
         most = None if limit is None else fields.argument("limit", _LIMIT, limit)
 
         def work() -> list[Candidate]:
@@ -165,7 +150,10 @@ class Scheduler:
 
         It explains `select` for a placed resource, and `place` for any other.
         """
-        prefer, limits = fields.argument("prefer", _PREFER, prefer), _limits(hints, exclude, among)
+        prefer, limits = (
+            fields.argument("prefer", _PREFER, prefer),
+            limits_of(hints, exclude, among),
+        )
 
         def work() -> Explanation:
             given = as_recorded(self._state, resource)
@@ -183,7 +171,7 @@ class Scheduler:
         among: Names = None,
     ) -> Decision:
         """Select and consume, atomically. Nothing else moves."""
-        return self._session.write(self._place, resource, _limits(hints, exclude, among), NOTHING)
+        return self._session.write(self._place, resource, limits_of(hints, exclude, among), NOTHING)
 
     def place_all(
         self,
@@ -194,8 +182,8 @@ class Scheduler:
         among: Names = None,
     ) -> list[Decision]:
         """Place each in turn, or none. A group goes where all of it fits."""
-        given = fields.argument("resources", _items, resources)
-        limits = _limits(hints, exclude, among)
+        given = fields.argument("resources", as_tuple, resources)
+        limits = limits_of(hints, exclude, among)
 
         def work() -> list[Decision]:
             state = self._state
@@ -216,7 +204,7 @@ class Scheduler:
         return self._session.write(work)
 
     def _place(
-        self, given: Resource | str, limits: _Limits, batch: Mapping[str, Resource]
+        self, given: Resource | str, limits: Limits, batch: Mapping[str, Resource]
     ) -> Decision:
         state = self._state
         if self._session.store is not None and (earlier := self._placed_before(given)):
@@ -254,7 +242,7 @@ class Scheduler:
         self, resource_id: str, *, exclude: Iterable[str] = (), hints: Hints = None
     ) -> Decision:
         """Start a stopped resource: on its own host if the filters still allow that."""
-        limits = _limits(hints, exclude)
+        limits = limits_of(hints, exclude)
 
         def work() -> Decision:
             resource = self._state.resource(resource_id)
@@ -283,9 +271,9 @@ class Scheduler:
 
         def work() -> Decision:
             state, old = self._state, self._placed(resource_id)
-            new = _resized(old, change, needs)
-            if _grows(old, new):
-                ask = self._ask(new, "resize", _limits(hints))
+            new = resized(old, change, needs)
+            if grows(old, new):
+                ask = self._ask(new, "resize", limits_of(hints))
                 passing = self._selector.passing(ask(state))
                 for host in filter(None, (new.host, new.target)):
                     if not passing[state.hosts.row(host)]:
@@ -313,7 +301,7 @@ class Scheduler:
     ) -> MoveCheck:
         """What would move along, and every obstacle. Changes nothing."""
         return self._session.read(
-            lambda: self._check(self._ask_move(resource_id, mode, _limits(hints)), host, mode)
+            lambda: self._check(self._ask_move(resource_id, mode, limits_of(hints)), host, mode)
         )
 
     def _check(self, ask: Ask, host: str, mode: str) -> MoveCheck:
@@ -330,7 +318,7 @@ class Scheduler:
         """`check_move` for every other host, from one run of the filters."""
 
         def work() -> dict[str, MoveCheck]:
-            state, ask = self._state, self._ask_move(resource_id, mode, _limits(hints))
+            state, ask = self._state, self._ask_move(resource_id, mode, limits_of(hints))
             source, names = state.resource(resource_id).host, grid_of(state.hosts).names
             screening = MoveScreening(
                 self._selector, self._session.lock, state, ask, ~state.hosts.among([source]), mode
@@ -357,7 +345,7 @@ class Scheduler:
 
         Each then holds both ends until its own `finish_move` or `abort_move`.
         """
-        limits = _limits(hints, exclude, among)
+        limits = limits_of(hints, exclude, among)
 
         def work() -> Decision:
             state, ask = self._state, self._ask_move(resource_id, mode, limits)
@@ -386,7 +374,7 @@ class Scheduler:
         self,
         resource: Resource,
         action: str,
-        limits: _Limits,
+        limits: Limits,
         mode: str | None = None,
         batch: Mapping[str, Resource] = NOTHING,
     ) -> Ask:
@@ -399,7 +387,7 @@ class Scheduler:
             state, resource, action, hints, exclude, mode, batch, among, now
         )
 
-    def _ask_move(self, resource_id: str, mode: str, limits: _Limits) -> Ask:
+    def _ask_move(self, resource_id: str, mode: str, limits: Limits) -> Ask:
         mode = fields.argument("mode", _MODE, mode)
         return self._ask(self._placed(resource_id), "move", limits, mode)
 
@@ -428,56 +416,6 @@ class Scheduler:
 def _decision(request: Request, host: str, assignments: Mapping[str, Assignment]) -> Decision:
     key, followers = request.resource.id, following(request, host)
     return Decision(key, host, tuple(c.id for c in followers), assignments.get(key, NOTHING))
-
-
-def _resized(old: Resource, demand: Amounts, needs: Mapping[str, Any] | None) -> Resource:
-    """The resource at its new size. Its assignments are still those of the old size."""
-    changes: dict[str, Any] = {"demand": stated(old.demand).merged(demand), "demand_unknown": None}
-    if needs is not None:
-        changes["needs"] = {**old.needs, **fields.argument("needs", fields.mapping, needs)}
-    new = edited(replaced(old, assignment=None, target_assignment=None), changes)
-    return replaced(
-        new, assignment=old.assignment or None, target_assignment=old.target_assignment or None
-    )
-
-
-def _grows(old: Resource, new: Resource) -> bool:
-    before = all_needs(old)
-    return any(
-        name not in before or not is_no_larger(need, before[name])
-        for name, need in all_needs(new).items()
-    )
-
-
-def as_recorded(state: ClusterState, given: Resource | str) -> Resource:
-    """The resource as the caller describes it, at the place where it is recorded."""
-    if not isinstance(given, Resource):
-        return state.resource(given)
-    recorded = state.resources.get(given.id)
-    if recorded is None:
-        return given if given.host is None else transitions.nowhere(given)
-    place = ("host", "target", "assignment", "target_assignment")
-    return replaced(given, **{key: getattr(recorded, key) or None for key in place})
-
-
-def _limits(hints: Hints, exclude: Iterable[str] = (), among: Names = None) -> _Limits:
-    if hints is None and among is None and type(exclude) is tuple and not exclude:
-        return _NO_LIMITS
-    fixed: Mapping[str, Any] = NOTHING
-    if hints is not None:
-        fixed = MappingProxyType(dict(fields.argument("hints", fields.mapping, hints)))
-    return fixed, _names("exclude", exclude), None if among is None else _names("among", among)
-
-
-def _names(argument: str, given: Iterable[str]) -> tuple[str, ...]:
-    if type(given) in (list, tuple, set, frozenset) and set(map(type, given)) <= {str}:
-        return tuple(given)  # a name that no host can have is harmless, so these need no check
-    names = [given] if isinstance(given, str) else given
-    return fields.argument(argument, lambda each: fields.each(fields.name, each), names)
-
-
-def _items(given: object) -> tuple[Any, ...]:
-    return fields.each(lambda item: item, given)
 
 
 def selector_of(scheduler: Scheduler) -> HostSelector:

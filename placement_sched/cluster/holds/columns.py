@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placement_sched.cluster.ledger import Account, Ledger
+from placement_sched.cluster.account import Account
+from placement_sched.cluster.ledger import Ledger
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import Resource
 from placement_sched.model.lease import (

@@ -81,7 +81,7 @@ class Timetable:
 
     def codes(self) -> Rows:
         """The code of the host in each row."""
-        return self._ledger.derive(Timetable, lambda host: self._code(host.name), np.intp)
+        return self._ledger.derived.column(Timetable, lambda host: self._code(host.name), np.intp)
 
     def overlapping(
         self, start: float, end: float, cleaning: float, now: float, without: str | None

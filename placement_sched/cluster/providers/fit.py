@@ -206,7 +206,9 @@ def assigning_hosts(state: ClusterState, cls: str) -> Mask:
     """A new mask of the hosts on which a plain demand for this class needs a provider."""
     ledger = state.ledger
     ledger.matrices.refresh()
-    states = ledger.derive(("states", cls), lambda host: cls in stated(host.capacity), np.bool_)
+    states = ledger.derived.column(
+        ("states", cls), lambda host: cls in stated(host.capacity), np.bool_
+    )
     assigning: Mask = ledger.matrices.offering(cls) & ~states
     return assigning
 

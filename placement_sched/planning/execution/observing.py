@@ -8,7 +8,7 @@ from typing import Any
 from oslo_config import cfg
 
 from placement_sched.cluster import transitions
-from placement_sched.cluster.host_manager import put_resource
+from placement_sched.cluster.changes import put_resource
 from placement_sched.cluster.site_overlay import with_site
 from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import PlacementError, PluginError, ServiceError

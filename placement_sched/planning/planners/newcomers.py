@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from placement_sched.cluster.host_manager import unplaced
+from placement_sched.cluster.changes import unplaced
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import nowhere
 from placement_sched.exceptions import InvalidInput

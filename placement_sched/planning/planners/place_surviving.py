@@ -14,7 +14,8 @@ from placement_sched.planning.problem.restrictions import Restrictions, names
 from placement_sched.planning.search.headroom_search import SURVIVE
 from placement_sched.planning.search.survival import Survival
 from placement_sched.planning.search.survival_notes import not_even_now
-from placement_sched.scheduling.scheduler import Decision, Scheduler, selector_of
+from placement_sched.scheduling.decisions import Decision
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
 
 
 class _Unsafe(Exception):
