@@ -8,6 +8,7 @@ import numpy as np
 from placement_sched.cluster.request import MOVES
 from placement_sched.cluster.transitions import destination
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
+from placement_sched.filters.stored_data import dies_with_host, reaches, storages_of
 from placement_sched.framework.table import Mask
 from placement_sched.model import Resource
 from placement_sched.support.wording import listed
@@ -33,7 +34,7 @@ class InherentFilter(BaseFilter):
     def constraints(self, plan: Constraints) -> None:
         closed = plan.hosts.views(np.flatnonzero(~plan.hosts.online).tolist())
         unknown = {host.name for host in closed if host.state == "unknown"}
-        plan.allow(alike=partial(_likeness, unknown))
+        plan.allow(alike=partial(_likeness, plan.hosts, unknown))
 
     def reason(self, host: HostView, request: Request) -> str:
         return " and ".join(
@@ -41,20 +42,23 @@ class InherentFilter(BaseFilter):
         )
 
 
-def _likeness(unknown: Collection[str | None], resource: Resource) -> Hashable:
-    """None for a resource that nothing ties to its host. `unknown` are the hosts in that state."""
+def _likeness(hosts: HostTable, unknown: Collection[str | None], resource: Resource) -> Hashable:
+    """All that `_ties` reads of a resource. `unknown` are the hosts in that state."""
     tied = resource.mobility == "pinned" or resource.target or resource.strict_failback
-    if tied or resource.local_data or resource.host in unknown:
+    storages = storages_of(resource) if resource.assignment else None
+    local = dies_with_host(hosts, resource) if storages else resource.local_data
+    if tied or local or resource.host in unknown:
         return (
             resource.host,
             resource.target,
             resource.mobility,
             resource.recoverable,
-            resource.local_data,
+            local,
+            storages,
             resource.replicas,
             resource.strict_failback and resource.failback,
         )
-    return None
+    return storages
 
 
 def _limits(request: Request) -> Iterator[Limit]:
@@ -79,10 +83,14 @@ def _ties(request: Request, mover: Resource, host: str) -> Iterator[Limit]:
     recovers = leaves and (
         state == "offline" or (request.mode == "recover" and host == request.source)
     )
-    if recovers and mover.local_data:
+    if recovers and dies_with_host(request.hosts, mover):
         copies = [name for name in mover.replicas if name != host]
         also = f"and only {listed(copies)} can restart it from a copy" if copies else "with no copy"
         yield (*stays, *copies), True, f"{who} has its data on {host}, {also}"
+    elif recovers and (storages := storages_of(mover)):
+        names = request.hosts.names.tolist()
+        near = tuple(name for name in names if reaches(request.hosts, name, storages))
+        yield near, True, f"{who} has its disks on {listed(sorted(storages))}, out of reach"
     if mover.mobility == "pinned" and not (recovers and mover.recoverable):
         cause = f" ({mover.pin_reason})" if mover.pin_reason else ""
         yield stays, True, f"{who} is pinned to {host}{cause}"

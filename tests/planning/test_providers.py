@@ -63,8 +63,11 @@ def test_a_plan_says_which_disks_it_copies(tmp_path):
     plan = planning.evacuate(scheduler(document), ["A"])
     assert (routes(plan), plan.disk_to_copy) == (["x>B", "y>B"], 50 * GIB)
     assert [move.assignment["root"] for move in plan.moves] == [("lvm",), ("ceph",)]
-    (warning,) = planning.resilience(scheduler(document)).notes
-    assert "the disks of x, so" in warning
+    (cause,) = planning.resilience(scheduler(document)).causes
+    assert (cause.kind, cause.resources) == ("data", ("x",))
+    apart = [ceph | {"hosts": ["A"]}, ceph | {"name": "other", "hosts": ["B"]}]
+    (cause,) = planning.resilience(scheduler(document | {"providers": apart})).causes
+    assert (cause.kind, cause.resources) == ("data", ("x", "y"))
     planning.save_plan(plan, tmp_path / "plan.json")
     assert planning.load_plan(tmp_path / "plan.json") == plan
 

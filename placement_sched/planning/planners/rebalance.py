@@ -142,7 +142,7 @@ def _ends_survival(builder: PlanBuilder) -> Iterator[str]:
         yield "no time was left to check that the cluster still survives the loss of a host"
         return
     # Without local data, a host that could take a resource now could also restart it.
-    plain = not any(resource.local_data for resource in layout.state.resources.values())
+    plain = not any(r.local_data or r.assignment for r in layout.state.resources.values())
     if (
         plain
         and not layout.opaque

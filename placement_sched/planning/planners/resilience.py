@@ -2,11 +2,9 @@
 
 import dataclasses
 
-from placement_sched.cluster.providers.accounts import STORAGE
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import fields
-from placement_sched.model.naming import caption, captions
-from placement_sched.model.resource import all_needs
+from placement_sched.model.naming import captions
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.planners.plan_builder import fork, warn_of
 from placement_sched.planning.problem.deadline import Deadline
@@ -29,11 +27,6 @@ def resilience(
     if manual := _manual(state, result):
         names = listed(map(captions(state.resources), manual))
         notes.append(f"nothing restarts {names} after a loss: turn on ha, or start them by hand")
-    if exposed := _disks_out_of_reach(state):
-        notes.append(
-            f"warning: not every other host can reach the disks of {listed(exposed)}, so they "
-            "count as restarting with new, empty ones. If the data matters, set local_data"
-        )
     return dataclasses.replace(result, notes=tuple(notes), manual=manual)
 
 
@@ -47,24 +40,5 @@ def _manual(state: ClusterState, result: Resilience) -> tuple[str, ...]:
             if not resource.ha or resource.error
             if resource.host and resource.state != "stopped" and not resource.expendable
             if resource.id not in stranded
-        )
-    )
-
-
-def _disks_out_of_reach(state: ClusterState) -> list[str]:
-    """The running resources without `local_data` that have a disk which some host lacks."""
-    providers = state.providers
-    if not providers.in_use:
-        return []
-    online = state.hosts.names[state.hosts.online].tolist()
-    reached = [set(providers.of(name)).difference(providers.own(name)) for name in online]
-    everywhere = set.intersection(*reached) if reached else set()
-    return sorted(
-        caption(resource)
-        for resource in state.resources.values()
-        if resource.state != "stopped" and not (resource.expendable or resource.local_data)
-        if any(
-            all_needs(resource)[need].demand[STORAGE] and not everywhere.issuperset(names)
-            for need, names in resource.assignment.items()
         )
     )

@@ -1,11 +1,14 @@
 """Sort fatal losses by what causes them, and say what would mend each cause."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
+from placement_sched.filters.stored_data import dies_with_host, reaches, storages_of
 from placement_sched.framework.table import Floats
+from placement_sched.model import Resource
 from placement_sched.planning.failures import Cause
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
@@ -55,7 +58,7 @@ class CauseTally:
         suitable = layout.suitable(unit) & goal.open_to(unit)
         if not suitable.any():
             for member in unit.members:
-                if member.local_data and not (layout.among(member.replicas) & goal.open).any():
+                if not self._can_reach_data(member, goal):
                     return "data"
             pinned = any(m.mobility == "pinned" and not m.recoverable for m in unit.members)
             return "pinned" if pinned else "unsuitable" if goal.open.any() else "capacity"
@@ -70,6 +73,13 @@ class CauseTally:
             return "capacity"
         self._rules.update(rules)
         return "rule"
+
+    def _can_reach_data(self, member: Resource, goal: Goal) -> bool:
+        layout, hosts = self._layout, self._layout.state.hosts
+        if dies_with_host(hosts, member):
+            return bool((layout.among(member.replicas) & goal.open).any())
+        storages, names = storages_of(member), itertools.compress(layout.names, goal.open)
+        return not storages or any(reaches(hosts, name, storages) for name in names)
 
     def causes(self) -> tuple[Cause, ...]:
         """The commonest first."""

@@ -1,0 +1,28 @@
+"""Where a resource's disks are, which decides where it can restart once its host is gone."""
+
+from placement_sched.cluster.host_table import HostTable
+from placement_sched.cluster.providers.accounts import STORAGE
+from placement_sched.model import Resource
+from placement_sched.model.resource import all_needs
+
+
+def storages_of(resource: Resource) -> frozenset[str]:
+    """The providers that hold its disks."""
+    if not resource.assignment:
+        return frozenset()
+    disks = (name for name, need in all_needs(resource).items() if need.demand[STORAGE])
+    return frozenset(each for name in disks for each in resource.assignment.get(name, ()))
+
+
+def reaches(hosts: HostTable, host: str, storages: frozenset[str]) -> bool:
+    """Whether all of these are shared providers that the host reaches."""
+    (view,) = hosts.views([hosts.row(host)])
+    return storages <= {provider.name for provider in view.providers if provider.shared}
+
+
+def dies_with_host(hosts: HostTable, resource: Resource) -> bool:
+    """Whether it says that its data is local, or has a disk on a provider of its own host."""
+    if resource.local_data or resource.host is None:
+        return resource.local_data
+    storages = storages_of(resource)
+    return bool(storages) and not reaches(hosts, resource.host, storages)
