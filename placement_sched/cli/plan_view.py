@@ -56,6 +56,8 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
         say_next("raise overcommit, add a host, or stop some resources, and plan again")
     elif plan.stranded:
         say_next("remove what the table names, or stop what is stranded, and plan again")
+    elif plan.status != "complete":
+        say_next("see to what the notes name, and plan again")
 
 
 def _providers(move: Move) -> str:

@@ -147,6 +147,6 @@ def on_survival(loss: str, now: Resilience, planned: Resilience, proof: str | No
         verb = "would" if planned.failures else "might"
         notes = [f"the plan {verb} not survive {loss}: {failure_of(planned)}"]
     if proof:
-        notes.append(f"no plan does: {proof}")
+        notes.append(f"no plan can survive that: {proof}")
     causes = now.causes or planned.causes
     return [*notes, *(f"{cause.remedy}; or plan with a lower survive" for cause in causes[:1])]
