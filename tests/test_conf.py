@@ -142,7 +142,8 @@ def test_files_and_folders_merge_and_an_error_names_the_right_one(tmp_path):
     ("key", "line", "value"),
     [
         ("command", "mv {target}  # why", "mv {target}"),
-        ("command", "mv {target} ; why", "mv {target}"),
+        ("driver", "mine ;why", "mine"),
+        ("move_command", "mv #ops ; true  # why", "mv #ops ; true"),
         ("command", "sh -c 'a ; b # c'  # it's so", "sh -c 'a ; b # c'"),
         ("command", '"a # b"', "a # b"),
         ("command", "a#b", "a#b"),

@@ -30,6 +30,13 @@ def with_hosts(cluster: Cluster, specs: Sequence[str], flag: str = "--add-host")
     for spec in specs:
         hosts, models = fields.argument(flag, functools.partial(_parsed, cluster=cluster), spec)
         names = tuple(host.name for host in hosts)
+        everywhere = [
+            cls for cls in ("cpu", "memory") if all(h.capacity[cls] for h in cluster.hosts)
+        ]
+        for cls in (cls for cls in everywhere if cluster.hosts and not hosts[0].capacity[cls]):
+            raise InvalidInput(
+                f"{flag}: every host has {cls}, so give it too, as in cpu=64,memory=512G"
+            )
         shared = [
             edited(each, {"hosts": each.hosts + names}) if models <= set(each.hosts) else each
             for each in cluster.providers

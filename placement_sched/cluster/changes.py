@@ -40,12 +40,26 @@ def mend_assignments(state: ClusterState, carried: Iterable[Resource]) -> None:
     """Drop what these resources carried over if it no longer holds, and assign what is open."""
     for given in carried:
         recorded = state.resources[given.id]
-        try:
-            assigning.check_assignments(state, [recorded])
-        except InvalidInput:
+        if not _still_holds(state, recorded):
             state.put("resource", given.id, facts.updated(recorded, given, state.clock.stamp()))
     if state.providers.in_use:
         assigning.complete(state, state.ledger.accounts)
+
+
+def _still_holds(state: ClusterState, resource: Resource) -> bool:
+    """Whether its providers still meet its needs, and have not been given to others since."""
+    try:
+        assigning.check_assignments(state, [resource])
+    except InvalidInput:
+        return False
+    names = {name for chosen in resource.assignment.values() for name in chosen}
+    (host,) = state.hosts.views([state.hosts.row(resource.host or "")])
+    return not any(
+        used > provider.limit[cls]
+        for provider in host.providers
+        if provider.name in names
+        for cls, used in provider.used.items()
+    )
 
 
 def put_host(state: ClusterState, host: Host) -> None:

@@ -16,7 +16,7 @@ from placement_sched.formats.site_file import SiteEntry, SiteFile, read_site_fil
 from placement_sched.model import Cluster, Host, Quorum, Resource, Rule, fields
 from placement_sched.model.fields import Amounts, FieldError, FrozenMap
 from placement_sched.model.value import edited, key_of, replaced
-from placement_sched.support.wording import printable, quoted
+from placement_sched.support.wording import listed, printable, quoted
 
 LOG = logging.getLogger(__name__)
 Item = TypeVar("Item", Host, Resource)
@@ -212,7 +212,13 @@ class SiteOverlay:
             if own.get(rule.name, rule) != rule:
                 cause = f"takes the place of the source's rule {quoted(rule.name)}"
                 self._warn(cause, "rules", index, "name")
-            if ("rules", index) in self._warned or not ids.isdisjoint(rule.resources):
+            if not ids.isdisjoint(rule.resources):
+                if unknown := [each for each in rule.resources if each not in ids]:
+                    self._warn(
+                        f"there is no resource {listed(unknown)}", "rules", index, "resources"
+                    )
+                continue
+            if ("rules", index) in self._warned:
                 continue
             if not rule.match or not any(fits(each.labels, rule.match) for each in resources):
                 self._warn("matches no resource", "rules", index)

@@ -8,13 +8,14 @@ from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.ledger import Ledger
 from placement_sched.cluster.rules.columns import RuleColumns
 from placement_sched.cluster.rules.index import RuleIndex
+from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.journal import Change, State
 from placement_sched.model import Cluster, Host, Resource, Rule
 from placement_sched.model.cluster import KINDS, SETTINGS, Setting
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.group import Group
 from placement_sched.model.value import key_of
-from placement_sched.support.wording import UnknownName
+from placement_sched.support.wording import UnknownName, quoted
 
 
 def changes_of(cluster: Cluster) -> Iterator[Change]:
@@ -104,7 +105,9 @@ class ClusterState(State):
     def resource(self, given: str | Resource) -> Resource:
         """The resource as it is recorded, or `InvalidInput` that suggests the nearest id."""
         key = given.id if isinstance(given, Resource) else given
-        if not isinstance(key, str) or key not in self.resources:
+        if not isinstance(key, str):
+            raise InvalidInput(f"expected a Resource or an id, got {quoted(key)}")
+        if key not in self.resources:
             raise UnknownName("resource", key, self.resources)
         return self.resources[key]
 

@@ -92,7 +92,7 @@ FILTERS = Catalog(
     {
         name: f"{advice}; inside Nova, placement-sched-nova takes this name as it is"
         for advice, names in {
-            "the default filter labels stands in, with the resource's host_labels": (
+            "use host labels and the resource's host_labels, which the filter 'labels' checks": (
                 "AggregateImagePropertiesIsolation",
                 "AggregateMultiTenancyIsolation",
                 "AggregateTypeAffinityFilter",

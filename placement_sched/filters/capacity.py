@@ -6,7 +6,7 @@ from placement_sched.cluster.arrival import Arrival
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.support.units import describe_lack
-from placement_sched.support.wording import listed
+from placement_sched.support.wording import listed, suggestion
 
 
 class CapacityFilter(BaseFilter):
@@ -51,6 +51,9 @@ class CapacityFilter(BaseFilter):
     def reason(self, host: HostView, request: Request) -> str:
         usual, special = request.arrivals()
         lacks = " and ".join(_lacks(request.hosts, host.row, special.get(host.row, usual)))
+        for cls in usual.largest:
+            if not request.hosts.capacity(cls).any() and (hint := suggestion(cls, host.capacity)):
+                lacks += f" (no host has any {cls}{hint})"
         along = [c.id for c in request.companions if host.name not in (c.host, c.target)]
         return f"{lacks} (with {listed(along)})" if along else lacks
 

@@ -7,8 +7,8 @@ from placement_sched.model.resource import all_needs
 
 
 def storages_of(resource: Resource) -> frozenset[str]:
-    """The providers that hold its disks."""
-    if not resource.assignment:
+    """The providers that hold its disks; none if it says that it can start with empty ones."""
+    if not resource.assignment or resource.local_data is False:
         return frozenset()
     disks = (name for name, need in all_needs(resource).items() if need.demand[STORAGE])
     return frozenset(each for name in disks for each in resource.assignment.get(name, ()))
@@ -23,6 +23,6 @@ def reaches(hosts: HostTable, host: str, storages: frozenset[str]) -> bool:
 def dies_with_host(hosts: HostTable, resource: Resource) -> bool:
     """Whether it says that its data is local, or has a disk on a provider of its own host."""
     if resource.local_data or resource.host is None:
-        return resource.local_data
+        return bool(resource.local_data)
     storages = storages_of(resource)
     return bool(storages) and not reaches(hosts, resource.host, storages)

@@ -43,7 +43,7 @@ class Resource(Value, noun="resource", key="id"):
     strict_failback: bool = field(fields.boolean, default=False)
     expendable: bool = field(fields.boolean, default=False)
     recoverable: bool = field(fields.boolean, default=False)
-    local_data: bool = field(fields.boolean, default=False)
+    local_data: bool | None = field(fields.boolean, default=None)
     replicas: NamesField = field(fields.names, default=())
     error: str | None = field(fields.text, default=None)
     needs: NeedsField = field(provider.needs, default=NOTHING)

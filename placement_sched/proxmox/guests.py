@@ -90,7 +90,7 @@ class ResourceBuilder:
             ),
             maintenance_host=service.maintenance_node,
             requires=tuple(sorted(detail.requires)),
-            local_data=local_data,
+            local_data=local_data or None,
             replicas=replicas,
         )
         usage = amounts(figures.used_cpu, figures.used_memory) if state == "running" else None

@@ -4,6 +4,7 @@ A claim is an ordinary placed resource with one more label. So filters, plans an
 on the store count it, and the source's own record of the resource replaces it.
 """
 
+import contextlib
 import heapq
 import math
 from collections.abc import Callable, Sequence
@@ -67,7 +68,7 @@ class _Expiries:
         return None
 
 
-class Claims:
+class PlacementClaims:
     """Makes, repeats, gives back and expires claims. Threads may share one."""
 
     def __init__(self, scheduler: Scheduler) -> None:
@@ -77,13 +78,17 @@ class Claims:
         # A claim ends only once the source is known not to have shown it in time. This is when
         # the last read began that was taken in; infinity if the store is its own source.
         self.seen_until = -math.inf
+        self._overlay = overlay_of(self._conf)
 
     def count(self) -> int:
         return self._session.read(lambda: len(self._expiries().of))
 
     def place_each(self, resources: Sequence[Resource]) -> list[Answer]:
         """Answer these requests in turn. They share one commit, which is most of their cost."""
-        overlay = overlay_of(self._conf)
+        # While the site file cannot be read the rounds say so, and the last good one applies.
+        with contextlib.suppress(InvalidInput):
+            self._overlay = overlay_of(self._conf)
+        overlay = self._overlay
         most, seconds = (service_option(self._conf, key) for key in ("max_claims", "claim_time"))
 
         def work() -> list[Answer]:
@@ -157,8 +162,8 @@ def parse_request(data: Any) -> Resource:
     for key in ("host", "target", "assignment"):
         if getattr(resource, key):
             raise InvalidInput(f"{key}: leave it out, as the service chooses it")
-    if resource.demand_unknown or resource.state == "stopped":
-        raise InvalidInput("a claim holds room, so it can be neither stopped nor of unknown size")
+    if resource.demand_unknown or resource.state == "stopped" or not resource.demand:
+        raise InvalidInput("a claim holds room, so it needs a demand, and cannot be stopped")
     if is_claim(resource):
         raise InvalidInput(f"labels: {LABEL} is set by the service")
     return resource

@@ -16,6 +16,7 @@ from oslo_config import cfg
 from placement_sched.audit import audit
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.control import Controller, Round
+from placement_sched.control.history import History
 from placement_sched.control.intake import Intake
 from placement_sched.control.lock import short_name, state_store
 from placement_sched.control.opts import control_option
@@ -29,7 +30,7 @@ from placement_sched.planning.problem.deadline import stopped_by
 from placement_sched.report.activity import Activity, RecentAction
 from placement_sched.report.page import render_page
 from placement_sched.scheduling.scheduler import Scheduler, forked
-from placement_sched.service.claims import Claims, is_claim
+from placement_sched.service.claims import PlacementClaims, is_claim
 from placement_sched.service.metrics import Metrics
 from placement_sched.service.opts import service_option
 from placement_sched.service.questions import PLANNERS
@@ -63,11 +64,15 @@ class PlacementService:
             self.controller = stack.enter_context(
                 Controller(self.scheduler, self._source, execute, keep=is_claim, source=cluster)
             )
-            self.claims, self.metrics = Claims(self.scheduler), Metrics(session_of(self.manager))
+            self.claims, self.metrics = (
+                PlacementClaims(self.scheduler),
+                Metrics(session_of(self.manager)),
+            )
             self._source.last_move, self._is_own_source = self._last_move, is_store(cluster)
             # The first request must not be answered from the state of an earlier run.
             with self._reading():
-                Intake(self.manager, self._source, is_claim).run(ControlPolicy.of(conf), None)
+                intake = Intake(self.manager, self._source, History(None, conf), is_claim)
+                intake.run(ControlPolicy.of(conf), patience=math.inf)
             self._source.minds_age = True
             self._resources = stack.pop_all()
         self.metrics.claims.set_function(self.claims.count)

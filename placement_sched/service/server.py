@@ -87,7 +87,6 @@ class _Reloader:
     def reload(self) -> None:
         with self._one_at_a_time:
             try:
-                overlay_of(self._service.conf)
                 self._service.conf.mutate_config_files()
             except PlacementError as error:
                 self._service.metrics.reloads.labels("failed").inc()

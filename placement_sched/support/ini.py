@@ -14,9 +14,9 @@ _ASSIGNMENT = re.compile(r"([\w.-]+)\s*([=:])\s*(.*)")
 # A comment begins at a # or ; that follows a space and is outside quotes.
 _QUOTED = r"""(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
 _COMMENT = re.compile(rf"{_QUOTED}|(\s[#;])")
-# In a password it needs a space after it too, so that `a #b` stays whole.
-_COMMENT_AFTER_SECRET = re.compile(rf"{_QUOTED}|(\s[#;]\s)")
-_SECRET = re.compile(r"[\w.-]*(?:password|secret|token)\s*[=:]", re.IGNORECASE)
+# In a password or a command only a lone # begins one, so that `a #b` and `a ; b` stay whole.
+_COMMENT_AFTER_FREE_TEXT = re.compile(rf"{_QUOTED}|(\s#(?:\s|$))")
+_FREE_TEXT = re.compile(r"[\w.-]*(?:password|secret|token|command)\s*[=:]", re.IGNORECASE)
 
 
 class IniOption(NamedTuple):
@@ -54,12 +54,14 @@ def read(path: StrPath) -> dict[str, Section]:
     sections: dict[str, Section] = {}
     name: str | None = None
     last: IniOption | None = None
-    indent = 0
+    indent, is_free_text = 0, False
     for number, line in enumerate(read_text(path, limit=MAX_BYTES).split("\n"), 1):
         text, depth = line.strip(), len(line) - len(line.lstrip())
         if not text or text[0] in "#;":
             continue
-        text = _without_comment(text)
+        continues = last is not None and depth > indent
+        is_free_text = bool(_FREE_TEXT.match(text)) or (continues and is_free_text)
+        text = _without_comment(text, _COMMENT_AFTER_FREE_TEXT if is_free_text else _COMMENT)
         found = _ASSIGNMENT.fullmatch(text)
         if header := _HEADER.fullmatch(text):
             name = header[1].strip().lower()
@@ -83,8 +85,7 @@ def read(path: StrPath) -> dict[str, Section]:
     return sections
 
 
-def _without_comment(text: str) -> str:
-    pattern = _COMMENT_AFTER_SECRET if _SECRET.match(text) else _COMMENT
+def _without_comment(text: str, pattern: re.Pattern[str]) -> str:
     start = next((found.start() for found in pattern.finditer(text) if found[1]), len(text))
     return text[:start].rstrip()
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from placement_sched import planning
+from placement_sched import Cluster, Host, HostManager, Resource, Scheduler, planning
+from placement_sched.planning import resilience
 from tests.planning import brute_force
 from tests.planning.brute_force import small_clusters
 from tests.planning.kit import apart, checked, cluster, host, routes, scheduler, together, vm
@@ -149,3 +150,29 @@ def test_failover_facts_agree_with_brute_force(document, data):
             fatal[name,] = count
     result = planning.resilience(scheduler(document))
     assert {failure.lost: len(failure.stranded) for failure in result.failures} == fatal
+
+
+POOLS = [
+    {"name": "near", "capacity": {"disk": "1T"}, "hosts": ["A", "B"]},
+    {"name": "all", "capacity": {"disk": "1T"}, "hosts": ["A", "B", "C"]},
+]
+DISKS = {
+    "its host's own": ("own", {}, "unsafe"),
+    "its own, and it matters": ("own", {"local_data": True}, "unsafe"),
+    "its own, for scratch": ("own", {"local_data": False}, "safe"),
+    "shared by all": ("all", {}, "safe"),
+    "shared by some": ("near", {}, "safe"),
+}
+
+
+@pytest.mark.parametrize("case", DISKS)
+def test_a_disk_on_its_own_host_is_lost_unless_it_is_scratch(case):
+    provider, fields, status = DISKS[case]
+    own = [{"name": "own", "capacity": {"disk": "1T"}}]
+    needs = {"root": {"demand": {"disk": "10G"}}}
+    guest = Resource("x", host="A", needs=needs, assignment={"root": [provider]}, **fields)
+    hosts = [Host(name, {"cpu": 4}, providers=own) for name in "ABC"]
+    assert (
+        resilience(Scheduler(HostManager(Cluster(hosts, [guest], providers=POOLS)))).status
+        == status
+    )

@@ -183,3 +183,17 @@ def test_a_reader_goes_on_while_a_writer_waits_to_retry(tmp_path, monkeypatch):
         monkeypatch.setattr(session.time, "sleep", pause)
         manager.consume(guest("x"), "a")
         assert (set(read), "x" in manager) == ({False}, True)
+
+
+def test_sync_gives_up_a_guessed_device_that_the_cluster_gives_to_another():
+    cards = [{"name": name, "capacity": {"gpu": 1}} for name in ("g0", "g1")]
+    hosts, needs = [host("a", providers=cards)], {"card": {"demand": {"gpu": 0.6}}}
+    manager = HostManager(Cluster(hosts, [first := guest("x", "a", needs=needs)]))
+    guessed = manager.resource("x").assignment
+    manager.sync(Cluster(hosts, [first, guest("y", "a", needs=needs, assignment=guessed)]))
+    assert manager.resource("x").assignment != manager.resource("y").assignment == guessed
+
+
+def test_a_misspelt_class_gets_a_hint():
+    with pytest.raises(NoValidHost, match=r"no host has any cpus; did you mean 'cpu'"):
+        make_scheduler("a").select(Resource("x", {"cpus": 2}))

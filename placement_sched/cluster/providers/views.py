@@ -1,6 +1,6 @@
 """What plugins see of providers: one at a time, or those of all hosts as arrays."""
 
-from placement_sched.cluster.providers.accounts import SHARED, ProviderAccounts
+from placement_sched.cluster.providers.accounts import ProviderAccounts
 from placement_sched.cluster.providers.limits import Supplier
 from placement_sched.cluster.providers.matrices import ProviderMatrices
 from placement_sched.framework.table import Floats, Mask, read_only
@@ -102,8 +102,3 @@ class ProviderTable:
     def _amounts(self, kind: str, cls: str) -> Floats:
         amounts: Floats = self._matrices.get(kind, cls) / scale_of(cls)
         return amounts
-
-
-def shared_views(accounts: ProviderAccounts) -> list[ProviderView]:
-    """Every shared provider, whether or not a host reaches it."""
-    return [ProviderView(accounts, SHARED, each) for each in accounts.shared_suppliers().values()]

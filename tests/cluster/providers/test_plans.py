@@ -11,6 +11,7 @@ from placement_sched import Cluster, Host, Resource
 from placement_sched.audit import audit
 from placement_sched.exceptions import NoValidHost
 from placement_sched.model import Provider
+from placement_sched.model.resource import all_needs
 from placement_sched.planning import Plan, evacuate, rebalance, repair, resilience
 from tests.cluster.providers import brute_force
 from tests.cluster.providers.brute_force import GIB
@@ -60,7 +61,22 @@ def replayed(cluster, plan):
     return list(resources.values())
 
 
-def can_empty(cluster, host, *, bystanders):
+def reaches_disks(cluster, resource, target):
+    """Whether each of its disks is on a shared provider that both hosts reach."""
+    needs = all_needs(Resource.from_dict(resource))
+    disks = {
+        p
+        for n, some in resource.get("assignment", {}).items()
+        if needs[n].demand["disk"]
+        for p in some
+    }
+    ends = {resource["host"], target}
+    return disks <= {
+        p["name"] for p in cluster.get("providers", ()) if ends <= set(p.get("hosts", ()))
+    }
+
+
+def can_empty(cluster, host, *, bystanders, dead=False):
     """Whether some moves, one at a time and with any assignments, leave nothing on the host."""
     targets = [each["name"] for each in cluster["hosts"] if each["name"] != host]
     seen, stack = set(), [cluster["resources"]]
@@ -70,6 +86,8 @@ def can_empty(cluster, host, *, bystanders):
             return True
         for mover in (r for r in resources if bystanders or r["host"] == host):
             for target in set(targets) - {mover["host"]}:
+                if dead and not reaches_disks(cluster, mover, target):
+                    continue
                 for found in brute_force.arrangements(cluster, resources, [mover], target):
                     after = sorted(map(arrived, found), key=lambda r: r["id"])
                     if (key := json.dumps(after, sort_keys=True)) not in seen:
@@ -104,7 +122,9 @@ def test_balancing_overbooks_no_provider(scheduler):
 @given(scheduler=filled(most=3))
 def test_resilience_gives_no_wrong_verdict(scheduler):
     cluster = scheduler.manager.snapshot().to_dict()
-    safe = all(can_empty(cluster, host["name"], bystanders=False) for host in cluster["hosts"])
+    safe = all(
+        can_empty(cluster, host["name"], bystanders=False, dead=True) for host in cluster["hosts"]
+    )
     assert resilience(scheduler, time_limit=5).status == ("safe" if safe else "unsafe")
 
 
