@@ -221,6 +221,7 @@ BAD = {
         {"hosts": ["a", "b;id"], "run": "echo {host}"},
         "not a plain name",
     ),
+    "a word for a shell": ({"health": "true && false"}, "health: no shell reads"),
     "close alone": ({"close": "true"}, "go together"),
     "batch": ({"batch": 0}, "batch"),
     "nothing to abort": ({"abort": True}, "no journal"),

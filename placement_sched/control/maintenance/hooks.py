@@ -11,6 +11,8 @@ from placement_sched.support.wording import quoted
 # A command line with `{host}`, or a function of the host's name.
 HookLike = str | Callable[[str], object]
 
+_SHELL_WORDS = frozenset({"&&", "||", ";", "|", "&", ">", ">>", "<"})
+
 
 class Hook:
     """It fails by exiting with anything but 0, or by raising or returning False."""
@@ -24,6 +26,12 @@ class Hook:
             if not isinstance(given, str) or not given.strip():
                 raise InvalidInput(f"expected a command, got {quoted(given)}")
             command = CommandLine(f"the {name} command", given, ["host"])
+            # Passed on as a plain argument, this would drop the rest of a health check in silence.
+            for word in _SHELL_WORDS.intersection(command.words):
+                raise InvalidInput(
+                    f"no shell reads the command, so {word} does nothing; "
+                    "quote the part that is for a shell, after sh -c or ssh HOST"
+                )
         except InvalidInput as error:
             raise InvalidInput(f"{name}: {error}") from None
         for host in hosts:  # a name that cannot be passed on safely shows before anything moves

@@ -154,7 +154,11 @@ class MaintenanceRun:
                 raise InvalidInput("abort: there is no journal of an unfinished maintenance")
             if self._execute and self._path is not None:
                 check_writable(self._path)
-            return Journal(self._path, plain(state_of(self._scheduler).clock.now()), self._hosts)
+            return Journal(
+                self._path,
+                plain(state_of(self._scheduler).clock.now().replace(microsecond=0)),
+                self._hosts,
+            )
         if set(journal.hosts) != set(self._hosts):
             raise InvalidInput(
                 f"{self._path}: a maintenance of {listed(journal.hosts)}, begun at "
