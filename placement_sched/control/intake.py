@@ -59,7 +59,7 @@ class Intake:
         cluster = observe(self._driver, self._manager.conf)
         if cluster is None:
             self.observed = None
-            return session.read(lambda: list(_silent_hosts(state, policy)))
+            return gaps_of(self._driver) + session.read(lambda: list(_silent_hosts(state, policy)))
         now, doubts = state.clock.seconds(), gaps_of(self._driver)
         if now - began > policy.max_age:
             doubts.append(f"reading the cluster took {now - began:,.0f} s, longer than max_age")

@@ -213,6 +213,10 @@ DOUBTS = {
         "on their way off c",
     ),
     "gaps": (lambda w: w.blind_spots.append("HA's rules are hidden"), "rules are hidden"),
+    "gaps and no view": (
+        lambda w: (w.blind_spots.append("the file is old"), setattr(w, "observe", lambda: None)),
+        "file is old",
+    ),
     "outage": (lambda w: setattr(w, "while_looking", fail), "no route"),
     "slow look": (lambda w: setattr(w, "while_looking", lambda: slow(w)), "longer than max_age"),
     "half gone": (lambda w: [w.guests.pop(f"z{n}") for n in range(3)], "vanished at once"),

@@ -183,6 +183,7 @@ FAILURES = {
         "exited with 3: no mirror",
     ),
     "health": (lambda w: {"health": lambda host: False}, "health returned False"),
+    "an exit code": (lambda w: {"run": lambda host: 1}, "run returned 1; only None"),
     "close": (lambda w: {"close": "false", "reopen": "true"}, "close command exited with 1"),
 }
 

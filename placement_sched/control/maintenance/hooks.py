@@ -15,7 +15,7 @@ _SHELL_WORDS = frozenset({"&&", "||", ";", "|", "&", ">", ">>", "<"})
 
 
 class Hook:
-    """It fails by exiting with anything but 0, or by raising or returning False."""
+    """It fails by exiting with anything but 0, or by raising or returning a failure."""
 
     def __init__(self, name: str, given: HookLike, hosts: Iterable[str], timeout: float) -> None:
         self._name = name
@@ -36,12 +36,14 @@ class Hook:
             raise InvalidInput(f"{name}: {error}") from None
         for host in hosts:  # a name that cannot be passed on safely shows before anything moves
             command.arguments(host=host)
-        self._call = lambda host: command.run(timeout, host=host)
+        self._call = lambda host: command.run(timeout, host=host) is not None
 
     def __call__(self, host: str) -> None:
         try:
             answer = self._call(host)
         except Exception as error:
             raise Halt(f"{host}: {error_text(error)}") from error
-        if answer is False:
-            raise Halt(f"{host}: {self._name} returned False")
+        # An exit code, a finished process or a coroutine must not pass for success.
+        if answer is not None and answer is not True:
+            hint = "" if answer is False else "; only None and True mean success"
+            raise Halt(f"{host}: {self._name} returned {quoted(answer)}{hint}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -67,6 +68,8 @@ def apply_option(conf: cfg.ConfigOpts, name: str) -> Any:
 def check_driver(driver: object, *, needed: bool) -> None:
     if not callable(getattr(driver, "move", None)) and (needed or driver is not None):
         raise InvalidInput(f"expected a driver with a move method, got {quoted(driver)}")
+    if inspect.iscoroutinefunction(getattr(driver, "move", None)):
+        raise InvalidInput("the driver's move must not be async: nothing would await it")
 
 
 class _Ended(Exception):

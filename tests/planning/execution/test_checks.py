@@ -1,5 +1,8 @@
 """Each wave is checked again, against the state and against what the driver sees."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
 from placement_sched import HostManager, Resource, Scheduler
@@ -253,6 +256,7 @@ def test_a_driver_that_cannot_look_moves_nothing(sight):
         ({"plan": "plan.json"}, "plan: expected"),
         ({"scheduler": HostManager()}, "expected a Scheduler"),
         ({"driver": None}, "move method"),
+        ({"driver": SimpleNamespace(move=asyncio.sleep)}, "must not be async"),
         ({"max_parallel": 0}, "max_parallel"),
     ],
 )
