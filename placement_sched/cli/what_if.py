@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ from placement_sched.support.wording import counted, listed, quoted, suggestion
 if TYPE_CHECKING:
     from placement_sched.planning import Move
 
+LOG = logging.getLogger(__name__)
+
 MAX_NEW_HOSTS = 10_000
 # What a host is, as opposed to what is happening on it.
 _BUILD = ("capacity", "reserved", "overcommit", "traits", "labels", "providers")
@@ -30,13 +33,9 @@ def with_hosts(cluster: Cluster, specs: Sequence[str], flag: str = "--add-host")
     for spec in specs:
         hosts, models = fields.argument(flag, functools.partial(_parsed, cluster=cluster), spec)
         names = tuple(host.name for host in hosts)
-        everywhere = [
-            cls for cls in ("cpu", "memory") if all(h.capacity[cls] for h in cluster.hosts)
-        ]
-        for cls in (cls for cls in everywhere if cluster.hosts and not hosts[0].capacity[cls]):
-            raise InvalidInput(
-                f"{flag}: every host has {cls}, so give it too, as in cpu=64,memory=512G"
-            )
+        for cls in ("cpu", "memory"):
+            if not hosts[0].capacity[cls] and any(host.capacity[cls] for host in cluster.hosts):
+                LOG.warning("%s: the new hosts have no %s; add %s=AMOUNT", flag, cls, cls)
         shared = [
             edited(each, {"hosts": each.hosts + names}) if models <= set(each.hosts) else each
             for each in cluster.providers

@@ -63,10 +63,10 @@ class State(abc.ABC):
     def put(self, kind: str, key: str, value: Any) -> None:
         # The old value is written down first, so it is safe wherever an interrupt strikes.
         old = self.get(kind, key)
-        if self.journal is not None:
-            self.journal.append((kind, key, old, value))
         if self._latest is not None:
             self._remember(kind, key, old)
+        if self.journal is not None:
+            self.journal.append((kind, key, old, value))
         self.damaged = True
         self._put(kind, key, value)
         for watcher in self.watchers:

@@ -18,6 +18,18 @@ def state_home(tmp_path, monkeypatch):
     return tmp_path / "state" / "placement-sched"
 
 
+ACCESS = "placement_sched.control.maintenance.cluster_access"
+# The command, in a process of its own that looks at the cluster more often.
+QUICK = (
+    f"import sys, {ACCESS} as a, placement_sched.cli.main as m; a._POLL = 0.5; sys.exit(m.main())"
+)
+
+
+@pytest.fixture(autouse=True)
+def quick_looks(monkeypatch):
+    monkeypatch.setattr(f"{ACCESS}._POLL", 0.02)
+
+
 def picture(model):
     guests = {sid: (row["node"], row["status"]) for sid, row in model.guests.items()}
     return guests, set(model.maintenance), {node: model.is_up(node) for node in model.nodes}
@@ -77,7 +89,7 @@ def test_twelve_nodes_are_patched_whole_though_killed_at_each_kind_of_step(
     model.add_guest("ct:902", "pve11")
     before, command = picture(model), [*patching(proxmox), "--stop-stranded"]
     for moment in KILLED_AT:
-        program = [sys.executable, "-m", "placement_sched", *command]
+        program = [sys.executable, "-c", QUICK, *command]
         with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as process:
             said = []
             for line in process.stderr:

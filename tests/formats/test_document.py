@@ -104,7 +104,7 @@ BAD = {
         "unknown key",
     ),
     "empty": (YAML, "\n", "the file is empty"),
-    "a drawn table": (YAML, "┌────┬──┐", "--output-format json"),
+    "a drawn table": (YAML, "┌────┬──┐", "save JSON instead"),
     "pasted with its fence": ("version: 1", "```yaml", "line 1.*remove the ``` lines"),
     "no-break space": ("version: ", "version:\xa0", "no-break space"),
     "only comments": (YAML, "# soon", "holds no data"),

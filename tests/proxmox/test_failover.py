@@ -138,7 +138,7 @@ def test_replication_cfg_shows_local_data_in_a_folder(read):
     assert [(each.local_data, each.replicas) for each in cluster.resources] == [
         (True, ("c",)),
         (True, ()),
-        (False, ()),
+        (None, ()),
     ]
     assert (targets(cluster, "vm:100"), targets(cluster, "ct:101")) == ("c", "bc")
 

@@ -345,7 +345,7 @@ def test_count_stopped(configured):
         ("vm:1", {"prefer": "near"}, "prefer: 'near' is not one of best, stay"),
         ("vm:1", {"hints": 3}, "hints: expected a mapping"),
         ("vm:1", {"exclude": 3}, "exclude: expected a list"),
-        (None, {}, "unknown resource None"),
+        (None, {}, "expected a Resource or an id, got None"),
     ],
 )
 def test_bad_arguments(call, resource, arguments, message):
