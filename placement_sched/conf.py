@@ -298,6 +298,13 @@ def option(conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> Any:
     return value
 
 
+def section_option(conf: cfg.ConfigOpts, opts: Sequence[cfg.Opt], name: str, group: str) -> Any:
+    """An option's value, after registering its section if need be, which empties oslo's cache."""
+    if group not in conf or name not in conf[group]:
+        conf.register_opts(opts, group=group)
+    return option(conf, name, group)
+
+
 def _declared(conf: cfg.ConfigOpts, name: str, group: str) -> Any:
     return conf._get_opt_info(name, group)["opt"]  # noqa: SLF001 - oslo has no public look-up
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import logging
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

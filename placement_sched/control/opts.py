@@ -4,7 +4,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from placement_sched.conf import option
+from placement_sched.conf import section_option
 
 GROUP = "placement_sched_control"
 
@@ -110,5 +110,4 @@ OPTS: list[cfg.Opt] = [
 
 def control_option(conf: cfg.ConfigOpts, name: str) -> Any:
     """Return the value of one of these options."""
-    conf.register_opts(OPTS, group=GROUP)
-    return option(conf, name, GROUP)
+    return section_option(conf, OPTS, name, GROUP)

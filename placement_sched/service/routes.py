@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from placement_sched.exceptions import InvalidInput, PlacementError, Refused, ServiceError
 from placement_sched.formats import json_text
@@ -47,16 +48,13 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
     )
     placements, planner = _PlacementQueue(service), _PlannerQueue()
 
+    about = described(200, 409, 429, body=schema.RESOURCE)
+
+    @app.post("/v1/placements", status_code=201, openapi_extra=about)
     async def place(request: Request) -> Response:
         """Choose a host and claim the room. A repeat gives the first answer."""
         answer = await placements.ask(parse_request(await _body(request, service)))
         return _json(answer.body, answer.status)
-
-    # The busiest route is served without FastAPI's argument handling, which costs as much as a
-    # decision. The second registration is never reached, and only describes it.
-    app.add_route("/v1/placements", place, ["POST"])
-    about = described(200, 409, 429, body=schema.RESOURCE)
-    app.post("/v1/placements", status_code=201, openapi_extra=about)(place)
 
     about = described(404, path={"id": {"type": "string"}})
 
@@ -116,7 +114,21 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
     app.openapi()["components"] = {
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}
     }
-    return RequireToken(app, token)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        """Call the busiest route directly: the way through FastAPI costs more than a decision."""
+        if (scope.get("method"), scope["path"]) != ("POST", "/v1/placements"):
+            return await app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await place(request)
+        except PlacementError as error:
+            response = await _our_error(request, error)
+        except HTTPException as error:
+            response = await _http_error(request, error)
+        await response(scope, receive, send)
+
+    return RequireToken(dispatch, token)
 
 
 class _PlacementQueue:

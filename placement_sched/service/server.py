@@ -1,6 +1,7 @@
 """Run the service in this process: its socket, TLS and signals."""
 
 import contextlib
+import gc
 import ipaddress
 import logging
 import signal
@@ -58,6 +59,7 @@ def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, *, execu
             signal.signal(number, server.handle_exit)
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reloader.reload).start())
         sys.setswitchinterval(_SWITCH_INTERVAL)
+        gc.freeze()  # or each full collection would walk every module again, and stall requests
         service.start()
         host, port = listener.getsockname()[:2]
         address = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}"
