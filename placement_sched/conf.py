@@ -275,7 +275,9 @@ def prepared(conf: cfg.ConfigOpts | None) -> cfg.ConfigOpts:
         return load_config()
     if not isinstance(conf, cfg.ConfigOpts):
         raise InvalidInput("conf must be a ConfigOpts; to read a file, use load_config(path)")
-    conf.register_opts(OPTS, group=GROUP)
+    # Registering again would empty oslo's cache of values.
+    if GROUP not in conf or not set(conf[GROUP]).issuperset(opt.dest for opt in OPTS):
+        conf.register_opts(OPTS, group=GROUP)
     return conf
 
 

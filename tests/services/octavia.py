@@ -31,12 +31,16 @@ class Octavia:
             "project_id": PROJECT,
         }
 
-    def request(self, method, path, body=None):
+    def request(self, method, path, body=None, tries=20):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as link:
             data = None if body is None else json.dumps(body)
             link.request(method, path, data, {"Content-Type": "application/json"})
             reply = link.getresponse()
             text = reply.read()
+        # Octavia's API and worker share one SQLite file here. The loser's change is rolled back.
+        if reply.status == 500 and b"database is locked" in text and tries > 1:
+            time.sleep(0.1)
+            return self.request(method, path, body, tries - 1)
         assert reply.status < 300, f"{method} {path}: {text}"
         return json.loads(text) if text else None
 
