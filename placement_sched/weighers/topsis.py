@@ -104,7 +104,7 @@ def _outcomes(
     np.add(share, step, peak)
     # after^2 - before^2, in the form that loses no digits.
     np.multiply(np.add(share, peak, squares), step, squares)
-    squares += np.add.reduce(np.square(share, share))
+    squares += share.dot(share)
     step.fill(highest)  # maximum is far quicker between two arrays than against a scalar
     np.maximum(peak, step, out=peak)
     return True
@@ -112,30 +112,31 @@ def _outcomes(
 
 def _closeness(criteria: Floats, spare: Floats) -> Floats:
     """From 0 for the worst outcome to 1 for the best; 0 where all are the same."""
-    count = criteria.shape[1]
-    roots = criteria[:2]
-    np.sqrt(roots, roots)
-    lowest, highest = criteria.argmin(1).tolist(), criteria.argmax(1).tolist()
-    sums = np.add.reduce(criteria, 1).tolist()
-    sums_of_squares = np.add.reduce(np.square(criteria, spare), 1).tolist()
-    steps: list[float] = []
+    count, (ones, to_best, to_worst, work) = criteria.shape[1], spare
+    # On a few hundred hosts, a sum or a broadcast costs several times a plain call such as `dot`.
+    ones.fill(1)
+    to_best.fill(0)
+    to_worst.fill(0)
+    differs = False
     for line, weight in enumerate(WEIGHTS):
-        # A root of a sum of squares becomes a root mean square.
-        unit = count**-0.5 if line < 2 else 1.0
-        best, worst = criteria.item(line, lowest[line]), criteria.item(line, highest[line])
+        values, unit = criteria[line], 1.0
+        if line < len(CLASSES):  # a sum of squares becomes a root mean square
+            values, unit = np.sqrt(values, values), count**-0.5
+        best, worst = values.item(values.argmin()), values.item(values.argmax())
+        if worst - best <= 1e-15 * worst:  # a difference as small as this is only rounding
+            continue
+        differs = True
         # A criterion is 1 + its value, which matters only to its Euclidean length.
-        length = (count + 2 * unit * sums[line] + unit * unit * sums_of_squares[line]) ** 0.5
-        # A difference as small as this is only rounding.
-        factor = weight * unit / length if worst - best > 1e-15 * worst else 0.0
-        steps += (best, factor, (worst - best) * factor)
-    if not any(steps[1::3]):
+        total, squares = float(values.dot(ones)), float(values.dot(values))
+        factor = weight * unit / (count + 2 * unit * total + unit * unit * squares) ** 0.5
+        values -= best
+        values *= factor
+        to_best += np.multiply(values, values, work)
+        values -= (worst - best) * factor
+        to_worst += np.multiply(values, values, work)
+    if not differs:
         return np.zeros(count)
-    columns = np.array(steps).reshape(4, 3, 1)
-    criteria -= columns[:, 0]
-    criteria *= columns[:, 1]
-    np.einsum("kn,kn->n", criteria, criteria, out=spare[0])
-    criteria -= columns[:, 2]
-    np.einsum("kn,kn->n", criteria, criteria, out=spare[1])
-    to_best, to_worst = np.sqrt(spare[:2], spare[:2])
+    np.sqrt(to_best, to_best)
+    np.sqrt(to_worst, to_worst)
     closeness: Floats = np.divide(to_worst, np.add(to_best, to_worst, to_best), to_worst)
     return closeness
