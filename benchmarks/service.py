@@ -59,17 +59,19 @@ async def rate(port, make, each, status):
 
 
 async def measure(run, port):
-    each = 3 if run.quick else 150
+    each = 3 if run.quick else 30
+    # The two take short turns, so that a shared machine's changes of pace hit both alike.
     rounds = [
         (await rate(port, empty, each, b"200"), await rate(port, placement, each, b"201"))
-        for _ in range(5)
+        for _ in range(3 if run.quick else 25)
     ]
     nothing, placed = map(statistics.median, zip(*rounds, strict=True))
     run.figure("empty route", nothing, "requests a second")
     run.figure("placements, each on disk before its answer", placed, "a second")
-    run.figure("placements beside the empty route", placed / nothing, at_least=0.5)
+    ratio = statistics.median(placed / nothing for nothing, placed in rounds)
+    run.figure("placements beside the empty route", ratio, at_least=0.5)
 
-    alone = await client(port, placement, each, b"201")
+    alone = await client(port, placement, 5 * each, b"201")
     question = {"lose": 40, "time_limit": 0.2 if run.quick else 5}
     asking = client(port, lambda: request("POST", "/v1/plans/resilience", question), 1, b"200")
     plan, beside = asyncio.create_task(asking), []

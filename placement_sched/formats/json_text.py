@@ -48,9 +48,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
+_DECODER = json.JSONDecoder(parse_float=_float, object_pairs_hook=_object)
+
+
 def parse(text: str) -> Any:
     try:
-        data = json.loads(text, parse_float=_float, object_pairs_hook=_object)
+        data = _DECODER.decode(text)
     except json.JSONDecodeError as error:
         place, hint = f"line {error.lineno}, column {error.colno}", _hint(text, error.pos)
         raise NotJson(f"{place}: not valid JSON: {error.msg}{hint}") from None
@@ -60,7 +63,8 @@ def parse(text: str) -> Any:
         raise InvalidInput(f"nested more than {MAX_DEPTH} levels deep") from None
     except ValueError:
         raise InvalidInput("holds a number with thousands of digits") from None
-    _check_depth(data)
+    if text.count("{") + text.count("[") > MAX_DEPTH:
+        _check_depth(data)
     return data
 
 

@@ -10,6 +10,7 @@ from placement_sched.model.fields import Amounts, AmountsLike, FieldError, Total
 from placement_sched.model.schema import Parsed, Schema, field
 
 V = TypeVar("V", bound="Value")
+_SCALARS = (str, int, float, type(None))
 
 # The annotations of the commonest fields whose arguments are looser than what is kept.
 AmountsField = Parsed[Amounts, AmountsLike | None]
@@ -139,11 +140,11 @@ def edited(value: V, changes: Mapping[str, Any]) -> V:
 
 def plain(item: Any) -> Any:
     """A field as JSON's own types."""
-    if isinstance(item, str | int | float | None):
+    if isinstance(item, _SCALARS):
         return item
-    if isinstance(item, Amounts | Value):
+    if isinstance(item, (Amounts, Value)):
         return item.to_dict()
-    if isinstance(item, Mapping):
+    if isinstance(item, (dict, Mapping)):  # dict comes first because it is far quicker to test
         return {key: plain(inner) for key, inner in item.items()}
     if isinstance(item, datetime):
         return item.isoformat().replace("+00:00", "Z")
