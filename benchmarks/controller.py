@@ -14,6 +14,7 @@ from placement_sched.control import Controller
 from placement_sched.planning import apply, rebalance, resilience
 
 DAY = 1440
+WEEK = 7 * DAY
 
 
 def controlled(world: Simulation) -> Callable[[], object]:
@@ -48,19 +49,23 @@ def objects() -> int:
 
 
 def noise(run: Run) -> None:
-    rounds, peer_rounds = (120, 3) if run.quick else (7 * DAY, 60)
+    rounds, peer_rounds, seeds = (120, 3, [0]) if run.quick else (WEEK, 60, [21, 22, 23])
     print("12 hosts and 120 guests, heavy noise around even load")
-    world = Simulation()
-    step = controlled(world)
-    unsafe = live(world, step, 80)
-    before = objects()
-    unsafe += live(world, step, rounds - 80)
-    growth = objects() / before - 1
-    run.figure(
-        f"controller, {rounds:,} rounds", len(world.made) * DAY / rounds, "moves a day", at_most=2
-    )
-    run.figure(f"  growth of live objects in {rounds - 80:,} rounds", 100 * growth, "%", at_most=1)
-    run.check("  no bounce, no restart, N+1 throughout", not unsafe and is_gentle(world))
+    rates, growths, gentle = [], [], True
+    for seed in seeds:
+        world = Simulation(seed=seed)
+        step = controlled(world)
+        unsafe = live(world, step, 80)
+        before = objects()
+        unsafe += live(world, step, rounds - 80)
+        growths.append(objects() / before - 1)
+        rates.append(len(world.made) * DAY / rounds)
+        gentle &= not unsafe and is_gentle(world)
+    label = f"controller, the worst of {len(seeds)} runs of {rounds:,} rounds"
+    run.figure(label, max(rates), "moves a day", at_most=2)
+    run.figure("  their mean", statistics.mean(rates), "moves a day")
+    run.figure("  growth of live objects in a run", 100 * max(growths), "%", at_most=1)
+    run.check("  no bounce, no restart, N+1 throughout", gentle)
     world = Simulation()
     live(world, from_a_timer(world), peer_rounds)
     label = f"rebalance each round, {peer_rounds} rounds"
@@ -73,24 +78,27 @@ def is_gentle(world: Simulation) -> bool:
 
 
 def shifts(run: Run) -> None:
-    count = 1 if run.quick else 6
-    print("12 hosts, 85% of memory allocated. Every 5 hours, one host goes from 40% to 85% cpu")
-    world = Simulation(fill=0.85, seed=1)
-    step, firsts, minutes, unsafe = controlled(world), [], [], 0
-    for host in range(count):
-        unsafe += live(world, step, 30 if run.quick else 120)
-        world.heat(host)
+    days, before, hot, after = (1, 30, 60, 0) if run.quick else (14, 360, 360, 720)
+    print(f"12 hosts, 85% of memory allocated, for {days} days. Each day, the guests of one host")
+    print("bring it from about 40% to 85% cpu, and calm down six hours later")
+    world = Simulation(fill=0.85, seed=31)
+    step, usual, firsts, minutes, unsafe = controlled(world), world.level.copy(), [], [], 0
+    for day in range(days):
+        unsafe += live(world, step, before)
+        world.heat(host := day % len(world.hosts))
         began = world.minute
-        while world.shares()[host] > world.shares().mean() + 0.15 and world.minute < began + 180:
+        while world.shares()[host] > world.shares().mean() + 0.15 and world.minute < began + hot:
             unsafe += live(world, step, 1)
         minutes.append(world.minute - began)
         off = (m.minute for m in world.made if m.minute > began and m.source == f"h{host:03}")
         firsts.append(next(off, world.minute) - began)
-        unsafe += live(world, step, 0 if run.quick else 180 - minutes[-1])
+        unsafe += live(world, step, hot - minutes[-1])
+        world.level = usual.copy()
+        unsafe += live(world, step, after)
     run.figure("longest time to the first move off that host", max(firsts), "min", at_most=60)
     run.figure("median time to within 15 points of the mean", statistics.median(minutes), "min")
     run.figure("longest time to within 15 points of the mean", max(minutes), "min", at_most=60)
-    run.figure("moves for each shift", len(world.made) / count)
+    run.figure("moves for each shift and its end", len(world.made) / days)
     run.check("no bounce, no restart, N+1 throughout", not unsafe and is_gentle(world))
 
 

@@ -1,8 +1,9 @@
 """Measured use, averaged over time, and the hosts that stay far from the cluster's mean."""
 
 import math
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from placement_sched.model import Host, Resource
 _RECENT = 5
 # However far apart the rounds are, a host must be seen past the margin this often.
 _SIGHTINGS = 3
+# Time past the margin counts in full only if the host is past it by this many times the noise.
+# Closer to the margin it counts for less, but never for less than `_SLOWEST`.
+_CLEAR, _SLOWEST = 2, 0.25
 
 
 class Outlier(NamedTuple):
@@ -82,6 +86,8 @@ class _ClassUse:
     # By host: what it uses beyond its resources, and its whole use of late.
     overhead: _Average = field(default_factory=_Average)
     recent: _Average = field(default_factory=_Average)
+    # Under the class's name: how far a typical host's recent use strays from its average.
+    noise: _Average = field(default_factory=_Average)
 
 
 class LoadTracker:
@@ -92,7 +98,7 @@ class LoadTracker:
         self._use: dict[str, _ClassUse] = {}
         # For how many seconds each has been past the margin.
         self._held: dict[Outlier, float] = {}
-        # When each last came due. For one more hold time, it is due as soon as it is past again.
+        # When each came due. It stays so for one more hold time, while past half the margin.
         self._came_due: dict[Outlier, float] = {}
         self.loads = HostLoads((), {}, np.zeros((0, 0)), np.zeros((0, 0)))
 
@@ -139,8 +145,23 @@ class LoadTracker:
                 for host in hosts
             ]
         self.loads = HostLoads(measured, {h.name: n for n, h in enumerate(hosts)}, used, capacity)
+        self._measure_noise(elapsed, policy)
         self._came_due = {o: t for o, t in self._came_due.items() if at - t <= policy.hold_time}
         self._hold(min(elapsed, policy.hold_time / _SIGHTINGS), policy)
+
+    def _recent_loads(self) -> HostLoads:
+        rows = self.loads.rows
+        used = [[use.recent[host] for host in rows] for use in self._use.values()]
+        return replace(self.loads, used=np.reshape(used, self.loads.used.shape))
+
+    def _measure_noise(self, elapsed: float, policy: ControlPolicy) -> None:
+        strays = abs(self._recent_loads().used - self.loads.used)
+        for row, (cls, use) in enumerate(self._use.items()):
+            capacity = self.loads.capacity[row]
+            shares = strays[row, capacity > 0] / capacity[capacity > 0]
+            # The lower median, so that a real shift on one of two hosts is not taken for noise.
+            typical = statistics.median_low(shares.tolist() or [0.0])
+            use.noise.add({cls: typical}, elapsed, policy.average_time)
 
     def _hold(self, elapsed: float, policy: ControlPolicy) -> None:
         offsets, names, held = self.loads.offsets(), list(self.loads.rows), {}
@@ -148,10 +169,13 @@ class LoadTracker:
             offset = offsets.item(row, column)
             outlier = Outlier(names[column], self.loads.classes[row], 1 if offset > 0 else -1)
             before = self._held.get(outlier)
-            if abs(offset) > policy.margin and outlier in self._came_due:
+            if outlier in self._came_due:
                 held[outlier] = policy.hold_time
             elif abs(offset) > policy.margin:
-                held[outlier] = 0.0 if before is None else min(before + elapsed, policy.hold_time)
+                doubt = _CLEAR * self._use[outlier.cls].noise[outlier.cls]
+                pace = min(max((abs(offset) - policy.margin) / doubt, _SLOWEST), 1) if doubt else 1
+                counted = 0.0 if before is None else before + elapsed * pace
+                held[outlier] = min(counted, policy.hold_time)
             elif before is not None and before > elapsed:
                 # A short dip only sets the count back, or noise could put off relief for hours.
                 held[outlier] = before - elapsed
@@ -167,12 +191,10 @@ class LoadTracker:
         if not due:
             return due
         # The long average lingers after a burst has ended.
-        loads = self.loads
-        used = np.array([[use.recent[host] for host in loads.rows] for use in self._use.values()])
-        recent = HostLoads(loads.classes, loads.rows, used, loads.capacity)
+        recent = self._recent_loads()
         due = [outlier for outlier in due if recent.distance(outlier) > policy.margin / 2]
         # Averages lag behind a shift, so the first moves may turn out to be too few.
-        self._came_due |= dict.fromkeys(due, self._at or 0.0)
+        self._came_due = dict.fromkeys(due, self._at or 0.0) | self._came_due
         return due
 
 

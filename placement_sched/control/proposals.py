@@ -247,10 +247,16 @@ class OutlierRelief:
         return replace(loads, used=used)
 
     def _is_worth(self, moves: Sequence[Move], outlier: Outlier, after: HostLoads) -> bool:
-        margin = self._policy.margin
+        margin, before = self._policy.margin, self._loads
 
-        def excess(loads: HostLoads) -> float:
-            return float((np.maximum(abs(loads.offsets()) - margin / 2, 0) ** 2).sum())
+        def crowding(loads: HostLoads) -> float:
+            """How far hosts lie above the mean, beyond half the margin, in any class."""
+            return float((np.maximum(loads.offsets() - margin / 2, 0) ** 2).sum())
+
+        def unevenness(loads: HostLoads) -> float:
+            """Room to spare in another class harms nobody, so it does not count."""
+            spare = np.maximum(-loads.offsets()[loads.cell(outlier)[0]] - margin / 2, 0)
+            return crowding(loads) + float((spare**2).sum()) + loads.distance(outlier) ** 2
 
         return (
             all(
@@ -258,7 +264,8 @@ class OutlierRelief:
                 for m in moves
             )
             and self._loads.distance(outlier) - after.distance(outlier) >= _LEAST_GAIN * margin
-            and excess(after) < excess(self._loads)
+            and unevenness(after) < unevenness(before)
+            and (outlier.side > 0 or crowding(after) <= crowding(before))
             and self._guard.allows([*self._moves, *moves])
         )
 

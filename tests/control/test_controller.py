@@ -53,6 +53,31 @@ def test_a_burst_shorter_than_the_hold_time_moves_nothing():
     assert world.moves == []
 
 
+@pytest.mark.parametrize(("swing", "least", "most"), [(0, 30, 30), (2, 45, 125)])
+def test_just_past_the_margin_noisy_load_is_watched_for_longer(swing, least, most):
+    world = World("abcd", **{f"{h}{n}": (h, 0) for h in "abcd" for n in range(4)})
+    controller, minutes = world.controller(), 0
+    while not world.moves and minutes <= most:
+        # Every host swings alike, so a stays 18 points above the mean.
+        wave = swing * (1 if minutes // 10 % 2 else -1)
+        for key, guest in world.guests.items():
+            guest["usage"] = {"cpu": ((5.4 if key[0] == "a" else 3) + wave) / 4}
+        world.run(controller, 1, every=1)
+        minutes += 1
+    assert world.moves
+    assert least <= minutes - 1 <= most
+
+
+def test_a_hot_host_is_relieved_though_its_memory_is_then_little_used():
+    def guest(host):
+        usage = {"cpu": 1.3 if host == "a" else 0.5, "memory": "3G"}
+        return host, 0, {"demand": {"cpu": 2, "memory": "3G"}, "usage": usage}
+
+    world = World("abcdefgh", **{f"{h}{n}": guest(h) for h in "abcdefgh" for n in range(6)})
+    world.run(world.controller(), 240)
+    assert sum(g["usage"]["cpu"] for g in world.guests.values() if g["host"] == "a") < 4.5
+
+
 def test_one_look_after_a_long_gap_is_not_a_hold():
     world = hot()
     assert statuses(world.run(world.controller(), 240, every=60)) == ["idle"] * 3 + ["acted"]
