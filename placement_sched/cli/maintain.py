@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from placement_sched.cli import acting, common, terminal
+from placement_sched.cli import acting, common, plans, terminal
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support.wording import counted, listed
 
@@ -45,6 +45,7 @@ def register(commands: common.Commands) -> None:
         action="store_true",
         help="stop what cannot leave a host, and start it again afterwards",
     )
+    plans.add_survive_flags(parser, 0, "while a batch is down, the other hosts must survive")
     parser.add_argument(
         "--journal", metavar="FILE", help="where progress is kept, instead of ~/.local/state"
     )
@@ -77,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
             batch=args.batch,
             restarts=not args.no_restarts,
             stop_stranded=args.stop_stranded,
+            survive=args.survive,
+            by=args.by,
             journal=journal,
             abort=args.abort,
             on_step=terminal.complain,

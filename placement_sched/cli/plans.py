@@ -77,13 +77,15 @@ def add_time_limit(parser: argparse.ArgumentParser, seconds: int) -> None:
     )
 
 
-def add_survive_flags(parser: argparse.ArgumentParser, default: int) -> None:
+def add_survive_flags(
+    parser: argparse.ArgumentParser, default: int, when: str = "end in a state that survives"
+) -> None:
     parser.add_argument(
         "--survive",
         type=int,
         default=default,
         metavar="N",
-        help="end in a state that survives the loss of any N hosts (default: %(default)s)",
+        help=f"{when} the loss of any N hosts (default: %(default)s)",
     )
     _add_by(parser)
 

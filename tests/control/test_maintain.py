@@ -66,6 +66,35 @@ def test_a_batch_keeps_the_quorum():
     assert ["".join(batch.hosts) for batch in result.batches] == ["ab", "cd", "e"]
 
 
+def voting(world):
+    world.rest["quorum"] = {}
+    return world
+
+
+SURVIVING = {
+    "room for two to be down": (World("abcd", x=gib("a", 20), y=gib("b", 20)), ["a", "b"], ""),
+    "room for all": (World("abcd", x=gib("a", 2), y=gib("b", 2)), ["ab"], ""),
+    "no room": (World(x=gib("a", 20), y=gib("b", 20)), ["a", "b"], "would not survive the loss"),
+    "votes for two to be down": (voting(World("abcde", x=("a",))), ["a", "b"], ""),
+    "no votes": (voting(World("abcd", x=("a",))), ["a", "b"], "quorum"),
+    "a guest that stays and stops": (World("abcd", gpu=("a", 0, PINNED), x=("a",)), ["a"], ""),
+    "a pin on another host": (World("abcd", gpu=("b", 0, PINNED)), ["a"], "losing b is fatal"),
+}
+
+
+@pytest.mark.parametrize(("world", "batches", "why"), SURVIVING.values(), ids=SURVIVING)
+def test_the_rest_survives_a_further_loss_while_a_batch_is_down(world, batches, why):
+    before, hosts = copy.deepcopy(world.guests), "".join(batches)
+    more = {"batch": 2, "stop_stranded": True}
+    assert patch(world, hosts, execute=False, **more)[0].status == "complete"
+    result, patched = patch(world, hosts, survive=1, **more)
+    assert ["".join(batch.hosts) for batch in result.batches] == batches
+    assert result.status == ("blocked" if why else "complete")
+    assert sorted(patched) == ([] if why else list(hosts))
+    assert why in result.reason
+    assert world.guests == before
+
+
 BLOCKED = {
     "a pin on the last host": (lambda w: w.add("gpu", "c", 0, PINNED), {}, "passthrough"),
     "a restart": (
@@ -225,6 +254,8 @@ BAD = {
     "a word for a shell": ({"health": "true && false"}, "health: no shell reads"),
     "close alone": ({"close": "true"}, "go together"),
     "batch": ({"batch": 0}, "batch"),
+    "survive": ({"survive": -1}, "survive"),
+    "by": ({"survive": 1, "by": "rack"}, "no host has the label"),
     "nothing to abort": ({"abort": True}, "no journal"),
     "journal": ({"journal": "missing/j"}, "cannot write"),
     "not a journal": ({"journal": "examples/cluster.yaml"}, "cluster.yaml: not a journal"),

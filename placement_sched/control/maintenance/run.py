@@ -23,6 +23,7 @@ from placement_sched.model.value import plain, replaced
 from placement_sched.planning.execution.apply import apply_option, check_driver
 from placement_sched.planning.execution.observing import gaps_of
 from placement_sched.planning.execution.wave import Mover
+from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.scheduling.scheduler import Scheduler, forked
 from placement_sched.support.errors import error_text
 from placement_sched.support.textfile import StrPath, check_writable
@@ -44,6 +45,8 @@ def maintain(
     batch: int = 1,
     restarts: bool = True,
     stop_stranded: bool = False,
+    survive: int = 0,
+    by: str | None = None,
     journal: StrPath | None = None,
     abort: bool = False,
     on_step: Callable[[str], object] | None = None,
@@ -52,6 +55,7 @@ def maintain(
 
     Without `execute` it only returns the schedule. It halts at the first failure, and the result
     says so. With a `journal` file, the same call then goes on from there, also after a crash.
+    With `survive`, the other hosts must survive that further loss while each batch is down.
     It raises `Refused` if another process holds the acting lock of the manager's store.
     """
     maintenance = MaintenanceRun(
@@ -63,6 +67,8 @@ def maintain(
         batch=batch,
         restarts=restarts,
         stop_stranded=stop_stranded,
+        survive=survive,
+        by=by,
         journal=journal,
         abort=abort,
         on_step=on_step,
@@ -88,6 +94,8 @@ class MaintenanceRun:
         batch: int,
         restarts: bool,
         stop_stranded: bool,
+        survive: int,
+        by: str | None,
         journal: StrPath | None,
         abort: bool,
         on_step: Callable[[str], object] | None,
@@ -113,7 +121,9 @@ class MaintenanceRun:
             }
         )
         self._most: int = fields.argument("batch", fields.integer(1), batch)
-        self._planner = DrainPlanner(hooks["close"] is not None, restarts, stop_stranded)
+        asked = Restrictions.parse(state_of(scheduler), (), restarts, survive, by)
+        closes = hooks["close"] is not None
+        self._planner = DrainPlanner(closes, asked.restarts, stop_stranded, asked.survive, asked.by)
         # A dry run looks at the cluster too, and must not record even that.
         self._scheduler = scheduler if execute else forked(scheduler)
         self._driver, self._execute, self._abort, self._path = driver, execute, abort, journal

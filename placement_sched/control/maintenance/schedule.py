@@ -11,14 +11,15 @@ from placement_sched.control.maintenance.result import HostBatch
 from placement_sched.control.proposals import carry_out, hold_still, state_of
 from placement_sched.model.naming import caption
 from placement_sched.model.value import replaced
-from placement_sched.planning import Move, Plan, evacuate
+from placement_sched.planning import Move, Plan, evacuate, resilience
 from placement_sched.planning import opts as planning_opts
 from placement_sched.planning.execution import bookkeeping
 from placement_sched.planning.execution.observing import lock_on, unlocked
+from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.quorum import quorum_after
 from placement_sched.scheduling.scheduler import Scheduler, forked, selector_of
 from placement_sched.support import progress
-from placement_sched.support.wording import listed
+from placement_sched.support.wording import counted, listed
 
 
 def without_locks(scheduler: Scheduler) -> Scheduler:
@@ -53,6 +54,9 @@ class DrainPlanner:
     closes: bool
     restarts: bool
     stop_stranded: bool
+    # While a batch is down, the rest must survive the loss of this many hosts, or values of `by`.
+    survive: int
+    by: str | None
 
     def batch(
         self,
@@ -71,23 +75,39 @@ class DrainPlanner:
         hold_still(copy, stopped, "it is stopped for the maintenance")
         plan = evacuate(copy, hosts, restarts=self.restarts)
         running = {key for key, each in state.resources.items() if each.state != "stopped"}
-        restarted = (
-            m.resource for m in plan.moves if m.mode != "migrate" and m.resource in running
-        )
         stranded = [each for each in plan.stranded if each.resource in running]
         status, reason = "ready", ""
         if stranded and not self.stop_stranded:
             names = listed((caption(state.resources[each.resource]) for each in stranded), 4)
             first = f"{stranded[0].resource}: " * (len(stranded) > 1)
             status, reason = "blocked", f"{names} cannot leave: {first}{stranded[0].reason}"
-        return HostBatch(
-            tuple(hosts),
-            plan.moves,
-            tuple(dict.fromkeys(restarted)),
-            tuple(each.resource for each in stranded),
-            status,
-            reason,
+        staying = tuple(each.resource for each in stranded)
+        if status == "ready" and self.survive:
+            plan, reason = self._surviving(copy, hosts, plan)
+            status = "blocked" if reason else status
+        restarted = (
+            m.resource for m in plan.moves if m.mode != "migrate" and m.resource in running
         )
+        return HostBatch(
+            tuple(hosts), plan.moves, tuple(dict.fromkeys(restarted)), staying, status, reason
+        )
+
+    def _surviving(self, copy: Scheduler, hosts: Sequence[str], plan: Plan) -> tuple[Plan, str]:
+        """Return a plan after which the rest survive a further loss; or this one, and why none."""
+        state = state_of(copy)
+        for each in plan.stranded:  # they are stopped, and go down with their host
+            state.put("resource", each.resource, None)
+        safer = evacuate(copy, hosts, restarts=self.restarts, survive=self.survive, by=self.by)
+        complete = safer.status == "complete"
+        carry_out(state, (safer if complete else plan).moves)
+        for name in hosts:  # while they reboot they do not vote either
+            state.put("host", name, replaced(state.host(name), state="offline"))
+        verdict = resilience(copy, self.survive, self.by)
+        if verdict.status == "safe":
+            return safer if complete else plan, ""
+        loss = counted(self.survive, f"more {self.by or 'host'}")
+        doubt = "would" if verdict.failures else "may"
+        return plan, f"the rest {doubt} not survive the loss of {loss}: {failure_of(verdict)}"
 
     def schedule(self, scheduler: Scheduler, hosts: Sequence[str], most: int) -> list[HostBatch]:
         """Put the hosts, in order, into batches of up to `most`. Sharing one adds no downtime."""
