@@ -75,6 +75,7 @@ CORE_OPTS: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "site_file",
+        mutable=True,
         help="A file of what the cluster's source cannot know, such as racks and reserves. "
         "It is merged into every read.",
     ),

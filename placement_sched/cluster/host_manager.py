@@ -19,7 +19,7 @@ from placement_sched.cluster.changes import (
 from placement_sched.cluster.clock import Clock
 from placement_sched.cluster.ledger import Ledger
 from placement_sched.cluster.providers import assigning
-from placement_sched.cluster.site_store import store_with_site
+from placement_sched.cluster.site_store import StoreWithSite
 from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import StateOwner, with_store
@@ -60,7 +60,7 @@ class HostManager(StateOwner[ClusterState]):
         """A manager whose state is in a store, durable and shared with other processes."""
         # A subclass that was written before there was a `clock` argument does not take it.
         manager = cls(conf=conf) if clock is None else cls(conf=conf, clock=clock)
-        return with_store(manager, url, store_with_site)
+        return with_store(manager, url, StoreWithSite)
 
     def _reconfigured(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         accounting = _accounting(conf)

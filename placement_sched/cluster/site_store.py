@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, cast
+from typing import Any
 
 from oslo_config import cfg
 
@@ -17,13 +17,11 @@ Record = dict[str, Any]
 _ITEMS: dict[str, Any] = {"host": Host, "resource": Resource}
 
 
-def store_with_site(store: Store, conf: cfg.ConfigOpts) -> Store:
-    """Return the store under the option `site_file`, or as it is if that is not set."""
-    return store if overlay_of(conf) is None else cast(Store, _StoreWithSite(store, conf))
+class StoreWithSite:
+    """Wraps a store. Its cursor is the store's own, and the overlay that the reader has seen.
 
-
-class _StoreWithSite:
-    """Wraps a store. Its cursor is the store's own, and the overlay that the reader has seen."""
+    Without the option `site_file` it changes nothing, but a reload may set that.
+    """
 
     def __init__(self, store: Store, conf: cfg.ConfigOpts) -> None:
         self._store, self._conf = store, conf

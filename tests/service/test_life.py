@@ -82,6 +82,19 @@ def test_sighup_reloads_or_keeps_the_old_settings_and_claims_expire(serve, file)
     assert service.call("GET", "/v1/cluster", token=f"new-{TOKEN}").ok
 
 
+@pytest.mark.parametrize("in_store", [False, True], ids=["file", "store"])
+def test_sighup_takes_up_a_site_file_that_was_not_set_before(serve, cli, file, in_store):
+    store = f"sqlite:///{file.with_suffix('.db')}"
+    assert cli("convert", file, store).code == 0
+    service = serve(store if in_store else file, ini=QUICK)
+    assert service.place("first", "1G").json()["host"] == "a"
+    file.with_name("site.yaml").write_text('hosts: [{name: "*", reserved: {memory: 8G}}]')
+    service.ini.write_text(f"{QUICK}[placement_sched]\nsite_file = {file.with_name('site.yaml')}")
+    service.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "reserved" in service.call("GET", "/v1/cluster").json()["hosts"][1])
+    assert service.place("large", "9G").status_code == 409
+
+
 def test_tls_and_advice(serve, file):
     cert, key = file.with_name("cert.pem"), file.with_name("key.pem")
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"

@@ -72,6 +72,17 @@ def test_32_racing_clients_never_overbook(service, memory, granted, refusal):
     assert len(service.hosts_of()) == granted + 1
 
 
+def test_good_and_bad_requests_that_share_a_commit_each_get_their_own_answer(service):
+    def ask(n):
+        body = service.place(f"vm{n}", "1M" if n % 3 else f"bad{n}").json()
+        return body.get("resource") or re.search(r"bad\d+", body["error"])[0]
+
+    with ThreadPoolExecutor(32) as pool:
+        assert list(pool.map(ask, range(64))) == [
+            f"{'vm' if n % 3 else 'bad'}{n}" for n in range(64)
+        ]
+
+
 GOOD = {"id": "x", "demand": {"cpu": 1}}
 BASIC = {"Authorization": "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()}
 BAD = {
