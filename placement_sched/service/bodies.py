@@ -21,7 +21,7 @@ async def read_body(receive: Receive, most: int) -> bytes:
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             while (message := await receive())["type"] == "http.request":
-                body += message["body"]
+                body += bytes(message["body"])
                 if len(body) > most:
                     raise HTTPException(413, f"the body is over max_body_bytes, {most:,}")
                 if not message["more_body"]:
