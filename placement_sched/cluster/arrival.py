@@ -7,7 +7,7 @@ from typing import NamedTuple
 from placement_sched.cluster.rules.columns import places
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
-from placement_sched.model.fields import Amounts
+from placement_sched.model.fields import NO_AMOUNTS, Amounts
 
 
 class Arrival(NamedTuple):
@@ -19,6 +19,7 @@ class Arrival(NamedTuple):
     resources: int
 
 
+_NONE = Arrival(NO_AMOUNTS, NO_AMOUNTS, 0)
 # How many movers add each (class, size, amount of room); under None, how many add to the count.
 _Gains = Counter[tuple[str, int, int] | None]
 
@@ -31,6 +32,10 @@ def arrivals(
     With `stopped_rest`, the action starts nothing, so a stopped mover needs no room.
     """
     ledger = state.ledger
+    alone = len(movers) == 1 and movers[0] is subject is state.resources.get(subject.id)
+    if alone and subject.host and not subject.target and subject.state != "stopped":
+        # The usual move: it brings its whole demand to every host but its own.
+        return Arrival(subject.demand, subject.demand, 1), {state.hosts.row(subject.host): _NONE}
 
     def gains(mover: Resource, host: str | None) -> list[tuple[str, int, int] | None]:
         there = host is not None and (mover.target or mover.host) == host

@@ -27,7 +27,7 @@ def destination(resource: Resource) -> str | None:
 
 def effective_mode(state: ClusterState, resource: Resource, asked: str | None = None) -> str:
     """How a placed resource would really move: `migrate`, `relocate` or `recover`."""
-    if resource.host is not None and state.host(resource.host).state == "offline":
+    if state.ledger.not_online and resource.host and state.host(resource.host).state == "offline":
         return "recover"
     cannot_go_live = resource.state != "stopped" and not resource.live_migration
     return "relocate" if asked == "relocate" or cannot_go_live else "migrate"

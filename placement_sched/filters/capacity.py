@@ -1,5 +1,7 @@
 """The demand must fit."""
 
+from operator import attrgetter
+
 import numpy as np
 
 from placement_sched.cluster.arrival import Arrival
@@ -40,11 +42,7 @@ class CapacityFilter(BaseFilter):
         return fits
 
     def constraints(self, plan: Constraints) -> None:
-        plan.allow(
-            _large_enough,
-            alike=lambda resource: tuple(resource.demand.items()),
-            fault=_too_small,
-        )
+        plan.allow(_large_enough, alike=attrgetter("demand"), fault=_too_small)
         for cls in plan.classes:
             plan.room(cls, plan.hosts.limit(cls), cls=cls, used=plan.hosts.used(cls), mend=True)
 

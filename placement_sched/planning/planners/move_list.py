@@ -71,7 +71,8 @@ class MoveList:
             self.restarts += 1
         elif mover.state != "stopped":
             self.memory_to_copy += int(mover.demand["memory"])
-        if mates := listed(caption(mate) for mate in unit.members[:10] if mate.id != mover.id):
+        if len(unit.members) > 1:
+            mates = listed(caption(mate) for mate in unit.members[:10] if mate.id != mover.id)
             reason = f"{reason} (with {mates})"
         source, target = mover.host or "", mover.target or ""
         self.moves.append(

@@ -65,16 +65,13 @@ def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterat
 
 
 def _nearly_full(layout: Layout, targets: list[int]) -> Iterator[str]:
-    before = layout.free.copy()
-    for index in layout.moved:
-        unit = layout.units[index]
-        for place, sign in ((layout.places[index], 1), (unit.origin, -1)):
-            for host, load in unit.parts(place).items():
-                before[:, host] += sign * load
     for host in targets:
         for row, kind in enumerate(layout.rows):
             limit, free = layout.limit.item(row, host), layout.free.item(row, host)
-            filled = free < before.item(row, host) and free <= limit * (1 - NEARLY_FULL) + 1e-6
+            filled = (
+                free < layout.free_at_start.item(row, host)
+                and free <= limit * (1 - NEARLY_FULL) + 1e-6
+            )
             if filled and kind.name == kind.cls:
                 share = percent(1 - free / limit)
                 yield f"{layout.names[host]} at {share} of its {kind.name} limit"
@@ -110,11 +107,10 @@ def _undone_by_failback(goal: Goal) -> Iterator[str]:
     layout = goal.layout
     for unit in map(layout.units.__getitem__, sorted(layout.moved)):
         member, source = unit.members[0], unit.origin
-        if source < 0 or not (member.ha and member.failback) or goal.unwanted(unit):
+        ranks = layout.priorities(unit) if source >= 0 and member.ha and member.failback else None
+        if ranks is None or goal.unwanted(unit) or layout.hosts[source].state != "online":
             continue
-        ranks = layout.priorities(unit)
-        online = layout.hosts[source].state == "online"
-        if online and ranks is not None and ranks[layout.places[unit.index]] < ranks[source]:
+        if ranks[layout.places[unit.index]] < ranks[source]:
             rules = listed(repr(rule.name) for rule in unit.ties.host_rules)
             yield (
                 f"warning: failback will refuse or undo the move of {caption(member)} (rule "

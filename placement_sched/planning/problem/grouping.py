@@ -18,7 +18,7 @@ def units_of(
     """The placed resources in order of id, and then the newcomers. `numbers` are the hosts'."""
     units: list[Unit] = []
     resources = forked.state.resources
-    placed = [resources[key] for key in sorted(resources) if resources[key].host is not None]
+    placed = [each for each in map(resources.get, sorted(resources)) if each and each.host]
     for some in (placed, [resources[key] for key in newcomers]):
         for members, ties in _groups(forked, some):
             first = members[0]
@@ -38,11 +38,16 @@ def _groups(
     forked: ForkedChain, resources: list[Resource]
 ) -> Iterator[tuple[tuple[Resource, ...], Ties]]:
     ties_of, together = forked.state.index.ties, forked.selector.moves_groups
+    all_ties = [ties_of(resource.id) for resource in resources]
     # After a loss, a group does not wait for the members that need not come back.
-    waiting = {r.id: r for r in resources if not (forked.recovering and r.expendable)}
-    for resource in resources:
-        ties = ties_of(resource.id)
-        if not (ties.together and together) or (forked.recovering and resource.expendable):
+    grouped = {
+        resource.id: resource
+        for resource, ties in zip(resources, all_ties, strict=True)
+        if ties.together and together and not (forked.recovering and resource.expendable)
+    }
+    waiting = grouped.copy()
+    for resource, ties in zip(resources, all_ties, strict=True):
+        if resource.id not in grouped:
             yield (resource,), ties
         elif resource.id in waiting:
             yield tuple(waiting.pop(key) for key in ties.group if key in waiting), ties

@@ -83,16 +83,16 @@ class ImbalanceMeter:
         if source < 0 or target < 0:
             self.read()
             return
-        load = self.loads[:, index]
-        self._used[:, source] -= load
-        self._used[:, target] += load
+        for row, load in enumerate(self.loads[:, index].tolist()):
+            self._used[row, source] -= load
+            self._used[row, target] += load
         self._changed()
 
     def _changed(self) -> None:
         self._shares = self._used * self._weights
         self._doubled = self._shares + self._shares
-        self._sums: list[float] = self._shares.sum(axis=1).tolist()
-        self._squares: list[float] = (self._shares * self._shares).sum(axis=1).tolist()
+        self._sums: list[float] = np.add.reduce(self._shares, 1).tolist()
+        self._squares: list[float] = np.add.reduce(self._shares * self._shares, 1).tolist()
         self._terms: list[float] = list(map(self._term, self._hosts, self._sums, self._squares))
         self.score: float = max(sum(self._terms) - 1, 0.0)
 
@@ -170,7 +170,8 @@ class ImbalanceMeter:
         worth, *others = set(self._worths)
         if others:
             return float(self.reliefs(loads, source, target))
-        gaps = (self._shares[:, source] - self._shares[:, target]).tolist()
+        share = self._shares.item
+        gaps = (share(row, source) - share(row, target) for row in range(len(loads)))
         apart = any(load and gap >= LEAST_GAP - 1e-9 for load, gap in zip(loads, gaps, strict=True))
         return gain * worth * apart
 
@@ -189,13 +190,12 @@ class ImbalanceMeter:
     def twins(self, index: int, host: int) -> Mask:
         """The other hosts that are as large and as loaded as this one would be without the unit."""
         same = self._counted.copy()
-        for used, weights, load in zip(
-            self._used, self._weights, self.loads[:, index], strict=True
-        ):
-            same &= weights == weights[host]
-            same &= np.abs(used - (used[host] - load)) * weights <= _EQUAL_SHARES
-            if not same.any():
+        for row, load in enumerate(self.loads[:, index].tolist()):
+            used, weights = self._used[row], self._weights[row]
+            same &= np.abs(used - (used.item(host) - load)) * weights <= _EQUAL_SHARES
+            if not np.count_nonzero(same):
                 break
+            same &= weights == weights.item(host)
         same[host] = False
         return same
 

@@ -62,6 +62,9 @@ class Layout:
         room = Room(declared.rooms, forked.rows, count_stopped=self.count_stopped)
         self.rows, self.load_of = room.rows, room.load_of
         self.limit, self.free = room.limit, room.limit - room.used
+        self.free_at_start = self.free.copy()
+        # The columns of `free`. Writing through these is several times quicker than indexing it.
+        self._free_on = list(self.free.T)
         # Added to `free`, this gives how far each host will be from overload.
         self.overload_offset = room.overload_offset
 
@@ -108,7 +111,9 @@ class Layout:
         if not declared.spreads:
             return
         together, unit_of = self.selector.moves_groups, dict[str, Unit]()
-        for unit in reversed(self.units):
+        limited = {key for _, limit, _ in declared.spreads for key in limit.members}
+        concerned = (u for u in self.units if u.ties.together or u.members[0].id in limited)
+        for unit in reversed(list(concerned)):
             # A group counts once, for all its members: even for those that are not placed.
             keys = unit.ties.group if together and unit.ties.together else (unit.members[0].id,)
             if not (self._forked.recovering and len(keys) > 1 and unit.members[0].expendable):
@@ -164,10 +169,10 @@ class Layout:
         else:
             self._unshown.add(index)
         for host, load in unit.parts(old).items():
-            self.free[:, host] += load
+            self._free_on[host] += load
             self.residents[host].remove(index)
         for host, load in unit.parts(place).items():
-            self.free[:, host] -= load
+            self._free_on[host] -= load
             self.residents[host].add(index)
         for tally, _ in unit.apart:
             tally.count(unit, old, -1)

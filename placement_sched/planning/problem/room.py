@@ -67,7 +67,7 @@ class Room:
     def load_of(self, resource: Resource) -> Floats:
         """What a resource takes in each row. Resources that take the same share one array."""
         rests = resource.state == "stopped" and not self._count_stopped
-        key: Hashable = (rests, *resource.demand.items())
+        key: Hashable = (rests, resource.demand)
         if self._takers:
             key = (key, *[takes(resource) for takes in self._takers])
         if (load := self._loads.get(key)) is None:

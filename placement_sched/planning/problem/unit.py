@@ -107,7 +107,7 @@ class Tally:
     def crowding(self, unit: Unit, place: int) -> Floats:
         """For each host, how many members of other units share its domain."""
         counts = np.zeros(len(self.domains))
-        counts[list(self.counts)] = list(self.counts.values())
+        counts.put(list(self.counts), list(self.counts.values()))
         for domain in self.held(unit, place):
             counts[domain] -= self.weights[unit.index]
-        return counts[self.domains]
+        return counts if self.across is None else counts[self.domains]

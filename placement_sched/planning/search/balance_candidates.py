@@ -58,11 +58,13 @@ class BalanceCandidates:
             if loaded[unit.index] and unit.mobility == "free" and not unit.trail
             if place >= 0 and is_open[place]
         ]
-        burdens = np.array([layout.burden(unit) for unit in units], np.float64).reshape(-1, 2)
+        figures = itertools.chain.from_iterable(map(layout.burden, units))
+        burdens = np.fromiter(figures, np.float64).reshape(-1, 2)
         order = np.lexsort(burdens.T[::-1])
         self.units = [units[n] for n in order.tolist()]
         self.indexes = np.array([unit.index for unit in self.units], np.intp)
         self.sizes = np.array([len(unit.members) for unit in self.units], np.intp)
+        self._groups = np.flatnonzero(self.sizes > 1)
         self.base = np.array(layout.places, np.intp)[self.indexes]
         self.places = self.base.copy()
         self.exact = len(self.units) * len(layout.names) <= _FEW_PAIRS
@@ -182,10 +184,9 @@ class BalanceCandidates:
         unit, place, base = self.units[n], self.places.item(n), self.base.item(n)
         equal = self.meter.twins(unit.index, place)
         equal[base] = False
-        if (
-            not equal.any()
-            or not (equal := self.layout.unopposed(unit, equal & self.allowed(n))).any()
-        ):
+        if np.count_nonzero(equal):
+            equal = self.layout.unopposed(unit, equal & self.allowed(n))
+        if not np.count_nonzero(equal):
             return
         equal[place] = True
         self.layout.move(unit.index, base)  # the weighers must not see it on one of them
@@ -222,14 +223,15 @@ class BalanceCandidates:
             # What leaving gains and what arriving costs are nearly independent of each other.
             (first, second), typical = self.meter.slopes(), self._loads[:, self._examples]
             costs = np.einsum("ks,kh->sh", np.r_[typical, typical**2], np.r_[first, second])
-            gains = (-np.where(fits, costs, np.inf).min(axis=1)).take(self._bins)
+            costs[~fits] = np.inf
+            gains = (-costs.min(axis=1)).take(self._bins)
             for row, load in enumerate(self._loads):
                 relief = second[row].take(places)
                 relief *= load
                 np.subtract(first[row].take(places), relief, out=relief)
                 relief *= load
                 gains += relief
-        gains /= self.sizes
+        gains[self._groups] /= self.sizes[self._groups]
         gains[self._dearer[self.tier]] = -np.inf
         return np.asarray(gains)
 

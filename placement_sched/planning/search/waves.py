@@ -79,7 +79,7 @@ class _Wave:
         self._units: set[int] = set()
         # Hosts on which providers come free when the wave ends.
         self._vacated: set[int] = set()
-        self._outgoing, self._incoming = Counter[int](), Counter[int]()
+        self._outgoing, self._incoming = [0] * len(layout.names), [0] * len(layout.names)
         self._room: dict[int, Floats] = {}
         self._crowding = Counter[Hashable]()
 
@@ -87,16 +87,17 @@ class _Wave:
         """Add the step to the wave, if there is room for it."""
         layout, (index, host) = self._layout, step
         unit, place, limits = layout.units[index], layout.places[index], self._limits
-        if index in self._units or not _within(limits.outgoing, self._outgoing[place], 1):
+        if index in self._units or not _within(limits.incoming, self._incoming[host], 1):
             return False
-        if not _within(limits.incoming, self._incoming[host], 1):
+        if place >= 0 and not _within(limits.outgoing, self._outgoing[place], 1):
             return False
         movers, spots = unit.movers(place, host), unit.spots(place)
-        sources = Counter(spots[n] for n in movers if spots)
+        sources = [spots[n] for n in movers if spots]
         if not _within(limits.incoming, self._incoming[host], len(movers)):
             return False
-        if not all(_within(limits.outgoing, self._outgoing[h], n) for h, n in sources.items()):
-            return False
+        for source in set(sources):
+            if not _within(limits.outgoing, self._outgoing[source], sources.count(source)):
+                return False
         if index in layout.assigned and host in self._vacated:
             return False
         room = unit.arrival(place, host) + self._room.get(host, 0.0)
@@ -113,10 +114,12 @@ class _Wave:
             return False
         self._units.add(index)
         self._vacated.update(sources if index in layout.assigned else ())
-        self._outgoing.update(sources)
+        for source in sources:
+            self._outgoing[source] += 1
         self._incoming[host] += len(movers)
         self._room[host] = room
-        self._crowding.update(domains)
+        if domains:
+            self._crowding.update(domains)
         return True
 
 
