@@ -78,6 +78,8 @@ class ClusterState(State):
         if kind == "host":
             account = self.ledger.accounts.get(key)
             return None if account is None else account.host
+        if kind == "lease":
+            return self.holds.leases.get(key)
         return self._sections()[kind].get(key)
 
     def _sections(self) -> dict[str, dict[str, Any]]:

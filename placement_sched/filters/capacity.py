@@ -27,14 +27,14 @@ class CapacityFilter(BaseFilter):
         for cls, largest in usual.largest.items():
             if cls in shared:
                 continue
-            room = hosts.room(cls)
+            room, demand = hosts.room(cls), usual.demand[cls]
             # Finding that even the fullest host has room is quicker than comparing them all.
-            if not len(room) or room.item(room.argmin()) >= usual.demand[cls] >= largest:
+            if not room.size or room.item(room.argmin()) >= demand >= largest:
                 continue
-            if usual.demand[cls] == largest:
+            if demand == largest:
                 passes = room >= largest
             else:
-                passes = (hosts.free(cls) >= usual.demand[cls]) & (hosts.capacity(cls) >= largest)
+                passes = (hosts.free(cls) >= demand) & (hosts.capacity(cls) >= largest)
             fits = passes if fits is None else fits & passes
         if fits is not None:
             for row, arrival in special.items():

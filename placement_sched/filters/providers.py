@@ -25,8 +25,8 @@ class ProvidersFilter(BaseFilter):
     whole_group = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
-        fit = provider_fit(request)
-        if fit is None:
+        may_need = request.resource.needs or request.companions or hosts.providers.in_use
+        if not may_need or (fit := provider_fit(request)) is None:
             return None
         if request.action == "resize":
             return fit.hosts({request.resource.host, request.resource.target})

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +71,7 @@ class Chain:
             (name, plugin, _is_fast(plugin, Weigher, "weigh_hosts", "weigh_host"))
             for name, plugin in weighers.items()
         ]
+        self._has_easy_weigher = not all(fast for _, _, fast in self._scorers)
 
     def only(self, keep: Callable[[Any], bool]) -> "Chain":
         """A chain of the plugins for which `keep` is true."""
@@ -98,11 +100,11 @@ class Chain:
         """
         if not self._easy:
             return self._fast_left(table, request, followers), None
-        if not all(fast for _, _, fast in self._scorers):
+        if self._has_easy_weigher:
             # An easy weigher looks at every host that is left, and must see no refused one.
             return self.passing(table, request, followers), None
         left = self._fast_left(table, request, followers)
-        slow = SlowFilters(lambda rows: self._easy_left(table, request, followers, rows))
+        slow = SlowFilters(partial(self._easy_left, table, request, followers))
         return np.ones(len(table), BOOL) if left is None else left.copy(), slow
 
     def _fast_left(self, table: Table, request: Any, followers: Sequence[Follower]) -> Mask | None:
@@ -244,7 +246,8 @@ class Chain:
         self, table: Table, request: Any, left: Mask | None, slow: SlowFilters | None = None
     ) -> list[tuple[str, Floats, float, float]]:
         """For each weigher that answers: its values, the one that scores 0, and their factor."""
-        shape, weighed = (len(table),), []
+        grid, weighed = grid_of(table), []
+        shape, unguarded = (len(grid.names),), grid.views.unguarded
         for name, plugin, fast in self._scorers:
             if not fast:
                 rows = np.ones(shape, BOOL) if left is None else left
@@ -261,10 +264,11 @@ class Chain:
                     continue
             if type(values) is not np.ndarray or values.dtype is not FLOAT or values.shape != shape:
                 values = checked(f"weigher {name!r}", values, shape, FLOAT)
+            values = unguarded.get(id(values), values)
             if slow is not None and left is not None:
-                slow.settle(grid_of(table), values, left)
+                slow.settle(grid, values, left)
                 if plugin.scale in ("range", "reversed"):
-                    slow.settle(grid_of(table), -values, left)
+                    slow.settle(grid, -values, left)
             # The extreme of all rows is usually one that is left, which saves a masked pass.
             # Both searches stop at a NaN, so they are the check for it too.
             row = values.argmax()
@@ -289,10 +293,12 @@ def _winner(
     """Of the passing rows within `tie` of the highest total, the first by name."""
     if slow is not None and left is not None:
         slow.settle(grid, total, left)
-    row = total.argmax()
+    row = int(total.argmax())
     if left is not None and not left[row]:
         total = np.where(left, total, -np.inf)
-        row = total.argmax()
+        row = int(total.argmax())
+    if slow is None and grid.beats_earlier_names(total, row, tie):
+        return row
     ties = total >= total.item(row) - tie
     if left is None:
         return grid.first(ties)

@@ -33,13 +33,25 @@ class _Views(dict[Hashable, NDArray[Any]]):
 
     def __init__(self, data: dict[Hashable, NDArray[Any]], names: list[str]) -> None:
         self._data, self._names = data, names
+        # By the id of each view, the same memory without the guard. NumPy copies a read-only
+        # array before it looks for its extremes, which doubles the time.
+        self.unguarded: dict[int, NDArray[Any]] = {}
 
     def __missing__(self, key: Hashable) -> NDArray[Any]:
         column = self._data.get(key)
         if column is None:
             return read_only(np.zeros(len(self._names)))
         view = self[key] = read_only(column[: len(self._names)])
+        self.unguarded[id(view)] = column[: len(self._names)]
         return view
+
+    def forget(self, key: Hashable) -> None:
+        self.unguarded.pop(id(self.get(key)), None)
+        self.pop(key, None)
+
+    def clear(self) -> None:
+        self.unguarded.clear()
+        super().clear()
 
 
 class Grid:
@@ -68,11 +80,11 @@ class Grid:
         column = self.data[key] = aligned(self._room, dtype)
         column.fill(fill)
         self._fills[key] = fill
-        self.views.pop(key, None)
+        self.views.forget(key)
 
     def drop(self, key: Hashable) -> None:
         del self.data[key], self._fills[key]
-        self.views.pop(key, None)
+        self.views.forget(key)
 
     def append(self, name: str) -> int:
         row = len(self.names)
@@ -131,6 +143,12 @@ class Grid:
             return int(mask.argmax())
         order = self.by_name()
         return int(order[mask[order].argmax()])
+
+    def beats_earlier_names(self, values: Floats, row: int, by: float) -> bool:
+        """A quick test that no row with an earlier name comes that close. False leaves it open."""
+        if not self._in_name_order or not row:
+            return self._in_name_order
+        return bool(values.item(values[:row].argmax()) < values.item(row) - by)
 
     def copy(self) -> "Grid":
         other = Grid(self._room)

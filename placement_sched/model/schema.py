@@ -65,7 +65,7 @@ class Schema:
         def __init__(value: Any, /, *positional: Any, **given: Any) -> None:
             data = {**dict(zip(names, positional)), **given}  # noqa: B905 - the lengths may differ
             try:
-                if hidden or len(data) != len(positional) + len(given):
+                if len(data) != len(positional) + len(given) or not hidden.isdisjoint(given):
                     self.signature.bind(value, *positional, **given)
                 fill(value, data)
             except InvalidInput:

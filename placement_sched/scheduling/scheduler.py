@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from oslo_config import cfg
 
@@ -79,17 +79,19 @@ class Scheduler:
 
         def take_over() -> None:
             with self._session.lock:
-                self._built = setting, HostSelector(chain)
+                self._selector, self._built_for = HostSelector(chain), setting
                 warn_of_idle_settings(conf, chain, self._state.hosts)
 
         return take_over
 
-    @property
-    def _selector(self) -> HostSelector:
-        """It follows the cluster's own choice of weigher, which `sync` or a store may change."""
-        if self._state.settings.get("weigher") is not self._built[0]:
+    def _current_selector(self) -> HostSelector:
+        """Follow the cluster's own choice of weigher, which `sync` or a store may change.
+
+        Every question begins with this, in `_ask`, and then uses `_selector`.
+        """
+        if self._state.settings.get("weigher") is not self._built_for:
             self._reconfigured(self.manager.conf)()
-        return self._built[1]
+        return self._selector
 
     def select(
         self,
@@ -109,7 +111,7 @@ class Scheduler:
         def work() -> Decision:
             ask = self._ask(as_recorded(self._state, resource), "select", limits)
             request = ask(self._state)
-            host = self._choose(request, ask, prefer)
+            host = self._selector.choose(request, prefer) or self._refuse(ask, prefer)
             return _decision(request, host, self._selector.assign(request, host))
 
         return self._session.read(work)
@@ -219,8 +221,10 @@ class Scheduler:
         """Choose a host and its providers, and put the resource there."""
         state = self._state
         request = ask(state)
-        host = self._choose(request, ask, prefer)
-        assignment = self._selector.assign(request, host).get(resource.id, NOTHING)
+        host = self._selector.choose(request, prefer) or self._refuse(ask, prefer)
+        assignment: Assignment = NOTHING
+        if resource.needs or state.providers.assigned_classes:
+            assignment = self._selector.assign(request, host).get(resource.id, NOTHING)
         state.put("resource", resource.id, transitions.settled(state, resource, host, assignment))
         return Decision(resource.id, host, (), assignment)
 
@@ -351,7 +355,7 @@ class Scheduler:
             state, ask = self._state, self._ask_move(resource_id, mode, limits)
             request = ask(state)
             if host is None:
-                target = self._choose(request, ask, "best")
+                target = self._selector.choose(request) or self._refuse(ask, "best")
             elif (check := self._check(ask, host, mode)).allowed:
                 target = host
             else:
@@ -381,8 +385,9 @@ class Scheduler:
         """The question, in a form that can be put again to the state as it was."""
         hints, exclude, among = limits
         if among and not self._state.ledger.accounts.keys() >= set(among):
-            self._state.host(next(name for name in among if name not in self._state.hosts))
-        request, now = self._selector.request, self._state.clock.seconds()
+            for name in among:
+                self._state.host(name)  # it raises for the first that is unknown
+        request, now = self._current_selector().request, self._state.clock.seconds()
         return lambda state: request(
             state, resource, action, hints, exclude, mode, batch, among, now
         )
@@ -399,18 +404,13 @@ class Scheduler:
         )
         return twin
 
-    def _choose(self, request: Request, ask: Ask, prefer: str) -> str:
+    def _refuse(self, ask: Ask, prefer: str) -> NoReturn:
         selector = self._selector
-        host = selector.choose(request, prefer)
-        if host is None:
-            raise NoValidHost(
-                Refusal(
-                    self._session.lock,
-                    self._state.moment(),
-                    lambda state, brief: selector.explain(ask(state), prefer, brief=brief),
-                )
-            )
-        return host
+
+        def build(state: ClusterState, brief: bool) -> Explanation:
+            return selector.explain(ask(state), prefer, brief=brief)
+
+        raise NoValidHost(Refusal(self._session.lock, self._state.moment(), build))
 
 
 def _decision(request: Request, host: str, assignments: Mapping[str, Assignment]) -> Decision:
@@ -420,7 +420,7 @@ def _decision(request: Request, host: str, assignments: Mapping[str, Assignment]
 
 def selector_of(scheduler: Scheduler) -> HostSelector:
     """The scheduler's selection rules, which planners run on their own copies of the state."""
-    return scheduler._selector  # noqa: SLF001 - a public attribute would be public for good
+    return scheduler._current_selector()  # noqa: SLF001 - a public method would stay for good
 
 
 def forked(scheduler: Scheduler) -> Scheduler:

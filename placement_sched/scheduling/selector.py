@@ -58,13 +58,7 @@ class HostSelector:
         """
         request = Request(state, resource, action, hints, exclude, mode, among, now)
         if request.ties.together and self.moves_groups:
-            others = [m for m in request.ties.group if m != resource.id and m in state.resources]
-            members = [state.resources[member] for member in others]
-            request.mates = tuple(member for member in members if member.host is not None)
-            if action in _MATES_STAY:
-                request.companions = tuple(m for m in members if m.host is None and m.id in batch)
-            else:
-                request.companions = request.mates
+            _add_group(request, state, batch)
         return request
 
     def followers(self, request: Request) -> list[Follower]:
@@ -195,6 +189,16 @@ class HostSelector:
             if is_left(name):
                 yield hosts.among([name]), why
                 return
+
+
+def _add_group(request: Request, state: ClusterState, batch: Mapping[str, Resource]) -> None:
+    others = [key for key in request.ties.group if key != request.resource.id]
+    members = [state.resources[key] for key in others if key in state.resources]
+    request.mates = tuple(member for member in members if member.host is not None)
+    if request.action in _MATES_STAY:
+        request.companions = tuple(m for m in members if m.host is None and m.id in batch)
+    else:
+        request.companions = request.mates
 
 
 def _concerned(chain: Chain, action: str) -> Chain:

@@ -31,6 +31,7 @@ class ProviderAccounts:
 
     def __init__(self) -> None:
         self.shared: dict[str, Provider] = {}
+        self.in_use = False  # whether there is any provider
         self.used: dict[Key, int] = {}
         # The classes that a shared provider offers; and those for which a plain demand may
         # need a provider, each with the number of hosts and shared providers that make it so.
@@ -51,10 +52,6 @@ class ProviderAccounts:
             for name, item in vars(self).items()
         )
         return other
-
-    @property
-    def in_use(self) -> bool:
-        return bool(self._own or self._shared)
 
     def concerns(self, resource: Resource) -> bool:
         """Whether the resource has needs, or demands what some host has only from providers."""
@@ -95,6 +92,7 @@ class ProviderAccounts:
             self._own[name] = own_suppliers(new, ratios)
         else:
             self._own.pop(name, None)
+        self.in_use = bool(self._own or self._shared)
         self._count(*(summed_classes(host) if host else () for host in (old, new)))
         self.changed_hosts.add(name)
 
@@ -111,6 +109,7 @@ class ProviderAccounts:
             if reached := sorted({*self._reached.pop(host, ())} ^ {name}):
                 self._reached[host] = tuple(reached)
             self.changed_hosts.add(host)
+        self.in_use = bool(self._own or self._shared)
         self._count(old.capacity if old else (), new.capacity if new else ())
         self.shared_classes = frozenset().union(*(each.capacity for each in self.shared.values()))
 
