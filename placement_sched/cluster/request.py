@@ -106,6 +106,10 @@ def _behind(request: Request) -> tuple[ClusterState, str | None]:
     return request._state, request._asked_mode  # noqa: SLF001 - the one door to them
 
 
+def asked_mode(request: Request) -> str | None:
+    return _behind(request)[1]
+
+
 def request_for_companion(request: Request, index: int) -> Request:
     """The same question, as one of the request's companions would ask it."""
     (state, mode), resource = _behind(request), request.companions[index]

@@ -154,23 +154,22 @@ class ClusterState(State):
 
     def _put_resource(self, key: str, new: Resource | None) -> None:
         old, ruled = self.resources.get(key), self.index.of
-        if old is not None:
-            self._enter(old, -1)
+        if old is not None and old.host is not None:
+            self.ledger.enter(old, -1)
+            if old.reservation is not None:
+                self.holds.enter(old, -1)
         if key in ruled:
             self.rule_columns.count(key, old, -1)
         if new is None:
             self.resources.pop(key, None)
         else:
             self.resources[key] = new
-            self._enter(new, 1)
+            if new.host is not None:
+                self.ledger.enter(new, 1)
+                if new.reservation is not None:
+                    self.holds.enter(new, 1)
         before, after = old.labels if old else NOTHING, new.labels if new else NOTHING
         if before is not after and before != after:
             self.index.relabel(key, before, after)
         if key in ruled:
             self.rule_columns.count(key, new, 1)
-
-    def _enter(self, resource: Resource, sign: int) -> None:
-        if resource.host is not None:
-            self.ledger.enter(resource, sign)
-            if resource.reservation is not None:
-                self.holds.enter(resource, sign)

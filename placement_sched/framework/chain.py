@@ -108,7 +108,6 @@ class Chain:
         return np.ones(len(table), BOOL) if left is None else left.copy(), slow
 
     def _fast_left(self, table: Table, request: Any, followers: Sequence[Follower]) -> Mask | None:
-        shape = (len(table),)
         left: Mask | None = None
         for name, run in self._fast:
             try:
@@ -117,6 +116,7 @@ class Chain:
                 raise failure(f"filter {name!r}", error) from error
             if answer is None:
                 continue
+            shape = (len(table),) if left is None else left.shape
             if type(answer) is not np.ndarray or answer.dtype is not BOOL or answer.shape != shape:
                 answer = checked(f"filter {name!r}", answer, shape, BOOL)
             left = answer if left is None else left & answer
@@ -217,10 +217,11 @@ class Chain:
                 values = values - low
             if total is None:
                 # Counting in the first weigher's own units saves a pass over the rows.
-                total, unit = values if factor > 0 else -values, abs(factor)
+                total, unit = (values, factor) if factor > 0 else (-values, -factor)
             else:
                 lines = lines or grid.spare()
-                total = np.add(total, np.multiply(values, factor / unit, lines[1]), lines[0])
+                lines[2][()] = factor / unit
+                total = np.add(total, np.multiply(values, lines[2], lines[1]), lines[0])
         if total is None:
             total = np.zeros(len(table))
         return _winner(grid, total, TIE / unit, left, slow)

@@ -72,7 +72,7 @@ class Grid:
         self._room = max(room, 8)
         self._in_name_order = True
         self._by_name: Rows | None = None
-        self._spare: tuple[Floats, Floats] | None = None
+        self._spare: tuple[Floats, Floats, Floats] | None = None
         self._name_column: NDArray[Any] | None = None
 
     def define(self, key: Hashable, fill: Any = 0.0, dtype: DTypeLike = np.float64) -> None:
@@ -119,10 +119,10 @@ class Grid:
         self.views.clear()
         self._by_name = self._name_column = self._spare = None
 
-    def spare(self) -> tuple[Floats, Floats]:
-        """Two work columns, for the chain's totals."""
+    def spare(self) -> tuple[Floats, Floats, Floats]:
+        """Two work columns for the chain, and a cell, which NumPy reads faster than a float."""
         if self._spare is None:
-            self._spare = aligned(len(self.names)), aligned(len(self.names))
+            self._spare = aligned(len(self.names)), aligned(len(self.names)), np.zeros(())
         return self._spare
 
     def name_column(self) -> NDArray[Any]:

@@ -1,6 +1,5 @@
 """Move checks: what would come along, and what is in the way."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -38,13 +37,12 @@ class MoveScreening:
         selector: HostSelector,
         lock: AbstractContextManager[Any],
         state: ClusterState,
-        ask: Callable[[ClusterState], Request],
+        request: Request,
         hosts: Mask,
         mode: str,
     ) -> None:
         self._selector, self._chain = selector, selector.chains["move"]
-        self._lock, self._ask, self._moment = lock, ask, state.moment()
-        self.request = request = ask(state)
+        self._lock, self.request, self._moment = lock, request, state.moment()
         self._objections = self._chain.objections(
             state.hosts, request, selector.followers(request), ask_about=hosts
         )
@@ -59,7 +57,9 @@ class MoveScreening:
         """The reasons and blockers for the host that was in `row`."""
         with self._lock:
             state = self._moment.open()
-            request = self.request if state.hosts is self.request.hosts else self._ask(state)
+            request = self.request
+            if state.hosts is not request.hosts:
+                request = self._selector.again(request, state)
             found = [self._on(request, o) for o in self._objections if o.rows[row]]
             chain, row = self._chain, state.hosts.row(host)
             reasons = tuple(chain.reason(state.hosts, objection, row) for objection in found)

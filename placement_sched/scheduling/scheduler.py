@@ -40,8 +40,6 @@ from placement_sched.scheduling.move_checks import MoveCheck, MoveScreening, fol
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.weighers.base import WEIGHERS
 
-Ask = Callable[[ClusterState], Request]
-
 _PREFER = fields.choice("best", "stay")
 _LIMIT = fields.integer(1)
 _MODE = fields.choice("migrate", "relocate")
@@ -109,9 +107,8 @@ class Scheduler:
         )
 
         def work() -> Decision:
-            ask = self._ask(as_recorded(self._state, resource), "select", limits)
-            request = ask(self._state)
-            host = self._selector.choose(request, prefer) or self._refuse(ask, prefer)
+            request = self._ask(as_recorded(self._state, resource), "select", limits)
+            host = self._selector.choose(request, prefer) or self._refuse(request, prefer)
             return _decision(request, host, self._selector.assign(request, host))
 
         return self._session.read(work)
@@ -134,7 +131,7 @@ class Scheduler:
         most = None if limit is None else fields.argument("limit", _LIMIT, limit)
 
         def work() -> list[Candidate]:
-            request = self._ask(as_recorded(self._state, resource), "select", limits)(self._state)
+            request = self._ask(as_recorded(self._state, resource), "select", limits)
             return list(itertools.starmap(Candidate, self._selector.rank(request, prefer, most)))
 
         return self._session.read(work)
@@ -159,8 +156,8 @@ class Scheduler:
 
         def work() -> Explanation:
             given = as_recorded(self._state, resource)
-            ask = self._ask(given, "select" if given.host else "place", limits)
-            return self._selector.explain(ask(self._state), prefer)
+            request = self._ask(given, "select" if given.host else "place", limits)
+            return self._selector.explain(request, prefer)
 
         return self._session.read(work)
 
@@ -214,14 +211,12 @@ class Scheduler:
         resource = unplaced(state, given)
         if resource.host is not None:
             resource = transitions.nowhere(resource)
-        ask = self._ask(resource, "place", limits, None, batch)
-        return self._settle(resource, ask, "best")
+        return self._settle(resource, self._ask(resource, "place", limits, None, batch), "best")
 
-    def _settle(self, resource: Resource, ask: Ask, prefer: str) -> Decision:
+    def _settle(self, resource: Resource, request: Request, prefer: str) -> Decision:
         """Choose a host and its providers, and put the resource there."""
         state = self._state
-        request = ask(state)
-        host = self._selector.choose(request, prefer) or self._refuse(ask, prefer)
+        host = self._selector.choose(request, prefer) or self._refuse(request, prefer)
         assignment: Assignment = NOTHING
         if resource.needs or state.providers.assigned_classes:
             assignment = self._selector.assign(request, host).get(resource.id, NOTHING)
@@ -254,8 +249,8 @@ class Scheduler:
                 raise InvalidInput(f"resource {resource.id!r} is {resource.state}, not stopped")
             if resource.target is not None:
                 raise InvalidInput(f"resource {resource.id!r} is moving to {resource.target}")
-            ask = self._ask(resource, "start", limits)
-            return self._settle(replaced(resource, state=None), ask, "stay")
+            request = self._ask(resource, "start", limits)
+            return self._settle(replaced(resource, state=None), request, "stay")
 
         return self._session.write(work)
 
@@ -277,23 +272,23 @@ class Scheduler:
             state, old = self._state, self._placed(resource_id)
             new = resized(old, change, needs)
             if grows(old, new):
-                ask = self._ask(new, "resize", limits_of(hints))
-                passing = self._selector.passing(ask(state))
+                request = self._ask(new, "resize", limits_of(hints))
+                passing = self._selector.passing(request)
                 for host in filter(None, (new.host, new.target)):
                     if not passing[state.hosts.row(host)]:
-                        raise self._no_room(ask, host)
+                        raise self._no_room(request, host)
             new = transitions.reassigned(state, old, new)
             state.put("resource", new.id, new)
             return Decision(new.id, new.host or "", (), new.assignment)
 
         return self._session.write(work)
 
-    def _no_room(self, ask: Ask, host: str) -> NoValidHost:
-        chain = self._selector.chains["resize"]
+    def _no_room(self, asked: Request, host: str) -> NoValidHost:
+        selector = self._selector
 
         def build(state: ClusterState, brief: bool) -> Explanation:
-            request = ask(state)
-            verdict = verdict_on(chain, state.hosts, request, host)
+            request = selector.again(asked, state)
+            verdict = verdict_on(selector.chains["resize"], state.hosts, request, host)
             summary = f"{request.resource.id} cannot grow on {host}: {'; '.join(verdict.reasons)}"
             refused = dict.fromkeys(verdict.filters, 1)
             return Explanation(request.resource.id, None, summary, refused, (verdict,))
@@ -308,11 +303,11 @@ class Scheduler:
             lambda: self._check(self._ask_move(resource_id, mode, limits_of(hints)), host, mode)
         )
 
-    def _check(self, ask: Ask, host: str, mode: str) -> MoveCheck:
+    def _check(self, request: Request, host: str, mode: str) -> MoveCheck:
         state = self._state
         row = state.hosts.row(state.host(host).name)
         screening = MoveScreening(
-            self._selector, self._session.lock, state, ask, state.hosts.among([host]), mode
+            self._selector, self._session.lock, state, request, state.hosts.among([host]), mode
         )
         return MoveCheck(screening, host, row, bool(screening.allowed[row]))
 
@@ -322,10 +317,15 @@ class Scheduler:
         """`check_move` for every other host, from one run of the filters."""
 
         def work() -> dict[str, MoveCheck]:
-            state, ask = self._state, self._ask_move(resource_id, mode, limits_of(hints))
+            state, request = self._state, self._ask_move(resource_id, mode, limits_of(hints))
             source, names = state.resource(resource_id).host, grid_of(state.hosts).names
             screening = MoveScreening(
-                self._selector, self._session.lock, state, ask, ~state.hosts.among([source]), mode
+                self._selector,
+                self._session.lock,
+                state,
+                request,
+                ~state.hosts.among([source]),
+                mode,
             )
             same, rows = itertools.repeat(screening), itertools.count()
             checks = map(MoveCheck, same, names, rows, screening.allowed.tolist())
@@ -352,11 +352,10 @@ class Scheduler:
         limits = limits_of(hints, exclude, among)
 
         def work() -> Decision:
-            state, ask = self._state, self._ask_move(resource_id, mode, limits)
-            request = ask(state)
+            state, request = self._state, self._ask_move(resource_id, mode, limits)
             if host is None:
-                target = self._selector.choose(request) or self._refuse(ask, "best")
-            elif (check := self._check(ask, host, mode)).allowed:
+                target = self._selector.choose(request) or self._refuse(request, "best")
+            elif (check := self._check(request, host, mode)).allowed:
                 target = host
             else:
                 raise MoveBlocked(check)
@@ -381,18 +380,15 @@ class Scheduler:
         limits: Limits,
         mode: str | None = None,
         batch: Mapping[str, Resource] = NOTHING,
-    ) -> Ask:
-        """The question, in a form that can be put again to the state as it was."""
+    ) -> Request:
         hints, exclude, among = limits
         if among and not self._state.ledger.accounts.keys() >= set(among):
             for name in among:
                 self._state.host(name)  # it raises for the first that is unknown
-        request, now = self._current_selector().request, self._state.clock.seconds()
-        return lambda state: request(
-            state, resource, action, hints, exclude, mode, batch, among, now
-        )
+        selector = self._current_selector()
+        return selector.request(self._state, resource, action, hints, exclude, mode, batch, among)
 
-    def _ask_move(self, resource_id: str, mode: str, limits: Limits) -> Ask:
+    def _ask_move(self, resource_id: str, mode: str, limits: Limits) -> Request:
         mode = fields.argument("mode", _MODE, mode)
         return self._ask(self._placed(resource_id), "move", limits, mode)
 
@@ -404,11 +400,11 @@ class Scheduler:
         )
         return twin
 
-    def _refuse(self, ask: Ask, prefer: str) -> NoReturn:
+    def _refuse(self, request: Request, prefer: str) -> NoReturn:
         selector = self._selector
 
         def build(state: ClusterState, brief: bool) -> Explanation:
-            return selector.explain(ask(state), prefer, brief=brief)
+            return selector.explain(selector.again(request, state), prefer, brief=brief)
 
         raise NoValidHost(Refusal(self._session.lock, self._state.moment(), build))
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from placement_sched.cluster.host_table import HostView
 from placement_sched.cluster.providers import assigning
-from placement_sched.cluster.request import ACTIONS, Request, provider_fit, request_for_companion
+from placement_sched.cluster.request import (
+    ACTIONS,
+    Request,
+    asked_mode,
+    provider_fit,
+    request_for_companion,
+)
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination
 from placement_sched.framework.answers import FLOAT, call, checked
@@ -60,6 +66,14 @@ class HostSelector:
         if request.ties.together and self.moves_groups:
             _add_group(request, state, batch)
         return request
+
+    def again(self, request: Request, state: ClusterState) -> Request:
+        """The same question about another state, such as the one that a refusal met."""
+        r, batch = request, {companion.id: companion for companion in request.companions}
+        mode = asked_mode(request)
+        return self.request(
+            state, r.resource, r.action, r.hints, r.exclude, mode, batch, r.among, r.now
+        )
 
     def followers(self, request: Request) -> list[Follower]:
         """Each companion's own request, for the filters that judge one resource at a time."""
