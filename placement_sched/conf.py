@@ -11,9 +11,7 @@ from oslo_config import cfg
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support import ini, loader
-from placement_sched.support.reloading import followers_of
-from placement_sched.support.reloading import on_reload as on_reload
-from placement_sched.support.reloading import warn_once as warn_once
+from placement_sched.support.reloading import followers_of, warn_once
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import suggestion
 
@@ -75,7 +73,6 @@ CORE_OPTS: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "site_file",
-        mutable=True,
         help="A file of what the cluster's source cannot know, such as racks and reserves. "
         "It is merged into every read.",
     ),

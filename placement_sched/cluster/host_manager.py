@@ -26,7 +26,8 @@ from placement_sched.framework.session import StateOwner, with_store
 from placement_sched.model import Cluster, Host, Provider, Resource, Rule, fields
 from placement_sched.model.fields import AmountsLike, stated
 from placement_sched.model.value import edited, replaced, schema_of
-from placement_sched.support.wording import UnknownName, listed, quoted, suggestion
+from placement_sched.support.reloading import on_reload
+from placement_sched.support.wording import UnknownName, listed
 
 
 class HostManager(StateOwner[ClusterState]):
@@ -47,7 +48,7 @@ class HostManager(StateOwner[ClusterState]):
         state = build_state(Cluster() if cluster is None else cluster, self.conf, Clock(clock))
         state.index.check(state.index.of)
         super().__init__(state)
-        options.on_reload(self.conf, self._reconfigured)
+        on_reload(self.conf, self._reconfigured)
 
     @classmethod
     def open(
@@ -306,7 +307,7 @@ class HostManager(StateOwner[ClusterState]):
         def work() -> None:
             rules = self._state.index.rules
             if not isinstance(name, str) or name not in rules:
-                raise InvalidInput(f"unknown rule {quoted(name)}{suggestion(name, rules)}")
+                raise UnknownName("rule", name, rules)
             self._state.put("rule", name, None)
 
         self._session.write(work)

@@ -10,11 +10,9 @@ from placement_sched.cluster.providers.host_fit import Applicant
 from placement_sched.cluster.rule_view import MOVES, RuleView
 from placement_sched.cluster.rules.ties import NO_TIES
 from placement_sched.cluster.state import ClusterState
-from placement_sched.cluster.transitions import destination, effective_mode
+from placement_sched.cluster.transitions import effective_mode
 from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING
-
-__all__ = ["ACTIONS", "MOVES", "Request", "destination", "provider_fit", "request_for_companion"]
 
 ACTIONS = ("select", "place", "start", "resize", "move", "plan")
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from placement_sched.cluster.request import MOVES
+from placement_sched.cluster.rule_view import MOVES
 from placement_sched.cluster.transitions import destination
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.stored_data import dies_with_host, reaches, storages_of

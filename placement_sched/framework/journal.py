@@ -30,9 +30,7 @@ class State(abc.ABC):
     def __init__(self) -> None:
         # Each change since the outermost `all_or_nothing` began.
         self.journal: list[Entry] | None = None
-        # Told of every change as (kind, key, old, new), to keep an index up to date. A copy has
-        # none, and `rebuild` drops them.
-        self.watchers: list[Callable[[str, str, Any, Any], None]] = []
+        self._watchers: dict[object, Any] = {}
         # While this is true the indexes cannot be trusted: call `rebuild` before reading them.
         self.damaged = False
         self._to_undo: list[Entry] = []
@@ -69,9 +67,19 @@ class State(abc.ABC):
             self.journal.append((kind, key, old, value))
         self.damaged = True
         self._put(kind, key, value)
-        for watcher in self.watchers:
+        for watcher in self._watchers.values():
             watcher(kind, key, old, value)
         self.damaged = False
+
+    def watcher(self, kind: Callable[[Self], T]) -> T:
+        """This state's index of a kind, made on first use. A copy has none; `rebuild` drops all.
+
+        It is called with every change as (kind, key, old, new), to keep itself up to date.
+        """
+        if kind not in self._watchers:
+            self._watchers[kind] = kind(self)
+        found: T = self._watchers[kind]
+        return found
 
     def in_order(self, changes: Iterable[Change]) -> Iterable[Change]:
         """These changes in an order in which they can be put one by one."""
@@ -123,7 +131,7 @@ class State(abc.ABC):
             if self._latest is not None and (latest := self._latest()):
                 latest.undo.setdefault((kind, key), new)
             self._rebuilding[kind, key] = old
-        self.watchers.clear()
+        self._watchers.clear()
         self._clear()
         kept = ((*where, value) for where, value in self._rebuilding.items() if value is not None)
         for change in self.in_order(kept):

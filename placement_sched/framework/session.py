@@ -12,19 +12,8 @@ from oslo_config import cfg
 
 from placement_sched.exceptions import InvalidInput, PluginError, Refused, StoreConflict
 from placement_sched.framework.journal import Change, Entry, S
-from placement_sched.framework.store import News, Store, TryAgain, open_store
+from placement_sched.framework.store import Store, TryAgain, open_store
 from placement_sched.support.wording import quoted
-
-__all__ = [
-    "News",
-    "Session",
-    "StateOwner",
-    "Store",
-    "TryAgain",
-    "open_store",
-    "session_of",
-    "with_store",
-]
 
 T = TypeVar("T")
 OwnerT = TypeVar("OwnerT", bound="StateOwner[Any]")

@@ -42,11 +42,7 @@ class GroupIndex:
 
 def index_of(state: ClusterState) -> GroupIndex:
     """Return the state's group index. It is built on first use, since many clusters have none."""
-    for watcher in state.watchers:
-        if isinstance(watcher, GroupIndex):
-            return watcher
-    state.watchers.append(index := GroupIndex(state))
-    return index
+    return state.watcher(GroupIndex)
 
 
 class Members:

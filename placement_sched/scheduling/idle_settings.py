@@ -12,12 +12,13 @@ from placement_sched.framework.chain import Chain
 from placement_sched.model import fields
 from placement_sched.scheduling.configured_chain import configured_multipliers, scorers_named
 from placement_sched.support import loader
+from placement_sched.support.reloading import warn_once
 from placement_sched.weighers.base import WEIGHERS
 
 
 def warn_of_idle_settings(conf: cfg.ConfigOpts, chain: Chain, hosts: HostTable) -> None:
     for name, group, cause in (*_idle_plugins(conf, chain), *_idle_names(conf, chain, hosts)):
-        options.warn_once(conf, str(options.bad_option(conf, name, cause, group)))
+        warn_once(conf, str(options.bad_option(conf, name, cause, group)))
 
 
 def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str, str]]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from placement_sched.cluster.request import Request, destination
+from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
-from placement_sched.cluster.transitions import restarts
+from placement_sched.cluster.transitions import destination, restarts
 from placement_sched.framework.chain import Objection
 from placement_sched.framework.table import Mask
 from placement_sched.model import Resource

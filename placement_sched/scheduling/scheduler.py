@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 from oslo_config import cfg
@@ -12,7 +13,6 @@ from placement_sched.cluster.changes import put_resource, unplaced
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
-from placement_sched.conf import on_reload
 from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
 from placement_sched.filters.base import FILTERS
 from placement_sched.framework.catalog import PluginSpec
@@ -38,9 +38,10 @@ from placement_sched.scheduling.decisions import Candidate, Decision
 from placement_sched.scheduling.idle_settings import warn_of_idle_settings
 from placement_sched.scheduling.move_checks import MoveCheck, MoveScreening, following
 from placement_sched.scheduling.selector import HostSelector
+from placement_sched.support.reloading import on_reload
 from placement_sched.weighers.base import WEIGHERS
 
-_PREFER = fields.choice("best", "stay")
+_preference = partial(fields.argument, "prefer", fields.choice("best", "stay"))
 _LIMIT = fields.integer(1)
 _MODE = fields.choice("migrate", "relocate")
 
@@ -101,10 +102,7 @@ class Scheduler:
         among: Names = None,
     ) -> Decision:
         """The best host for a new or known resource. Changes nothing."""
-        prefer, limits = (
-            fields.argument("prefer", _PREFER, prefer),
-            limits_of(hints, exclude, among),
-        )
+        prefer, limits = _preference(prefer), limits_of(hints, exclude, among)
 
         def work() -> Decision:
             request = self._ask(as_recorded(self._state, resource), "select", limits)
@@ -124,10 +122,7 @@ class Scheduler:
         among: Names = None,
     ) -> list[Candidate]:
         """The hosts that pass, best first; empty if none does. The first is the one of `select`."""
-        prefer, limits = (
-            fields.argument("prefer", _PREFER, prefer),
-            limits_of(hints, exclude, among),
-        )
+        prefer, limits = _preference(prefer), limits_of(hints, exclude, among)
         most = None if limit is None else fields.argument("limit", _LIMIT, limit)
 
         def work() -> list[Candidate]:
@@ -149,10 +144,7 @@ class Scheduler:
 
         It explains `select` for a placed resource, and `place` for any other.
         """
-        prefer, limits = (
-            fields.argument("prefer", _PREFER, prefer),
-            limits_of(hints, exclude, among),
-        )
+        prefer, limits = _preference(prefer), limits_of(hints, exclude, among)
 
         def work() -> Explanation:
             given = as_recorded(self._state, resource)

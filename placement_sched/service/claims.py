@@ -149,11 +149,7 @@ class PlacementClaims:
             self._state.put("resource", key, None)
 
     def _expiries(self) -> _Expiries:
-        for watcher in self._state.watchers:
-            if isinstance(watcher, _Expiries):
-                return watcher
-        self._state.watchers.append(expiries := _Expiries(self._state))
-        return expiries
+        return self._state.watcher(_Expiries)
 
 
 def parse_request(data: Any) -> Resource:

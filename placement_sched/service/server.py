@@ -16,13 +16,14 @@ import uvicorn
 from oslo_config import cfg
 
 from placement_sched.cluster.site_overlay import overlay_of
-from placement_sched.conf import bad_option, on_reload
+from placement_sched.conf import bad_option
 from placement_sched.control.policy import ControlPolicy
 from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
 from placement_sched.service.access import Token
 from placement_sched.service.opts import GROUP, service_option
 from placement_sched.service.routes import build_app
 from placement_sched.service.runtime import PlacementService
+from placement_sched.support.reloading import on_reload
 from placement_sched.support.wording import quoted
 
 LOG = logging.getLogger(__name__)

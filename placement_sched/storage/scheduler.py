@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import on_reload, option
+from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.explanation import Explanation, Refusal
@@ -34,6 +34,7 @@ from placement_sched.storage.reports import moment
 from placement_sched.storage.request import Names, PoolDecision, Specs, VolumeRequest, size_of
 from placement_sched.storage.selector import Plugins, PoolSelector
 from placement_sched.storage.weighers.base import WEIGHERS
+from placement_sched.support.reloading import on_reload
 from placement_sched.support.wording import printable, quoted, suggestion
 
 LOG = logging.getLogger(__name__)

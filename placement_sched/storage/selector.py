@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import option, parsed_option, set_by_user, warn_once
+from placement_sched.conf import option, parsed_option, set_by_user
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import TIE, Chain, Objection
 from placement_sched.framework.explanation import (
@@ -27,6 +27,7 @@ from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.state import StorageState
 from placement_sched.storage.weighers.base import WEIGHERS
 from placement_sched.support.loader import blamed
+from placement_sched.support.reloading import warn_once
 from placement_sched.support.wording import listed
 
 Plugins = Iterable[PluginSpec] | None

@@ -96,7 +96,7 @@ def test_a_synced_manager_is_as_good_as_a_new_one(before, after):
 def test_sync_writes_only_the_differences_and_all_or_nothing():
     hosts = [host("a"), host("b")]
     manager, written = HostManager(Cluster(hosts, [guest("x", "a"), guest("y", "a")])), []
-    session_of(manager).state.watchers.append(lambda kind, key, *_: written.append(key))
+    session_of(manager).state.watcher(lambda state: lambda kind, key, *_: written.append(key))
     now = Cluster([host("a"), host("b")], [guest("x", "a"), guest("y", "b")])
     manager.sync(now)
     assert written == ["y"]

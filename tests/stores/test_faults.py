@@ -17,7 +17,8 @@ import pytest
 
 from placement_sched import HostManager, Scheduler, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementError, ServiceError
-from placement_sched.framework.session import TryAgain, session_of
+from placement_sched.framework.session import session_of
+from placement_sched.framework.store import TryAgain
 from placement_sched.storage import StorageScheduler
 from placement_sched.stores.sql import postgresql
 from tests.services import free_port

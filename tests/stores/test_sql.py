@@ -27,7 +27,8 @@ from placement_sched.exceptions import (
     StoreConflict,
 )
 from placement_sched.filters import BaseFilter
-from placement_sched.framework.session import ATTEMPTS, TryAgain, session_of
+from placement_sched.framework.session import ATTEMPTS, session_of
+from placement_sched.framework.store import TryAgain
 from placement_sched.groups import ActionRefused, ScalingGroup, load_policy
 from placement_sched.reservations import (
     Calendar,

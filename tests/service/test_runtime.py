@@ -1,0 +1,121 @@
+"""The service without HTTP: a round, a restart or a second service never frees room in use."""
+
+import copy
+import json
+import os
+import threading
+
+import pytest
+
+from placement_sched import Cluster, HostManager
+from placement_sched.service.claims import parse_request
+from placement_sched.service.runtime import PlacementService
+from tests.services.service import eventually
+
+
+def host(name, **more):
+    return {"name": name, "capacity": {"memory": "10GiB"}, **more}
+
+
+def guest(key, gib=8, **more):
+    return {"id": key, "demand": {"memory": f"{gib}GiB"}, **more}
+
+
+DRAINING = {"hosts": [host("a", state="maintenance"), host("b")], "resources": []}
+
+
+class Blind:
+    def __init__(self):
+        self.moved = []
+
+    def move(self, resource, source, target, mode):
+        self.moved.append(resource.id)
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch, configured):
+    """Start services on one cluster file, or on one store, without their threads."""
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
+    file, started = tmp_path / "c.json", []
+
+    def start(document=None, driver=None, source=file, **options):
+        if document is not None:
+            file.write_text(json.dumps(document))
+        conf = configured("placement_sched_control", survive=0, **options)
+        started.append(PlacementService(str(source), driver, conf, execute=driver is not None))
+        return started[-1]
+
+    yield start
+    for service in started:
+        service.close()
+
+
+def place(service, key, gib=8):
+    [answer] = service.claims.place_each([parse_request(guest(key, gib))])
+    return answer.status
+
+
+def test_a_claim_outlasts_a_record_of_its_resource_that_has_no_host(start):
+    service = start({"hosts": [host("a")], "resources": [guest("waiting")]})
+    assert place(service, "waiting") == 201
+    service.controller.step()
+    assert (service.claims.count(), place(service, "other")) == (1, 409)
+
+
+def test_a_second_start_keeps_moves_under_way_and_maintenance(start):
+    first = start({"hosts": [*map(host, "abc")], "resources": [guest("v", host="a")]})
+    first.scheduler.move("v", "b")
+    first.manager.set_host_state("c", "maintenance")
+    first.controller.step()
+    second = start()
+    assert (second.manager.resource("v").target, place(second, "other")) == ("b", 409)
+
+
+def test_a_standby_does_not_undo_a_move_that_the_file_cannot_show(start):
+    acting = start(DRAINING | {"resources": [guest("v", host="a")]}, Blind())
+    standby = start(driver=Blind())
+    assert [each.controller.step().status for each in (acting, standby)] == ["acted", "standby"]
+    assert (standby.manager.resource("v").host, place(standby, "other")) == ("b", 409)
+
+
+def test_nothing_moves_on_a_file_that_nobody_writes_any_more(start, tmp_path):
+    service = start(DRAINING | {"resources": [guest("v", host="a")]}, driver := Blind())
+    os.utime(tmp_path / "c.json", (0, 0))
+    result = service.controller.step()
+    assert (result.status, driver.moved) == ("waiting", [])
+    assert "last written longer than max_age ago" in result.reason
+
+
+def test_a_claim_is_never_moved(start, tmp_path):
+    store = f"sqlite:///{tmp_path}/cluster.db"
+    with HostManager.open(store) as manager:
+        manager.sync(Cluster.from_dict({"hosts": [host("a"), host("b")]}))
+    service = start(driver=(driver := Blind()), source=store)
+    assert place(service, "unbuilt") == 201
+    service.manager.set_host_state("a", "maintenance")
+    assert (service.controller.step().status, driver.moved) == ("waiting", [])
+
+
+def test_a_claim_does_not_expire_while_a_long_move_keeps_the_cluster_unread(start, monkeypatch):
+    monkeypatch.setenv("OS_PLACEMENT_SCHED_SERVICE__CLAIM_TIME", "0.05")
+    document = copy.deepcopy(DRAINING) | {"resources": [guest("v", 1, host="a")]}
+    began, may_end = threading.Event(), threading.Event()
+
+    class Slow:
+        def observe(self):
+            return Cluster.from_dict(document)
+
+        def move(self, *arguments):
+            began.set()
+            may_end.wait(60)
+
+    service = start(document, Slow())
+    service.start()
+    try:
+        assert began.wait(60)
+        assert place(service, "built") == 201
+        document["resources"].append(guest("built", host="b"))
+        eventually(service.claims.expire)  # its time is up, and it awaits a read
+        assert place(service, "other") == 409
+    finally:
+        may_end.set()
