@@ -41,7 +41,7 @@ LOG = logging.getLogger(__name__)
 
 RECENT_ACTIONS = 100
 # Seconds: how often claims are checked for expiry, and the verdict on a loss is worked out.
-_EXPIRY_PERIOD, _VERDICT_PERIOD = 1.0, 300.0
+_UPKEEP_PERIOD, _VERDICT_PERIOD = 1.0, 300.0
 # Seconds after a read before an expired claim may call for the next.
 _EARLIEST_READ = 5.0
 # Seconds that the page, and that verdict, may spend on losses.
@@ -55,7 +55,7 @@ class PlacementService:
         self.conf, self.execute = conf, execute
         self.last_round: Round | None = None
         self.stopping, self._wake = threading.Event(), threading.Event()
-        self._verdict_at = -_VERDICT_PERIOD
+        self._verdict_at, self._in_round = -_VERDICT_PERIOD, False
         self.max_body_bytes: int = service_option(conf, "max_body_bytes")
         with contextlib.ExitStack() as stack:
             self.manager = stack.enter_context(_open_state(cluster, conf))
@@ -70,14 +70,12 @@ class PlacementService:
             )
             self._source.last_move, self._is_own_source = self._last_move, is_store(cluster)
             # The first request must not be answered from the state of an earlier run.
-            with self._reading():
-                intake = Intake(self.manager, self._source, History(None, conf), is_claim)
-                intake.run(ControlPolicy.of(conf), patience=math.inf)
+            self._read()
             self._source.minds_age = True
             self._resources = stack.pop_all()
         self.metrics.claims.set_function(self.claims.count)
         self.metrics.read_at.set_function(lambda: self._source.read_at)
-        self._threads = [threading.Thread(target=job) for job in (self._rounds, self._expiries)]
+        self._threads = [threading.Thread(target=job) for job in (self._rounds, self._upkeep)]
 
     def start(self) -> None:
         for thread in self._threads:
@@ -102,8 +100,7 @@ class PlacementService:
         """Return why no placement can be trusted now, if that is so."""
         age = time.time() - self._source.read_at
         patience = control_option(self.conf, "max_age") + service_option(self.conf, "interval")
-        # A round that waits for a long move does not read the cluster, and that is no outage.
-        if age > patience and (self._source.is_failing or not self.execute):
+        if age > patience:
             return f"the cluster could not be read for {age:,.0f} s"
         return None if has_quorum(session_of(self.manager).state) else NO_QUORUM
 
@@ -156,6 +153,12 @@ class PlacementService:
         made = (a.at for a in self.controller.history if a.status in ("moved", "unknown"))
         return max((at.timestamp() for at in made), default=0.0)
 
+    def _read(self) -> None:
+        """Read the source outside a round. That ends no move and no maintenance."""
+        intake = Intake(self.manager, self._source, History(None, self.conf), is_claim)
+        with self._reading():
+            intake.run(ControlPolicy.of(self.conf), patience=math.inf)
+
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         """Around a read of the source: claims that it did not show in time may then expire."""
@@ -180,8 +183,12 @@ class PlacementService:
                 self._wake.wait(service_option(self.conf, "interval"))
 
     def _round(self) -> None:
-        with self._reading():
-            result, before = self.controller.step(), self.last_round
+        self._in_round = True
+        try:
+            with self._reading():
+                result, before = self.controller.step(), self.last_round
+        finally:
+            self._in_round = False
         self.last_round = result
         self.metrics.count_round(result)
         if before is None or (before.status, before.reason) != (result.status, result.reason):
@@ -194,9 +201,13 @@ class PlacementService:
             self.metrics.errors.set(sum(f.severity == "error" for f in audit(scheduler.manager)))
             self.metrics.set_verdict(resilience(scheduler, **self._loss()).status)
 
-    def _expiries(self) -> None:
-        while not self.stopping.wait(_EXPIRY_PERIOD):
-            # If the store is down, the rounds and the placements say so.
+    def _upkeep(self) -> None:
+        """Expire claims, and keep reading the cluster while a round waits for long moves."""
+        while not self.stopping.wait(_UPKEEP_PERIOD):
+            # If the store or the source is down, the rounds and the placements say so.
+            with contextlib.suppress(PlacementError):
+                if self._in_round and self._source.is_idle(service_option(self.conf, "interval")):
+                    self._read()
             with contextlib.suppress(PlacementError):
                 if self.claims.expire() and self._source.has_seen and not self._source.is_failing:
                     self._wake_for_expiry()

@@ -1,6 +1,7 @@
 """Let the controller see a cluster through its driver, or else through the file it is in."""
 
 import os
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,7 @@ class WatchedSource:
         # When the source last answered, in seconds since 1970.
         self.read_at = time.time()
         self.is_failing = False
+        self._one_look_at_a_time, self._looked_at = threading.Lock(), self.read_at
         # When any service on this store last moved something.
         self.last_move: Callable[[], float] = lambda: 0.0
         # Whether the last look gave a cluster, and whether an old file counts as a gap.
@@ -37,13 +39,20 @@ class WatchedSource:
         return self._driver.locate(resource) if hasattr(self._driver, "locate") else None
 
     def observe(self) -> Cluster | None:
-        try:
-            seen = self._look()
-        except Exception:
-            self.is_failing = True
-            raise
-        self.read_at, self.is_failing, self.has_seen = time.time(), False, seen is not None
+        with self._one_look_at_a_time:
+            try:
+                seen = self._look()
+            except Exception:
+                self.is_failing = True
+                raise
+            finally:
+                self._looked_at = time.time()
+            self.read_at, self.is_failing, self.has_seen = time.time(), False, seen is not None
         return seen
+
+    def is_idle(self, seconds: float) -> bool:
+        """Return whether nobody is looking, or has tried to for this long."""
+        return not self._one_look_at_a_time.locked() and time.time() - self._looked_at >= seconds
 
     def _look(self) -> Cluster | None:
         seen = self._driver.observe() if hasattr(self._driver, "observe") else None

@@ -1,6 +1,5 @@
 """The service without HTTP: a round, a restart or a second service never frees room in use."""
 
-import copy
 import json
 import os
 import threading
@@ -8,6 +7,7 @@ import threading
 import pytest
 
 from placement_sched import Cluster, HostManager
+from placement_sched.exceptions import ServiceError
 from placement_sched.service.claims import parse_request
 from placement_sched.service.runtime import PlacementService
 from tests.services.service import eventually
@@ -96,26 +96,56 @@ def test_a_claim_is_never_moved(start, tmp_path):
     assert (service.controller.step().status, driver.moved) == ("waiting", [])
 
 
-def test_a_claim_does_not_expire_while_a_long_move_keeps_the_cluster_unread(start, monkeypatch):
-    monkeypatch.setenv("OS_PLACEMENT_SCHED_SERVICE__CLAIM_TIME", "0.05")
-    document = copy.deepcopy(DRAINING) | {"resources": [guest("v", 1, host="a")]}
-    began, may_end = threading.Event(), threading.Event()
+class Slow:
+    """Its move lasts until the test ends."""
 
-    class Slow:
-        def observe(self):
-            return Cluster.from_dict(document)
+    def __init__(self):
+        self.document = DRAINING | {"resources": [guest("v", 1, host="a")]}
+        self.began, self.may_end, self.error = threading.Event(), threading.Event(), None
 
-        def move(self, *arguments):
-            began.set()
-            may_end.wait(60)
+    def observe(self):
+        if self.error:
+            raise self.error
+        return Cluster.from_dict(self.document)
 
-    service = start(document, Slow())
-    service.start()
-    try:
-        assert began.wait(60)
-        assert place(service, "built") == 201
-        document["resources"].append(guest("built", host="b"))
-        eventually(service.claims.expire)  # its time is up, and it awaits a read
-        assert place(service, "other") == 409
-    finally:
-        may_end.set()
+    def move(self, *arguments):
+        self.began.set()
+        self.may_end.wait(60)
+
+
+@pytest.fixture
+def during_a_move(start, monkeypatch):
+    driver = Slow()
+
+    def begin(interval, **options):
+        monkeypatch.setenv("OS_PLACEMENT_SCHED_SERVICE__INTERVAL", str(interval))
+        monkeypatch.setenv("OS_PLACEMENT_SCHED_SERVICE__CLAIM_TIME", "0.05")
+        monkeypatch.setattr("placement_sched.service.runtime._UPKEEP_PERIOD", 0.02)
+        service = start(driver.document, driver, **options)
+        service.start()
+        assert driver.began.wait(60)
+        return service, driver
+
+    yield begin
+    driver.may_end.set()
+
+
+def test_a_claim_does_not_expire_before_the_next_read(during_a_move):
+    service, driver = during_a_move(interval=3600)
+    assert place(service, "built") == 201
+    driver.document["resources"].append(guest("built", host="b"))
+    eventually(service.claims.expire)  # its time is up, and it awaits a read
+    assert place(service, "other") == 409
+
+
+def test_a_guest_that_is_made_during_a_long_move_is_counted_and_the_move_too(during_a_move):
+    service, driver = during_a_move(interval=0.05)
+    driver.document["resources"].append(guest("by hand", host="b"))
+    eventually(lambda: "by hand" in service.manager)
+    assert [place(service, "other", gib) for gib in (2, 1)] == [409, 201]
+
+
+def test_an_outage_during_a_long_move_ends_placements(during_a_move):
+    service, driver = during_a_move(interval=0.05, max_age=1)
+    driver.error = ServiceError("no route to host")
+    assert "could not be read" in eventually(service.objection)
