@@ -20,6 +20,8 @@ CLASSES = ("cpu", "memory")
 WEIGHTS = (1.0, 5.0, 2.0, 10.0)
 # Hosts without a score lie this far below 0: enough to order them, too little to outweigh others.
 _LAST = 1e-3
+# Past this length OpenBLAS shares a dot product among threads, whose waiting costs ten times more.
+_ONE_THREAD = 10_000
 
 
 class _BalanceWeigher(BaseWeigher):
@@ -104,16 +106,22 @@ def _outcomes(
     np.add(share, step, peak)
     # after^2 - before^2, in the form that loses no digits.
     np.multiply(np.add(share, peak, squares), step, squares)
-    squares += share.dot(share)
+    squares += _dot(share, share)
     step.fill(highest)  # maximum is far quicker between two arrays than against a scalar
     np.maximum(peak, step, out=peak)
     return True
 
 
+def _dot(first: Floats, second: Floats) -> float:
+    if len(first) > _ONE_THREAD:
+        return float(np.einsum("n,n", first, second))
+    return float(first.dot(second))
+
+
 def _closeness(criteria: Floats, spare: Floats) -> Floats:
     """From 0 for the worst outcome to 1 for the best; 0 where all are the same."""
     count, (ones, to_best, to_worst, work) = criteria.shape[1], spare
-    # On a few hundred hosts, a sum or a broadcast costs several times a plain call such as `dot`.
+    # On a few hundred hosts, a sum or a broadcast costs several times a plain call or a `dot`.
     ones.fill(1)
     to_best.fill(0)
     to_worst.fill(0)
@@ -127,7 +135,7 @@ def _closeness(criteria: Floats, spare: Floats) -> Floats:
             continue
         differs = True
         # A criterion is 1 + its value, which matters only to its Euclidean length.
-        total, squares = float(values.dot(ones)), float(values.dot(values))
+        total, squares = _dot(values, ones), _dot(values, values)
         factor = weight * unit / (count + 2 * unit * total + unit * unit * squares) ** 0.5
         values -= best
         values *= factor
