@@ -21,6 +21,7 @@ _DEVICE_KEY = re.compile(r"(hostpci|usb|serial|parallel|virtiofs|dev)\d+|ivshmem
 _ENCRYPTION = ("amd-sev", "intel-tdx")
 _MADE_ANEW = ("socket", "spice")
 _ON_EVERY_NODE = ("/dev/net", "/dev/fuse", "/dev/null", "/bin/", "/usr/bin/", "/usr/share/lxc/")
+_RAW_PATH_KEYS = ("lxc.mount.", "lxc.hook.", "lxc.include", "lxc.seccomp.profile")
 _RAW_DEVICE = re.compile(r"[cb] +(?!10:200\b|10:229\b)")  # but for tun and fuse
 
 
@@ -193,13 +194,15 @@ class _Inspection:
     def _raw_entries(self, entries: Iterable[tuple[str, ...]]) -> None:
         """Proxmox checks none of the `lxc.*` lines that name something on the node."""
         pairs = [(entry[0], entry[-1].strip()) for entry in entries if entry]
-        mounts = any(key == "lxc.mount.entry" for key, _ in pairs)
+        mounts = [value for key, value in pairs if key == "lxc.mount.entry"]
+        # A device that is both allowed and mounted is judged by its path.
+        by_path = any(m.startswith("/dev/") and not m.startswith(_ON_EVERY_NODE) for m in mounts)
         for key, value in pairs:
-            if key == "lxc.mount.entry" or key.startswith("lxc.hook.") or key == "lxc.include":
+            if key.startswith(_RAW_PATH_KEYS):
                 value = value.partition(" ")[0]
                 local = value.startswith("/") and not self._everywhere(value)
             elif key.endswith(".devices.allow"):
-                local = not mounts and bool(_RAW_DEVICE.match(value))  # else a mount names it
+                local = not by_path and bool(_RAW_DEVICE.match(value))
             else:
                 local = key.startswith("lxc.net.") and value == "phys"
             if local:

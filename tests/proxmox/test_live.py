@@ -92,6 +92,9 @@ PINS = {
     "raw device": ("ct", {"lxc": [GPU_ALLOWED]}, "", "devices.allow: c 226:0"),
     "raw network card": ("ct", {"lxc": [["lxc.net.1.type", "phys"]]}, "", "lxc.net.1.type"),
     "raw hook": ("ct", {"lxc": [["lxc.hook.mount", "/root/gpu.sh"]]}, "", "/root/gpu.sh"),
+    "raw mount table": ("ct", {"lxc": [["lxc.mount.fstab", "/root/fstab"]]}, "", "/root/fstab"),
+    "raw profile": ("ct", {"lxc": [["lxc.seccomp.profile", "/root/allow"]]}, "", "/root/allow"),
+    "raw device beside tun": ("ct", {"lxc": [*HARMLESS, GPU_ALLOWED]}, "", "allow: c 226:0"),
     "harmless raw entries": ("ct", {"lxc": HARMLESS}, "bc", None),
     "container's device": ("ct", {"dev0": "/dev/dri/card0", "dev1": "/dev/net/tun"}, "", "dev0"),
 }
