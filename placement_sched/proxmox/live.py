@@ -19,7 +19,7 @@ from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.pins import PinContext
 from placement_sched.proxmox.sections import Schema, Section, sections_of
 from placement_sched.proxmox.tasks import running_migration
-from placement_sched.proxmox.values import optional, rows
+from placement_sched.proxmox.values import flag, optional, rows
 from placement_sched.support.wording import listed
 
 T = TypeVar("T")
@@ -100,9 +100,9 @@ class LiveReader:
     def _check_privileges(self, answer: Any) -> None:
         granted = fields.keyed(lambda _, privileges: fields.mapping(privileges), answer or {})
         for privilege, (path, effect) in _FILTERING.items():
-            if privilege not in granted.get(path, granted.get("/", ())):
+            if lacking := _paths_without(privilege, path, granted):
                 say = self._notes.gap if privilege == "VM.Audit" else self._notes.warn
-                say(f"{effect}; check the permissions ({privilege} on {path})")
+                say(f"{effect}; check the permissions ({privilege} on {listed(lacking)})")
 
     def _ha_setup(self) -> ha.HaSetup:
         rules = self._ha_sections("rules", "rule", ha.RULES, absent=NO_SUCH_PATH)
@@ -212,3 +212,17 @@ class LiveReader:
                 self._notes.warn("interchangeable_storages has no effect without copy_local_disks")
             elif name not in storages or storages[name].shared:
                 self._notes.warn(f"interchangeable_storages: {name!r} is no local storage")
+
+
+def _paths_without(privilege: str, top: str, granted: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return `top` if the privilege is not handed down from there, or else the paths that lack it.
+
+    `granted` has, by path, each privilege and whether it propagates. A role on a deeper path, such
+    as `/vms/100`, takes the place of the inherited ones.
+    """
+    # Proxmox lists these two whenever anything is granted there, so absence means no access.
+    inherited = {} if top in ("/vms", "/storage") else granted.get("/", {})
+    if not optional(granted.get(top, inherited), privilege, flag):
+        return [top]
+    below = (path for path in granted if path.startswith(f"{top}/"))
+    return sorted(path for path in below if privilege not in granted[path])

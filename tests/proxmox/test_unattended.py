@@ -8,6 +8,7 @@ from placement_sched.exceptions import ServiceError
 from placement_sched.model import Need
 from placement_sched.proxmox import details
 from tests.proxmox.rows import GIB, by_key, storage_row
+from tests.services.proxmox_model import AUDIT
 
 either_way = pytest.mark.parametrize("ha", [False, True], ids=["plain", "HA"])
 
@@ -114,8 +115,22 @@ def test_ha_is_not_asked_for_a_storage_that_it_would_ignore(proxmox, pve, driver
     assert proxmox.posts == []
 
 
+NO_GUESTS = AUDIT - {"VM.Audit"}
 GAPS = {
     "guests may be hidden": (lambda s: s.model.privileges.remove("VM.Audit"), "VM.Audit"),
+    "a role on one guest hides it": (
+        lambda s: s.model.acls.update({"/vms/100": {"VM.Migrate": 1}}),
+        "VM.Audit on /vms/100",
+    ),
+    "no access to any guest": (lambda s: s.model.acls.update({"/vms": {}}), "VM.Audit on /vms"),
+    "a role that does not propagate": (
+        lambda s: vars(s.model).update(acls={"/vms": {"VM.Audit": 0}}, privileges=NO_GUESTS),
+        "VM.Audit on /vms",
+    ),
+    "a role on one guest shows it": (
+        lambda s: s.model.acls.update({"/vms/100": {"VM.Migrate": 0, "VM.Audit": 0}}),
+        None,
+    ),
     "HA is hidden": (lambda s: s.model.privileges.remove("Sys.Audit"), "Sys.Audit"),
     "a guest has no size": (lambda s: s.model.guests["vm:100"].pop("maxmem"), "no size"),
     "a node has no figures": (lambda s: s.model.nodes["b"].pop("maxmem"), "no figures for b"),

@@ -64,6 +64,9 @@ class Model:
         self.options, self.quorate, self.votes, self.qdevice = {}, True, {}, {}
         self.without_conntrack = set()
         self.privileges = {*AUDIT, "VM.Migrate", "VM.PowerMgmt", "Sys.Console"}
+        # By path below `/`, the privileges of the roles given there, each with whether it
+        # propagates. They take the place of those from further up. NoAccess has none.
+        self.acls = {}
         self.tasks = {}
         # By guest: "fails", "stuck", "dropped", "slow", "bounces", "no-start", "leaves-lock" or
         # "no-shutdown".
@@ -176,6 +179,14 @@ class Model:
         present = sum(count for node, count in votes.items() if self.is_up(node))
         extra = self.qdevice.get("State") == "Connected"
         return self.quorate and 2 * (present + extra) > sum(votes.values()) + bool(self.qdevice)
+
+    def privileges_on(self, path):
+        if path in self.acls:
+            return self.acls[path]
+        above = self.acls.get(path.rpartition("/")[0])
+        if above is not None and all(above.values()):
+            return above
+        return dict.fromkeys(self.privileges, 1)
 
     def under_ha(self, sid):
         return sid in self.services and self.disarm != "ignore"

@@ -66,7 +66,7 @@ def _unlocked_guest(model, *guest):
 @route("GET /access/permissions")
 def permissions(model):
     paths = ("/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms")
-    return {path: dict.fromkeys(model.privileges, 1) for path in paths if model.privileges}
+    return {path: found for path in (*paths, *model.acls) if (found := model.privileges_on(path))}
 
 
 @route("GET /cluster/resources", parameters={"type"})
@@ -74,7 +74,9 @@ def resources(model, type=None):
     """What the caller may not see is left out in silence."""
     model.step()
     may, rows = model.privileges, []
-    for sid, row in model.guests.items() if "VM.Audit" in may else ():
+    for sid, row in model.guests.items():
+        if "VM.Audit" not in model.privileges_on(f"/vms/{row['vmid']}"):
+            continue
         if sid in model.services:
             row = row | {"hastate": model.services[sid]["state"]}
         if not model.is_up(row["node"]):
