@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from oslo_config import cfg
@@ -19,7 +20,7 @@ from placement_sched.proxmox.live import LiveReader
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.opts import GROUP, OPTS
 from placement_sched.proxmox.power import set_running
-from placement_sched.proxmox.preflight import objections, storage_changes
+from placement_sched.proxmox.preflight import objections, storage_changes, taken_along
 from placement_sched.proxmox.tasks import Task, last_migration_failure, running_migration
 from placement_sched.proxmox.values import flag, optional, rows
 from placement_sched.proxmox.watch import GuestStatus, GuestWatcher
@@ -97,6 +98,7 @@ class _Migration:
         self._api, self._reader, self._watcher = link
         self._id, self._source, self._target = resource.id, source, target
         self._storage_changes = storage_changes(resource)
+        self._planned_as_stopped = resource.state == "stopped"
         self._task: Task | None = None
         self._task_runs = False
         self._fault: str | None = None
@@ -144,9 +146,7 @@ class _Migration:
             return
         try:
             self._was_running = self._watcher.is_running(guest)
-            cluster = self._reader.read(mover=self._id)
-            found = objections(cluster, self._id, self._target, mode, self._storage_changes)
-            self._fault = "; ".join(found) or None
+            self._fault = "; ".join(self._objections(mode)) or None
         except ApiError as error:
             self._fault = str(error)
         if self._fault:
@@ -157,6 +157,14 @@ class _Migration:
             self._news = str(error)
             if error.status in _REFUSALS:
                 self._fault = str(error)
+
+    def _objections(self, mode: str) -> Iterator[str]:
+        if self._planned_as_stopped and self._was_running:
+            yield "it has been started, and the move was checked for a stopped guest"
+        cluster = self._reader.read([self._id])
+        if partners := taken_along(cluster, self._id, self._target):
+            cluster = self._reader.read([partner.id for partner in partners])
+        yield from objections(cluster, self._id, self._target, mode, self._storage_changes)
 
     def _request(self, status: GuestStatus, mode: str) -> None:
         guest = status.guest

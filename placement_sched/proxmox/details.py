@@ -1,5 +1,6 @@
 """Ask the live API about each guest's configuration, and remember the answers between reads."""
 
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,11 +40,11 @@ class DetailCache:
         self._may_check = True
 
     def read(
-        self, inventory: Inventory, context: PinContext, mover: str | None = None
+        self, inventory: Inventory, context: PinContext, movers: Collection[str]
     ) -> dict[str, GuestDetail]:
         """Return by id the details of the guests that could be read.
 
-        `mover` is asked about in any case, and an `ApiError` is raised if that fails for now.
+        `movers` are asked about in any case, and an `ApiError` is raised if that fails for now.
         """
         guests = inventory.guests
         self._known = {key: known for key, known in self._known.items() if key in guests}
@@ -51,15 +52,15 @@ class DetailCache:
             self._context = context
             for known in self._known.values():
                 known.detail = guest_detail(known.guest, known.answers, context)
-        self._reads += mover is None
+        self._reads += not movers
         due = [
             guest
             for guest in guests.values()
-            if guest.id == mover
+            if guest.id in movers
             or self._has_changed(guest)
-            or (mover is None and (guest.vmid + self._reads) % REFRESH_READS == 0)
+            or (not movers and (guest.vmid + self._reads) % REFRESH_READS == 0)
         ]
-        self._ask_all(due, inventory.reachable(), context, mover)
+        self._ask_all(due, inventory.reachable(), context, movers)
         return {key: known.detail for key, known in self._known.items()}
 
     def _has_changed(self, guest: Guest) -> bool:
@@ -69,7 +70,7 @@ class DetailCache:
         return guest.id not in self._known or marks(guest) != marks(self._known[guest.id].guest)
 
     def _ask_all(
-        self, guests: list[Guest], up: set[str], context: PinContext, mover: str | None
+        self, guests: list[Guest], up: set[str], context: PinContext, movers: Collection[str]
     ) -> None:
         down = {guest.node for guest in guests} - up
         unread: dict[tuple[str, bool], list[str]] = {}
@@ -82,7 +83,7 @@ class DetailCache:
             except ApiError as error:
                 if error.status in NO_SUCH_PATH:
                     return "the API does not serve their configuration"
-                if error.status in (None, 401) or guest.id == mover:
+                if error.status in (None, 401) or guest.id in movers:
                     raise
                 if error.status in NODE_UNREACHABLE:
                     up.discard(guest.node)

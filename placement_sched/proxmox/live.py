@@ -57,16 +57,16 @@ class LiveReader:
         # What the latest read for no particular move could not see.
         self.gaps: list[str] = []
 
-    def read(self, mover: str | None = None) -> Cluster:
-        """Read the cluster. The configuration of the guest `mover` is never a remembered one."""
+    def read(self, movers: Collection[str] = ()) -> Cluster:
+        """Read the cluster. The configurations of the guests `movers` are never remembered ones."""
         with self._lock:
-            cluster = build_cluster(self._facts(mover), self._notes)
+            cluster = build_cluster(self._facts(movers), self._notes)
             gaps = self._notes.end_read()
-            if mover is None:
+            if not movers:
                 self.gaps = gaps
             return cluster
 
-    def _facts(self, mover: str | None) -> ProxmoxFacts:
+    def _facts(self, movers: Collection[str]) -> ProxmoxFacts:
         api = self._api
         if not api.option("verify_tls"):
             self._notes.warn(f"verify_tls is off, so anyone on the way can pose as {api.url}")
@@ -91,7 +91,7 @@ class LiveReader:
                 facts.copy_local_disks,
                 tuple(filter(None, api.option("on_every_node"))),
             )
-            facts.details = self._details.read(inventory, context, mover)
+            facts.details = self._details.read(inventory, context, movers)
         elif inventory.guests:
             self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
         self._warn_of_unknown_names(facts)

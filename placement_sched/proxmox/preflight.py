@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from placement_sched.model import Cluster, Host, HostAffinity, Resource
+from placement_sched.cluster.rules.index import RuleIndex
+from placement_sched.model import Affinity, Cluster, Host, HostAffinity, Resource
 from placement_sched.proxmox.values import trait
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import listed
@@ -16,6 +17,18 @@ def storage_changes(resource: Resource) -> dict[str, str]:
         if need.demand.get("disk")
     )
     return {old[0]: new[0] for old, new in pairs if old and new and old != new}
+
+
+def taken_along(cluster: Cluster, guest_id: str, target: str) -> list[Resource]:
+    """The partners that HA would move too, which are neither on the target nor on their way."""
+    managed = {each.id: each for each in cluster.resources if each.ha}
+    index = RuleIndex({})
+    for rule in cluster.rules:
+        if isinstance(rule, Affinity) and rule.enabled:
+            index.put_rule(rule.name, rule)
+    group = index.ties(guest_id).group if guest_id in managed else ()
+    partners = (managed[key] for key in group if key in managed and key != guest_id)
+    return [each for each in partners if each.host != target and not each.target]
 
 
 def objections(
@@ -32,6 +45,8 @@ def objections(
     if guest is None or host is None:
         yield f"Proxmox does not list {target if guest else guest_id}"
         return
+    if host.state != "online":
+        yield f"the state of {target} is {host.state}"
     if guest.mobility == "pinned":
         yield f"it is pinned ({guest.pin_reason})"
     is_vm = guest.id.startswith("vm:")
@@ -39,14 +54,25 @@ def objections(
         yield "it can no longer move live"
     if changes and guest.ha:
         yield "HA cannot move its disks to another storage"
-    renamed = {trait("storage", old): trait("storage", new) for old, new in changes.items()}
-    wanted = {*guest.requires, *(name for name in guest.needs if name.startswith("storage:"))}
-    if lacking := sorted({renamed.get(name, name) for name in wanted} - set(host.traits)):
+    if lacking := _lacking(guest, host, changes):
         yield f"{target} lacks {listed(lacking)}"
     else:
         yield from _shortages(cluster, guest, host, changes)
     if guest.strict_failback:
         yield from _failback(cluster, guest, target)
+    for partner in taken_along(cluster, guest_id, target):
+        # Any other pin only makes the partner's migration fail, which leaves it running.
+        if partner.mobility == "pinned" and not partner.recoverable:
+            yield f"HA would take {partner.id} along, which is pinned ({partner.pin_reason})"
+        elif lacking := _lacking(partner, host, {}):
+            yield f"HA would take {partner.id} along, and {target} lacks {listed(lacking)}"
+
+
+def _lacking(guest: Resource, host: Host, changes: Mapping[str, str]) -> list[str]:
+    """The storages and mappings that the guest uses and the host does not have."""
+    renamed = {trait("storage", old): trait("storage", new) for old, new in changes.items()}
+    wanted = {*guest.requires, *(name for name in guest.needs if name.startswith("storage:"))}
+    return sorted({renamed.get(name, name) for name in wanted} - set(host.traits))
 
 
 def _shortages(

@@ -8,6 +8,7 @@ from placement_sched.drivers import proxmox as driver_module
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Resource
 from placement_sched.planning import Move, Plan, apply, evacuate, save_plan
+from tests.proxmox.rows import storage_row
 from tests.services.proxmox import EXAMPLE, PASSWORD, USER
 
 either_way = pytest.mark.parametrize("ha", [False, True], ids=["plain", "HA"])
@@ -151,6 +152,32 @@ def test_a_stale_plan_moves_nothing(proxmox, chain, pve, monkeypatch, change, me
     assert proxmox.posts == []
 
 
+MEANWHILE = {
+    "target closed": (lambda pve: pve.set_maintenance("c"), "the state of c is maintenance"),
+    "target cut off": (lambda pve: pve.nodes["c"].update(hastate="fence"), "of c is unknown"),
+    "guest started": (lambda pve: pve.guests["vm:101"].update(status="running"), "been started"),
+}
+
+
+@pytest.mark.parametrize(("change", "message"), MEANWHILE.values(), ids=MEANWHILE)
+def test_a_move_that_went_stale_while_it_waited_its_turn(proxmox, pve, change, message):
+    pve.add_guest("vm:100", "a")
+    pve.add_guest("vm:101", "a", memory=40, status="stopped")
+    pve.add_guest("vm:102", "c", memory=40)
+    run = Run(proxmox.url)
+    move = run.driver.move
+
+    def move_and_change(*arguments):
+        move(*arguments)
+        change(pve)
+
+    run.driver.move = move_and_change
+    moves = [Move("vm:100", "a", "b"), Move("vm:101", "a", "c")]
+    assert run.apply(moves, max_parallel=1) == ["moved", "failed"]
+    assert message in run.result.reason
+    assert pve.where("vm:101") == "a"
+
+
 @either_way
 def test_after_a_crash_a_move_under_way_is_awaited(proxmox, chain, pve, ha):
     earlier = chain(ha, "stuck")
@@ -163,6 +190,25 @@ def test_after_a_crash_a_move_under_way_is_awaited(proxmox, chain, pve, ha):
     assert Run(proxmox.url).apply(CHAIN)[1] == "moved"
     assert [path for path, _ in proxmox.posts] == ["/nodes/c/qemu/101/migrate"]
     assert Run(proxmox.url).apply(CHAIN) == ["skipped", "skipped"]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [("local:snippets/x", "local hookscript"), ("san:snippets/x", "b lacks storage:san")],
+)
+def test_ha_is_not_asked_to_take_a_partner_where_it_cannot_run(proxmox, pve, script, message):
+    pve.storages.append(storage_row("san", "a"))
+    for sid in ("vm:100", "vm:101", "ct:102"):
+        pve.add_guest(sid, "a", ha=True)
+    pve.add_rule("all", "resource-affinity", affinity="positive", resources=",".join(pve.guests))
+    run = Run(proxmox.url)
+    run.driver.observe()
+    pve.configs["ct:102"]["hookscript"] = script
+    moves = [Move("vm:100", "a", "b"), Move("vm:101", "a", "b")]
+    run.apply([*moves, Move("ct:102", "a", "b", mode="relocate")], max_parallel=1)
+    assert proxmox.posts == []
+    assert "HA would take ct:102 along" in run.result.reason
+    assert message in run.result.reason
 
 
 @pytest.mark.parametrize("max_parallel", [1, 8])
