@@ -18,9 +18,9 @@ from placement_sched.proxmox.values import amounts
 
 _STARTING = ("started", "request_start", "request_start_balance")
 _HA_ERROR = "HA has it in the error state"
-# A reason that starts with "locked" tells `apply` that it will pass by itself.
+# A reason that starts with "locked for" or "locked by" tells `apply` that it will pass.
 _HA_HOLDS = {
-    "freeze": "locked while HA has frozen it",
+    "freeze": "locked by HA, which has frozen it",
     "fence": "HA is fencing its node",
     "recovery": "HA is recovering it",
 }

@@ -1,5 +1,7 @@
 """The driver, through `apply`, against the stand-in."""
 
+import importlib
+
 import pytest
 
 from placement_sched import HostManager, Scheduler, load_cluster, load_config
@@ -176,6 +178,14 @@ def test_a_move_that_went_stale_while_it_waited_its_turn(proxmox, pve, change, m
     assert run.apply(moves, max_parallel=1) == ["moved", "failed"]
     assert message in run.result.reason
     assert pve.where("vm:101") == "a"
+
+
+def test_a_guest_that_ha_has_frozen_is_awaited(proxmox, pve, monkeypatch):
+    monkeypatch.setattr(importlib.import_module(apply.__module__), "_LOCK_POLL", 0.01)
+    pve.add_guest("vm:100", "a", ha=True)
+    run = Run(proxmox.url)
+    pve.restart_lrm("vm:100", looks=3)
+    assert run.apply([Move("vm:100", "a", "b")]) == ["moved"]
 
 
 @either_way

@@ -160,6 +160,12 @@ class Model:
         if looks is not None:
             self._after(looks, self.unlock, sid)
 
+    def restart_lrm(self, sid, looks):
+        """While its node's HA service restarts, as in an upgrade, the manager freezes a guest."""
+        service = self.services[sid]
+        self._after(looks, service.update, {"state": service["state"]})
+        service["state"] = "freeze"
+
     def unlock(self, sid):
         self.guests[sid].pop("lock", None)
 
