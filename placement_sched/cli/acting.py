@@ -15,18 +15,13 @@ if TYPE_CHECKING:
     from placement_sched.control.lock import ActingLock
     from placement_sched.drivers import BaseDriver
 
-EXIT_CODES = {"complete": common.YES, "failed": common.FAILED}
+
+def exit_code(status: str) -> int:
+    return {"complete": common.YES, "failed": common.FAILED}.get(status, common.NO)
 
 
 def add_driver(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--driver", metavar="NAME", help="instead of the configured driver")
-
-
-def is_live(source: str) -> bool:
-    """Return whether a CLUSTER argument is a Proxmox API."""
-    from placement_sched.sources.routing import is_store, scheme_of
-
-    return bool(scheme_of(source)) and not is_store(source)
 
 
 def driver_for(args: argparse.Namespace) -> BaseDriver | None:
@@ -34,9 +29,10 @@ def driver_for(args: argparse.Namespace) -> BaseDriver | None:
     from placement_sched.drivers import load_driver
     from placement_sched.drivers.opts import GROUP
     from placement_sched.planning.execution.apply import apply_option
+    from placement_sched.proxmox.access import is_api_url
 
     name = args.driver or apply_option(args.conf, "driver")
-    if not name and is_live(args.cluster):
+    if not name and is_api_url(args.cluster):
         name = "proxmox"
     if apply_option(args.conf, "move_command") or (name and name != "command"):
         return load_driver(name or "command", args.conf, cluster=args.cluster)
@@ -65,13 +61,14 @@ def open_to_act(args: argparse.Namespace) -> Iterator[tuple[HostManager, ActingL
     """Yield a manager, and with `--execute` the acting lock, which is taken before the read."""
     from placement_sched.conf import option
     from placement_sched.control.lock import ActingLock
+    from placement_sched.proxmox.access import is_api_url
     from placement_sched.proxmox.opts import GROUP, OPTS
 
     lock = None
     if args.execute:
         # Two saved dumps of one cluster are different files, but they lead to the same API.
         args.conf.register_opts(OPTS, group=GROUP)
-        api = None if is_live(args.cluster) else option(args.conf, "url", GROUP)
+        api = None if is_api_url(args.cluster) else option(args.conf, "url", GROUP)
         lock = ActingLock(*filter(None, (args.cluster, api)), conf=args.conf)
     with (
         lock or contextlib.nullcontext(),

@@ -68,19 +68,18 @@ def run(args: argparse.Namespace) -> int:
                     common.save_as(args, cluster_of(execution.state.items()), args.save)
             finally:
                 _show(args, execution.result(), common.captioner(manager))
-        if (
-            args.execute
-            and not args.reverse
-            and execution.result().status in ("complete", "partial")
-        ):
+        status = execution.result().status
+        if args.execute and not args.reverse and status in ("complete", "partial"):
             for host in execution.left_open:
                 terminal.complain(_still_open(args, host))
-    return acting.EXIT_CODES.get(execution.result().status, common.NO)
+    return acting.exit_code(status)
 
 
 def _still_open(args: argparse.Namespace, host: str) -> str:
+    from placement_sched.proxmox.access import is_api_url
+
     how = "give it 'state: maintenance' in the site file"
-    if acting.is_live(args.cluster):
+    if is_api_url(args.cluster):
         how = f"on a node, run 'ha-manager crm-command node-maintenance enable {host}'"
     return f"warning: the cluster still shows {host} as online, so it may be filled again; {how}"
 

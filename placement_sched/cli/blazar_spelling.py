@@ -17,7 +17,8 @@ _PLAIN = ("id", "min", "max", "amount", "affinity")
 _NEXT_PAIR = re.compile(r",\s*(?=\w+=)")
 
 
-def is_spelled_so(text: str) -> bool:
+def is_pairs(text: str) -> bool:
+    """Return whether a reservation is given as `key=value` pairs, and not as JSON or an id."""
     return re.match(r"\s*\w+=", text) is not None
 
 

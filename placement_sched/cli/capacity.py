@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from placement_sched.cli import capacity_view, plans, resource_flags, terminal
-from placement_sched.cli.common import (
-    NO,
-    YES,
-    add_command,
-    add_exclude,
-    add_save,
-    emit_json,
-    resource_id,
-    save,
-)
+from placement_sched.cli import capacity_view, common, plans, resource_flags, terminal
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support.wording import counted, listed
 
 if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
     from placement_sched.model import Resource
     from placement_sched.planning import Headroom
     from placement_sched.scheduling.scheduler import Scheduler
@@ -29,9 +18,9 @@ MAX_BATCH = 100_000
 MAX_HOSTS_TO_BUY = 1_024
 
 
-def register(commands: Commands) -> None:
+def register(commands: common.Commands) -> None:
     summary = "count how many more resources fit, and say what runs out first"
-    parser = add_command(commands, "headroom", summary, _headroom)
+    parser = common.add_command(commands, "headroom", summary, _headroom)
     text = "count more like this resource; with no ID and no size, the commonest sizes"
     parser.add_argument("id", metavar="ID", nargs="?", help=text)
     resource_flags.add_resource_flags(parser)
@@ -41,29 +30,30 @@ def register(commands: Commands) -> None:
         metavar="HOST|SIZE",
         help="with --want, say how many such hosts to buy: like HOST, or cpu=64,memory=512G",
     )
-    add_exclude(parser)
+    common.add_exclude(parser)
     plans.add_survive_flags(parser, 1)
     plans.add_time_limit(parser, 10)
 
     summary = "plan moves that empty as many hosts as can be switched off"
-    plans.add_plan_flags(add_command(commands, "consolidate", summary, _consolidate), survive=1)
+    parser = common.add_command(commands, "consolidate", summary, _consolidate)
+    plans.add_plan_flags(parser, survive=1)
 
     summary = "plan the fewest moves after which a new resource fits"
-    parser = add_command(commands, "make-room", summary, _make_room)
+    parser = common.add_command(commands, "make-room", summary, _make_room)
     parser.add_argument("id", metavar="ID", nargs="?", help="a resource that is not placed yet")
     resource_flags.add_resource_flags(parser)
     plans.add_plan_flags(parser)
 
-    parser = add_command(commands, "pack", "find the fewest hosts that take a batch", _pack)
+    parser = common.add_command(commands, "pack", "find the fewest hosts that take a batch", _pack)
     text = "resources that are not placed yet; by default all of them"
     parser.add_argument("ids", metavar="ID", nargs="*", help=text)
     text = "a cluster document that holds only the batch: resources, and rules for them"
     parser.add_argument("--batch", metavar="FILE", help=text)
     resource_flags.add_resource_flags(parser)
     parser.add_argument("--count", type=int, metavar="N", help="how many the flags describe")
-    add_exclude(parser)
+    common.add_exclude(parser)
     plans.add_time_limit(parser, 10)
-    add_save(parser)
+    common.add_save(parser)
 
 
 def _new_resources(args: argparse.Namespace, scheduler: Scheduler, count: int) -> list[Resource]:
@@ -90,8 +80,8 @@ def _one_resource(args: argparse.Namespace, scheduler: Scheduler) -> Resource | 
     if args.id is None:
         return new[0] if new else None
     if new:
-        raise InvalidInput("give the ID of a known resource, or flags that describe a new one")
-    return scheduler.manager.resource(resource_id(scheduler.manager, args.id))
+        raise InvalidInput(resource_flags.ID_OR_FLAGS)
+    return scheduler.manager.resource(common.resource_id(scheduler.manager, args.id))
 
 
 def _headroom(args: argparse.Namespace) -> int:
@@ -112,12 +102,12 @@ def _headroom(args: argparse.Namespace) -> int:
     if args.format == "json":
         extra = {} if args.want is None else {"want": want}
         purchase = {"hosts_to_buy": to_buy, "then": then.to_dict()} if then else {}
-        emit_json({"demand": dict(size.demand)} | answer.to_dict() | extra | purchase)
+        common.emit_json(_as_data(size, answer) | extra | purchase)
     else:
         capacity_view.show_headroom(args, size, answer)
         if args.want is not None:
             capacity_view.show_purchase(args, answer, to_buy, then, MAX_HOSTS_TO_BUY)
-    return YES if answer.count >= want else NO
+    return common.YES if answer.count >= want else common.NO
 
 
 def _headroom_table(args: argparse.Namespace, scheduler: Scheduler) -> int:
@@ -131,10 +121,14 @@ def _headroom_table(args: argparse.Namespace, scheduler: Scheduler) -> int:
     answers = headroom_by_size(scheduler, sizes, *asked, exclude=args.exclude)
     rows = list(zip(sizes, answers, strict=True))
     if args.format == "json":
-        emit_json({"sizes": [{"demand": dict(s.demand)} | answer.to_dict() for s, answer in rows]})
+        common.emit_json({"sizes": [_as_data(size, answer) for size, answer in rows]})
     else:
         capacity_view.show_headroom_table(args, rows)
-    return YES if any(answer.count for _, answer in rows) else NO
+    return common.YES if any(answer.count for _, answer in rows) else common.NO
+
+
+def _as_data(size: Resource, answer: Headroom) -> dict[str, Any]:
+    return {"demand": dict(size.demand)} | answer.to_dict()
 
 
 def _hosts_to_buy(
@@ -167,12 +161,14 @@ def _consolidate(args: argparse.Namespace) -> int:
     with plans.planning(args) as scheduler:
         plan = consolidate(scheduler, time_limit=args.time_limit, **plans.restrictions_of(args))
     code = plans.answer(args, plan, scheduler)
-    if args.format != "json" and plan.emptied:
+    if args.format == "json":
+        return code
+    if plan.emptied:
         hosts = f"{counted(len(plan.emptied), 'host')} of {len(plan.hosts):,}"
         terminal.say(
             f"{hosts} can {'then ' * bool(plan.moves)}be switched off: {listed(plan.emptied, 40)}"
         )
-    elif args.format != "json":
+    else:
         terminal.say("No host was found that can be switched off.")
     return code
 
@@ -189,7 +185,7 @@ def _make_room(args: argparse.Namespace) -> int:
     if args.output:
         save_plan(plan, args.output)
     capacity_view.show_no_room(plan)
-    return NO
+    return common.NO
 
 
 def _pack(args: argparse.Namespace) -> int:
@@ -206,14 +202,14 @@ def _pack(args: argparse.Namespace) -> int:
                     batch[key], {"host": host, "assignment": packing.assignments.get(key)}
                 )
                 scheduler.manager.consume(assigned, host)
-            save(args, scheduler.manager)
+            common.save(args, scheduler.manager)
     if args.format == "json":
-        emit_json(packing.to_dict())
+        common.emit_json(packing.to_dict())
     else:
         capacity_view.show_packing(packing, batch)
     if args.save and packing.unplaced:
         terminal.complain(f"{args.save} was not written, since not all of the batch fits")
-    return NO if packing.unplaced else YES
+    return common.NO if packing.unplaced else common.YES
 
 
 def _batch(args: argparse.Namespace, scheduler: Scheduler) -> list[Resource]:
@@ -225,7 +221,7 @@ def _batch(args: argparse.Namespace, scheduler: Scheduler) -> list[Resource]:
     count = fields.argument("--count", fields.integer(1, MAX_BATCH), count)
     if args.count is not None and not resource_flags.described(args):
         raise InvalidInput("--count: give a size too, such as --cpu 2 --memory 4G")
-    batch = [manager.resource(resource_id(manager, given)) for given in args.ids]
+    batch = [manager.resource(common.resource_id(manager, given)) for given in args.ids]
     if args.batch is not None:
         batch += _with_site_facts(args, _read_batch(args.batch, scheduler))
     batch += _new_resources(args, scheduler, count)

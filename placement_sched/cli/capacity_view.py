@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _MOST_HOSTS = 32
 
 
-def _promise(args: argparse.Namespace) -> str:
+def _condition(args: argparse.Namespace) -> str:
     if not args.survive:
         return "with no room kept for a failure"
     noun = f"{args.by} value" if args.by else "host"
@@ -30,10 +30,10 @@ def _limit(answer: Headroom) -> str:
 
 def _say_next(args: argparse.Namespace, answer: Headroom) -> None:
     if answer.limited_by == "survive":
-        terminal.say("Next: 'resilience' says what is at risk; --survive 0 counts all free room.")
+        terminal.say_next("'resilience' says what is at risk; --survive 0 counts all free room")
     else:
         spare = "; --survive 0 also counts the room kept for a failure" * bool(args.survive)
-        terminal.say(f"Next: --want N --host-size HOST says how many hosts to buy{spare}.")
+        terminal.say_next(f"--want N --host-size HOST says how many hosts to buy{spare}")
 
 
 def show_headroom(args: argparse.Namespace, size: Resource, answer: Headroom) -> None:
@@ -42,17 +42,15 @@ def show_headroom(args: argparse.Namespace, size: Resource, answer: Headroom) ->
     if answer.hosts:
         rows = [(name, f"{count:,}") for name, count in answer.hosts.items()]
         terminal.table(("HOST", "MORE"), rows[:_MOST_HOSTS], right=["MORE"])
-        if len(rows) > _MOST_HOSTS:
-            terminal.say(
-                f"and {counted(len(rows) - _MOST_HOSTS, 'more host')}; --format json lists all"
-            )
+        if rest := rows[_MOST_HOSTS:]:
+            terminal.say(f"and {counted(len(rest), 'more host')}; --format json lists all")
         terminal.say("")
     bound = ""
     if answer.at_most is not None and answer.at_most > answer.count:
         bound = f" (at most {answer.at_most:,})"
     terminal.say(
-        *(f"note: {note}" for note in answer.notes),
-        f"room for {answer.count:,} more{bound} of {size_in_words(size)}, {_promise(args)}; "
+        *terminal.notes(answer.notes),
+        f"room for {answer.count:,} more{bound} of {size_in_words(size)}, {_condition(args)}; "
         f"limited by {_limit(answer)}",
     )
     if not answer.count and args.want is None:
@@ -62,15 +60,10 @@ def show_headroom(args: argparse.Namespace, size: Resource, answer: Headroom) ->
 def show_headroom_table(args: argparse.Namespace, rows: list[tuple[Resource, Headroom]]) -> None:
     from placement_sched.planning.planners.headroom import size_in_words
 
-    lines = (
-        (
-            size_in_words(size),
-            f"{a.count:,}",
-            "-" if a.at_most is None else f"{a.at_most:,}",
-            _limit(a),
-        )
-        for size, a in rows
-    )
+    lines = []
+    for size, answer in rows:
+        at_most = "-" if answer.at_most is None else f"{answer.at_most:,}"
+        lines.append((size_in_words(size), f"{answer.count:,}", at_most, _limit(answer)))
     terminal.table(("SIZE", "MORE", "AT MOST", "LIMITED BY"), lines, right=["MORE", "AT MOST"])
     common = [note for note in rows[0][1].notes if all(note in a.notes for _, a in rows)]
     notes = common + [
@@ -79,8 +72,8 @@ def show_headroom_table(args: argparse.Namespace, rows: list[tuple[Resource, Hea
         for note in answer.notes
         if note not in common
     ]
-    terminal.say("", *(f"note: {note}" for note in notes))
-    terminal.say(f"Each row counts one size alone, {_promise(args)}.")
+    terminal.say("", *terminal.notes(notes))
+    terminal.say(f"Each row counts one size alone, {_condition(args)}.")
     if not any(answer.count for _, answer in rows):
         _say_next(args, rows[0][1])
 
@@ -94,28 +87,29 @@ def show_purchase(
         terminal.say(f"The {wanted} that you want fit, with no new host.")
     elif then is None:
         terminal.say(f"That is {args.want - now.count:,} short of the {wanted} that you want.")
-        terminal.say("Next: --host-size HOST, or cpu=64,memory=512G, says how many hosts to buy.")
+        terminal.say_next("--host-size HOST, or cpu=64,memory=512G, says how many hosts to buy")
     elif to_buy is not None:
         unsure = "; time ran out, so fewer may do" * then.cut_short
         terminal.say(f"For {wanted}, buy {counted(to_buy, 'host')} like {args.host_size}{unsure}.")
     elif then.cut_short:
         terminal.say(f"Time ran out before enough hosts for {wanted} were found.")
-        terminal.say("Next: give it longer with --time-limit.")
+        terminal.say_next("give it longer with --time-limit")
     else:
         terminal.say(
-            *(f"note: {note}" for note in then.notes),
+            *terminal.notes(then.notes),
             f"No number of hosts like {args.host_size}, up to {most:,}, makes room for {wanted}: "
             f"{then.count:,} would fit, limited by {_limit(then)}.",
-            "Next: try another --host-size.",
         )
+        terminal.say_next("try another --host-size")
 
 
 def show_no_room(plan: Plan) -> None:
     """Say why `make-room` has no plan."""
     terminal.say(*(f"{each.resource}: {each.reason}" for each in plan.stranded))
-    terminal.say(*(f"note: {note}" for note in plan.notes))
+    terminal.say(*terminal.notes(plan.notes))
     verdict = "no moves can make room" if plan.status == "impossible" else "no way was found"
-    terminal.say(f"{plan.status}: {verdict}", "Next: ask for less, or try --add-host.")
+    terminal.say(f"{plan.status}: {verdict}")
+    terminal.say_next("ask for less, or try --add-host")
 
 
 def show_packing(packing: Packing, batch: Mapping[str, Resource]) -> None:
@@ -137,9 +131,9 @@ def show_packing(packing: Packing, batch: Mapping[str, Resource]) -> None:
     if packing.at_least < hosts:
         bound = f"and no fewer than {packing.at_least:,} could take them"
     terminal.say(
-        *(f"note: {note}" for note in packing.notes),
+        *terminal.notes(packing.notes),
         f"{len(packing.placements):,} of {counted(len(batch), 'resource')} fit"
         + f" on {counted(hosts, 'host')}, {bound}" * bool(hosts),
     )
     if packing.unplaced:
-        terminal.say("Next: try --add-host, or 'make-room' for one that is left.")
+        terminal.say_next("try --add-host, or 'make-room' for one that is left")

@@ -18,11 +18,8 @@ def on_choice(scheduler: Scheduler, resource: Resource) -> Iterator[str]:
     """Yield what is surprising about the way a host is chosen for a new resource."""
     manager = scheduler.manager
     weigher = session_of(manager).state.settings.get("weigher")
-    if (
-        weigher
-        and weigher.value == "count"
-        and options.is_default(manager.conf, "enabled_weighers")
-    ):
+    by_count = weigher and weigher.value == "count"
+    if by_count and options.is_default(manager.conf, "enabled_weighers"):
         yield (
             "hosts are ranked by their number of resources, not their size, because the cluster "
             "chose the weigher count (in Proxmox, crs ha=basic, its default); to go by size, set "

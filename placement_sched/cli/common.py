@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 YES, NO, BAD_INPUT, FAILED = range(4)
 COMMON_GROUPS = _WHAT_IF, _OPTIONS = "what if", "common options"
+# What a command does. It returns the exit code.
+Run = Callable[[argparse.Namespace], int]
 
 
 class Commands(Protocol):
@@ -34,7 +36,7 @@ def add_command(
     commands: Commands,
     name: str,
     summary: str,
-    run: Callable[[argparse.Namespace], int],
+    run: Run,
     *,
     cluster: bool = True,
     what_if: bool = True,
@@ -119,6 +121,10 @@ def add_save(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--save", metavar="FILE", help="write the cluster, with this change, as a cluster document"
     )
+
+
+def add_hint(parser: argparse.ArgumentParser) -> None:
+    add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
 
 
 def add_exclude(parser: argparse.ArgumentParser) -> None:

@@ -1,21 +1,14 @@
 """`convert`: any source to a document or a store."""
 
-from __future__ import annotations
-
 import argparse
-from typing import TYPE_CHECKING
 
-from placement_sched.cli import terminal
-from placement_sched.cli.common import YES, add_command, emit_json, read_cluster, save_as
+from placement_sched.cli import common, terminal
 from placement_sched.support.wording import counted, redacted
 
-if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
 
-
-def register(commands: Commands) -> None:
+def register(commands: common.Commands) -> None:
     summary = "save any source as a cluster document, or into a store"
-    parser = add_command(commands, "convert", summary, run, what_if=False)
+    parser = common.add_command(commands, "convert", summary, run, what_if=False)
     parser.add_argument(
         "destination", metavar="DEST", help="a .yaml or .json file, or a store's URL"
     )
@@ -23,13 +16,15 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    cluster = read_cluster(args)
-    save_as(args, cluster, args.destination)
+    cluster = common.read_cluster(args)
+    common.save_as(args, cluster, args.destination)
     sizes = {kind: len(getattr(cluster, f"{kind}s")) for kind in ("host", "resource", "rule")}
     destination = redacted(args.destination)
     if args.format == "json":
-        emit_json({"destination": destination, **{f"{kind}s": n for kind, n in sizes.items()}})
+        common.emit_json(
+            {"destination": destination, **{f"{kind}s": n for kind, n in sizes.items()}}
+        )
     else:
         saved = ", ".join(counted(n, kind) for kind, n in sizes.items())
         terminal.say(f"Saved {saved} to {destination}.")
-    return YES
+    return common.YES

@@ -4,30 +4,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from placement_sched.cli import common, terminal
 from placement_sched.cli import lease_flags as flags
-from placement_sched.cli import terminal
-from placement_sched.cli.common import (
-    NO,
-    YES,
-    add_actions,
-    add_command,
-    add_save,
-    emit_json,
-    open_manager,
-    save,
-)
-from placement_sched.cli.refusals import say_next
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support.wording import listed
 
 if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
     from placement_sched.reservations import Calendar, Lease, LeaseChange
-
-Run = Callable[[argparse.Namespace], int]
 
 _DATES = (
     "A TIME is ISO 8601, 'YYYY-MM-DD HH:MM' or 'now', in UTC unless it has an offset. "
@@ -36,21 +22,23 @@ _DATES = (
 _WRITES = "This writes to a store. A file changes only with --save."
 
 
-def register(commands: Commands) -> None:
-    actions = add_actions(
+def register(commands: common.Commands) -> None:
+    actions = common.add_actions(
         commands,
         "lease",
         "reserve hosts and instance slots for a window of time",
         "All but list and next-free write to a store. A file changes only with --save.",
     )
 
-    def action(name: str, text: str, run: Run, *, writes: bool = True) -> argparse.ArgumentParser:
-        parser = add_command(actions, name, text, _answering(run), what_if=not writes)
+    def action(
+        name: str, text: str, run: common.Run, *, writes: bool = True
+    ) -> argparse.ArgumentParser:
+        parser = common.add_command(actions, name, text, _answering(run), what_if=not writes)
         parser.epilog = f"{_DATES} {_WRITES}" if writes else _DATES
         parser.add_argument("--now", metavar="TIME", help="take this as the present")
         parser.set_defaults(writes=writes)
         if writes:
-            add_save(parser)
+            common.add_save(parser)
         return parser
 
     create = action("create", "book a lease, whole or not at all", _create)
@@ -91,7 +79,7 @@ def _add_lease(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("lease", metavar="LEASE", help="its id or name")
 
 
-def _answering(run: Run) -> Run:
+def _answering(run: common.Run) -> common.Run:
     """Wrap a command so that a refusal in JSON carries its offer as data."""
 
     def answer(args: argparse.Namespace) -> int:
@@ -102,8 +90,8 @@ def _answering(run: Run) -> Run:
         except NotEnoughHosts as refusal:
             if args.format != "json":
                 raise
-            emit_json(refusal.to_dict())
-            return NO
+            common.emit_json(refusal.to_dict())
+            return common.NO
 
     return answer
 
@@ -115,10 +103,10 @@ def _calendar(args: argparse.Namespace) -> Iterator[Calendar]:
     from placement_sched.sources.routing import is_store
 
     args.now = flags.present(args.now)
-    with open_manager(args, writes=args.writes, clock=lambda: args.now) as manager:
+    with common.open_manager(args, writes=args.writes, clock=lambda: args.now) as manager:
         yield Calendar(manager, clock=lambda: args.now)
         if args.writes:
-            save(args, manager)
+            common.save(args, manager)
             if not args.save and not is_store(args.cluster):
                 terminal.complain("nothing was saved; add --save FILE to keep this")
 
@@ -131,12 +119,12 @@ def _create(args: argparse.Namespace) -> int:
             args.name, start, end, reservations, before_end=args.before_end
         )
     if args.format == "json":
-        emit_json({"lease": _as_json(lease)})
+        common.emit_json({"lease": _as_json(lease)})
     else:
         from placement_sched.cli.lease_view import describe
 
         terminal.say(*describe(lease))
-    return YES
+    return common.YES
 
 
 def _update(args: argparse.Namespace) -> int:
@@ -168,12 +156,12 @@ def _show_change(args: argparse.Namespace, change: LeaseChange) -> int:
     from placement_sched.cli.lease_view import describe, differences
 
     if args.format == "json":
-        emit_json(change.to_dict() | {"lease": _as_json(change.lease)})
-        return YES
+        common.emit_json(change.to_dict() | {"lease": _as_json(change.lease)})
+        return common.YES
     terminal.say(*describe(change.lease), *differences(change))
     for other in change.reseated:
         terminal.say(f"lease {other.lease.name!r} made room: {'; '.join(differences(other))}")
-    return YES
+    return common.YES
 
 
 def _delete(args: argparse.Namespace) -> int:
@@ -181,11 +169,11 @@ def _delete(args: argparse.Namespace) -> int:
         lease = calendar.lease(args.lease)
         left = calendar.delete_lease(lease.id)
     if args.format == "json":
-        emit_json({"deleted": lease.id, "resources": list(left)})
+        common.emit_json({"deleted": lease.id, "resources": list(left)})
     else:
         still = f"; still there: {listed(left)}" if left else ""
         terminal.say(f"deleted lease {lease.name!r}{still}")
-    return YES
+    return common.YES
 
 
 def _tick(args: argparse.Namespace) -> int:
@@ -194,10 +182,10 @@ def _tick(args: argparse.Namespace) -> int:
     with _calendar(args) as calendar:
         events = calendar.tick()
     if args.format == "json":
-        emit_json({"events": [e.to_dict() | {"lease": _as_json(e.lease)} for e in events]})
+        common.emit_json({"events": [e.to_dict() | {"lease": _as_json(e.lease)} for e in events]})
     else:
         show_events(events)
-    return YES
+    return common.YES
 
 
 def _list(args: argparse.Namespace) -> int:
@@ -206,12 +194,12 @@ def _list(args: argparse.Namespace) -> int:
     with _calendar(args) as calendar:
         leases = [lease for lease in calendar.leases() if args.all or lease.status != "terminated"]
     if args.format == "json":
-        emit_json({"leases": list(map(_as_json, leases))})
+        common.emit_json({"leases": list(map(_as_json, leases))})
     elif not leases:
         terminal.say("no leases")
     else:
         (show_hosts if args.by_host else show_leases)(leases, args.now)
-    return YES
+    return common.YES
 
 
 def _next_free(args: argparse.Namespace) -> int:
@@ -219,12 +207,12 @@ def _next_free(args: argparse.Namespace) -> int:
     with _calendar(args) as calendar:
         window = calendar.next_free(duration, reservations, after=args.after)
     if args.format == "json":
-        emit_json({"earliest": window and window.to_dict()})
+        common.emit_json({"earliest": window and window.to_dict()})
     else:
         terminal.say(f"{window} UTC" if window else "it would not fit even with no other lease")
         if not window:
-            say_next("ask for less, or try more hosts with --add-host")
-    return YES if window else NO
+            terminal.say_next("ask for less, or try more hosts with --add-host")
+    return common.YES if window else common.NO
 
 
 def _as_json(lease: Lease) -> dict[str, Any]:

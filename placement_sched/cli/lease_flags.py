@@ -163,7 +163,7 @@ def _reservation(text: str) -> Reservation:
     from placement_sched.formats import json_text
     from placement_sched.model.lease import Reservation
 
-    if not blazar_spelling.is_spelled_so(text):
+    if not blazar_spelling.is_pairs(text):
         return Reservation.from_dict(json_text.parse(text))
     data = blazar_spelling.reservation_fields(text)
     if "type" not in data:
@@ -179,7 +179,7 @@ def changes(args: argparse.Namespace, lease: Lease) -> dict[str, dict[str, Any]]
 
     given, key = _fields(args), args.reservation
     own = {reservation.id: reservation for reservation in lease.reservations}
-    if key is not None and key not in own and blazar_spelling.is_spelled_so(key):
+    if key is not None and key not in own and blazar_spelling.is_pairs(key):
         given = argument("--reservation", blazar_spelling.reservation_fields, key) | given
         key = given.pop("id", None)
     if not given:

@@ -75,7 +75,7 @@ class _Version(argparse.Action):
 
 
 def build_parser(wanted: str | None = None) -> argparse.ArgumentParser:
-    """Return the parser of every command, or of only so many as it takes to reach `wanted`."""
+    """Return the parser of every command, or to save time, of those up to `wanted`."""
     parser = _CommandParser(
         prog="placement-sched",
         usage="%(prog)s COMMAND CLUSTER [options]",

@@ -93,13 +93,14 @@ def run(args: argparse.Namespace) -> int:
         try:
             maintenance.run(lock)
         finally:
-            if maintenance.result().batches or maintenance.result().status != "interrupted":
-                _show(args, maintenance.result(), common.captioner(manager), journal)
-    return acting.EXIT_CODES.get(maintenance.result().status, common.NO)
+            result = maintenance.result()
+            if result.batches or result.status != "interrupted":
+                _show(args, result, common.captioner(manager), journal)
+    return acting.exit_code(result.status)
 
 
 def _journal(args: argparse.Namespace) -> Path:
-    """There is one for each cluster, so that repeating a command goes on where it stopped."""
+    """Return the journal's path. Each cluster has one, so a repeated command goes on from it."""
     from placement_sched.control.lock import short_name
 
     if args.journal:
@@ -156,21 +157,20 @@ def _show(
         lines.append(f"Maintenance {result.status}: {hosts_done:,} of {total} done.")
     if result.reason and result.reason not in lines:
         lines.append(result.reason)
-    terminal.say(*lines, *_advice(args, result, journal))
+    terminal.say(*lines)
+    _advise(args, result, journal)
 
 
-def _advice(args: argparse.Namespace, result: MaintenanceResult, journal: Path) -> list[str]:
-    if result.status == "blocked" and any(batch.stopped for batch in result.batches):
-        if not args.stop_stranded:
-            return [
-                "Next: make room or lift the pin, or add --stop-stranded to accept the downtime."
-            ]
+def _advise(args: argparse.Namespace, result: MaintenanceResult, journal: Path) -> None:
+    would_stop = any(batch.stopped for batch in result.batches)
+    if result.status == "blocked" and would_stop and not args.stop_stranded:
+        terminal.say_next(
+            "make room or lift the pin, or add --stop-stranded to accept the downtime"
+        )
     elif result.status == "partial":
-        return ["Next: 'check' says what is in their way, and 'repair' plans their return."]
+        terminal.say_next("'check' says what is in their way, and 'repair' plans their return")
     elif result.dry_run and result.status == "complete":
-        return ["Next: add --execute to carry it out."]
-    if result.status in ("failed", "interrupted") and journal.exists():
-        return [
-            f"Next: run this again to go on, or with --abort to give up. The journal is {journal}"
-        ]
-    return []
+        terminal.say_next("add --execute to carry it out")
+    elif result.status in ("failed", "interrupted") and journal.exists():
+        step = "run this again to go on, or with --abort to give up"
+        terminal.say(f"Next: {step}. The journal is {journal}")  # no full stop after a path

@@ -8,25 +8,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import common, terminal
-from placement_sched.cli.common import (
-    NO,
-    YES,
-    add_command,
-    add_exclude,
-    add_list,
-    add_save,
-    emit_json,
-    excluded,
-    open_manager,
-    pairs,
-    save,
-)
-from placement_sched.cli.refusals import say_next
 from placement_sched.exceptions import MoveBlocked, NoValidHost
 from placement_sched.support.wording import listed
 
 if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.model import Resource
     from placement_sched.scheduling.move_checks import MoveCheck
@@ -34,43 +19,42 @@ if TYPE_CHECKING:
 _BLOCKING = "blocking-resources"
 
 
-def register(commands: Commands) -> None:
+def register(commands: common.Commands) -> None:
     for mode, how in (("migrate", "a live move"), ("relocate", "a restart elsewhere")):
         summary = f"check {how}: what follows, what blocks it"
-        parser = add_command(commands, mode, summary, functools.partial(run, mode))
+        parser = common.add_command(commands, mode, summary, functools.partial(run, mode))
         parser.add_argument("id", metavar="ID", help="the resource, by its id or name")
         parser.add_argument("host", metavar="HOST", nargs="?", help="default: the best other host")
-        add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
-        add_exclude(parser)
-        add_save(parser)
+        common.add_hint(parser)
+        common.add_exclude(parser)
+        common.add_save(parser)
 
 
 def run(mode: str, args: argparse.Namespace) -> int:
     from placement_sched.cli import cautions
     from placement_sched.scheduling.scheduler import Scheduler
 
-    hints = pairs("--hint", args.hint)
-    with open_manager(args) as manager:
+    hints = common.pairs("--hint", args.hint)
+    with common.open_manager(args) as manager:
         scheduler, resource_id = Scheduler(manager), common.resource_id(manager, args.id)
         checks = scheduler.motion_info(resource_id, mode=mode, hints=hints) if not args.host else {}
         if args.host:
             checks[args.host] = scheduler.check_move(resource_id, args.host, mode=mode, hints=hints)
+        exclude = common.excluded(args, manager)
         try:
             # This manager is a copy: the move is made only so that --save can show its end.
-            moved = scheduler.move(
-                resource_id, args.host, mode=mode, exclude=excluded(args, manager), hints=hints
-            )
+            moved = scheduler.move(resource_id, args.host, mode=mode, exclude=exclude, hints=hints)
         except MoveBlocked as blocked:
             _print_check(args, manager, blocked.check)
             if args.format == "table":
                 others = scheduler.motion_info(resource_id, mode=mode, hints=hints).values()
                 open_to = sorted(check.host for check in others if check.allowed)
-                say_next(
+                terminal.say_next(
                     f"it can go to {listed(open_to, 4)}; leave out HOST to get the best"
                     if open_to
                     else f"no other host takes it either; 'explain {resource_id}' gives each reason"
                 )
-            return NO
+            return common.NO
         except NoValidHost as refusal:
             if args.format == "table":
                 raise
@@ -81,8 +65,8 @@ def run(mode: str, args: argparse.Namespace) -> int:
                 "requested-node": None,
                 "comigrated-resources": [],
             }
-            emit_json(answer | {_BLOCKING: blockers, "allowed": False, "reasons": reasons})
-            return NO
+            common.emit_json(answer | {_BLOCKING: blockers, "allowed": False, "reasons": reasons})
+            return common.NO
         movers = [manager.resource(each) for each in (resource_id, *moved.comigrated)]
         warnings = [
             *cautions.on_failback(scheduler, movers[0], moved.host),
@@ -90,9 +74,9 @@ def run(mode: str, args: argparse.Namespace) -> int:
         ]
         for mover in movers:
             manager.finish_move(mover.id)
-        save(args, manager)
+        common.save(args, manager)
         _print_check(args, manager, checks[moved.host], movers, warnings)
-    return YES
+    return common.YES
 
 
 def _print_check(
@@ -107,7 +91,7 @@ def _print_check(
 
     if args.format == "json":
         extra = {"mode": check.mode, "restarts": list(check.restarts), "warnings": list(warnings)}
-        emit_json(check.to_dict() | extra)
+        common.emit_json(check.to_dict() | extra)
         return
     movers = movers or [manager.resource(each) for each in (check.resource, *check.comigrated)]
     verb = "can" if check.allowed else "cannot"

@@ -1,4 +1,4 @@
-"""See to it that what a command writes destroys nothing."""
+"""Keep a command from overwriting its own inputs, or the work of another command."""
 
 import argparse
 import contextlib
@@ -21,7 +21,8 @@ def protected(args: argparse.Namespace) -> Iterator[None]:
     """Check the command's outputs before it starts, and guard them while it runs."""
     with guarding_files() as guard, contextlib.ExitStack() as stack:
         for key, flag in _OUTPUTS.items():
-            if (path := getattr(args, key, None)) and not scheme_of(path):
+            path = getattr(args, key, None)
+            if path and (flag == "--output" or not scheme_of(path)):  # the others may be stores
                 # Once a store has changed or a search has run, it is too late to find out.
                 _check(args, flag, path)
                 if os.path.isfile(path) and not same_place(path, getattr(args, "cluster", "")):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import common, resource_flags, terminal
 from placement_sched.cli.plans import add_survive_flags
-from placement_sched.cli.refusals import print_refusal, remedy, say_next
+from placement_sched.cli.refusals import print_refusal, remedy
 from placement_sched.exceptions import InvalidInput, NoValidHost, Refused
 from placement_sched.support.shares import share_of
 from placement_sched.support.units import in_order
@@ -58,7 +58,7 @@ def register(commands: common.Commands) -> None:
 def _add_request(parser: argparse.ArgumentParser) -> None:
     resource_flags.add_resource_flags(parser)
     parser.add_argument("--count", metavar="N", default="1", help="how many of them")
-    common.add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
+    common.add_hint(parser)
     common.add_exclude(parser)
 
 
@@ -79,11 +79,8 @@ def _new_resources(args: argparse.Namespace, manager: HostManager) -> Iterator[R
     from placement_sched.model import Resource
     from placement_sched.sources.routing import is_store
 
-    count, described, state = (
-        _count(args),
-        resource_flags.described(args),
-        session_of(manager).state,
-    )
+    count, described = _count(args), resource_flags.described(args)
+    state = session_of(manager).state
     known, overlay = state.resources.get(args.id), overlay_of(args.conf)
     if known and known.host is None:
         if described or count > 1:
@@ -222,7 +219,7 @@ def run_explain(args: argparse.Namespace) -> int:
 
     count = _count(args)
     if (resource_flags.described(args) or count > 1) and args.id is not None:
-        raise InvalidInput("give the ID of a known resource, or flags that describe a new one")
+        raise InvalidInput(resource_flags.ID_OR_FLAGS)
     with common.open_manager(args) as manager:
         scheduler, ask = Scheduler(manager), _asked(args, manager)
         try:
@@ -249,7 +246,7 @@ def run_explain(args: argparse.Namespace) -> int:
         if assignment:
             terminal.say("", f"Providers on {explanation.host}: {assigned(assignment)}")
         if explanation.host is None:
-            say_next(remedy(explanation))
+            terminal.say_next(remedy(explanation))
     return common.NO if explanation.host is None else common.YES
 
 
@@ -262,9 +259,7 @@ def print_explanation(explanation: Explanation, noun: str = "host") -> None:
             figures = ["-"] * (len(weighers) + 1)
         else:
             outcome = "chosen" if verdict.host == explanation.host else "passed"
-            figures = [
-                f"{n:.3f}" for n in (verdict.total, *map(verdict.scores.__getitem__, weighers))
-            ]
+            figures = [f"{verdict.total:.3f}", *(f"{verdict.scores[w]:.3f}" for w in weighers)]
         rows.append([verdict.host, outcome, *figures, "; ".join(verdict.reasons)])
     scores = ["TOTAL", *(name.upper() for name in weighers)]
     terminal.say(explanation.summary.partition("\n")[0], "")

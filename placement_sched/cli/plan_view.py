@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
 from placement_sched.cli.common import captioner
-from placement_sched.cli.refusals import say_next
 from placement_sched.support.shares import share_of
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import counted, listed
@@ -15,7 +14,7 @@ from placement_sched.support.wording import counted, listed
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.cluster.host_table import HostView
-    from placement_sched.planning import Move, Plan, Resilience
+    from placement_sched.planning import Plan, Resilience
 
 # In a larger cluster, hosts that a plan leaves alone are left out.
 _ALL_HOSTS = 32
@@ -26,21 +25,7 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
     """Print a plan that was made for this manager; `measured` if it balanced measured use."""
     named = captioner(manager)
     if plan.moves:
-        assigns = any(move.assignment for move in plan.moves)
-        rows = (
-            (
-                m.wave,
-                named(m.resource),
-                m.source,
-                m.target,
-                *[_providers(m)] * assigns,
-                m.mode,
-                m.reason,
-            )
-            for m in plan.moves
-        )
-        header = ("WAVE", "RESOURCE", "FROM", "TO", *["PROVIDERS"] * assigns, "MODE", "REASON")
-        terminal.table(header, rows, right=["WAVE"])
+        _show_moves(plan, named)
         terminal.say("")
         _show_use(plan, manager, measured=measured)
         terminal.say("")
@@ -49,23 +34,27 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
             ("STRANDED", "REASON"), ((named(s.resource), s.reason) for s in plan.stranded)
         )
         terminal.say("")
-    terminal.say(*_notes(plan.notes), _summary(plan))
+    terminal.say(*terminal.notes(plan.notes), _summary(plan))
     if plan.status == "gave-up" and plan.cut_short:
-        say_next("plan again with a longer --time-limit")
+        terminal.say_next("plan again with a longer --time-limit")
     elif any("raise overcommit" in note for note in plan.notes) and plan.status != "complete":
-        say_next("raise overcommit, add a host, or stop some resources, and plan again")
+        terminal.say_next("raise overcommit, add a host, or stop some resources, and plan again")
     elif plan.stranded:
-        say_next("remove what the table names, or stop what is stranded, and plan again")
+        terminal.say_next("remove what the table names, or stop what is stranded, and plan again")
     elif plan.status != "complete":
-        say_next("see to what the notes name, and plan again")
+        terminal.say_next("see to what the notes name, and plan again")
 
 
-def _providers(move: Move) -> str:
-    return "; ".join(f"{need}: {listed(names)}" for need, names in move.assignment.items()) or "-"
+def _show_moves(plan: Plan, named: Callable[[str], str]) -> None:
+    from placement_sched.model.naming import assigned
 
-
-def _notes(notes: Iterable[str]) -> list[str]:
-    return [note if note.startswith("warning: ") else f"note: {note}" for note in notes]
+    blank = "-" if any(move.assignment for move in plan.moves) else ""
+    rows = []
+    for m in plan.moves:
+        providers = assigned(m.assignment) or blank
+        rows.append((m.wave, named(m.resource), m.source, m.target, providers, m.mode, m.reason))
+    header = ("WAVE", "RESOURCE", "FROM", "TO", "PROVIDERS", "MODE", "REASON")
+    terminal.table(header, rows, right=["WAVE"], optional=["PROVIDERS"])
 
 
 def _show_use(plan: Plan, manager: HostManager, *, measured: bool) -> None:
@@ -85,17 +74,12 @@ def _show_use(plan: Plan, manager: HostManager, *, measured: bool) -> None:
         full = share_of(amount, host.limit[cls])
         return terminal.bar(full and round(full, 5))
 
-    rows = (
-        [
-            use.name,
-            *(
-                cell(host, cls, each.get(cls))
-                for cls in classes
-                for each in (use.before, use.after)
-            ),
-        ]
-        for use, host in zip(uses, table.views(table.row(use.name) for use in uses), strict=True)
-    )
+    rows = []
+    for use, host in zip(uses, table.views(table.row(use.name) for use in uses), strict=True):
+        row = [use.name]
+        for cls in classes:
+            row += [cell(host, cls, use.before.get(cls)), cell(host, cls, use.after.get(cls))]
+        rows.append(row)
     header = [f"{cls.upper()} {when}" for cls in classes for when in ("BEFORE", "AFTER")]
     terminal.table(["HOST", *header], rows)
     if measured:
@@ -147,9 +131,11 @@ def show_resilience(result: Resilience, manager: HostManager) -> None:
         summary += f", {result.losses - result.decided:,} not decided"
     if result.manual:
         summary += f", but {counted(len(result.manual), 'resource')} must be started by hand"
-    terminal.say(*_notes(result.notes), summary)
+    terminal.say(*terminal.notes(result.notes), summary)
     if result.causes:
-        say_next(result.causes[0].remedy)
+        terminal.say_next(result.causes[0].remedy)
     elif result.status == "unknown":
         longer = "check again with a longer --time-limit"
-        say_next(longer if result.cut_short else "see to what the notes name, and check again")
+        terminal.say_next(
+            longer if result.cut_short else "see to what the notes name, and check again"
+        )

@@ -9,25 +9,23 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.cli import plan_view
-from placement_sched.cli.common import NO, YES, add_command, add_list, emit_json, open_manager
-from placement_sched.support.textfile import check_writable
+from placement_sched.cli import common, plan_view
 
 if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
     from placement_sched.planning import Plan
     from placement_sched.scheduling.scheduler import Scheduler
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "evacuate", "plan the fewest moves that empty hosts", _evacuate)
+def register(commands: common.Commands) -> None:
+    summary = "plan the fewest moves that empty hosts"
+    parser = common.add_command(commands, "evacuate", summary, _evacuate)
     parser.add_argument("hosts", metavar="HOST", nargs="+")
     add_plan_flags(parser)
 
     summary = "plan the fewest moves that end broken rules and overload"
-    add_plan_flags(add_command(commands, "repair", summary, _repair))
+    add_plan_flags(common.add_command(commands, "repair", summary, _repair))
 
-    parser = add_command(commands, "rebalance", "plan moves that even out load", _rebalance)
+    parser = common.add_command(commands, "rebalance", "plan moves that even out load", _rebalance)
     parser.add_argument(
         "--threshold",
         type=float,
@@ -52,17 +50,12 @@ def register(commands: Commands) -> None:
     add_plan_flags(parser)
 
     summary = "check that the cluster survives any loss of hosts"
-    parser = add_command(commands, "resilience", summary, _resilience)
-    parser.add_argument(
-        "--lose",
-        type=int,
-        default=1,
-        metavar="N",
-        help="how many fail at once (default: 1)",
-    )
-    parser.add_argument(
-        "--survive", dest="lose", type=int, default=1, metavar="N", help="the same as --lose"
-    )
+    parser = common.add_command(commands, "resilience", summary, _resilience)
+    for flag, text in (
+        ("--lose", "how many fail at once (default: 1)"),
+        ("--survive", "the same as --lose"),
+    ):
+        parser.add_argument(flag, dest="lose", type=int, default=1, metavar="N", help=text)
     _add_by(parser)
     add_time_limit(parser, 60)
 
@@ -98,7 +91,7 @@ def _add_by(parser: argparse.ArgumentParser) -> None:
 
 def add_plan_flags(parser: argparse.ArgumentParser, survive: int = 0) -> None:
     """Add the flags of every command that plans moves."""
-    add_list(
+    common.add_list(
         parser, "--exclude", "HOST", "a host that takes nothing and is left out of the balance"
     )
     parser.add_argument(
@@ -131,9 +124,7 @@ def planning(args: argparse.Namespace) -> Iterator[Scheduler]:
         stop.set()
         signal.signal(signal.SIGINT, usual)
 
-    if output := getattr(args, "output", None):
-        check_writable(output)  # before the search, not after it
-    with open_manager(args) as manager, stopped_by(stop), contextlib.ExitStack() as stack:
+    with common.open_manager(args) as manager, stopped_by(stop), contextlib.ExitStack() as stack:
         scheduler = Scheduler(manager)
         if callable(usual) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, interrupt)
@@ -173,10 +164,10 @@ def answer(args: argparse.Namespace, plan: Plan, scheduler: Scheduler) -> int:
     if args.output:
         save_plan(plan, args.output)
     if args.format == "json":
-        emit_json(plan.to_dict())
+        common.emit_json(plan.to_dict())
     else:
         plan_view.show_plan(plan, scheduler.manager, measured=getattr(args, "basis", "") == "usage")
-    return YES if plan.status == "complete" else NO
+    return common.YES if plan.status == "complete" else common.NO
 
 
 def _resilience(args: argparse.Namespace) -> int:
@@ -185,7 +176,7 @@ def _resilience(args: argparse.Namespace) -> int:
     with planning(args) as scheduler:
         result = resilience(scheduler, args.lose, args.by, args.time_limit)
     if args.format == "json":
-        emit_json(result.to_dict())
+        common.emit_json(result.to_dict())
     else:
         plan_view.show_resilience(result, scheduler.manager)
-    return YES if result.status == "safe" else NO
+    return common.YES if result.status == "safe" else common.NO

@@ -1,16 +1,10 @@
 """`plugins`: what is installed, and what the configuration turns on."""
 
-from __future__ import annotations
-
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from placement_sched.cli import terminal
-from placement_sched.cli.common import YES, add_command, emit_json
+from placement_sched.cli import common, terminal
 from placement_sched.exceptions import PlacementError
-
-if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
 
 KINDS = (
     "filters",
@@ -24,8 +18,8 @@ KINDS = (
 )
 
 
-def register(commands: Commands) -> None:
-    add_command(commands, "plugins", "list the installed plugins", run, cluster=False)
+def register(commands: common.Commands) -> None:
+    common.add_command(commands, "plugins", "list the installed plugins", run, cluster=False)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
                 }
             )
     if args.format == "json":
-        emit_json(found)
+        common.emit_json(found)
     else:
         marks = {True: "yes", False: "no", None: ""}
         terminal.table(
@@ -62,4 +56,4 @@ def run(args: argparse.Namespace) -> int:
                 for plugin in plugins
             ),
         )
-    return YES
+    return common.YES

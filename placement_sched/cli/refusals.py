@@ -29,10 +29,6 @@ _REMEDIES = {
 }
 
 
-def say_next(step: str) -> None:
-    terminal.say(f"Next: {step}.")
-
-
 def remedy(explanation: Explanation) -> str:
     """Return the step that is most likely to turn this refusal into a placement."""
     if not explanation.hosts:
@@ -60,10 +56,12 @@ def print_refusal(
     if count is not None and count > 1:
         terminal.say(f"Nothing was placed: {fitting:,} of {count:,} would fit.")
     if fitting:
-        say_next(f"place those with --count {fitting}, or add room for the rest")
+        terminal.say_next(f"place those with --count {fitting}, or add room for the rest")
     elif args.command.startswith("volume"):
-        say_next("see every pool's reasons with 'volume explain'")
+        terminal.say_next("see every pool's reasons with 'volume explain'")
     elif args.command.startswith("lease"):
-        say_next("see what is held with 'lease list --by-host', or ask 'lease next-free'")
+        terminal.say_next("see what is held with 'lease list --by-host', or ask 'lease next-free'")
     else:
-        say_next(remedy(explanation) if explanation else "see the cluster's state with 'check'")
+        terminal.say_next(
+            remedy(explanation) if explanation else "see the cluster's state with 'check'"
+        )

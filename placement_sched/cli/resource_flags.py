@@ -10,6 +10,7 @@ from placement_sched.cli.common import add_list, pairs, pairs_and_list
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support.wording import quoted
 
+ID_OR_FLAGS = "give the ID of a known resource, or flags that describe a new one"
 _SIZES = ("cpu", "memory", "disk")
 _NAMED = re.compile(r"(?:([^=,:]+):)?(.*)", re.DOTALL)
 

@@ -7,14 +7,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.cli import terminal
-from placement_sched.cli.common import YES, add_command, emit_json, open_manager
+from placement_sched.cli import common, terminal
 from placement_sched.support.shares import share_of
 from placement_sched.support.units import format_amount, in_order
 from placement_sched.support.wording import counted
 
 if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
     from placement_sched.cluster.host_table import HostView
     from placement_sched.cluster.providers.views import ProviderView
     from placement_sched.model import Resource
@@ -23,8 +21,8 @@ _FEW_PROVIDERS = 48
 _IF_ANY = ("MEASURED", "PINNED")
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "show", "show each host's use against its limits", run)
+def register(commands: common.Commands) -> None:
+    parser = common.add_command(commands, "show", "show each host's use against its limits", run)
     parser.add_argument("--resources", action="store_true", help="list the resources too")
     text = f"list every provider, even if there are over {_FEW_PROVIDERS}"
     parser.add_argument("--providers", action="store_true", help=text)
@@ -34,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from placement_sched.framework.session import session_of
     from placement_sched.framework.table import grid_of
 
-    with open_manager(args) as manager:
+    with common.open_manager(args) as manager:
         state = session_of(manager).state
         hosts = list(state.hosts.views(grid_of(state.hosts).by_name().tolist()))
         resources = list(state.resources.values())
@@ -43,8 +41,8 @@ def run(args: argparse.Namespace) -> int:
         extra = {"resources": [r.to_dict() for r in resources]} if args.resources else {}
         if shared:
             extra["providers"] = list(map(_provider_as_data, shared))
-        emit_json({"hosts": [_as_data(host) for host in hosts], **extra})
-        return YES
+        common.emit_json({"hosts": [_as_data(host) for host in hosts], **extra})
+        return common.YES
     classes = in_order(state.ledger.classes)
     if not state.hosts.used("disk").any() and any(host.providers for host in hosts):
         classes = [cls for cls in classes if cls != "disk"]  # each storage has a row of its own
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     guests = counted(len(resources), "resource") + (f" ({stopped:,} stopped)" if stopped else "")
     rules = counted(len(state.index.rules), "rule")
     terminal.say("", f"{counted(len(hosts), 'host')}, {guests}, {rules}")
-    return YES
+    return common.YES
 
 
 def _as_data(host: HostView) -> dict[str, Any]:
@@ -116,17 +114,13 @@ def _print_providers(hosts: list[HostView], shared: list[ProviderView], *, every
     found = [(f"shared by {reach[each.name]:,}", each) for each in shared]
     if every or len(found) + len(own) <= _FEW_PROVIDERS:
         found, own = found + own, []
-    rows = (
-        [
-            *((place, each.name, each.parent or "") if not n else ("", "", "")),
-            cls,
-            *_bar_and_figures(cls, each.used[cls], each.limit[cls]),
-            format_amount(cls, each.capacity[cls], 1),
-            "" if n else ", ".join(sorted(each.traits)),
-        ]
-        for place, each in found
-        for n, cls in enumerate(in_order(each.limit) or ["-"])
-    )
+    rows = []
+    for place, each in found:
+        names, traits = [place, each.name, each.parent or ""], ", ".join(sorted(each.traits))
+        for cls in in_order(each.limit) or ["-"]:
+            use = _bar_and_figures(cls, each.used[cls], each.limit[cls])
+            rows.append([*names, cls, *use, format_amount(cls, each.capacity[cls], 1), traits])
+            names, traits = ["", "", ""], ""  # only a provider's first row shows these
     if found:
         terminal.say("")
         header = ["HOST", "PROVIDER", "UNDER", "CLASS", "USE", "USED/LIMIT", "CAPACITY", "TRAITS"]

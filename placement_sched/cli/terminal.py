@@ -25,6 +25,15 @@ def say(*lines: str) -> None:
     print("\n".join(map(printable, lines)))
 
 
+def say_next(step: str) -> None:
+    say(f"Next: {step}.")
+
+
+def notes(texts: Iterable[str]) -> list[str]:
+    """Return a planner's notes as lines. One that is a warning says so itself."""
+    return [text if text.startswith("warning: ") else f"note: {text}" for text in texts]
+
+
 def complain(message: str) -> None:
     print(f"placement-sched: {printable(message)}", file=sys.stderr)
 
@@ -72,12 +81,10 @@ def table(
     columns = [c for c in zip(*lines, strict=True) if c[0] not in optional or any(c[1:])]
     widths, header = [max(map(_width, c)) for c in columns], [c[0] for c in columns]
     for line in zip(*columns, strict=True):
-        cells = (
-            " " * (width - _width(cell)) + cell
-            if title in right
-            else cell + " " * (width - _width(cell))
-            for title, cell, width in zip(header, line, widths, strict=True)
-        )
+        cells = []
+        for title, cell, width in zip(header, line, widths, strict=True):
+            padding = " " * (width - _width(cell))
+            cells.append(padding + cell if title in right else cell + padding)
         print("  ".join(cells).rstrip())
 
 

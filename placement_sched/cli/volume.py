@@ -5,18 +5,16 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.cli import terminal
-from placement_sched.cli.common import NO, YES, add_actions, add_command, add_list, emit_json, pairs
+from placement_sched.cli import common, terminal
 from placement_sched.cli.place import print_explanation
 from placement_sched.cli.refusals import print_refusal
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.support.wording import counted, quoted, redacted, suggestion
 
 if TYPE_CHECKING:
-    from placement_sched.cli.common import Commands
     from placement_sched.storage import PoolDecision, StorageScheduler
     from placement_sched.storage.table import PoolView
 
@@ -24,17 +22,15 @@ MAX_COUNT = 100_000
 _SOURCE = "a file of reports, a list of pools saved from Cinder, or a store's URL"
 
 
-def register(commands: Commands) -> None:
+def register(commands: common.Commands) -> None:
     epilog = "Only place writes to a store. A file is never changed."
-    actions = add_actions(commands, "volume", "place volumes on storage pools", epilog)
+    actions = common.add_actions(commands, "volume", "place volumes on storage pools", epilog)
 
-    def action(
-        name: str, text: str, run: Callable[[argparse.Namespace], int]
-    ) -> argparse.ArgumentParser:
-        parser = add_command(actions, name, text, run, cluster=False)
+    def action(name: str, text: str, run: common.Run) -> argparse.ArgumentParser:
+        parser = common.add_command(actions, name, text, run, cluster=False)
         parser.add_argument("source", metavar="REPORTS", help=_SOURCE)
-        add_list(parser, "--spec", "KEY=SPEC", "an extra spec of the volume type")
-        add_list(parser, "--qos", "KEY=VALUE", "a QoS spec, for driver functions")
+        common.add_list(parser, "--spec", "KEY=SPEC", "an extra spec of the volume type")
+        common.add_list(parser, "--qos", "KEY=VALUE", "a QoS spec, for driver functions")
         return parser
 
     place = action("place", "choose pools for volumes, all or none (writes to a store)", run_place)
@@ -42,18 +38,20 @@ def register(commands: Commands) -> None:
     place.add_argument("--count", metavar="N", default="1", help="how many volumes")
     pools = action("pools", "list pools, by name, capability or volume type", run_pools)
     pools.add_argument("--name", metavar="BACKEND#POOL")
-    add_list(pools, "--capability", "KEY=VALUE", "a capability that the pool must report")
+    common.add_list(pools, "--capability", "KEY=VALUE", "a capability that the pool must report")
     _add_request(action("explain", "say why each pool wins or loses a volume", run_explain))
 
 
 def _add_request(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", required=True, help="GiB, or with a unit such as 2T")
-    add_list(parser, "--zone", "ZONE", "an availability zone that will do")
-    add_list(parser, "--exclude", "NAME", "a pool or backend not to choose")
-    add_list(parser, "--among", "NAME", "a pool or backend to choose from; by default, all")
-    add_list(parser, "--hint", "KEY=VALUE", "a hint for plugins")
-    add_list(parser, "--filter", "NAME", "a filter to run, in place of the configured ones")
-    add_list(parser, "--weigher", "NAME", "a weigher to use, in place of the configured ones")
+    common.add_list(parser, "--zone", "ZONE", "an availability zone that will do")
+    common.add_list(parser, "--exclude", "NAME", "a pool or backend not to choose")
+    common.add_list(parser, "--among", "NAME", "a pool or backend to choose from; by default, all")
+    common.add_hint(parser)
+    common.add_list(parser, "--filter", "NAME", "a filter to run, in place of the configured ones")
+    common.add_list(
+        parser, "--weigher", "NAME", "a weigher to use, in place of the configured ones"
+    )
 
 
 @contextlib.contextmanager
@@ -81,14 +79,16 @@ def _size(text: str) -> float:
     from placement_sched.support.specs import as_number
 
     def parse(given: str) -> float:
-        size = (
-            size_of(given)
-            if as_number(given) is not None
-            else units.to_exact("disk", given) / 2**30
-        )
+        has_unit = as_number(given) is None
+        size = units.to_exact("disk", given) / 2**30 if has_unit else size_of(given)
         return int(size) if size.is_integer() else size
 
     return argument("--size", parse, text)
+
+
+def _volume_type(args: argparse.Namespace) -> dict[str, Any]:
+    extra, qos = common.pairs("--spec", args.spec), common.pairs("--qos", args.qos)
+    return {"extra_specs": extra, "qos_specs": qos}
 
 
 def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any]:
@@ -104,9 +104,8 @@ def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any
             )
     return {
         "zone": args.zone,
-        "extra_specs": pairs("--spec", args.spec),
-        "qos_specs": pairs("--qos", args.qos),
-        "hints": pairs("--hint", args.hint),
+        **_volume_type(args),
+        "hints": common.pairs("--hint", args.hint),
         "exclude": args.exclude,
         "among": args.among or None,
         "filters": args.filter or None,
@@ -133,13 +132,13 @@ def run_place(args: argparse.Namespace) -> int:
             session_of(scheduler).write(place_all)
         except NoValidHost as refusal:
             print_refusal(args, refusal, len(placed), count)
-            return NO
+            return common.NO
     if args.format == "json":
-        emit_json({"placements": [decision.to_dict() for decision in placed]})
+        common.emit_json({"placements": [decision.to_dict() for decision in placed]})
     else:
         rows = ([n, _gib(d.size), d.pool] for n, d in enumerate(placed, 1))
         terminal.table(["VOLUME", "GIB", "POOL"], rows, right=["VOLUME", "GIB"])
-    return YES
+    return common.YES
 
 
 def run_explain(args: argparse.Namespace) -> int:
@@ -147,35 +146,34 @@ def run_explain(args: argparse.Namespace) -> int:
     with _opened(args) as scheduler:
         explanation = scheduler.explain(size, **_ask(args, scheduler))
     if args.format == "json":
-        emit_json(explanation.to_dict())
+        common.emit_json(explanation.to_dict())
     elif explanation.hosts:
         print_explanation(explanation, "pool")
     else:
         terminal.say(*explanation.summary.split("\n"))
-    return NO if explanation.host is None else YES
+    return common.NO if explanation.host is None else common.YES
 
 
 def run_pools(args: argparse.Namespace) -> int:
     from placement_sched.framework.session import session_of
 
-    query: dict[str, Any] = pairs("--capability", args.capability)
+    query: dict[str, Any] = common.pairs("--capability", args.capability)
     if args.name:
         query["name"] = args.name
     if args.spec or args.qos:
-        specs = {"extra_specs": pairs("--spec", args.spec), "qos_specs": pairs("--qos", args.qos)}
-        query["volume_type"] = specs
+        query["volume_type"] = _volume_type(args)
     with _opened(args) as scheduler:
         pools = scheduler.get_pools(query)
         table = session_of(scheduler).state.table
     if args.format == "json":
-        emit_json({"pools": pools})
-        return YES
+        common.emit_json({"pools": pools})
+        return common.YES
     figures = ["TOTAL GIB", "FREE", "PROVISIONED", "ROOM"]
     rows = map(_row, table.views(table.row(pool["name"]) for pool in pools))
     terminal.table(["POOL", "ZONE", "PROTOCOL", "TYPE", *figures, "USED"], rows, right=figures)
     if len(pools) < len(table):
         terminal.say("", f"{len(pools):,} of {counted(len(table), 'pool')} shown")
-    return YES
+    return common.YES
 
 
 def _row(pool: PoolView) -> list[object]:

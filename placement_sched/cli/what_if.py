@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 LOG = logging.getLogger(__name__)
 
 MAX_NEW_HOSTS = 10_000
-# What a host is, as opposed to what is happening on it.
-_BUILD = ("capacity", "reserved", "overcommit", "traits", "labels", "providers")
+# The fields that a new host copies from its model. State and usage are not among them.
+_COPIED = ("capacity", "reserved", "overcommit", "traits", "labels", "providers")
 
 
 def with_hosts(cluster: Cluster, specs: Sequence[str], flag: str = "--add-host") -> Cluster:
@@ -64,7 +64,7 @@ def _parsed(spec: str, cluster: Cluster) -> tuple[list[Host], set[str]]:
         build = _in_common(models)
     elif like in known:
         models = [known[like]]
-        build = {key: getattr(known[like], key) for key in _BUILD}
+        build = {key: getattr(known[like], key) for key in _COPIED}
         size = fields.stated(build["capacity"]).merged(size)
     else:
         raise InvalidInput(_unknown(like, known))
@@ -141,7 +141,7 @@ def without_hosts(
             resource = resources[move.resource]
             resources[move.resource] = _moved(resource, move)
             for name, sign in ((move.source, -1), (move.target, 1)):
-                known[name] = _measuring(known[name], resource, sign)
+                known[name] = _with_usage(known[name], resource, sign)
         moved = len({move.resource for move in plan.moves})
         if left := [each for each in resources.values() if gone & {each.host, each.target}]:
             why = f" ({plan.stranded[0].reason})" if plan.stranded else ""
@@ -176,7 +176,7 @@ def _moved(resource: Resource, move: Move) -> Resource:
     return edited(resource, there | {"target": None, "target_assignment": None})
 
 
-def _measuring(host: Host, resource: Resource, sign: int) -> Host:
+def _with_usage(host: Host, resource: Resource, sign: int) -> Host:
     """Return the host with a resource's use added or taken off; its demand if none is measured."""
     if resource.state == "stopped":
         return host
