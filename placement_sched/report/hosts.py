@@ -69,7 +69,7 @@ class ProviderRow:
 
     @property
     def room(self) -> list[str]:
-        """What is free of the whole, where a reserve hides that. A storage's other data is one."""
+        """`3 GiB free of 8 GiB` for each class with a reserve, such as a storage's other data."""
         free = self.view.free
         return [
             f"{format_amount(m.cls, free[m.cls], 1)} free of {format_amount(m.cls, m.capacity, 1)}"
@@ -103,10 +103,9 @@ def natural(name: str) -> str:
 def classes_of(state: ClusterState) -> list[str]:
     hosts = state.hosts
     known = {c for c in state.ledger.classes if hosts.limit(c).any() or hosts.used(c).any()}
-    if not hosts.used("disk").any() and any(
-        a.host.providers for a in state.ledger.accounts.values()
-    ):
-        known.discard("disk")  # what fills it is not tracked, so each storage must speak for itself
+    has_providers = any(account.host.providers for account in state.ledger.accounts.values())
+    if has_providers and not hosts.used("disk").any():
+        known.discard("disk")  # a host's total would read as empty; each storage has its own row
     return in_order(known)
 
 

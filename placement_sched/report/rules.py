@@ -35,7 +35,7 @@ def rule_rows(state: ClusterState, findings: Iterable[Finding]) -> list[RuleRow]
         if rule.match:
             labels = ", ".join(f"{key}={value}" for key, value in rule.match.items())
             members = f"{labels}: {members}" if members else labels
-        rows.append(RuleRow(rule, _verdict(rule, about[name]), _wish(rule), members))
+        rows.append(RuleRow(rule, _verdict(rule, about[name]), _in_words(rule), members))
     return sorted(rows, key=lambda row: (_ORDER.index(row.verdict), natural(row.rule.name)))
 
 
@@ -49,7 +49,7 @@ def _verdict(rule: Rule, findings: list[Finding]) -> str:
     return "in doubt" if findings else "holds"
 
 
-def _wish(rule: Rule) -> str:
+def _in_words(rule: Rule) -> str:
     verb = "Keep" if rule.strict else "Prefer"
     if isinstance(rule, HostAffinity):
         ranked = sorted(rule.hosts, key=lambda name: -rule.hosts[name])

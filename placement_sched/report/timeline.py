@@ -55,17 +55,14 @@ def timeline(leases: Iterable[Lease], now: datetime, most: int) -> Timeline | No
     def along(moment: datetime) -> float:
         return (moment.timestamp() - first) / span
 
-    bars = [
-        LeaseBar(
-            lease,
-            _phase(lease, now),
-            "; ".join(map(_holds, lease.reservations[:4]))
-            + (f"; {len(lease.reservations) - 4} more" if len(lease.reservations) > 4 else ""),
-            along(lease.start),
-            along(lease.end),
+    bars = []
+    for lease in shown:
+        holds = "; ".join(map(_holds, lease.reservations[:4]))
+        if rest := lease.reservations[4:]:
+            holds += f"; {len(rest)} more"
+        bars.append(
+            LeaseBar(lease, _phase(lease, now), holds, along(lease.start), along(lease.end))
         )
-        for lease in shown
-    ]
     ticks = [(along(moment), label) for moment, label in _ticks(first, last)]
     return Timeline(bars, ticks, along(now) if 0 <= along(now) <= 1 else None)
 
