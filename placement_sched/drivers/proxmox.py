@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -11,15 +12,15 @@ from oslo_config import cfg
 
 from placement_sched.conf import option
 from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout
-from placement_sched.exceptions import InvalidInput
+from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.model import Cluster, Resource, fields
 from placement_sched.proxmox.access import is_api_url
 from placement_sched.proxmox.api import WITHHELD, Api, ApiError
+from placement_sched.proxmox.ha import IN_ERROR
 from placement_sched.proxmox.inventory import Guest
 from placement_sched.proxmox.live import LiveReader
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.opts import GROUP, OPTS
-from placement_sched.proxmox.power import set_running
 from placement_sched.proxmox.preflight import objections, storage_changes, taken_along
 from placement_sched.proxmox.tasks import Task, last_migration_failure, running_migration
 from placement_sched.proxmox.values import flag, optional, rows
@@ -32,6 +33,9 @@ LOG = logging.getLogger(__name__)
 _REFUSALS = (400, 401, 403, 404, 500, 501, 595)
 # The HA manager takes up a request within a round or two of ten seconds, or has dropped it.
 _SECONDS_TO_BEGIN = 120.0
+# The HA states in which a guest stays running, or stays stopped. None is a guest outside HA.
+_AT_REST = {True: (None, "started"), False: (None, "stopped", "disabled")}
+_UNLISTED = "Proxmox lists no {}: it is gone, or VM.Audit is missing"
 
 
 class _Link(NamedTuple):
@@ -68,12 +72,10 @@ class ProxmoxDriver(BaseDriver):
         _Migration(self._connect(), resource, source, target).run(mode, self.move_timeout)
 
     def stop(self, resource: Resource) -> None:
-        api, _, watcher = self._connect()
-        set_running(api, watcher, resource.id, False, self.move_timeout)
+        _set_running(self._connect(), resource.id, False, self.move_timeout)
 
     def start(self, resource: Resource) -> None:
-        api, _, watcher = self._connect()
-        set_running(api, watcher, resource.id, True, self.move_timeout)
+        _set_running(self._connect(), resource.id, True, self.move_timeout)
 
     def _require_url(self) -> str:
         if not self._url:
@@ -89,6 +91,39 @@ class ProxmoxDriver(BaseDriver):
                 api = Api(self._require_url(), self.conf)
                 self._link = _Link(api, LiveReader(api, self._notes), GuestWatcher(api))
             return self._link
+
+
+def _set_running(link: _Link, guest_id: str, on: bool, timeout: float) -> None:
+    """Start or shut down a guest, and watch it: under HA the task only files a request."""
+    api, _, watcher = link
+    verb = "start" if on else "shut down"
+
+    def look() -> tuple[GuestStatus, bool]:
+        if (status := watcher.look(guest_id)) is None:
+            raise ServiceError(_UNLISTED.format(guest_id))
+        if status.ha_state == "error":
+            raise ServiceError(f"{guest_id} did not {verb}: {IN_ERROR}")
+        return status, status.ha_state in _AT_REST[on] and watcher.is_running(status.guest) == on
+
+    status, done = look()
+    task, news = None, "Proxmox has not done it"
+    if not done:
+        action, data = ("start", {}) if on else ("shutdown", {"timeout": math.ceil(timeout)})
+        upid = api.post(*status.guest.path, "status", action, data=data)
+        task = Task(api, status.guest.node, str(upid))
+    for _ in polling(timeout, slowest=api.option("poll_interval")):
+        try:
+            outcome = task and task.outcome()
+            status, done = look()
+        except ApiError as error:  # the task goes on while the API is away
+            news = str(error)
+            continue
+        # The cluster's list has to agree too, since the next plan is made from it.
+        if done and (status.guest.status == "stopped") != on:
+            return
+        if not done and outcome not in (None, "OK"):
+            raise ServiceError(f"{guest_id} did not {verb}: {outcome}")
+    raise ServiceError(f"{guest_id} did not {verb} within {timeout:g} s, and still may: {news}")
 
 
 class _Migration:
@@ -129,7 +164,7 @@ class _Migration:
         except ApiError as error:
             raise MoveTimeout(f"cannot tell where {self._id} is: {error}") from None
         if status is None:
-            raise MoveFailed(f"Proxmox lists no {self._id}: it is gone, or VM.Audit is missing")
+            raise MoveFailed(_UNLISTED.format(self._id))
         guest, heading = status.guest, status.service.target
         if guest.node not in (self._source, self._target) or heading not in (None, self._target):
             where = f"on its way to {heading}" if heading else f"on {guest.node}"
@@ -248,7 +283,7 @@ class _Migration:
         stopped = expected and not self._watcher.is_running(status.guest)
         if status.ha_state == "error" or (stopped and self._fault and not status.ha_state):
             # Not MoveFailed, which would say that it is still on its source.
-            cause = self._fault or "HA has it in the error state"
+            cause = self._fault or IN_ERROR
             raise MoveTimeout(f"{self._id} is on {self._target} but does not run: {cause}")
         if stopped:
             self._news = "it is there, but has not started"
@@ -264,7 +299,7 @@ class _Migration:
         if self._fault:
             raise MoveFailed(f"{self._id} is still on {node}: {self._fault}")
         if status.ha_state == "error":
-            raise MoveFailed(f"{self._id} is still on {node}: HA has it in the error state")
+            raise MoveFailed(f"{self._id} is still on {node}: {IN_ERROR}")
         if self._seen_moving and (status.ha_state or self._task is None):
             undone = ", or HA moved it back" if status.ha_state else ""
             cause = last_migration_failure(self._api, status.guest)

@@ -6,7 +6,7 @@ from placement_sched.model import Cluster, Host, Quorum, Resource
 from placement_sched.model.value import edited
 from placement_sched.proxmox.facts import ProxmoxFacts
 from placement_sched.proxmox.guests import ResourceBuilder
-from placement_sched.proxmox.inventory import Guest, ProxmoxNode
+from placement_sched.proxmox.inventory import ProxmoxNode
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.replication import replication_rules
 from placement_sched.proxmox.room import ProviderBuilder
@@ -29,7 +29,8 @@ def build_cluster(facts: ProxmoxFacts, notes: Notes) -> Cluster:
 
     providers = ProviderBuilder(inventory, facts.mappings, facts.interchangeable_storages)
     builder = ResourceBuilder(facts, providers, rules)
-    resources = list(map(builder.build, sorted(inventory.guests.values(), key=_by_number)))
+    guests = sorted(inventory.guests.values(), key=lambda guest: (guest.vmid, guest.id))
+    resources = list(map(builder.build, guests))
     if len(set(arches.values())) > 1:
         resources = [
             edited(each, {"host_labels": {"arch": arches[each.host]}})
@@ -51,10 +52,6 @@ def build_cluster(facts: ProxmoxFacts, notes: Notes) -> Cluster:
         quorum=Quorum(facts.votes.extra, facts.ha.status.quorate) if needs_majority else None,
         auto_balance=facts.ha.crs.auto_balance,
     )
-
-
-def _by_number(guest: Guest) -> tuple[int, str]:
-    return guest.vmid, guest.id
 
 
 def _traits(facts: ProxmoxFacts) -> dict[str, set[str]]:

@@ -105,6 +105,7 @@ def _crs(path: Path, notes: Notes) -> ha.Crs:
 
 
 def _finish(facts: ProxmoxFacts, notes: Notes, *, has_rules: bool) -> Cluster:
+    """Build the cluster, and warn of what saved files cannot show."""
     cluster = build_cluster(facts, notes)
     if cluster.resources:
         notes.warn(_PINS_UNKNOWN)

@@ -9,7 +9,7 @@ from placement_sched.model import HostAffinity, Resource, Rule, fields
 from placement_sched.model.fields import FrozenMap
 from placement_sched.model.value import edited, replaced
 from placement_sched.proxmox.facts import ProxmoxFacts
-from placement_sched.proxmox.ha import MOVING, Managed
+from placement_sched.proxmox.ha import IN_ERROR, MOVING, Managed
 from placement_sched.proxmox.inventory import Guest
 from placement_sched.proxmox.pins import GuestDetail
 from placement_sched.proxmox.room import INTERCHANGEABLE, ProviderBuilder
@@ -17,7 +17,6 @@ from placement_sched.proxmox.tags import ignore_tag, tag_labels
 from placement_sched.proxmox.values import amounts
 
 _STARTING = ("started", "request_start", "request_start_balance")
-_HA_ERROR = "HA has it in the error state"
 # A reason that starts with "locked for" or "locked by" tells `apply` that it will pass.
 _HA_HOLDS = {
     "freeze": "locked by HA, which has frozen it",
@@ -63,7 +62,7 @@ class ResourceBuilder:
         if target == guest.node or target not in facts.inventory.nodes:
             target = None
 
-        error = _HA_ERROR if service.state == "error" else None
+        error = IN_ERROR if service.state == "error" else None
         anchors = [*filter(None, [error]), *detail.anchors.values()]
         if unknown:
             anchors.append("its size is unknown")
@@ -163,7 +162,7 @@ class ResourceBuilder:
 
 @functools.lru_cache(maxsize=1024)
 def _shape(size: tuple[int | None, int | None], **rest: Any) -> Resource:
-    """Guests come in a few shapes. Checking each shape once is far quicker than each guest."""
+    """A resource to copy for every guest with these fields, so that they are checked only once."""
     return Resource("shape", amounts(*size), **rest)
 
 

@@ -14,6 +14,7 @@ from placement_sched.proxmox.values import node_name, optional, word
 from placement_sched.support.specs import as_truth
 
 MOVING = ("migrate", "relocate")
+IN_ERROR = "HA has it in the error state"
 
 _RULE = {
     "resources": values.guest_ids,

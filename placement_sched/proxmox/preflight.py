@@ -78,6 +78,7 @@ def _lacking(guest: Resource, host: Host, changes: Mapping[str, str]) -> list[st
 def _shortages(
     cluster: Cluster, guest: Resource, host: Host, changes: Mapping[str, str]
 ) -> Iterator[str]:
+    """The host's storages and mappings that have too little free for the guest."""
     providers = {provider.name: provider for provider in host.providers}
     others = [each for each in cluster.resources if each.host == host.name]
     for name, need in guest.needs.items():

@@ -1,7 +1,7 @@
 """Proxmox's section files (`rules.cfg` and its kin), and the API rows that mirror them."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,7 +47,7 @@ def parse_sections(text: str, source: str, schema: Schema, notes: Notes) -> list
                 f"as '{next(iter(schema))}: ID' and ends at an empty line"
             )
         elif section.kind in schema:
-            _set(section, found[1].lower(), found[3] or "1", place, schema, notes.warn)
+            _set(section, found[1].lower(), found[3] or "1", place, schema, notes)
     return [section for section in sections.values() if section.kind in schema]
 
 
@@ -61,7 +61,7 @@ def sections_of(
         section = _opened(kind, row.get(name_key), source, schema, notes)
         if kind in schema:
             for key in schema[kind].keys() & row.keys():
-                _set(section, key, row[key], f"{source}: {section.name}", schema, notes.warn)
+                _set(section, key, row[key], f"{source}: {section.name}", schema, notes)
             sections.append(section)
     return sections
 
@@ -77,16 +77,14 @@ def _opened(kind: str, name: object, place: str, schema: Collection[str], notes:
     return section
 
 
-def _set(
-    section: Section, key: str, value: Any, place: str, schema: Schema, warn: Callable[[str], None]
-) -> None:
+def _set(section: Section, key: str, value: Any, place: str, schema: Schema, notes: Notes) -> None:
     parsers = schema[section.kind]
     if key not in parsers:
-        warn(f"{place}: dropping the unknown key {quoted(key)}{suggestion(key, parsers)}")
+        notes.warn(f"{place}: dropping the unknown key {quoted(key)}{suggestion(key, parsers)}")
     elif key in section.values:
-        warn(f"{place}: dropping the repeated key {key!r}")
+        notes.warn(f"{place}: dropping the repeated key {key!r}")
     else:
         try:
             section.values[key] = parsers[key](value)
         except InvalidInput as error:
-            warn(f"{place}: dropping {key!r}: {error}")
+            notes.warn(f"{place}: dropping {key!r}: {error}")

@@ -5,16 +5,14 @@ from typing import Any
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
+from placement_sched.proxmox.inventory import FULL_DUMP
 from placement_sched.support.textfile import StrPath, read_text
 
 _OWN_DOCUMENT = (
     "write a cluster document from it, such as: "
     "hosts: [{name: node1, capacity: {cpu: 16, memory: 64G}}]"
 )
-_PVESH = (
-    "a listing from Proxmox; save JSON instead, with: "
-    "pvesh get /cluster/resources --output-format json"
-)
+_PVESH = f"a listing from Proxmox; save JSON instead, with: {FULL_DUMP}"
 # Words among a file's keys or column titles, and what they show. `a+b` needs both.
 _KINDS = (
     (
@@ -46,13 +44,10 @@ def advice_on(path: StrPath) -> str | None:
         data = read_data(path).data
     except InvalidInput:
         data = None
-    if isinstance(data, dict | list) and not _PROXMOX_SECTION.match(_body(text)):
+    body = _COMMENTS.sub("", text, count=1)
+    if isinstance(data, dict | list) and not _PROXMOX_SECTION.match(body):
         return _on_data(data)
-    return _on_text(_body(text))
-
-
-def _body(text: str) -> str:
-    return _COMMENTS.sub("", text, count=1)
+    return _on_text(body)
 
 
 def _on_data(data: Any) -> str | None:
