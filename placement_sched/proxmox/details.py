@@ -53,6 +53,7 @@ class DetailCache:
             for known in self._known.values():
                 known.detail = guest_detail(known.guest, known.answers, context)
         self._reads += not movers
+        self._may_check = True  # VM.Migrate may have been granted since, or only for some guests
         due = [
             guest
             for guest in guests.values()

@@ -91,6 +91,17 @@ def test_no_guest_moves_on_a_remembered_configuration(proxmox, pve, driver, conf
     assert proxmox.posts == []
 
 
+def test_a_check_that_was_forbidden_once_is_asked_for_again(proxmox, pve, driver):
+    pve.add_guest("vm:100", "a")
+    pve.preconditions["vm:100"] = {"local_resources": ["clipboard=vnc"]}
+    pve.privileges.remove("VM.Migrate")
+    [seen] = driver.observe().resources
+    pve.privileges.add("VM.Migrate")
+    with pytest.raises(MoveFailed, match="clipboard=vnc"):
+        driver.move(seen, "a", "b", "migrate")
+    assert proxmox.posts == []
+
+
 def test_a_guest_that_cannot_be_read_again_stays(proxmox, pve, driver):
     pve.add_guest("vm:100", "a")
     [seen] = driver.observe().resources
