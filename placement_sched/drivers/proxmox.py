@@ -2,24 +2,26 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from oslo_config import cfg
 
 from placement_sched.conf import option
 from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout
-from placement_sched.exceptions import InvalidInput
+from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.model import Cluster, Resource, fields
 from placement_sched.proxmox.access import is_api_url
 from placement_sched.proxmox.api import WITHHELD, Api, ApiError
+from placement_sched.proxmox.ha import IN_ERROR
 from placement_sched.proxmox.inventory import Guest
 from placement_sched.proxmox.live import LiveReader
 from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.opts import GROUP, OPTS
-from placement_sched.proxmox.power import set_running
-from placement_sched.proxmox.preflight import objections, storage_changes
+from placement_sched.proxmox.preflight import objections, storage_changes, taken_along
 from placement_sched.proxmox.tasks import Task, last_migration_failure, running_migration
 from placement_sched.proxmox.values import flag, optional, rows
 from placement_sched.proxmox.watch import GuestStatus, GuestWatcher
@@ -31,6 +33,9 @@ LOG = logging.getLogger(__name__)
 _REFUSALS = (400, 401, 403, 404, 500, 501, 595)
 # The HA manager takes up a request within a round or two of ten seconds, or has dropped it.
 _SECONDS_TO_BEGIN = 120.0
+# The HA states in which a guest stays running, or stays stopped. None is a guest outside HA.
+_AT_REST = {True: (None, "started"), False: (None, "stopped", "disabled")}
+_UNLISTED = "Proxmox lists no {}: it is gone, or VM.Audit is missing"
 
 
 class _Link(NamedTuple):
@@ -67,12 +72,10 @@ class ProxmoxDriver(BaseDriver):
         _Migration(self._connect(), resource, source, target).run(mode, self.move_timeout)
 
     def stop(self, resource: Resource) -> None:
-        api, _, watcher = self._connect()
-        set_running(api, watcher, resource.id, False, self.move_timeout)
+        _set_running(self._connect(), resource.id, False, self.move_timeout)
 
     def start(self, resource: Resource) -> None:
-        api, _, watcher = self._connect()
-        set_running(api, watcher, resource.id, True, self.move_timeout)
+        _set_running(self._connect(), resource.id, True, self.move_timeout)
 
     def _require_url(self) -> str:
         if not self._url:
@@ -90,6 +93,39 @@ class ProxmoxDriver(BaseDriver):
             return self._link
 
 
+def _set_running(link: _Link, guest_id: str, on: bool, timeout: float) -> None:
+    """Start or shut down a guest, and watch it: under HA the task only files a request."""
+    api, _, watcher = link
+    verb = "start" if on else "shut down"
+
+    def look() -> tuple[GuestStatus, bool]:
+        if (status := watcher.look(guest_id)) is None:
+            raise ServiceError(_UNLISTED.format(guest_id))
+        if status.ha_state == "error":
+            raise ServiceError(f"{guest_id} did not {verb}: {IN_ERROR}")
+        return status, status.ha_state in _AT_REST[on] and watcher.is_running(status.guest) == on
+
+    status, done = look()
+    task, news = None, "Proxmox has not done it"
+    if not done:
+        action, data = ("start", {}) if on else ("shutdown", {"timeout": math.ceil(timeout)})
+        upid = api.post(*status.guest.path, "status", action, data=data)
+        task = Task(api, status.guest.node, str(upid))
+    for _ in polling(timeout, slowest=api.option("poll_interval")):
+        try:
+            outcome = task and task.outcome()
+            status, done = look()
+        except ApiError as error:  # the task goes on while the API is away
+            news = str(error)
+            continue
+        # The cluster's list has to agree too, since the next plan is made from it.
+        if done and (status.guest.status == "stopped") != on:
+            return
+        if not done and outcome not in (None, "OK"):
+            raise ServiceError(f"{guest_id} did not {verb}: {outcome}")
+    raise ServiceError(f"{guest_id} did not {verb} within {timeout:g} s, and still may: {news}")
+
+
 class _Migration:
     """One move. It watches the guest and not only the task, which under HA just files a request."""
 
@@ -97,6 +133,7 @@ class _Migration:
         self._api, self._reader, self._watcher = link
         self._id, self._source, self._target = resource.id, source, target
         self._storage_changes = storage_changes(resource)
+        self._planned_as_stopped = resource.state == "stopped"
         self._task: Task | None = None
         self._task_runs = False
         self._fault: str | None = None
@@ -127,7 +164,7 @@ class _Migration:
         except ApiError as error:
             raise MoveTimeout(f"cannot tell where {self._id} is: {error}") from None
         if status is None:
-            raise MoveFailed(f"Proxmox lists no {self._id}: it is gone, or VM.Audit is missing")
+            raise MoveFailed(_UNLISTED.format(self._id))
         guest, heading = status.guest, status.service.target
         if guest.node not in (self._source, self._target) or heading not in (None, self._target):
             where = f"on its way to {heading}" if heading else f"on {guest.node}"
@@ -144,9 +181,7 @@ class _Migration:
             return
         try:
             self._was_running = self._watcher.is_running(guest)
-            cluster = self._reader.read(mover=self._id)
-            found = objections(cluster, self._id, self._target, mode, self._storage_changes)
-            self._fault = "; ".join(found) or None
+            self._fault = "; ".join(self._objections(mode)) or None
         except ApiError as error:
             self._fault = str(error)
         if self._fault:
@@ -157,6 +192,14 @@ class _Migration:
             self._news = str(error)
             if error.status in _REFUSALS:
                 self._fault = str(error)
+
+    def _objections(self, mode: str) -> Iterator[str]:
+        if self._planned_as_stopped and self._was_running:
+            yield "it has been started, and the move was checked for a stopped guest"
+        cluster = self._reader.read([self._id])
+        if partners := taken_along(cluster, self._id, self._target):
+            cluster = self._reader.read([partner.id for partner in partners])
+        yield from objections(cluster, self._id, self._target, mode, self._storage_changes)
 
     def _request(self, status: GuestStatus, mode: str) -> None:
         guest = status.guest
@@ -240,7 +283,7 @@ class _Migration:
         stopped = expected and not self._watcher.is_running(status.guest)
         if status.ha_state == "error" or (stopped and self._fault and not status.ha_state):
             # Not MoveFailed, which would say that it is still on its source.
-            cause = self._fault or "HA has it in the error state"
+            cause = self._fault or IN_ERROR
             raise MoveTimeout(f"{self._id} is on {self._target} but does not run: {cause}")
         if stopped:
             self._news = "it is there, but has not started"
@@ -256,7 +299,7 @@ class _Migration:
         if self._fault:
             raise MoveFailed(f"{self._id} is still on {node}: {self._fault}")
         if status.ha_state == "error":
-            raise MoveFailed(f"{self._id} is still on {node}: HA has it in the error state")
+            raise MoveFailed(f"{self._id} is still on {node}: {IN_ERROR}")
         if self._seen_moving and (status.ha_state or self._task is None):
             undone = ", or HA moved it back" if status.ha_state else ""
             cause = last_migration_failure(self._api, status.guest)

@@ -19,7 +19,7 @@ from placement_sched.proxmox.notes import Notes
 from placement_sched.proxmox.pins import PinContext
 from placement_sched.proxmox.sections import Schema, Section, sections_of
 from placement_sched.proxmox.tasks import running_migration
-from placement_sched.proxmox.values import optional, rows
+from placement_sched.proxmox.values import flag, optional, rows
 from placement_sched.support.wording import listed
 
 T = TypeVar("T")
@@ -57,16 +57,16 @@ class LiveReader:
         # What the latest read for no particular move could not see.
         self.gaps: list[str] = []
 
-    def read(self, mover: str | None = None) -> Cluster:
-        """Read the cluster. The configuration of the guest `mover` is never a remembered one."""
+    def read(self, movers: Collection[str] = ()) -> Cluster:
+        """Read the cluster. The configurations of the guests `movers` are never remembered ones."""
         with self._lock:
-            cluster = build_cluster(self._facts(mover), self._notes)
+            cluster = build_cluster(self._facts(movers), self._notes)
             gaps = self._notes.end_read()
-            if mover is None:
+            if not movers:
                 self.gaps = gaps
             return cluster
 
-    def _facts(self, mover: str | None) -> ProxmoxFacts:
+    def _facts(self, movers: Collection[str]) -> ProxmoxFacts:
         api = self._api
         if not api.option("verify_tls"):
             self._notes.warn(f"verify_tls is off, so anyone on the way can pose as {api.url}")
@@ -91,7 +91,7 @@ class LiveReader:
                 facts.copy_local_disks,
                 tuple(filter(None, api.option("on_every_node"))),
             )
-            facts.details = self._details.read(inventory, context, mover)
+            facts.details = self._details.read(inventory, context, movers)
         elif inventory.guests:
             self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
         self._warn_of_unknown_names(facts)
@@ -100,9 +100,9 @@ class LiveReader:
     def _check_privileges(self, answer: Any) -> None:
         granted = fields.keyed(lambda _, privileges: fields.mapping(privileges), answer or {})
         for privilege, (path, effect) in _FILTERING.items():
-            if privilege not in granted.get(path, granted.get("/", ())):
+            if lacking := _paths_without(privilege, path, granted):
                 say = self._notes.gap if privilege == "VM.Audit" else self._notes.warn
-                say(f"{effect}; check the permissions ({privilege} on {path})")
+                say(f"{effect}; check the permissions ({privilege} on {listed(lacking)})")
 
     def _ha_setup(self) -> ha.HaSetup:
         rules = self._ha_sections("rules", "rule", ha.RULES, absent=NO_SUCH_PATH)
@@ -212,3 +212,17 @@ class LiveReader:
                 self._notes.warn("interchangeable_storages has no effect without copy_local_disks")
             elif name not in storages or storages[name].shared:
                 self._notes.warn(f"interchangeable_storages: {name!r} is no local storage")
+
+
+def _paths_without(privilege: str, top: str, granted: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return `top` if the privilege is not handed down from there, or else the paths that lack it.
+
+    `granted` has, by path, each privilege and whether it propagates. A role on a deeper path, such
+    as `/vms/100`, takes the place of the inherited ones.
+    """
+    # Proxmox lists these two whenever anything is granted there, so absence means no access.
+    inherited = {} if top in ("/vms", "/storage") else granted.get("/", {})
+    if not optional(granted.get(top, inherited), privilege, flag):
+        return [top]
+    below = (path for path in granted if path.startswith(f"{top}/"))
+    return sorted(path for path in below if privilege not in granted[path])
