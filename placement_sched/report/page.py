@@ -45,12 +45,39 @@ def render_report(
     by: str | None = None,
     time_limit: float = 20,
     now: datetime | None = None,
-    _activity: Activity | None = None,
-    _banners: Sequence[str] = (),
 ) -> str:
     """Return the page as text, with `notes` among its findings.
 
     `lose`, `by` and `time_limit` are those of `planning.resilience`.
+    """
+    return render_page(
+        scheduler,
+        plan=plan,
+        title=title,
+        notes=notes,
+        lose=lose,
+        by=by,
+        time_limit=time_limit,
+        now=now,
+    )
+
+
+def render_page(
+    scheduler: Scheduler,
+    *,
+    plan: Plan | Mapping[str, Any] | None = None,
+    title: str = "Cluster",
+    notes: Iterable[str] = (),
+    lose: int = 1,
+    by: str | None = None,
+    time_limit: float = 20,
+    now: datetime | None = None,
+    activity: Activity | None = None,
+    banners: Sequence[str] = (),
+) -> str:
+    """Do as `render_report` does, with what only our own command and service have to add.
+
+    `banners` stand above everything else, such as that the cluster is only a supposed one.
     """
     fields.expect(scheduler, Scheduler)
     plan = None if plan is None else as_plan(plan)
@@ -69,8 +96,8 @@ def render_report(
         .render(
             title=title,
             now=now,
-            activity=_activity,
-            banners=_banners,
+            activity=activity,
+            banners=banners,
             classes=classes,
             totals=hosts.totals(state, classes),
             hosts=rows,
@@ -90,20 +117,6 @@ def render_report(
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )
-
-
-def render_page(
-    scheduler: Scheduler,
-    *,
-    activity: Activity | None = None,
-    banners: Sequence[str] = (),
-    **options: Any,
-) -> str:
-    """Do as `render_report` does, with what only our own command and service have to add.
-
-    `banners` stand above everything else, such as that the cluster is only a supposed one.
-    """
-    return render_report(scheduler, _activity=activity, _banners=banners, **options)
 
 
 def _notes(state: ClusterState, given: Iterable[str]) -> list[str]:
