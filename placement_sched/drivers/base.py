@@ -61,7 +61,8 @@ class BaseDriver(Plugin):
 
         It is called before each wave, and in each round of a controller. A resource that is on
         its way should have its `target`. One that is held only for a while, as by a backup,
-        should be pinned with a `pin_reason` that starts with `locked`: its move then waits.
+        should be pinned with a `pin_reason` that starts with `locked for` or `locked by`: its
+        move then waits. The service may call this while a move is under way.
         """
         return None
 
