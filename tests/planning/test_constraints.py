@@ -204,6 +204,20 @@ def test_repair_mends_what_a_third_party_calls_a_fault():
     assert move.reason == "A is over its limit by 1 seats"
 
 
+def test_a_crowd_that_repair_need_not_mend_proves_nothing():
+    class Apart(BaseFilter):
+        def host_passes(self, host, request):
+            return request.resource.id[0] != "r" or all(r.id[0] != "r" for r in host.resources)
+
+        def constraints(self, plan):
+            plan.spread("apart", ["r0", "r1", "r2"])
+
+    guests = [vm(f"r{n}", "A", 4) for n in range(3)]
+    document = cluster(host("A", 8), host("B", 4), host("C", 1), *guests, vm("y", "B"))
+    plan, _ = checked("repair", document, filters=[Apart])
+    assert (plan.status, routes(plan)) == ("complete", ["y>C", "r0>B"])
+
+
 def test_a_stated_limit_gives_a_proof_where_asking_gives_none():
     names = [f"h{n}" for n in range(40)]
     guests = [vm(f"r{n}", names[n % 40]) for n in range(79)]

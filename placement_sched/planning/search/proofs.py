@@ -139,9 +139,13 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
     ]
     needed = np.sum(loads, axis=0) if loads else np.zeros(len(layout.free))
     for host in [f.where for f in goal.faults() if f.where is not None and f.tally is None]:
-        movable = goal.shares(host, layout.residents[host] - goal.frozen).values()
-        needed += np.clip(goal.excess(host), 0, sum(movable))
-        loads += [load for i in layout.residents[host] for load in layout.units[i].loads]
+        residents = layout.residents[host]
+        movable = sum(goal.shares(host, residents - goal.frozen).values())
+        # The misplaced units of a host that is not open are counted above, and relieve it too.
+        leaving = () if goal.open[host] else residents.intersection(misplaced)
+        relief = sum(goal.shares(host, leaving).values())
+        needed += np.maximum(np.minimum(goal.excess(host), movable) - relief, 0)
+        loads += [load for i in residents for load in layout.units[i].loads]
     free = np.maximum(layout.free[:, goal.open], 0).sum(axis=1)
     for row in np.flatnonzero(needed > free * (1 + 1e-12)).tolist():
         largest_first = np.cumsum(sorted((load[row] for load in loads), reverse=True))
@@ -154,15 +158,15 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
 def _too_many(goal: Goal, tally: Tally, reach: Reach, misplaced: set[int]) -> Proof | None:
     """A rule has more members than the domains within their reach may hold."""
     layout, domains = goal.layout, set[int]()
-    members = 0
+    members, is_mended = 0, goal.repairs and tally.mend
     for index, weight in tally.weights.items():
         if index not in reach:
             continue
         unit = layout.units[index]
         if index not in misplaced:
             own = tally.held(unit, unit.origin)
-            # An evacuation may leave a crowded domain as it is.
-            if not goal.repairs and any(tally.counts[domain] > tally.most for domain in own):
+            # A crowded domain may stay as it is, unless the plan has to mend this limit.
+            if not is_mended and any(tally.counts[domain] > tally.most for domain in own):
                 continue
             domains |= tally.domains_of(unit.starts)
         domains.update(np.unique(tally.domains[reach[index]]).tolist())
