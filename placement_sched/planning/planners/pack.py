@@ -91,8 +91,7 @@ def _refusals(goal: Goal) -> dict[str, str]:
     for unit in layout.newcomers:
         if layout.places[unit.index] != NOWHERE:
             continue
-        is_plain = not (unit.ties.group or layout.is_asked(unit))
-        sort = (id(layout.suitable(unit)), id(unit.load)) if is_plain else unit.index
+        sort = reasons.likeness(layout, unit)
         if sort not in known and len(known) < _MOST_EXPLAINED:
             known[sort] = reasons.clipped(reasons.obstacle(goal, unit))
         why = known.get(sort, "no host was found for it")

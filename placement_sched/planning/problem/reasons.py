@@ -116,18 +116,18 @@ def stranded(goal: Goal, deadline: Deadline, obstacle_of_all: str = "") -> Itera
             if len(known) >= _EXPLAINED_LATE and deadline.is_up():
                 why = obstacle_of_all or "the search ended before it found a place"
             else:
-                key = _likeness(layout, unit)
+                key = likeness(layout, unit)
                 why = known[key] = known.get(key) or obstacle_of_all or obstacle(goal, unit)
             if why.startswith(f"{name} "):
                 why = f"this resource{why.removeprefix(name)}"
             yield Stranded(name, clipped(f"{cause}, but {why}"))
 
 
-def _likeness(layout: Layout, unit: Unit) -> Hashable:
+def likeness(layout: Layout, unit: Unit) -> Hashable:
     """Equal for units whose obstacle has the same words."""
     suitable, member = layout.suitable(unit), unit.members[0]
-    few_hosts = np.count_nonzero(suitable) <= 1  # then the words may name it
-    if few_hosts or unit.ties.group or unit.mobility != "free" or layout.is_asked(unit):
+    is_stuck = unit.origin != NOWHERE and np.count_nonzero(suitable) <= 1  # the words may name it
+    if is_stuck or unit.ties.group or unit.mobility != "free" or layout.is_asked(unit):
         return unit.index
     wishes = member.demand, member.requires, member.host_labels, member.reservation
     return unit.origin, id(suitable), id(unit.load), wishes

@@ -120,3 +120,10 @@ def test_like_resources_that_fill_the_cluster_leave_no_doubt():
 def test_bad_batches(resources, message):
     with pytest.raises(InvalidInput, match=message):
         pack(scheduler(cluster("a", vm("x", "a"))), resources)
+
+
+def test_resources_of_one_size_are_each_refused_for_their_own_lack():
+    batch = [Resource(trait, {"cpu": 1}, requires=[trait]) for trait in ("SSD", "GPU")]
+    reasons = pack(scheduler(cluster("A")), batch).reasons
+    assert reasons == {key: f"no host takes it (A: lacks the trait {key})" for key in reasons}
+    assert len(reasons) == 2
