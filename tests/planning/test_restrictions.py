@@ -11,7 +11,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.planning.search import safe_ending
 from tests.planning import brute_force
 from tests.planning.brute_force import small_clusters
-from tests.planning.kit import apart, checked, cluster, host, routes, scheduler, stranded, vm
+from tests.planning.kit import apart, checked, cluster, host, keep, routes, scheduler, stranded, vm
 
 JOBS = {"evacuate": [["A"]], "repair": [], "rebalance": []}
 
@@ -161,3 +161,25 @@ def test_bad_arguments(job, arguments, message):
     planner = scheduler(cluster(host("A", labels={"rack": "1"})))
     with pytest.raises(InvalidInput, match=message):
         getattr(planning, job)(planner, *JOBS[job], **arguments)
+
+
+def test_what_leaves_an_overloaded_excluded_host_is_counted_once():
+    guests = [vm("a", "X", 4), vm("b", "X"), vm("p", "X", 10, mobility="pinned"), vm("y", "B")]
+    document = cluster(host("X", 10), host("B", 4), host("C", 2), *guests, keep("a", ["B"]))
+    plan, _ = checked("repair", document, exclude=["X"])
+    assert (plan.status, sorted(routes(plan))) == ("complete", ["a>B", "b>C", "y>C"])
+
+
+def test_a_proof_that_rests_on_max_moves_says_so():
+    hosts = [host(name, 8) for name in "ABC"]
+    document = cluster(*hosts, vm("a", "A", 6), vm("b", "B", 3), vm("c", "C", 3))
+    assert checked("rebalance", document, survive=1)[0].status == "complete"
+    plan, _ = checked("rebalance", document, survive=1, max_moves=0)
+    assert (plan.status, "within max_moves" in plan.notes[1]) == ("impossible", True)
+
+
+def test_2_to_the_64_end_states_are_too_many_to_try():
+    guests = [vm(f"r{n}", "ABCD"[n % 4]) for n in range(31)]
+    document = cluster(*"ABCD", *guests, vm("big", "A", 8, local_data=True))
+    plan, _ = checked("rebalance", document, survive=1, time_limit=5)
+    assert (plan.status, plan.cut_short) == ("gave-up", False)

@@ -41,8 +41,6 @@ def consolidate(
     with deadline.share(0.5):
         search.run()
 
-    # The search has checked survival, and in a large cluster there is no time to do it again.
-    layout.restrictions = restrictions._replace(survive=0, by=None)
     layout.replay(())
     builder = PlanBuilder(scheduler, search.goal(search.emptied), deadline)
     builder.steps = search.steps
@@ -50,7 +48,8 @@ def consolidate(
     builder.notes += _why_not_more(search, restrictions)
     builder.gave_up = deadline.cut_short and not search.emptied
     emptied = [layout.names[host] for host in sorted(search.emptied)]
-    plan = builder.finish(emptied=emptied, switched_off=True)
+    # The search has checked survival, and in a large cluster there is no time to do it again.
+    plan = builder.finish(emptied=emptied, known_to_survive=True)
     # Part of the moves would empty other hosts than those that were checked.
     return replaced(plan, emptied=()) if plan.stranded else plan
 

@@ -133,13 +133,13 @@ class PlanBuilder:
         self,
         *,
         emptied: Sequence[str] = (),
-        switched_off: bool = False,
+        known_to_survive: bool = False,
         classes: Sequence[str] = CLASSES,
         basis: str = "demand",
     ) -> Plan:
         """Check the steps with the real chain, put them into waves, and write out the plan."""
         layout, goal = self.layout, self.goal
-        refusal = self._ensure_survival(emptied if switched_off else ())
+        refusal = None if known_to_survive else self._ensure_survival()
         waves = in_waves(layout, self.steps, self._limits)
         if sum(map(len, waves)) < len(self.steps):
             self.gave_up = True
@@ -170,7 +170,7 @@ class PlanBuilder:
             listing.moves,
             sorted(stranded, key=lambda entry: entry.resource),
             imbalance={"before": before, "after": meter.imbalance},
-            emptied=() if refusal and switched_off else emptied,
+            emptied=emptied,
             hosts=map(HostUse, layout.names, shares, meter.shares()),
             memory_to_copy=listing.memory_to_copy,
             disk_to_copy=listing.disk_to_copy,
@@ -179,11 +179,11 @@ class PlanBuilder:
             notes=map(reasons.clipped, [*notes, *self.deadline.finish(), *gaps]),
         )
 
-    def _ensure_survival(self, off: Sequence[str]) -> tuple[str, list[str]] | None:
+    def _ensure_survival(self) -> tuple[str, list[str]] | None:
         """Make the steps survive. If that fails, drop them all, and give the status and why."""
         if (ending := self._ending) is None:
             return None
-        ending.off, planned = off, self.steps
+        planned = self.steps
         if (result := ending.check(planned)).status == "safe":
             return None
         proof, steps = ending.why_never(), None
@@ -191,7 +191,8 @@ class PlanBuilder:
             if ending.survives(found.steps) and not self.goal.faults():
                 steps = found.steps
             elif found.proved:
-                proof = "every arrangement that safe moves can reach was tried"
+                within = "" if self.budget == math.inf else " within max_moves"
+                proof = f"every arrangement that safe moves can reach{within} was tried"
         self.layout.replay(())
         now = ending.survival.check(self.layout.forked.state, quick=True)
         if steps is None and not proof and not (now.failures and not self._strategy.steps):

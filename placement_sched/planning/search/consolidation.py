@@ -45,7 +45,9 @@ class Consolidation:
         self._open = Goal(layout, layout.among(())).open
         self._votes = Votes(layout.state)
         running = np.flatnonzero(layout.in_state("online", "maintenance")).tolist()
-        self.held = {host: why for host in running if (why := self._why_held(host))}
+        for host in running:
+            if why := self._why_held(host):
+                self.held[host] = why
         self._candidates = [host for host in running if host not in self.held]
 
         loads, returning = np.zeros_like(layout.free), np.zeros_like(layout.free)
@@ -207,7 +209,8 @@ class Consolidation:
         layout, deadline = self.layout, self._deadline
         layout.replay(())
         goal, why = self.goal(hosts), "no way was found to empty it"
-        ending = SafeEnding(goal, deadline) if layout.restrictions.survive else None
+        off = [layout.names[host] for host in hosts]
+        ending = SafeEnding(goal, deadline, off) if layout.restrictions.survive else None
         for steps in self._ways(goal, hosts):
             layout.replay(steps)
             if left := [min(layout.residents[host]) for host in hosts if layout.residents[host]]:
@@ -217,7 +220,6 @@ class Consolidation:
             if (len(hosts), -layout.cost(steps)) <= self._merit():
                 return False
             if ending is not None:
-                ending.off = [layout.names[host] for host in hosts]
                 result = ending.check(steps, quick=len(layout.units) > _SMALL)
                 if result.status != "safe":
                     why = f"without it, {failure_of(result)}"

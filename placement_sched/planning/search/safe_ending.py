@@ -25,11 +25,10 @@ _HOSTS_TO_CLEAR, _UNITS_TO_HELP = 3, 2
 class SafeEnding:
     """Checks and improves the end states of one goal's plans. `off` hosts will be switched off."""
 
-    def __init__(self, goal: Goal, deadline: Deadline) -> None:
-        self.goal, self.layout, self.deadline = goal, goal.layout, deadline
+    def __init__(self, goal: Goal, deadline: Deadline, off: Collection[str] = ()) -> None:
+        self.goal, self.layout, self.deadline, self._off = goal, goal.layout, deadline, off
         _, _, lose, by = self.layout.restrictions
         self.survival = Survival(self.layout.selector, deadline, lose, by)
-        self.off: Collection[str] = ()
         self._safe: dict[frozenset[Step], Resilience] = {}
 
     def check(self, steps: list[Step], *, quick: bool = False, whole: bool = False) -> Resilience:
@@ -41,7 +40,7 @@ class SafeEnding:
             return known
         closed = [layout.names[host] for host in np.flatnonzero(self.goal.emptied)]
         result = self.survival.check(
-            layout.forked.state, closed, self.off, quick=quick, first_only=not whole
+            layout.forked.state, closed, self._off, quick=quick, first_only=not whole
         )
         if result.status == "safe":
             self._safe[key] = result
@@ -67,7 +66,7 @@ class SafeEnding:
             return why
         result = self.check([], quick=True)
         lost = result.failures[0].lost if result.failures else ()
-        if (quorum := quorum_after(layout.state, (*lost, *self.off))).holds is False:
+        if (quorum := quorum_after(layout.state, (*lost, *self._off))).holds is False:
             return f"after the loss of {listed(lost)}, {quorum.why}"
         for unit in layout.units:
             for member in unit.members:
@@ -85,12 +84,11 @@ class SafeEnding:
         if len(layout.units) > _FEW_STATES.bit_length() * 4:
             return None
         layout.replay(())
-        reach = proofs.find_reach(goal, self.deadline)
-        sizes = [
-            np.count_nonzero(mask | layout.only(layout.places[i]))
-            for i, mask in (reach or {}).items()
-        ]
-        if reach is None or math.prod(sizes) > _FEW_STATES:
+        if (reach := proofs.find_reach(goal, self.deadline)) is None:
+            return None
+        places = (mask | layout.only(layout.places[index]) for index, mask in reach.items())
+        # NumPy's own integers would overflow.
+        if math.prod(int(np.count_nonzero(mask)) for mask in places) > _FEW_STATES:
             return None
         statuses = set[str]()
 

@@ -7,6 +7,7 @@ from benchmarks.plans_replay import Replay
 from placement_sched import Resource
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.planning import consolidate, make_room, resilience
+from placement_sched.planning.planners import plan_builder
 from placement_sched.planning.planners.place_surviving import place_surviving
 from tests.planning.capacity.kit import AtMostThree, card, leased, with_ceph, with_gpus
 from tests.planning.kit import GIB, apart, cluster, host, routes, scheduler, together, vm
@@ -213,3 +214,13 @@ def test_place_surviving_explains_a_refusal(document, words):
         place_surviving(planner, new(3), 1)
     assert refusal.value.explanation.refused["survive"]
     assert "new" not in planner.manager
+
+
+def test_a_consolidation_that_a_filter_cuts_off_keeps_no_unchecked_part(monkeypatch):
+    document = cluster(*"ABCD", *(vm(f"{name}{n}", name) for name in "ABCD" for n in range(2)))
+    whole = plan_builder.in_waves
+    monkeypatch.setattr(
+        plan_builder, "in_waves", lambda layout, steps, limits: whole(layout, steps[:1], limits)
+    )
+    plan = consolidate(scheduler(document), survive=1)
+    assert (plan.status, plan.moves, plan.emptied) == ("gave-up", (), ())
