@@ -22,8 +22,8 @@ def refusal_if_unsafe(
     if not lose or (now := survival.check(state)).status == "safe":
         return None
     layout = Layout(selector, state)
-    proof = why_never(layout, layout.in_state("online"), lose, by)
-    builder = PlanBuilder(scheduler, Goal(layout, layout.among(())), deadline)
+    proof = why_never(layout, layout.online, lose, by)
+    builder = PlanBuilder(scheduler, Goal(layout), deadline)
     builder.notes.append(not_even_now(survival, now))
     builder.notes += [f"no arrangement does: {proof}"] if proof else []
     builder.notes += [f"{cause.remedy}; or plan with a lower survive" for cause in now.causes[:1]]

@@ -47,7 +47,7 @@ def consolidate(
     builder.reasons = reasons.for_steps(builder.goal, search.steps)
     builder.notes += _why_not_more(search, restrictions)
     builder.gave_up = deadline.cut_short and not search.emptied
-    emptied = [layout.names[host] for host in sorted(search.emptied)]
+    emptied = layout.names_of(sorted(search.emptied))
     # The search has checked survival, and in a large cluster there is no time to do it again.
     plan = builder.finish(emptied=emptied, known_to_survive=True)
     # Part of the moves would empty other hosts than those that were checked.

@@ -37,7 +37,7 @@ def make_room(
     if refusal := refusal_if_unsafe(scheduler, state, restrictions, deadline):
         return refusal
     layout = Layout(selector_of(scheduler), state, restrictions, newcomers=newcomers)
-    builder = PlanBuilder(scheduler, Goal(layout, layout.among(())), deadline)
+    builder = PlanBuilder(scheduler, Goal(layout), deadline)
     builder.mend()
     plan, (newcomer,) = builder.finish(), layout.newcomers
     if plan.status != "complete":

@@ -29,7 +29,7 @@ def evacuate(
         raise InvalidInput("hosts: name at least one")
     restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
     layout = Layout(selector_of(scheduler), state, restrictions)
-    builder = PlanBuilder(scheduler, Goal(layout, layout.among(names)), deadline)
+    builder = PlanBuilder(scheduler, Goal(layout, names), deadline)
     builder.mend()
     return builder.finish(emptied=names)
 
@@ -58,4 +58,5 @@ def repair(
 
 
 def repair_goal(layout: Layout) -> Goal:
-    return Goal(layout, layout.in_state("offline", "maintenance"), repairs=True)
+    down = [host.name for host in layout.hosts if host.state in ("offline", "maintenance")]
+    return Goal(layout, down, repairs=True)

@@ -56,7 +56,7 @@ def pack(
     given = fields.argument("resources", lambda batch: fields.each(_same, batch), resources)
     batch = add_newcomers(state, given)
     layout = Layout(selector_of(scheduler), state, restrictions, newcomers=batch)
-    goal = Goal(layout, layout.among(()))
+    goal = Goal(layout)
     search = NewcomerPacking(goal, deadline)
     search.run()
 

@@ -161,7 +161,7 @@ class PlanBuilder:
 
         layout.replay(())
         meter = ImbalanceMeter(layout, classes, basis, goal.open)
-        before = meter.imbalance_over(layout.in_state("online") & ~layout.excluded)
+        before = meter.imbalance_over(layout.online & ~layout.excluded)
         shares = meter.shares()
         real = ([s for s in wave if layout.units[s.unit].origin != NOWHERE] for wave in waves)
         listing = MoveList(layout, meter, self.reasons, list(filter(None, real)))

@@ -65,9 +65,10 @@ class CauseTally:
         if (layout.fits(unit) & suitable).any():
             return "filter"
         place, rules = layout.places[unit.index], []
-        for tally, weight in unit.apart:
-            allowed = tally.crowding(unit, place) <= tally.most - weight
-            rules += [tally.name] * bool((suitable & ~allowed).any())
+        for tally in unit.apart:
+            allowed = tally.allows(unit, place)
+            if (suitable & ~allowed).any():
+                rules.append(tally.name)
             suitable = suitable & allowed
         if suitable.any():
             return "capacity"

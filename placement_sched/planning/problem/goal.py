@@ -36,9 +36,12 @@ class Goal:
     # Whether units that are not at fault may move to make room.
     moves_bystanders = True
 
-    def __init__(self, layout: Layout, emptied: Mask, *, repairs: bool = False) -> None:
-        self.layout, self.emptied, self.repairs = layout, emptied, repairs
-        self.open = layout.in_state("online") & ~(emptied | layout.unsized | layout.excluded)
+    def __init__(
+        self, layout: Layout, emptied: Iterable[str] = (), *, repairs: bool = False
+    ) -> None:
+        self.layout, self.repairs = layout, repairs
+        self.emptied = layout.among(emptied)
+        self.open = layout.open & ~self.emptied
         self.frozen: set[int] = set()
         # Hosts that take no unit with this load, or a larger one.
         self.bans: list[tuple[int, Floats]] = []
@@ -46,7 +49,9 @@ class Goal:
         self._mended = np.array([row.mend for row in layout.rows], np.bool_)
         # By the ties of its group, the newcomer that is to join a placed unit.
         self._joiners = {unit.ties: unit.index for unit in layout.newcomers if unit.ties.together}
-        evacuees = {index for host in np.flatnonzero(emptied) for index in layout.residents[host]}
+        evacuees = {
+            index for host in np.flatnonzero(self.emptied) for index in layout.residents[host]
+        }
         watched = evacuees.union(unit.index for unit in layout.newcomers)
         if repairs:
             is_sound = layout.suitability.is_sound
@@ -60,7 +65,7 @@ class Goal:
                 (t, d) for t in mended for d, n in sorted(t.counts.items()) if n > t.wanted
             ]
             over = ((layout.free + layout.overload_offset)[self._mended] < 0).any(axis=0)
-            over &= layout.in_state("online") & ~emptied & ~layout.unsized
+            over &= layout.online & ~self.emptied & ~layout.unsized
             self._overloads = np.flatnonzero(over).tolist()
 
     def unwanted(self, unit: Unit) -> dict[int, str]:
@@ -109,7 +114,7 @@ class Goal:
         place = self.layout.places[unit.index]
         if place == SPLIT or place in self.unwanted(unit):
             return True
-        return any(self._surplus(t, t.domains.item(place)) > 0 for t, _ in unit.apart)
+        return any(self._surplus(t, t.domains.item(place)) > 0 for t in unit.apart)
 
     def open_to(self, unit: Unit) -> Mask:
         """The hosts that this goal lets the unit go to. Do not change the mask."""
@@ -138,10 +143,8 @@ class Goal:
 
     def admits(self, index: int, host: int) -> bool:
         """Whether the step is legal now."""
-        unit, layout = self.layout.units[index], self.layout
-        if not self.fits(unit)[host]:
-            return False
-        return not layout.is_asked(unit) or bool(layout.unopposed(unit, layout.only(host))[host])
+        unit = self.layout.units[index]
+        return bool(self.fits(unit)[host]) and self.layout.is_unopposed(unit, host)
 
     def faults(self) -> list[Fault]:
         """What moving could still mend. No unit is blamed twice."""

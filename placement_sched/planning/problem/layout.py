@@ -55,6 +55,9 @@ class Layout:
         # Hosts that give no capacity although others do. Nobody knows what they can hold.
         sized = np.array([bool(host.capacity) for host in self.hosts], np.bool_)
         self.unsized: Mask = ~sized & sized.any()
+        self.online = self.in_state("online")
+        # The hosts that may take anything.
+        self.open: Mask = self.online & ~self.unsized & ~self.excluded
         self._domains: dict[str | None, Rows] = {None: np.arange(len(self.names))}
 
         declared = Declarations(selector, state, placing=bool(newcomers))
@@ -127,7 +130,7 @@ class Layout:
             weights = Counter(unit_of[key].index for key in limit.members if key in unit_of)
             for index, weight in sorted(weights.items()):
                 unit, tally.weights[index] = self.units[index], weight
-                unit.apart += ((tally, weight),)
+                unit.apart += (tally,)
                 tally.count(unit, unit.origin, 1)
             yield tally
 
@@ -148,6 +151,9 @@ class Layout:
 
     def among(self, names: Iterable[str]) -> Mask:
         return self.state.hosts.among(names)[self._forked.rows]
+
+    def names_of(self, hosts: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self.names[host] for host in hosts)
 
     def only(self, host: int) -> Mask:
         mask: Mask = self._domains[None] == host
@@ -174,7 +180,7 @@ class Layout:
         for host, load in unit.parts(place).items():
             self._free_on[host] -= load
             self.residents[host].add(index)
-        for tally, _ in unit.apart:
+        for tally in unit.apart:
             tally.count(unit, old, -1)
             tally.count(unit, place, 1)
         self.places[index] = place
@@ -182,6 +188,13 @@ class Layout:
             self.moved.discard(index)
         else:
             self.moved.add(index)
+
+    def count(self, unit: Unit, sign: int) -> None:
+        """Take a unit at its origin out of the room and the tallies (`sign` -1), or back in (1)."""
+        for host, load in unit.parts(unit.origin).items():
+            self._free_on[host] -= sign * load
+        for tally in unit.apart:
+            tally.count(unit, unit.origin, sign)
 
     def _follow(self, unit: Unit, old: int, place: int) -> None:
         forked, history = self.forked, self._history
@@ -258,8 +271,8 @@ class Layout:
                 mask[host] = has_room and self.suitable(unit)[host]
         elif place != NOWHERE:
             mask[place] = False
-        for tally, weight in unit.apart:
-            mask &= tally.crowding(unit, place) <= tally.most - weight
+        for tally in unit.apart:
+            mask &= tally.allows(unit, place)
         return mask
 
     def is_asked(self, unit: Unit) -> bool:
@@ -277,6 +290,10 @@ class Layout:
         if self.places[unit.index] == SPLIT and among[first := unit.starts[0]]:
             left[first] = self.forked.unopposed(self.leader(unit, first), among, names)[first]
         return left
+
+    def is_unopposed(self, unit: Unit, host: int) -> bool:
+        """Whether the opaque filters allow this one step."""
+        return not self.is_asked(unit) or bool(self.unopposed(unit, self.only(host))[host])
 
     def could_fit_reassigned(self, unit: Unit, refused: Mask) -> bool:
         """Whether one of these hosts might take it, had earlier arrivals got other providers."""

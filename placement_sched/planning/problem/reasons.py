@@ -28,7 +28,7 @@ def clipped(text: str) -> str:
 
 def gaps_in(layout: Layout) -> list[str]:
     """What is not known about the cluster."""
-    unread = layout.in_state("unknown") | (layout.in_state("online") & layout.unsized)
+    unread = layout.in_state("unknown") | (layout.online & layout.unsized)
     hosts = list(itertools.compress(layout.names, unread))
     resources = [m.id for unit in layout.units for m in unit.members if m.demand_unknown]
     return [
@@ -86,7 +86,7 @@ def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str | None:
     layout = goal.layout
     for index, host in later:
         other = layout.units[index]
-        for tally, _ in unit.apart if other is not unit else ():
+        for tally in unit.apart if other is not unit else ():
             if index in tally.weights and tally.domains[host] in tally.domains_of(unit.starts):
                 return f"makes way for {caption(other.members[0])} under {tally.name}"
         if host in unit.starts and other is not unit:
@@ -152,7 +152,7 @@ def obstacle(goal: Goal, unit: Unit) -> str:
             return f"{member.id} cannot move live, and restarts are not allowed"
     if others.any():
         return _refusals(layout, unit, others)
-    online = layout.in_state("online") & ~goal.emptied
+    online = layout.online & ~goal.emptied
     if (online & layout.excluded).any():
         return "every other host is excluded or not online"
     return f"no other host {'with figures ' * bool((online & layout.unsized).any())}is online"

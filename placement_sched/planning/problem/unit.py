@@ -9,7 +9,7 @@ import numpy as np
 
 from placement_sched.cluster.rules.ties import Ties
 from placement_sched.filters.constraints import DomainLimit
-from placement_sched.framework.table import Floats, Rows
+from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
 
 # A place is the number of a host, or one of these two.
@@ -44,8 +44,8 @@ class Unit:
     trail: tuple[int, ...]
     # That of the least mobile member.
     mobility: str
-    # The limits per domain that it falls under, each with how many members it counts for.
-    apart: tuple[tuple["Tally", int], ...] = ()
+    # The limits per domain that it falls under.
+    apart: tuple["Tally", ...] = ()
 
     def spots(self, place: int) -> tuple[int, ...]:
         """The host of each member, when the unit is at this place."""
@@ -111,3 +111,7 @@ class Tally:
         for domain in self.held(unit, place):
             counts[domain] -= self.weights[unit.index]
         return counts if self.across is None else counts[self.domains]
+
+    def allows(self, unit: Unit, place: int) -> Mask:
+        """The hosts whose domain has room for the unit, when it comes from this place."""
+        return self.crowding(unit, place) <= self.most - self.weights[unit.index]

@@ -34,7 +34,7 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
         for unit in map(layout.units.__getitem__, exposed)
         if must_return(layout, unit.members[0]) or any(must_return(layout, m) for m in unit.members)
     ]
-    usable = layout.in_state("online") & ~layout.unsized
+    usable = layout.online & ~layout.unsized
     places = np.array([layout.places[unit.index] for unit in units], np.intp)
     if (places == SPLIT).any():
         return False
@@ -52,7 +52,7 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
             shares = _shares_to_fill(layout, unit, displaced) * (takers & usable)
             supply = float(np.count_nonzero(unit.load))
         left = shares.sum() - _largest(np.bincount(owners, shares), lose)
-        for tally, _ in unit.apart if ruled else ():  # each partner may close one more domain
+        for tally in unit.apart if ruled else ():  # each partner may close one more domain
             left -= _largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
         return float(left - supply - 1e-6)
 
@@ -65,8 +65,8 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
             if (spare := margins.get(key)) is None:
                 spare = margins[key] = margin(unit, ruled=False)
             # A partner closes the host that it is on, and one that it may come to.
-            for tally, weight in unit.apart:
-                per_host = tally.across is None and weight <= tally.most
+            for tally in unit.apart:
+                per_host = tally.across is None and tally.weights[unit.index] <= tally.most
                 spare -= 2 * sum(tally.counts.values()) if per_host else np.inf
             if spare > 0:
                 continue

@@ -133,23 +133,19 @@ class BalanceCandidates:
         unit, place, load = self.units[n], self.places.item(n), self._loads[:, n].tolist()
         gains = self.meter.gains_of(load, place, None) * self.allowed(n)
         host, price = int(gains.argmax()), self.prices.item(n)
-        if (gain := gains.item(host)) > NOTHING and self.meter.relief(
-            load, place, host, gain
-        ) < price:
+        gain = gains.item(host)
+        if gain > NOTHING and self.meter.relief(load, place, host, gain) < price:
             gains *= self.meter.reliefs(load, place, None) >= price
             host = int(gains.argmax())
-        if gains[host] > NOTHING and not self._is_unopposed(n, host):
+        if gains[host] > NOTHING and not self.layout.is_unopposed(unit, host):
             gains *= self.layout.unopposed(unit, gains > NOTHING)
             host = int(gains.argmax())
         return gains.item(host) / len(unit.members), host
 
-    def _is_unopposed(self, n: int, host: int) -> bool:
-        layout, unit = self.layout, self.units[n]
-        return not layout.is_asked(unit) or bool(layout.unopposed(unit, layout.only(host))[host])
-
     def try_move(self, n: int, host: int) -> bool:
         """Make the move if it is allowed, whatever it gains."""
-        if allowed := bool(self.allowed(n)[host]) and self._is_unopposed(n, host):
+        allowed = bool(self.allowed(n)[host]) and self.layout.is_unopposed(self.units[n], host)
+        if allowed:
             self.move(n, host)
         return allowed
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from placement_sched.framework.table import Mask
 from placement_sched.model.naming import caption
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.advice import failure_of
@@ -30,6 +29,8 @@ _SMALL, _MEDIUM = 60, 8_000
 _FEW_SETS, _SETS_TRIED = 1_000, 20
 # What it takes to find a move, check it and put it in a wave. Only the finding can be cut short.
 _SECONDS_PER_MOVE = 0.0007
+# Wording a refusal asks every filter about every host, so only this many hosts get their own.
+_MOST_WORDED = 20
 
 
 class Consolidation:
@@ -42,7 +43,6 @@ class Consolidation:
         # By host, why it stays on whatever the others do; and why the last try at one failed.
         self.held: dict[int, str] = {}
         self.failed: dict[int, str] = {}
-        self._open = Goal(layout, layout.among(())).open
         self._votes = Votes(layout.state)
         running = np.flatnonzero(layout.in_state("online", "maintenance")).tolist()
         for host in running:
@@ -59,7 +59,7 @@ class Consolidation:
                 if layout.restrictions.survive and not must_return(layout, member):
                     returning[:, host] -= load
         self._loads, self._returning = loads, (loads + returning).sum(axis=1)
-        self._spare = np.clip(layout.free, 0, loads.sum(axis=1, keepdims=True)) * self._open
+        self._spare = np.clip(layout.free, 0, loads.sum(axis=1, keepdims=True)) * layout.open
 
     def _why_held(self, host: int) -> str | None:
         layout, value = self.layout, self.layout.hosts[host]
@@ -73,27 +73,20 @@ class Consolidation:
         for resource in state.ledger.accounts[value.name].residents.values():
             if resource.target is not None:
                 return f"{caption(resource)} is moving to {resource.target}"
-        others = self._open & ~layout.only(host)
+        others = layout.open & ~layout.only(host)
         for unit in map(layout.units.__getitem__, sorted(layout.residents[host])):
             if not (layout.suitable(unit) & others).any():
-                is_worded = len(self.held) < 20  # wording asks every filter about every host
-                return self._obstacle([host], unit.index) if is_worded else "a resource must stay"
+                if len(self.held) >= _MOST_WORDED:
+                    return "a resource must stay"
+                return reasons.named_obstacle(self.goal([host]), unit)
             if unit.mobility == "evacuate-only" and value.state == "online":
                 member = next(m for m in unit.members if m.mobility == "evacuate-only")
                 return f"{caption(member)} is evacuate-only, and moves only when it must"
         return None
 
-    def _obstacle(self, hosts: Sequence[int], index: int) -> str:
-        return reasons.named_obstacle(self.goal(hosts), self.layout.units[index])
-
     def goal(self, hosts: Sequence[int]) -> Goal:
         """The goal of emptying these hosts. Make it while the layout is at its start."""
-        return Goal(self.layout, self._mask(hosts))
-
-    def _mask(self, hosts: Sequence[int]) -> Mask:
-        mask = np.zeros(len(self.layout.names), np.bool_)
-        mask[list(hosts)] = True
-        return mask
+        return Goal(self.layout, self.layout.names_of(hosts))
 
     @property
     def most(self) -> int:
@@ -102,11 +95,12 @@ class Consolidation:
         costs = np.sort((self._loads + self._spare)[:, self._candidates], axis=1)
         return int((np.cumsum(costs, axis=1) <= spare).all(axis=0).sum())
 
-    def _lack(self, hosts: Sequence[int]) -> str | None:
+    def _lack(self, hosts: list[int]) -> str | None:
         """Why these hosts cannot all be switched off, if sums or votes show it."""
-        layout, off = self.layout, self._mask(hosts)
-        _, _, lose, by = layout.restrictions
-        domains = layout.domains(by)
+        layout = self.layout
+        lose, domains = layout.restrictions.survive, layout.domains(layout.restrictions.by)
+        off = np.zeros(len(layout.names), np.bool_)
+        off[hosts] = True
         for row, kind in enumerate(layout.rows):
             short = self._loads[row, off].sum() - self._spare[row, ~off].sum() * (1 + 1e-12)
             if short > 0:
@@ -209,8 +203,11 @@ class Consolidation:
         layout, deadline = self.layout, self._deadline
         layout.replay(())
         goal, why = self.goal(hosts), "no way was found to empty it"
-        off = [layout.names[host] for host in hosts]
-        ending = SafeEnding(goal, deadline, off) if layout.restrictions.survive else None
+        ending = (
+            SafeEnding(goal, deadline, layout.names_of(hosts))
+            if layout.restrictions.survive
+            else None
+        )
         for steps in self._ways(goal, hosts):
             layout.replay(steps)
             if left := [min(layout.residents[host]) for host in hosts if layout.residents[host]]:

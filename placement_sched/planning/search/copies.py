@@ -31,7 +31,7 @@ def slots_by_row(free: Floats, load: Floats) -> Floats:
 def tallies_of(layout: Layout, unit: Unit) -> list[Tally]:
     """The limits per domain that are sure to count each copy of the unit once."""
     # A filter that is asked may allow more than it stated, and a group counts as a whole.
-    return [] if layout.is_asked(unit) or unit.ties.together else [t for t, _ in unit.apart]
+    return [] if layout.is_asked(unit) or unit.ties.together else list(unit.apart)
 
 
 def slots_of(layout: Layout, unit: Unit) -> Floats:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class FailoverRoom:
         self._slots = np.array([slots.get(name, 0) for name in layout.names], np.float64)
         self._suits = layout.suitability.stated(self._copy) | (self._slots > 0)
         if state.index.ties_for(size).together:  # the probe lacks its labels, so assume nothing
-            self._suits = layout.in_state("online")
+            self._suits = layout.online
         self._returns = must_return(layout, size)
         self._domains = failure_domains(layout, survival.by)
         self.largest_block = 2 ** len(list(itertools.takewhile(self._stands_for_copies, blocks)))
@@ -90,7 +89,7 @@ class FailoverRoom:
         if self._returns:
             most = np.maximum(slots, self._room_for_copies())
             bounds.append((np.delete(most, self._largest(most)).sum(), None))
-        spare = np.maximum(layout.free, 0) * layout.in_state("online")
+        spare = np.maximum(layout.free, 0) * layout.online
         returning = np.zeros_like(spare)
         for unit in map(layout.units.__getitem__, set().union(*layout.residents)):
             for member, host, taken in zip(unit.members, unit.starts, unit.loads, strict=True):
@@ -110,7 +109,7 @@ class FailoverRoom:
         layout, effort = self._layout, _EFFORT
         used = layout.limit - layout.free
         weight = (used / np.maximum(used.sum(axis=1, keepdims=True), 1)).sum(axis=0)
-        self.keep_for(layout.names[host] for host in self._largest(weight))
+        self.keep_for(layout.names_of(self._largest(weight)))
         refuges: dict[int, int] = {}
 
         def urgency(hosts: list[int]) -> tuple[int, float]:
@@ -128,15 +127,15 @@ class FailoverRoom:
             effort -= 5 + sum(len(layout.residents[host]) for host in hosts)
             if effort < 0 or self._deadline.is_up():
                 return
-            self.keep_for(layout.names[host] for host in hosts)
+            self.keep_for(layout.names_of(hosts))
 
-    def keep_for(self, names: Iterable[str]) -> bool:
+    def keep_for(self, names: tuple[str, ...]) -> bool:
         """Try the failover of these hosts and keep the room that it takes. False if none is new."""
         layout, lost = self._layout, self._layout.among(names)
         if lost.tobytes() in self._tried:
             return False
         self._tried.add(lost.tobytes())
-        steps = Greedy(Loss(layout, lost), self._deadline, self._cheapest).mend()
+        steps = Greedy(Loss(layout, names), self._deadline, self._cheapest).mend()
         room = self._room_for_copies()
         layout.replay(())
         targets = [step.host for step in steps]
@@ -183,9 +182,7 @@ def _with_probes(
     for key in ids:
         unit = unit_of[key]
         residents.remove(unit.index)
-        layout.free[:, unit.origin] += unit.load
-        for tally, _ in unit.apart:
-            tally.count(unit, unit.origin, -1)
+        layout.count(unit, -1)
         layout.forked.state.put("resource", key, None)
     first, *blocks = map(unit_of.__getitem__, ids)
     return layout, [dataclasses.replace(first, load=layout.load_of(size), starts=()), *blocks]

@@ -143,8 +143,8 @@ class Formulation:
     def _members(self) -> dict[Tally, list[tuple[Kind, int]]]:
         members = defaultdict(list)
         for kind in self.kinds:
-            for tally, weight in kind.unit.apart:
-                members[tally].append((kind, weight))
+            for tally in kind.unit.apart:
+                members[tally].append((kind, tally.weights[kind.unit.index]))
         return members
 
     @staticmethod

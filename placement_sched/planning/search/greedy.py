@@ -46,8 +46,8 @@ def nearest_misses(goal: Goal, unit: Unit) -> list[int]:
     asked = unit.load > 0
     suitable &= (layout.limit[asked] >= unit.load[asked, None]).all(axis=0)
     lack = np.maximum(1 - _room_left(layout, unit), 0).sum(axis=0)
-    for tally, weight in unit.apart:
-        lack += tally.crowding(unit, layout.places[unit.index]) > tally.most - weight
+    for tally in unit.apart:
+        lack += ~tally.allows(unit, layout.places[unit.index])
     order = np.argsort(lack, kind="stable")
     return [host for host in order[suitable[order]].tolist() if host != layout.places[unit.index]]
 
@@ -113,7 +113,7 @@ class Greedy:
 
         def usefulness(index: int) -> tuple[float, ...]:
             unit, place = layout.units[index], layout.places[index]
-            crowded = sum(t.counts[t.domains.item(place)] > t.wanted for t, _ in unit.apart)
+            crowded = sum(t.counts[t.domains.item(place)] > t.wanted for t in unit.apart)
             relieves = bool(unit.load[goal.excess(place) > 0].any())
             return (len(unit.members) / max(crowded + relieves, 1), *goal.reluctance(index))
 
@@ -170,10 +170,10 @@ class Greedy:
     def clear(self, unit: Unit, host: int) -> bool:
         """Move other units away until the host has room for this one."""
         goal, layout, place = self.goal, self.layout, self.layout.places[unit.index]
-        for tally, weight in unit.apart:
+        for tally in unit.apart:
             domain = tally.domains.item(host)
             for index in sorted(goal.inside(tally, domain), key=goal.reluctance):
-                if index != unit.index and tally.crowding(unit, place)[host] > tally.most - weight:
+                if index != unit.index and not tally.allows(unit, place)[host]:
                     self.send(index, tally.domains != domain)
         arrival = unit.arrival(place, host)
         lack = np.where(arrival > 0, arrival - layout.free[:, host], 0)

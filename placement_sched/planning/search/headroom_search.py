@@ -15,7 +15,6 @@ from placement_sched.model.value import replaced
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.problem.unit import NOWHERE
@@ -73,8 +72,7 @@ class HeadroomSearch:
             selector_of(scheduler), probed, restrictions, newcomers=[self._probe.id]
         )
         (self._unit,) = layout.newcomers
-        self._open = Goal(layout, layout.among(())).open
-        slots = np.where(self._open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
+        slots = np.where(layout.open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
         self._slots = {n: s for n, s in zip(layout.names, slots.tolist(), strict=True) if s}
         # Whether a copy on one host can keep a copy off another.
         self._is_tied = bool(self._unit.apart or self._unit.ties.apart or self._unit.ties.together)
@@ -175,13 +173,13 @@ class HeadroomSearch:
                 # What one host takes changes nothing for another, so this is all there is.
                 self._slots = dict(taken)
                 self.at_most = filling.count
-        suited = self._open & layout.suitable(unit)
+        suited = layout.open & layout.suitable(unit)
         if not self._slots and not refused:
-            roomy = self._open & (by_row.min(axis=0, initial=np.inf) > 0)
+            roomy = layout.open & (by_row.min(axis=0, initial=np.inf) > 0)
             if not suited.any() or (roomy & suited).any():
                 refused = list(itertools.compress(layout.names, roomy))
-        if len(by_row) and self._open.any():
-            first_out = by_row[:, suited if suited.any() else self._open].argmin(axis=0)
+        if len(by_row) and layout.open.any():
+            first_out = by_row[:, suited if suited.any() else layout.open].argmin(axis=0)
             self.limited_by = layout.rows[np.bincount(first_out).argmax()].name
         if not filling.count or 2 * len(refused) > len(self._slots):
             self._name_refusal(scheduler, refused)

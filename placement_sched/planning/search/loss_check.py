@@ -33,7 +33,7 @@ class LossCheck:
     """Of `total` losses, `decided` have an answer after `run`, and `failures` are fatal."""
 
     def __init__(self, layout: Layout, deadline: Deadline, lose: int, by: str | None) -> None:
-        self.layout, self.deadline = layout, deadline
+        self.layout, self.deadline, self._names = layout, deadline, layout.names_of
         self._votes = Votes(layout.state)
         self.domains = failure_domains(layout, by, idle_too=self._votes.matter)
         self.lose = min(lose, len(self.domains))
@@ -125,7 +125,7 @@ class LossCheck:
         """Look for places for what the lost hosts held. True if that is decided either way."""
         layout = self.layout
         layout.replay(())
-        goal = Loss(layout, layout.among(self._names(lost)))
+        goal = Loss(layout, self._names(lost))
         with self._offline(lost):
             strategy = Strategy(goal, self.deadline)
             strategy.try_quickly((greedy.roomiest, greedy.tightest))
@@ -164,9 +164,6 @@ class LossCheck:
         yield
         for host in hosts:
             layout.state.put("host", host.name, host)
-
-    def _names(self, hosts: Iterable[int]) -> tuple[str, ...]:
-        return tuple(self.layout.names[host] for host in hosts)
 
     def _note(self, note: str | None) -> None:
         if note and note not in self.notes:

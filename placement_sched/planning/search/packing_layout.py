@@ -71,12 +71,12 @@ class NewcomerPacking:
             kinds.append(numbers[kind])
         quotas: dict[Hashable, Quota] = {}
         for item, unit in enumerate(units):
-            for tally, weight in unit.apart:
+            for tally in unit.apart:
                 if tally not in quotas:
                     spare = np.full(len(tally.domains), float(tally.most))
                     spare[list(tally.counts)] -= list(tally.counts.values())
                     quotas[tally] = Quota(tally.domains, spare, {})
-                quotas[tally].weights[item] = weight
+                quotas[tally].weights[item] = tally.weights[unit.index]
         sizes = np.array([unit.load for unit in units]).reshape(len(units), len(layout.free))
         asked = sizes.any(axis=0)
         # Room beyond what the whole batch takes makes no host better than another.

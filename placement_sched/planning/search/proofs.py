@@ -47,11 +47,11 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
                 break
             waiting = [unit for unit in waiting if not _has_another(reach[unit.index], unit)]
             for unit in thawing:
-                _lift(goal, unit, -1)
+                layout.count(unit, -1)
             thawed += thawing
     finally:
         for unit in thawed:
-            _lift(goal, unit, 1)
+            layout.count(unit, 1)
         layout.free[:] = free
     goal.frozen.update(indexes.keys() - {unit.index for unit in thawed})
     return {unit.index: reach[unit.index] for unit in sorted(thawed, key=lambda unit: unit.index)}
@@ -88,14 +88,6 @@ def _has_another(mask: Mask, unit: Unit) -> bool:
     return bool(np.count_nonzero(mask) > (unit.origin >= 0 and mask[unit.origin]))
 
 
-def _lift(goal: Goal, unit: Unit, sign: int) -> None:
-    """Take a unit off the layout (-1), or put it back (1)."""
-    for host, load in unit.parts(unit.origin).items():
-        goal.layout.free[:, host] -= sign * load
-    for tally, _ in unit.apart:
-        tally.count(unit, unit.origin, sign)
-
-
 def _fitting(
     goal: Goal, units: list[Unit], lifted: list[Unit], suited: Reach
 ) -> Iterator[tuple[int, Mask]]:
@@ -109,8 +101,8 @@ def _fitting(
             asked = unit.load > 0
             mask = np.asarray((layout.free[asked] >= unit.load[asked, None]).all(axis=0))
             mask[list(unit.starts) if unit.origin == SPLIT else []] = True
-            for tally, weight in unit.apart:
-                crowding = tally.crowding(unit, unit.origin)
+            for tally in unit.apart:
+                crowding, weight = tally.crowding(unit, unit.origin), tally.weights[unit.index]
                 if unit.index in absent:  # so it was not there to be left out of the count
                     crowding += weight * np.isin(tally.domains, [*tally.held(unit, unit.origin)])
                 mask &= crowding <= tally.most - weight
@@ -122,7 +114,7 @@ def by_counting(goal: Goal, reach: Reach) -> Proof | None:
     """The strongest proof that some faults will remain, from sums alone."""
     faults, layout = goal.faults(), goal.layout
     misplaced = {fault.suspects[0] for fault in faults if fault.where is None}
-    tallies = {t: None for f in faults for i in f.suspects for t, _ in layout.units[i].apart}
+    tallies = {t: None for f in faults for i in f.suspects for t in layout.units[i].apart}
     proofs = [*_too_large(goal, sorted(misplaced))]
     proofs += filter(None, (_too_many(goal, tally, reach, misplaced) for tally in tallies))
     return max(proofs, key=lambda proof: proof.least_stranded, default=None)

@@ -38,7 +38,7 @@ class SafeEnding:
         key = frozenset(layout.positions())
         if (known := self._safe.get(key)) is not None:
             return known
-        closed = [layout.names[host] for host in np.flatnonzero(self.goal.emptied)]
+        closed = layout.names_of(np.flatnonzero(self.goal.emptied))
         result = self.survival.check(
             layout.forked.state, closed, self._off, quick=quick, first_only=not whole
         )
@@ -61,7 +61,7 @@ class SafeEnding:
         """A proof that no end state survives, if counting gives one."""
         layout, survival = self.layout, self.survival
         layout.replay(())
-        usable = layout.in_state("online") & ~self.goal.emptied
+        usable = layout.online & ~self.goal.emptied
         if why := why_never(layout, usable, survival.lose, survival.by, self.goal.emptied):
             return why
         result = self.check([], quick=True)

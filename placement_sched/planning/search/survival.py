@@ -109,7 +109,7 @@ def why_never(
 
     What is on a host that is not online may stay there, unless that host is `emptied`.
     """
-    counted_hosts = layout.in_state("online") | (False if emptied is None else emptied)
+    counted_hosts = layout.online | (False if emptied is None else emptied)
     domains = layout.domains(by)
     count, noun = len(set(domains[usable].tolist())), f"{by} value" if by else "host"
     returning = [

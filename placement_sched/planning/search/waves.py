@@ -38,7 +38,7 @@ def _claims(layout: Layout, steps: list[Step]) -> list[set[Hashable]]:
     vacated, reached = set[int]().union(*sources), {host for _, host in steps}
     claims = []
     for (index, host), leaves in zip(steps, sources, strict=True):
-        domains = {(tally, tally.domains.item(host)) for tally, _ in layout.units[index].apart}
+        domains = {(tally, tally.domains.item(host)) for tally in layout.units[index].apart}
         claims.append({("unit", index), *domains, *vacated.intersection([host])})
         if index in layout.assigned:  # in another order, it might get other providers
             claims[-1].update(("providers", each) for each in (host, *leaves & reached))
@@ -103,12 +103,10 @@ class _Wave:
         room = unit.arrival(place, host) + self._room.get(host, 0.0)
         if host in self._room and (room > layout.free[:, host])[room > 0].any():
             return False
-        domains = {(tally, tally.domains.item(host)): weight for tally, weight in unit.apart}
+        domains = {(tally, tally.domains.item(host)): tally.weights[index] for tally in unit.apart}
         for (tally, domain), weight in domains.items():
-            if (
-                tally.crowding(unit, place)[host] + self._crowding[tally, domain] + weight
-                > tally.most
-            ):
+            arriving = self._crowding[tally, domain] + weight
+            if tally.crowding(unit, place)[host] + arriving > tally.most:
                 return False
         if not layout.fits(unit)[host]:
             return False
@@ -142,7 +140,7 @@ def _chain_allows(layout: Layout, wave: list[Step]) -> bool:
     for step, before, during in zip(wave, resting, moving, strict=True):
         if allowed and layout.is_asked(unit := layout.units[step.unit]):
             forked.put(before)
-            allowed = bool(layout.unopposed(unit, layout.only(step.host)).any())
+            allowed = layout.is_unopposed(unit, step.host)
             forked.put(during)
     forked.put(value for before in resting for value in before)
     return allowed
