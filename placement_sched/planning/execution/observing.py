@@ -1,7 +1,8 @@
 """Ask a driver where things really are, and bring the state into line."""
 
+import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -52,14 +53,20 @@ def host_state(recorded: str, observed: str) -> str:
     return recorded if (recorded, observed) in _DECIDED else observed
 
 
-def observe(driver: Any, conf: cfg.ConfigOpts) -> Cluster | None:
-    """Return what the driver sees, with the site file laid over it; None if it cannot tell."""
+@contextlib.contextmanager
+def _looking() -> Iterator[None]:
     try:
-        cluster = driver.observe() if hasattr(type(driver), "observe") else None
+        yield
     except PlacementError:
         raise
     except Exception as error:
         raise ServiceError(f"the driver could not look: {error_text(error)}") from error
+
+
+def observe(driver: Any, conf: cfg.ConfigOpts) -> Cluster | None:
+    """Return what the driver sees, with the site file laid over it; None if it cannot tell."""
+    with _looking():
+        cluster = driver.observe() if hasattr(type(driver), "observe") else None
     if cluster is not None and not isinstance(cluster, Cluster):
         raise PluginError(f"the driver observed {quoted(cluster)}, not a Cluster")
     return None if cluster is None else with_site(cluster, conf)
@@ -89,13 +96,8 @@ def refresh(
         session.write(_take_cluster, state, cluster, before)
     elif hasattr(type(driver), "locate"):
         wanted = [before[key] for key in dict.fromkeys(ids) if key in before]
-        try:
-            with ThreadPoolExecutor(workers) as pool:
-                hosts = list(pool.map(driver.locate, wanted))
-        except PlacementError:
-            raise
-        except Exception as error:
-            raise ServiceError(f"the driver could not look: {error_text(error)}") from error
+        with _looking(), ThreadPoolExecutor(workers) as pool:
+            hosts = list(pool.map(driver.locate, wanted))
         session.write(_take_places, state, list(zip(wanted, hosts, strict=True)))
     return cluster
 

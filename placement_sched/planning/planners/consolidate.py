@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from placement_sched.model.value import replaced
 from placement_sched.planning.plan import Plan
-from placement_sched.planning.planners.already_unsafe import refusal_if_unsafe
-from placement_sched.planning.planners.plan_builder import PlanBuilder, fork
+from placement_sched.planning.planners.plan_builder import PlanBuilder, fork, refusal_if_unsafe
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout

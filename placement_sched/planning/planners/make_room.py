@@ -6,9 +6,8 @@ from placement_sched.model import Resource
 from placement_sched.model.naming import caption
 from placement_sched.model.value import replaced
 from placement_sched.planning.plan import Plan
-from placement_sched.planning.planners.already_unsafe import refusal_if_unsafe
 from placement_sched.planning.planners.newcomers import add_newcomers
-from placement_sched.planning.planners.plan_builder import PlanBuilder, fork
+from placement_sched.planning.planners.plan_builder import PlanBuilder, fork, refusal_if_unsafe
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout

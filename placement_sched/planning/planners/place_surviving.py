@@ -13,7 +13,6 @@ from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.restrictions import Restrictions, names
 from placement_sched.planning.search.headroom_search import SURVIVE
 from placement_sched.planning.search.survival import Survival
-from placement_sched.planning.search.survival_notes import not_even_now
 from placement_sched.scheduling.decisions import Decision
 from placement_sched.scheduling.scheduler import Scheduler, selector_of
 
@@ -80,7 +79,7 @@ def place_surviving(
                 cause = f"none was found in time with which the cluster survives {survival}"
                 break
             if len(unsafe) == 1 and (now := survival.check(session.state)).status != "safe":
-                cause, unsafe = not_even_now(survival, now), {}
+                cause, unsafe = survival.why_not_now(now), {}
                 break
         explanation = scheduler.explain(resource, exclude=exclude, **place_arguments)
         raise NoValidHost(_WordedRefusal(_refused(explanation, unsafe, cause)))

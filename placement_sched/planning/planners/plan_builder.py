@@ -9,20 +9,25 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
 from placement_sched.framework.session import session_of
 from placement_sched.model import fields
+from placement_sched.model.value import replaced
 from placement_sched.planning import opts
+from placement_sched.planning.failures import Resilience
 from placement_sched.planning.plan import HostUse, Plan, Stranded
 from placement_sched.planning.planners.move_list import MoveList
 from placement_sched.planning.problem import advice, reasons
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.imbalance import ImbalanceMeter
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.problem.unit import NOWHERE, Step
 from placement_sched.planning.search import greedy, preferences
 from placement_sched.planning.search.ordering import shortened
 from placement_sched.planning.search.safe_ending import SafeEnding
 from placement_sched.planning.search.strategy import Strategy
+from placement_sched.planning.search.survival import Survival
 from placement_sched.planning.search.waves import Limits, in_waves
-from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
 from placement_sched.support.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
@@ -81,7 +86,7 @@ class PlanBuilder:
         while done < len(self.steps):  # one unit's leaving may let another come home
             done = len(self.steps)
             self.steps += preferences.bring_home(self.goal, self.deadline, self.reasons)
-            if not self._strategy.strands_fewest and not self._strategy.is_decided:
+            if not self._strategy.is_decided:
                 more = greedy.Greedy(self.goal, self.deadline, greedy.by_weighers).mend()
                 self.reasons = reasons.for_steps(self.goal, more) | self.reasons
                 self.steps += more
@@ -146,14 +151,9 @@ class PlanBuilder:
             self.notes.append("a filter refused a move that it had allowed, so the plan ends there")
             waves = [] if self._ending else waves  # only the whole plan is known to survive
             layout.replay(itertools.chain(*waves))
-        if refusal:
-            status, notes = refusal
-            stranded = list(
-                reasons.stranded(goal, self.deadline, "no plan was found that survives")
-            )
-        else:
-            stranded = list(reasons.stranded(goal, self.deadline))
-            status, notes = self._verdict(stranded)
+        obstacle = "no plan was found that survives" if refusal else ""
+        stranded = list(reasons.stranded(goal, self.deadline, obstacle))
+        status, notes = refusal or self._verdict(stranded)
         notes += [*self.notes, *advice.on_end_state(goal, waves, emptied, stranded)]
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
@@ -199,8 +199,9 @@ class PlanBuilder:
             steps = ending.improved(planned, self.budget)
         if steps is None:
             self.steps, self.notes = [], []
-            notes = advice.on_survival(str(ending.survival), now, result, proof)
-            return "impossible" if proof else "gave-up", notes
+            return "impossible" if proof else "gave-up", _why_unsafe(
+                ending.survival, now, result, proof
+            )
         self.steps, self.notes = steps, []
         needed = reasons.for_steps(self.goal, steps, f"keeps room for {ending.survival}")
         added = dict(steps).keys() - dict(planned).keys()
@@ -223,3 +224,36 @@ class PlanBuilder:
         if not strategy.strands_fewest:
             notes.append("a plan that strands fewer may exist")
         return "impossible", proofs + notes
+
+
+def refusal_if_unsafe(
+    scheduler: Scheduler, state: ClusterState, restrictions: Restrictions, deadline: Deadline
+) -> Plan | None:
+    """If the cluster fails `survive` as it is, a plan without moves that says why."""
+    survival = Survival(selector_of(scheduler), deadline, restrictions.survive, restrictions.by)
+    if not survival.lose or (now := survival.check(state)).status == "safe":
+        return None
+    builder = PlanBuilder(scheduler, Goal(Layout(selector_of(scheduler), state)), deadline)
+    builder.notes.append(survival.why_not_now(now))
+    if proof := survival.why_never(builder.goal):
+        builder.notes.append(f"no arrangement does: {proof}")
+    builder.notes += _remedy(now)
+    return replaced(builder.finish(), status="impossible" if proof else "gave-up")
+
+
+def _why_unsafe(
+    survival: Survival, now: Resilience, planned: Resilience, proof: str | None
+) -> list[str]:
+    """Why a plan with `survive` has no moves, given how the cluster fares now and as planned."""
+    if now.failures:
+        notes = [survival.why_not_now(now)]
+    else:
+        verb = "would" if planned.failures else "might"
+        notes = [f"the plan {verb} not survive {survival}: {advice.failure_of(planned)}"]
+    if proof:
+        notes.append(f"no plan can survive that: {proof}")
+    return notes + (_remedy(now) or _remedy(planned))
+
+
+def _remedy(result: Resilience) -> list[str]:
+    return [f"{cause.remedy}; or plan with a lower survive" for cause in result.causes[:1]]

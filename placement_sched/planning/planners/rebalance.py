@@ -128,7 +128,7 @@ def _why_uneven(builder: PlanBuilder, meter: ImbalanceMeter, short: str) -> Iter
     further = "further " * bool(builder.steps)
     yield f"{short}: no {further}move{within} would help enough to be worth its cost"
     pool = BalanceCandidates(builder.goal, meter)
-    if not builder.goal.faults() and not builder.goal.hopeless():  # or the plan says so already
+    if not builder.goal.remaining():  # or the plan says so already
         yield from advice.on_allocation(builder.layout, pool.wishes())
     for unit in itertools.islice(pool.held_back(), _MAX_HELD_NOTES):
         yield preferences.held_by(builder.layout, unit)

@@ -133,16 +133,3 @@ def failure_of(result: Resilience) -> str:
     if not result.failures:
         return result.notes[0] if result.notes else "the check did not finish"
     return f"losing {listed(result.failures[0].lost)} is fatal ({result.failures[0].reason})"
-
-
-def on_survival(loss: str, now: Resilience, planned: Resilience, proof: str | None) -> list[str]:
-    """Why a plan with `survive` has no moves, given how the cluster fares now and as planned."""
-    if now.failures:
-        notes = [f"the cluster does not survive {loss} as it is: {failure_of(now)}"]
-    else:
-        verb = "would" if planned.failures else "might"
-        notes = [f"the plan {verb} not survive {loss}: {failure_of(planned)}"]
-    if proof:
-        notes.append(f"no plan can survive that: {proof}")
-    causes = now.causes or planned.causes
-    return [*notes, *(f"{cause.remedy}; or plan with a lower survive" for cause in causes[:1])]

@@ -114,7 +114,7 @@ class Goal:
         place = self.layout.places[unit.index]
         if place == SPLIT or place in self.unwanted(unit):
             return True
-        return any(self._surplus(t, t.domains.item(place)) > 0 for t in unit.apart)
+        return any(self.surplus(t, t.domains.item(place)) > 0 for t in unit.apart)
 
     def open_to(self, unit: Unit) -> Mask:
         """The hosts that this goal lets the unit go to. Do not change the mask."""
@@ -137,9 +137,9 @@ class Goal:
             return np.zeros(len(self.open), np.bool_)
         return self.layout.fits(unit) & self.open_to(unit)
 
-    def targets(self, unit: Unit) -> Mask:
-        """A new mask of where the unit can go now."""
-        return self.layout.unopposed(unit, self.fits(unit))
+    def targets(self, unit: Unit, among: Mask | bool = True) -> Mask:
+        """A new mask of where the unit can go now, of these hosts or of all."""
+        return self.layout.unopposed(unit, self.fits(unit) & among)
 
     def admits(self, index: int, host: int) -> bool:
         """Whether the step is legal now."""
@@ -155,6 +155,10 @@ class Goal:
         if not self.frozen:
             return []
         return self._faults(set(), set(range(len(self.layout.units))) - self.frozen)
+
+    def remaining(self) -> list[Fault]:
+        """All that is wrong where the layout is, whether or not moving could mend it."""
+        return [*self.hopeless(), *self.faults()]
 
     def _faults(self, fixed: set[int], gone: set[int]) -> list[Fault]:
         layout, found = self.layout, []
@@ -186,7 +190,8 @@ class Goal:
                 found |= tally.weights.keys() & layout.residents[host]
         return sorted(found)
 
-    def _surplus(self, tally: Tally, domain: int) -> int:
+    def surplus(self, tally: Tally, domain: int) -> int:
+        """How many members the domain has too many."""
         return sum(tally.weights[index] for index in self.inside(tally, domain)) - tally.wanted
 
     def _crowded(self, fixed: set[int], gone: set[int], blamed: set[int]) -> Iterator[Fault]:
@@ -205,7 +210,8 @@ class Goal:
             for index in sorted(suspects, key=lambda i: (i not in blamed, self.reluctance(i))):
                 if surplus > 0:
                     surplus -= tally.weights[index]
-                    chosen += [index] * (index not in blamed)
+                    if index not in blamed:
+                        chosen.append(index)
             yield Fault(domain, tally, suspects, chosen, least)
 
     def reluctance(self, index: int) -> tuple[int, ...]:
@@ -217,6 +223,11 @@ class Goal:
         """By how much the host is over its limits, once moves under way have ended."""
         excess: Floats = -(self.layout.free[:, host] + self.layout.overload_offset[:, host])
         return excess * self._mended
+
+    def free_room(self) -> Floats:
+        """In each row, what the open hosts have free together."""
+        room: Floats = np.maximum(self.layout.free[:, self.open], 0).sum(axis=1)
+        return room
 
     def shares(self, host: int, indexes: Iterable[int]) -> dict[int, Floats]:
         """The room that each of these units takes on the host."""
@@ -267,6 +278,10 @@ class Goal:
     def count(self, faults: Iterable[Fault]) -> int:
         """How many resources these faults leave stranded."""
         return sum(1 for fault in faults for _ in self.stranded(fault))
+
+
+def suspects_of(faults: list[Fault]) -> set[int]:
+    return {index for fault in faults for index in fault.suspects}
 
 
 def least_moves(faults: list[Fault]) -> int:

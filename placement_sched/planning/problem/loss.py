@@ -1,6 +1,10 @@
 """The goal of a failover: restart what ran on the lost hosts, and move nothing else."""
 
-from placement_sched.framework.table import Mask
+from collections.abc import Iterator
+
+import numpy as np
+
+from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import Resource
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
@@ -10,6 +14,29 @@ from placement_sched.planning.problem.unit import SPLIT, Unit
 def must_return(layout: Layout, resource: Resource) -> bool:
     """Whether a resource needs a new host when its own is lost."""
     return not resource.expendable and (layout.count_stopped or resource.state != "stopped")
+
+
+def displaced(layout: Layout, host: int) -> Iterator[tuple[Resource, Floats]]:
+    """What must return if the host is lost, with its load. The layout must be at its start."""
+    for unit in map(layout.units.__getitem__, layout.residents[host]):
+        for member, start, load in zip(unit.members, unit.starts, unit.loads, strict=True):
+            if start == host and must_return(layout, member):
+                yield member, load
+
+
+def displaced_room(layout: Layout) -> Floats:
+    """Row by host, the room that what is `displaced` takes."""
+    room = np.zeros_like(layout.free)
+    for host in range(len(layout.names)):
+        room[:, host] = sum(load for _, load in displaced(layout, host))
+    return room
+
+
+def fullness(layout: Layout) -> Floats:
+    """For each host, its shares of all that is used, added up over the rows."""
+    used = layout.limit - layout.free
+    shares: Floats = (used / np.maximum(used.sum(axis=1, keepdims=True), 1)).sum(axis=0)
+    return shares
 
 
 class Loss(Goal):

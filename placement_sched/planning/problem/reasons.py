@@ -107,7 +107,7 @@ def stranded(goal: Goal, deadline: Deadline, obstacle_of_all: str = "") -> Itera
     """What is still at fault where the layout is, and what keeps it there."""
     known: dict[Hashable, str] = {}
     seen, layout = set[str](), goal.layout
-    for fault in (*goal.hopeless(), *goal.faults()):
+    for fault in goal.remaining():
         cause = _fault(goal, fault)
         for unit, n in goal.stranded(fault):
             if (name := unit.members[n].id) in seen:

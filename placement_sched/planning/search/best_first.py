@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal, least_moves
+from placement_sched.planning.problem.goal import Goal, least_moves, suspects_of
 from placement_sched.planning.problem.unit import Step
 
 
@@ -65,7 +65,7 @@ def search(
             if cost + ahead < below:
                 heapq.heappush(queue, (cost + ahead, -cost, next(ticket), state))
             continue
-        suspects = {index for fault in faults for index in fault.suspects}
+        suspects = suspects_of(faults)
         for n in turns:
             unit = units[n]
             effort -= 4 if layout.is_asked(unit) else 1

@@ -13,7 +13,7 @@ from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.loss import must_return
+from placement_sched.planning.problem.loss import displaced_room
 from placement_sched.planning.problem.quorum import Votes
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import greedy, preferences
@@ -50,15 +50,14 @@ class Consolidation:
                 self.held[host] = why
         self._candidates = [host for host in running if host not in self.held]
 
-        loads, returning = np.zeros_like(layout.free), np.zeros_like(layout.free)
+        self._loads = loads = np.zeros_like(layout.free)
         self._moves = np.zeros(len(layout.names))
         for unit in layout.units:
-            for member, host, load in zip(unit.members, unit.starts, unit.loads, strict=True):
+            for host, load in zip(unit.starts, unit.loads, strict=True):
                 loads[:, host] += load
                 self._moves[host] += 1
-                if layout.restrictions.survive and not must_return(layout, member):
-                    returning[:, host] -= load
-        self._loads, self._returning = loads, (loads + returning).sum(axis=1)
+        returning = displaced_room(layout) if layout.restrictions.survive else loads
+        self._returning = returning.sum(axis=1)
         self._spare = np.clip(layout.free, 0, loads.sum(axis=1, keepdims=True)) * layout.open
 
     def _why_held(self, host: int) -> str | None:

@@ -12,7 +12,13 @@ from placement_sched.model import Resource
 from placement_sched.model.value import replaced
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.loss import Loss, failure_domains, must_return
+from placement_sched.planning.problem.loss import (
+    Loss,
+    displaced_room,
+    failure_domains,
+    fullness,
+    must_return,
+)
 from placement_sched.planning.problem.unit import Unit
 from placement_sched.planning.search.copies import block, slots_of, unused_ids
 from placement_sched.planning.search.greedy import Greedy
@@ -90,11 +96,7 @@ class FailoverRoom:
             most = np.maximum(slots, self._room_for_copies())
             bounds.append((np.delete(most, self._largest(most)).sum(), None))
         spare = np.maximum(layout.free, 0) * layout.online
-        returning = np.zeros_like(spare)
-        for unit in map(layout.units.__getitem__, set().union(*layout.residents)):
-            for member, host, taken in zip(unit.members, unit.starts, unit.loads, strict=True):
-                if must_return(layout, member):
-                    returning[:, host] += taken
+        returning = displaced_room(layout)
         for row in np.flatnonzero(load).tolist():
             if (slots * load[row] > spare[row]).any():
                 continue  # this limit binds a failover, but not a placement
@@ -106,9 +108,7 @@ class FailoverRoom:
 
     def keep_for_likeliest(self) -> None:
         """Keep room for the largest loss, for resources with few refuges, and for large losses."""
-        layout, effort = self._layout, _EFFORT
-        used = layout.limit - layout.free
-        weight = (used / np.maximum(used.sum(axis=1, keepdims=True), 1)).sum(axis=0)
+        layout, effort, weight = self._layout, _EFFORT, fullness(self._layout)
         self.keep_for(layout.names_of(self._largest(weight)))
         refuges: dict[int, int] = {}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.goal import Goal, suspects_of
 from placement_sched.planning.problem.unit import SPLIT, Step, Tally, Unit
 from placement_sched.planning.search.proofs import Reach
 
@@ -48,15 +48,16 @@ def kinds_of(goal: Goal, options: Reach) -> list[Kind]:
 
 
 class Formulation:
-    """`stranded` and `moves` are expressions for the caller to bound or minimise."""
+    """`stranded`, `moves` and `stranded_then_moves` are for the caller to bound or minimise."""
 
     def __init__(self, cp: Any, goal: Goal, options: Reach, *, stages: int = 0) -> None:
         self.goal, self.layout, self.stages = goal, goal.layout, stages
+        self._rounds = max(stages, 1)
         self.model, self._sum = cp.CpModel(), cp.LinearExpr.weighted_sum
         self.kinds = kinds_of(goal, options)
         moves: Terms = []
         stranded: Terms = []
-        suspects = {index for fault in goal.faults() for index in fault.suspects}
+        suspects = suspects_of(goal.faults())
         for kind in self.kinds:
             self._add_places(kind)
             unit, stays = kind.unit, kind.at[-1][kind.place]
@@ -72,8 +73,9 @@ class Formulation:
             stranded.append((len(misplaced or unit.members), kind.excused))
         self.moves, self.stranded = self._total(moves), self._total(stranded)
         # More than any number of moves, so that stranding comes first in one objective.
-        self.many = 1 + max(stages, 1) * sum(len(self.layout.units[i].members) for i in options)
-        for stage in range(1, max(stages, 1) + 1):
+        many = 1 + self._rounds * sum(len(self.layout.units[i].members) for i in options)
+        self.stranded_then_moves = self.stranded * many + self.moves
+        for stage in range(1, self._rounds + 1):
             self._limit_room(stage)
             self._limit_crowding(stage)
         if goal.repairs:
@@ -88,7 +90,7 @@ class Formulation:
         # A unit may park, and even come back, unless it is one that moves only for cause.
         parks = self.stages > 1 and kind.place >= 0 and unit.mobility == "free"
         kind.at.append(dict.fromkeys(others, 0) | {kind.place: count})
-        for stage in range(max(self.stages, 1)):
+        for stage in range(self._rounds):
             before = kind.at[-1]
             now = {place: model.new_int_var(0, count, "") for place in before}
             model.add(sum(now.values()) == count)
@@ -211,7 +213,7 @@ class Formulation:
         """A solution, stage by stage."""
         steps = []
         places = {index: kind.place for kind in self.kinds for index in kind.indexes}
-        for stage in range(1, max(self.stages, 1) + 1):
+        for stage in range(1, self._rounds + 1):
             for kind in self.kinds:
                 vacancies = {place: solver.value(n) for place, n in kind.at[stage].items()}
                 leaving = []

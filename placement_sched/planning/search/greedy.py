@@ -30,8 +30,13 @@ def tightest(layout: Layout, unit: Unit, among: Mask) -> int:
 
 def roomiest(layout: Layout, unit: Unit, among: Mask) -> int:
     """The host that would hold the most like the unit."""
-    room = _room_left(layout, unit).min(axis=0, initial=np.inf)
-    return int(np.where(among, room, -np.inf).argmax())
+    return int(np.where(among, room_for(layout, unit), -np.inf).argmax())
+
+
+def room_for(layout: Layout, unit: Unit) -> Floats:
+    """How many more like the unit each host would hold, fractions included."""
+    room: Floats = _room_left(layout, unit).min(axis=0, initial=np.inf)
+    return room
 
 
 def _room_left(layout: Layout, unit: Unit) -> Floats:
@@ -58,9 +63,7 @@ class Greedy:
     def __init__(self, goal: Goal, deadline: Deadline, pick: Picker) -> None:
         self.goal, self.layout, self.deadline, self.pick = goal, goal.layout, deadline, pick
         self.steps: list[Step] = []
-        self._scarcity = 1 / np.maximum(
-            np.maximum(self.layout.free[:, goal.open], 0).sum(axis=1), 1
-        )
+        self._scarcity = 1 / np.maximum(goal.free_room(), 1)
 
     def _size(self, index: int) -> float:
         return float(self.layout.units[index].load @ self._scarcity)
@@ -95,7 +98,7 @@ class Greedy:
         if self.deadline.is_up():
             return False
         unit = self.layout.units[index]
-        targets = self.layout.unopposed(unit, self.goal.fits(unit) & among)
+        targets = self.goal.targets(unit, among)
         if not targets.any():
             return False
         joinable = [host for host in unit.starts if targets[host]]
@@ -118,8 +121,7 @@ class Greedy:
             return (len(unit.members) / max(crowded + relieves, 1), *goal.reluctance(index))
 
         for index in sorted(fault.suspects, key=usefulness):
-            inside = goal.inside(tally, domain)
-            if index in inside and sum(map(tally.weights.__getitem__, inside)) > tally.wanted:
+            if index in goal.inside(tally, domain) and goal.surplus(tally, domain) > 0:
                 self.send(index, goal.open)
 
     def _unload(self, host: int, excess: Floats, candidates: list[int]) -> bool:

@@ -30,7 +30,6 @@ from placement_sched.planning.search.copies import (
 )
 from placement_sched.planning.search.failover_room import FailoverRoom
 from placement_sched.planning.search.survival import Survival
-from placement_sched.planning.search.survival_notes import not_even_now
 from placement_sched.scheduling.scheduler import Scheduler, selector_of
 
 # What `limited_by` says when the cluster would not survive even one copy.
@@ -146,7 +145,7 @@ class HeadroomSearch:
     def _survives_now(self) -> bool:
         now = self._survival.check(self._state)
         if now.status != "safe":
-            self.limited_by, self.notes = SURVIVE, [not_even_now(self._survival, now)]
+            self.limited_by, self.notes = SURVIVE, [self._survival.why_not_now(now)]
             self.at_most = 0 if now.failures else self.at_most
         return now.status == "safe"
 

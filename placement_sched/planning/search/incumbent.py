@@ -6,7 +6,7 @@ from typing import NamedTuple
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal, least_moves
 from placement_sched.planning.problem.unit import Step
-from placement_sched.planning.search.ordering import shortened, take
+from placement_sched.planning.search.ordering import shortened
 
 
 class Score(NamedTuple):
@@ -49,8 +49,13 @@ class Incumbent:
     def offer_unchecked(self, done: list[Step], more: list[Step]) -> bool:
         """Offer the legal steps `done`, followed by `more` up to the first that is refused."""
         self.layout.replay(done)
-        refused = take(self.goal, more)
-        return self.offer(done + more[: more.index(refused) if refused else None])
+        steps = done.copy()
+        for step in more:
+            if not self.goal.admits(*step):
+                break
+            self.layout.move(*step)
+            steps.append(step)
+        return self.offer(steps)
 
     def prove(self, least_stranded: int, why: str) -> None:
         """Record that every plan strands at least this many."""

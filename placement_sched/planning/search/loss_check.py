@@ -5,15 +5,13 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from placement_sched.model.value import replaced
 from placement_sched.planning.failures import Failure
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.causes import CauseTally
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.loss import Loss, failure_domains, must_return
+from placement_sched.planning.problem.loss import Loss, displaced, failure_domains, fullness
 from placement_sched.planning.problem.quorum import Votes
 from placement_sched.planning.search import greedy
 from placement_sched.planning.search.absorption import always_absorbs
@@ -73,9 +71,7 @@ class LossCheck:
             self._note(f"no packing was found for the loss of {names}, nor a proof against one")
 
     def _losses(self, first: Iterable[str]) -> Iterator[Hosts]:
-        layout, suspects = self.layout, set(first)
-        used = layout.limit - layout.free
-        weight = (used / np.maximum(used.sum(axis=1, keepdims=True), 1)).sum(axis=0)
+        suspects, weight = set(first), fullness(self.layout)
 
         def urgency(hosts: list[int]) -> tuple[bool, float]:
             return suspects.isdisjoint(self._names(hosts)), -weight[hosts].sum()
@@ -107,16 +103,8 @@ class LossCheck:
         return hard
 
     def _lose_quorum(self, lost: Hosts, why: str) -> None:
-        layout = self.layout
-        layout.replay(())
-        stranded = sorted(
-            member.id
-            for index in set().union(*(layout.residents[host] for host in lost))
-            for member, start in zip(
-                layout.units[index].members, layout.units[index].starts, strict=True
-            )
-            if start in lost and must_return(layout, member)
-        )
+        self.layout.replay(())
+        stranded = sorted(member.id for host in lost for member, _ in displaced(self.layout, host))
         self.causes.add_quorum(stranded)
         reason = f"{why}; without a quorum nothing is restarted"
         self.failures.append(Failure(self._names(lost), tuple(stranded), reason))
@@ -137,9 +125,7 @@ class LossCheck:
             layout.replay(strategy.steps)
             if strategy.proof is None and not goal.hopeless():
                 return not strategy.stranded
-            stranded = [
-                each for f in (*goal.hopeless(), *goal.faults()) for each in goal.stranded(f)
-            ]
+            stranded = [each for fault in goal.remaining() for each in goal.stranded(fault)]
             self.causes.add(goal, stranded)
             # A proof seldom says what to change; what keeps one resource out does.
             example = reasons.named_obstacle(goal, stranded[0][0])

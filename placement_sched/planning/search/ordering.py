@@ -7,15 +7,6 @@ from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.unit import Step
 
 
-def take(goal: Goal, steps: Iterable[Step]) -> Step | None:
-    """Make these steps on the layout. Stop at one that is not legal, and return it."""
-    for step in steps:
-        if not goal.admits(*step):
-            return step
-        goal.layout.move(*step)
-    return None
-
-
 def in_order(goal: Goal, wanted: Iterable[Step]) -> tuple[list[Step], list[Step]]:
     """Make as many of these steps as can be, one for each unit. Returns them, and the rest.
 

@@ -11,6 +11,7 @@ from placement_sched.framework.table import Mask, Rows
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
+from placement_sched.planning.search.greedy import room_for
 from placement_sched.planning.search.packing import PackingSearch
 from placement_sched.planning.search.packing_problem import LEFT_OUT, PackingProblem, Quota
 
@@ -140,8 +141,7 @@ class NewcomerPacking:
 
     def _other_host(self, unit: Unit, used: Mask) -> int | None:
         """The fullest used host that takes the unit, or else the roomiest new one."""
-        layout, fits, rows = self._layout, self._goal.fits(unit), unit.load > 0
-        room = (layout.free[rows] / unit.load[rows, None]).min(axis=0, initial=np.inf)
+        layout, fits, room = self._layout, self._goal.fits(unit), room_for(self._layout, unit)
         for among, preference in ((fits & used, room), (fits & ~used, -room)):
             hosts = np.flatnonzero(among)
             hosts = hosts[np.argsort(preference[hosts], kind="stable")]

@@ -68,15 +68,12 @@ def has_wishes(goal: Goal) -> bool:
 
 def _wish(goal: Goal, unit: Unit) -> tuple[int, str] | None:
     layout = goal.layout
-    place, home, priorities = (
-        layout.places[unit.index],
-        _home(layout, unit),
-        layout.priorities(unit),
-    )
+    place, home = layout.places[unit.index], _home(layout, unit)
+    priorities = layout.priorities(unit)
     if place < 0:
         return None
     if priorities is not None and (higher := priorities > priorities[place]).any():
-        targets = layout.unopposed(unit, goal.fits(unit) & higher)
+        targets = goal.targets(unit, higher)
         if targets.any():
             host = by_weighers(layout, unit, targets)
             return host, f"{_rules(unit)} prefers {layout.names[host]}, and failback is on"

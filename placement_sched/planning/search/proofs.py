@@ -7,7 +7,7 @@ import numpy as np
 
 from placement_sched.framework.table import Mask
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.goal import Goal, suspects_of
 from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Tally, Unit
 from placement_sched.support.wording import counted
 
@@ -30,7 +30,7 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
     so units that wait for each other in a circle never do.
     """
     layout = goal.layout
-    suspects = sorted({index for fault in goal.faults() for index in fault.suspects})
+    suspects = sorted(suspects_of(goal.faults()))
     indexes = dict.fromkeys([*suspects, *range(len(layout.units) * goal.moves_bystanders)])
     waiting = [layout.units[index] for index in indexes if goal.may_leave(layout.units[index])]
     if (suitable := _ever_suitable(goal, waiting, deadline)) is None:
@@ -138,7 +138,7 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
         relief = sum(goal.shares(host, leaving).values())
         needed += np.maximum(np.minimum(goal.excess(host), movable) - relief, 0)
         loads += [load for i in residents for load in layout.units[i].loads]
-    free = np.maximum(layout.free[:, goal.open], 0).sum(axis=1)
+    free = goal.free_room()
     for row in np.flatnonzero(needed > free * (1 + 1e-12)).tolist():
         largest_first = np.cumsum(sorted((load[row] for load in loads), reverse=True))
         least = int(np.searchsorted(largest_first, needed[row] - free[row])) + 1

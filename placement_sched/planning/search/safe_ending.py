@@ -13,7 +13,7 @@ from placement_sched.planning.problem.quorum import quorum_after
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import best_first, greedy, proofs
 from placement_sched.planning.search.ordering import shortened
-from placement_sched.planning.search.survival import Survival, why_never
+from placement_sched.planning.search.survival import Survival
 from placement_sched.support.wording import listed
 
 # Every end state is checked if there are no more than this, with this effort in tries of one unit.
@@ -27,8 +27,8 @@ class SafeEnding:
 
     def __init__(self, goal: Goal, deadline: Deadline, off: Collection[str] = ()) -> None:
         self.goal, self.layout, self.deadline, self._off = goal, goal.layout, deadline, off
-        _, _, lose, by = self.layout.restrictions
-        self.survival = Survival(self.layout.selector, deadline, lose, by)
+        asked = self.layout.restrictions
+        self.survival = Survival(self.layout.selector, deadline, asked.survive, asked.by)
         self._safe: dict[frozenset[Step], Resilience] = {}
 
     def check(self, steps: list[Step], *, quick: bool = False, whole: bool = False) -> Resilience:
@@ -59,10 +59,9 @@ class SafeEnding:
 
     def why_never(self) -> str | None:
         """A proof that no end state survives, if counting gives one."""
-        layout, survival = self.layout, self.survival
+        layout = self.layout
         layout.replay(())
-        usable = layout.online & ~self.goal.emptied
-        if why := why_never(layout, usable, survival.lose, survival.by, self.goal.emptied):
+        if why := self.survival.why_never(self.goal):
             return why
         result = self.check([], quick=True)
         lost = result.failures[0].lost if result.failures else ()
@@ -128,14 +127,11 @@ class SafeEnding:
                     if self.deadline.is_up():
                         return
                     layout.replay(steps)
-                    helper = greedy.Greedy(
-                        goal,
-                        self.deadline,
-                        greedy.tightest if refuge is not None else greedy.roomiest,
-                    )
                     if refuge is None:
+                        helper = greedy.Greedy(goal, self.deadline, greedy.roomiest)
                         helper.send(unit.index, ~lost)
                     else:
+                        helper = greedy.Greedy(goal, self.deadline, greedy.tightest)
                         helper.clear(unit, refuge)
                     if helper.steps:
                         yield shortened(goal, steps + helper.steps)

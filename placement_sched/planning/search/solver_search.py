@@ -2,11 +2,12 @@
 
 import itertools
 import random
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
-from placement_sched.planning.problem.goal import Fault
+from placement_sched.planning.problem.goal import Fault, suspects_of
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import cpsat, greedy
 from placement_sched.planning.search.formulation import Formulation, kinds_of
@@ -43,10 +44,9 @@ class SolverSearch:
     def run(self, *, patient: bool) -> None:
         best = self.best
         self.layout.replay(())
-        at_fault = sorted({index for fault in self.goal.faults() for index in fault.suspects})
-        suspects = {index: self.reach[index] for index in at_fault}
+        suspects = {index: self.reach[index] for index in sorted(suspects_of(self.goal.faults()))}
         whole = self._choices(self.reach) <= _MAX_CHOICES
-        pending = [self._solve_whole] * whole
+        pending: list[Callable[[], bool]] = [self._solve_whole] if whole else []
         if len(suspects) < len(self.reach) and self._choices(suspects) <= _MAX_CHOICES:
             pending.insert(0, lambda: self._solve_part(suspects, whole_follows=whole))
         for self._round in itertools.count():
@@ -99,7 +99,7 @@ class SolverSearch:
         model = problem.model
         if partial:
             model.add_linear_constraint(problem.stranded, best.bound.stranded, best.stranded - 1)
-            model.minimize(problem.stranded * problem.many + problem.moves)
+            model.minimize(problem.stranded_then_moves)
             return problem
         model.add(problem.stranded == 0)
         model.add(problem.moves >= best.bound.moves)
@@ -176,7 +176,7 @@ class SolverSearch:
             fault = chance.choice([fault for fault in self.goal.faults() if fault.blamed])
             scope = self._window(fault, _WINDOW_HOSTS * (1 + failures), chance)
             problem = Formulation(cpsat.library(self.deadline), self.goal, scope, stages=3)
-            problem.model.minimize(problem.stranded * problem.many + problem.moves)
+            problem.model.minimize(problem.stranded_then_moves)
             status, solver = cpsat.run(problem.model, self.deadline, effort=0.15)
             solved = status in ("optimal", "feasible")
             helped = solved and best.offer_unchecked(best.steps, problem.steps(solver))

@@ -6,18 +6,17 @@ import numpy as np
 
 from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
-from placement_sched.framework.table import Mask
 from placement_sched.model.value import replaced
 from placement_sched.planning.failures import Resilience
+from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.loss import failure_domains, must_return
+from placement_sched.planning.problem.loss import displaced, must_return
 from placement_sched.planning.problem.reasons import gaps_in
 from placement_sched.planning.search.loss_check import LossCheck
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.support.wording import counted, listed
-
-__all__ = ["Survival", "failure_domains", "why_never"]
 
 
 class Survival:
@@ -29,11 +28,17 @@ class Survival:
         self._selector, self._deadline, self.lose, self.by = selector, deadline, lose, by
         # A loss that was fatal for one state is likely to be fatal for the next.
         self._suspect: tuple[str, ...] = ()
+        self._noun = f"{by} value" if by else "host"
 
     def __str__(self) -> str:
         """`the loss of any 2 hosts`."""
-        noun = f"{self.by} value" if self.by else "host"
-        return f"the loss of any {f'one {noun}' if self.lose == 1 else counted(self.lose, noun)}"
+        amount = f"one {self._noun}" if self.lose == 1 else counted(self.lose, self._noun)
+        return f"the loss of any {amount}"
+
+    def why_not_now(self, now: Resilience) -> str:
+        """The words for a cluster whose check, before any change, did not come out safe."""
+        verdict = "does not" if now.failures else "is not known to"
+        return f"the cluster {verdict} survive {self} as it is: {failure_of(now)}"
 
     def layout_of(
         self, state: ClusterState, closed: Collection[str] = (), off: Collection[str] = ()
@@ -42,9 +47,8 @@ class Survival:
         state = state.copy()
         moving = [resource for resource in state.resources.values() if resource.target]
         for resource in moving:
-            state.put(
-                "resource", resource.id, transitions.arrive(state, resource, resource.target or "")
-            )
+            arrived = transitions.arrive(state, resource, resource.target or "")
+            state.put("resource", resource.id, arrived)
         for names, closure in ((closed, "maintenance"), (off, "offline")):
             for host in map(state.host, names):
                 if host.state in ("online", "maintenance"):
@@ -87,49 +91,37 @@ class Survival:
             check.causes.causes(),
         )
 
+    def why_never(self, goal: Goal) -> str | None:
+        """A proof by counting that no end state of the goal survives, if there is one."""
+        layout, lose, noun = goal.layout, self.lose, self._noun
+        usable, domains = layout.online & ~goal.emptied, layout.domains(self.by)
+        # What is on a host that is not online may stay there, unless that host is emptied.
+        counted_hosts = layout.online | goal.emptied
+        returning = [
+            load
+            for unit in layout.units
+            for member, load in zip(unit.members, unit.loads, strict=True)
+            if must_return(layout, member) and all(map(counted_hosts.item, unit.starts))
+        ]
+        if returning and (count := len(set(domains[usable].tolist()))) <= lose:
+            return f"only {counted(count, noun)} can be used, so a loss would leave none"
+        if not returning or layout.in_state("unknown").any():
+            return None
+        largest = noun if lose == 1 else counted(lose, noun)
+        for row, kind in enumerate(layout.rows):
+            # A host that is over its limit may keep what it has.
+            holds = np.maximum(layout.limit[row], layout.limit[row] - layout.free[row]) * usable
+            left = np.sort(np.bincount(domains, holds))[:-lose].sum()
+            if (needed := sum(load.item(row) for load in returning)) > left * (1 + 1e-12):
+                return (
+                    f"the resources need {kind.describe(needed)}, and without the largest "
+                    f"{largest} there is room for {kind.amount(left)}"
+                )
+        return None
+
 
 def _awaiting_recovery(layout: Layout) -> list[str]:
     """Resources on offline hosts have yet to take their room on the others."""
-    down = [
-        layout.names[host]
-        for host in np.flatnonzero(layout.in_state("offline")).tolist()
-        if any(
-            member.host == layout.names[host] and must_return(layout, member)
-            for index in layout.residents[host]
-            for member in layout.units[index].members
-        )
-    ]
+    offline = np.flatnonzero(layout.in_state("offline")).tolist()
+    down = layout.names_of(host for host in offline if any(displaced(layout, host)))
     return [f"what is still on {listed(down)} needs room too: repair first"] if down else []
-
-
-def why_never(
-    layout: Layout, usable: Mask, lose: int, by: str | None, emptied: Mask | None = None
-) -> str | None:
-    """A proof by counting that no arrangement on the `usable` hosts survives, if there is one.
-
-    What is on a host that is not online may stay there, unless that host is `emptied`.
-    """
-    counted_hosts = layout.online | (False if emptied is None else emptied)
-    domains = layout.domains(by)
-    count, noun = len(set(domains[usable].tolist())), f"{by} value" if by else "host"
-    returning = [
-        load
-        for unit in layout.units
-        for member, load in zip(unit.members, unit.loads, strict=True)
-        if must_return(layout, member) and all(map(counted_hosts.item, unit.starts))
-    ]
-    if returning and count <= lose:
-        return f"only {counted(count, noun)} can be used, so a loss would leave none"
-    if not returning or layout.in_state("unknown").any():
-        return None
-    largest = noun if lose == 1 else counted(lose, noun)
-    for row, kind in enumerate(layout.rows):
-        # A host that is over its limit may keep what it has.
-        holds = np.maximum(layout.limit[row], layout.limit[row] - layout.free[row]) * usable
-        left = np.sort(np.bincount(domains, holds))[:-lose].sum()
-        if (needed := sum(load.item(row) for load in returning)) > left * (1 + 1e-12):
-            return (
-                f"the resources need {kind.describe(needed)}, and without the largest "
-                f"{largest} there is room for {kind.amount(left)}"
-            )
-    return None
