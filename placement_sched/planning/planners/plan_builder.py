@@ -199,9 +199,8 @@ class PlanBuilder:
             steps = ending.improved(planned, self.budget)
         if steps is None:
             self.steps, self.notes = [], []
-            return "impossible" if proof else "gave-up", _why_unsafe(
-                ending.survival, now, result, proof
-            )
+            notes = _why_unsafe(ending.survival, now, result, proof)
+            return "impossible" if proof else "gave-up", notes
         self.steps, self.notes = steps, []
         needed = reasons.for_steps(self.goal, steps, f"keeps room for {ending.survival}")
         added = dict(steps).keys() - dict(planned).keys()

@@ -1,6 +1,6 @@
 """What the filters of a chain have told the planners, sorted by how it is used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ class Declarations:
     the answer, does not: it still says what `repair` should mend, and nothing more.
     """
 
-    def __init__(self, selector: HostSelector, state: ClusterState, *, placing: bool) -> None:
+    def __init__(
+        self, selector: HostSelector, state: ClusterState, newcomers: Collection[str]
+    ) -> None:
         self.allowances: list[tuple[str, Allowance, bool]] = []
         self.rooms: list[tuple[RoomLimit, bool]] = []
         self.spreads: list[tuple[str, DomainLimit, bool]] = []
@@ -32,7 +34,10 @@ class Declarations:
         self.dependence: dict[str, str] = {}
         # Each opaque filter, with a test for the resources that it concerns; None for all.
         self.questions: list[tuple[str, Callable[[Resource], bool] | None]] = []
-        chains = [selector.chains[action].filters for action in ("plan", "place")[: 1 + placing]]
+        stopped = {key for key in newcomers if state.resources[key].state == "stopped"}
+        self._resting = set() if state.ledger.count_stopped else stopped
+        actions = ("plan", "place") if newcomers else ("plan",)
+        chains = [selector.chains[action].filters for action in actions]
         small = len(state.hosts) * len(state.resources) <= _MAX_EASY_CALLS
         plugin: Any
         for name, plugin in selector.chain.filters.items():
@@ -40,7 +45,8 @@ class Declarations:
             concerned = [name in chain for chain in chains]
             if not all(concerned):
                 # What it states could not tell newcomers from resources that move.
-                self.questions += [(name, None)] * any(concerned)
+                if any(concerned):
+                    self.questions.append((name, None))
                 continue
             statements = statements_of(name, plugin, state)
             binds = statements is not None and not is_inherited_blindly(plugin, "constraints")
@@ -61,6 +67,9 @@ class Declarations:
             takes = statement.takes and _blaming(name, statement.takes)
             if binds or statement.mend:
                 self.rooms.append((statement._replace(takes=takes), binds))
+            if binds and self._resting and not statement.stopped:
+                # A stopped newcomer holds no room, but placing it may need some all the same.
+                self.ask(name, self._resting)
         elif isinstance(statement, DomainLimit):
             if binds or statement.mend:
                 self.spreads.append((name, statement, binds))
@@ -69,12 +78,17 @@ class Declarations:
             if statement.by_host:
                 self.dependence[name] = "host"
 
+    def ask(self, name: str, ids: Collection[str]) -> None:
+        """Have a filter asked about these resources, whatever it has stated."""
+        self.questions.append((name, lambda resource: resource.id in ids))
+
     def asked_about(self, resource: Resource) -> list[str]:
         """The opaque filters that concern a resource."""
         found = []
         for name, about in self.questions:
             try:
-                found += [name] * bool(about is None or about(resource))
+                if about is None or about(resource):
+                    found.append(name)
             except Exception as error:
                 raise failure(f"filter {name!r}", error) from error
         return found

@@ -60,7 +60,7 @@ class Layout:
         self.open: Mask = self.online & ~self.unsized & ~self.excluded
         self._domains: dict[str | None, Rows] = {None: np.arange(len(self.names))}
 
-        declared = Declarations(selector, state, placing=bool(newcomers))
+        declared = Declarations(selector, state, newcomers)
         self.suitability = Suitability(forked, declared, restarts=restrictions.restarts)
         room = Room(declared.rooms, forked.rows, count_stopped=self.count_stopped)
         self.rows, self.load_of = room.rows, room.load_of
@@ -128,11 +128,22 @@ class Layout:
                 continue
             tally = Tally(limit, self.domains(limit.across), binds=binds)
             weights = Counter(unit_of[key].index for key in limit.members if key in unit_of)
+            if resting := self._resting_beside_newcomers(weights):
+                # A move counts stopped members and a placement may not, so the filter must say.
+                ids = {member.id for index in weights for member in self.units[index].members}
+                declared.ask(name, ids)
+                weights = Counter({i: n for i, n in weights.items() if i not in resting})
             for index, weight in sorted(weights.items()):
                 unit, tally.weights[index] = self.units[index], weight
                 unit.apart += (tally,)
                 tally.count(unit, unit.origin, 1)
             yield tally
+
+    def _resting_beside_newcomers(self, indexes: Collection[int]) -> set[int]:
+        """If one of these units is a newcomer, those of them with a stopped member."""
+        if self.count_stopped or all(self.places[index] != NOWHERE for index in indexes):
+            return set()
+        return {i for i in indexes if any(m.state == "stopped" for m in self.units[i].members)}
 
     @staticmethod
     def _asked(unit: Unit, declared: Declarations) -> tuple[str, ...]:

@@ -82,6 +82,7 @@ class Tally:
 
     def __init__(self, limit: DomainLimit, domains: Rows, *, binds: bool) -> None:
         self.name, self.across, self.mend = limit.name, limit.across, limit.mend
+        self.binds = binds
         # A domain with more than `wanted` members is crowded, and no move may take it past `most`.
         self.wanted, self.most = limit.most, limit.most if binds else len(limit.members)
         # The domain of each host.

@@ -28,16 +28,16 @@ def slots_by_row(free: Floats, load: Floats) -> Floats:
     return np.where((load[:, None] > 0) & (free < UNLIMITED / 2), slots, np.inf)
 
 
-def tallies_of(layout: Layout, unit: Unit) -> list[Tally]:
+def tallies_of(unit: Unit) -> list[Tally]:
     """The limits per domain that are sure to count each copy of the unit once."""
-    # A filter that is asked may allow more than it stated, and a group counts as a whole.
-    return [] if layout.is_asked(unit) or unit.ties.together else list(unit.apart)
+    # A group counts as a whole.
+    return [] if unit.ties.together else [tally for tally in unit.apart if tally.binds]
 
 
 def slots_of(layout: Layout, unit: Unit) -> Floats:
     """How many like an unplaced unit each host has room for, whether or not it suits them."""
     slots: Floats = slots_by_row(layout.free, unit.load).min(axis=0, initial=np.inf)
-    for tally in tallies_of(layout, unit):
+    for tally in tallies_of(unit):
         if tally.across is None:
             slots = np.minimum(slots, np.maximum(tally.most - tally.crowding(unit, NOWHERE), 0))
     return slots

@@ -136,7 +136,7 @@ class HeadroomSearch:
         if self._unit.ties.together and self.layout.selector.moves_groups:
             # A group that is on no host yet ends up on one.
             return bounds[0] if len(self._unit.ties.group) > 1 else float(slots.max(initial=0))
-        for tally in tallies_of(self.layout, self._unit):
+        for tally in tallies_of(self._unit):
             domains, first = np.unique(tally.domains, return_index=True)
             spare = np.maximum(tally.most - tally.crowding(self._unit, NOWHERE)[first], 0)
             bounds.append(np.minimum(spare, np.bincount(tally.domains, slots)[domains]).sum())

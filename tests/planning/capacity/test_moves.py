@@ -6,7 +6,7 @@ from benchmarks import clusters
 from benchmarks.plans_replay import Replay
 from placement_sched import Resource
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.planning import consolidate, make_room, resilience
+from placement_sched.planning import consolidate, headroom, make_room, pack, resilience
 from placement_sched.planning.planners import plan_builder
 from placement_sched.planning.planners.place_surviving import place_surviving
 from tests.planning.capacity.kit import AtMostThree, card, leased, with_ceph, with_gpus
@@ -224,3 +224,30 @@ def test_a_consolidation_that_a_filter_cuts_off_keeps_no_unchecked_part(monkeypa
     )
     plan = consolidate(scheduler(document), survive=1)
     assert (plan.status, plan.moves, plan.emptied) == ("gave-up", (), ())
+
+
+def test_a_stopped_partner_keeps_out_no_newcomer_as_it_keeps_out_no_placement():
+    planner = scheduler(cluster("A", vm("x", "A", state="stopped"), apart("x", "new")))
+    new = Resource("new", {"memory": GIB})
+    plan = make_room(planner, new)
+    assert (plan.status, plan.notes[0]) == ("complete", "new fits already on A")
+    assert pack(planner, [new]).placements == {"new": "A"}
+    assert planner.place(new).host == "A"
+
+
+def test_headroom_counts_the_place_beside_a_stopped_partner():
+    db = {"labels": {"tier": "db"}}
+    rule = {"name": "dbs", "type": "anti-affinity", "match": {"tier": "db"}}
+    planner = scheduler(
+        cluster(*"ABC", vm("x", "A", state="stopped", **db), vm("y", "B", **db), rule)
+    )
+    answer = headroom(planner, Resource("new", {"memory": GIB}, **db), survive=0)
+    assert (answer.hosts, answer.at_most) == ({"A": 1, "C": 1}, 2)
+
+
+def test_a_stopped_newcomer_needs_room_as_its_placement_does():
+    planner = scheduler(cluster(host("A", 8), host("B", 8), vm("x", "A", 3), vm("y", "B", 3)))
+    new = Resource("new", {"memory": 6 * GIB}, state="stopped")
+    assert pack(planner, [new]).unplaced == ("new",)
+    plan = make_room(planner, new)
+    assert (plan.status, len(plan.moves)) == ("complete", 1)
