@@ -249,13 +249,12 @@ class Execution:
         if failed and self._seen is not None and self._lock_wait:
             with contextlib.suppress(PlacementError):  # the failure is the one to tell
                 self._look(failed)
-                # A migration that fails may leave a lock of its own behind.
-                for move in (
-                    m for m in failed if (lock := self._lock_on(m)) and "migra" not in lock
-                ):
-                    retried.add(move)
-                    self._outcomes[move] = MoveOutcome(move)
-                    self._settled -= 1
+                for move in failed:
+                    # A migration that fails may leave a lock of its own behind.
+                    if (lock := self._lock_on(move)) and "migra" not in lock:
+                        retried.add(move)
+                        self._outcomes[move] = MoveOutcome(move)
+                        self._settled -= 1
 
     def _obstacle(self, move: Move) -> str | None:
         """Say what the driver sees against a move that the state does not record."""
@@ -294,10 +293,8 @@ class Execution:
                 self._note(MoveOutcome(move, "blocked", why))
             return
         if self._driver is not None and not self._dry_run:
-            self._drive(
-                Wave(self._scheduler, self._driver, convoys, resumed, self._objection),
-                moves[0].wave,
-            )
+            wave = Wave(self._scheduler, self._driver, convoys, resumed, self._objection)
+            self._drive(wave, moves[0].wave)
             return
         for move in moves:
             self._session.write(books.record_arrival, state, move)

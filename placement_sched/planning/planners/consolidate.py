@@ -5,15 +5,13 @@ from collections.abc import Iterable, Iterator
 from placement_sched.model.value import replaced
 from placement_sched.planning.plan import Plan
 from placement_sched.planning.planners.plan_builder import PlanBuilder, fork, refusal_if_unsafe
-from placement_sched.planning.problem import reasons
+from placement_sched.planning.problem import advice, reasons
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.search.consolidation import Consolidation
 from placement_sched.scheduling.scheduler import Scheduler, selector_of
 from placement_sched.support.wording import counted
-
-_MOST_NOTES = 5
 
 
 def consolidate(
@@ -44,7 +42,7 @@ def consolidate(
     builder = PlanBuilder(scheduler, search.goal(search.emptied), deadline)
     builder.steps = search.steps
     builder.reasons = reasons.for_steps(builder.goal, search.steps)
-    builder.notes += _why_not_more(search, restrictions)
+    builder.notes += _why_not_more(search)
     builder.gave_up = deadline.cut_short and not search.emptied
     emptied = layout.names_of(sorted(search.emptied))
     # The search has checked survival, and in a large cluster there is no time to do it again.
@@ -53,10 +51,10 @@ def consolidate(
     return replaced(plan, emptied=()) if plan.stranded else plan
 
 
-def _why_not_more(search: Consolidation, restrictions: Restrictions) -> Iterator[str]:
+def _why_not_more(search: Consolidation) -> Iterator[str]:
     names = search.layout.names
     tried = [(h, why) for h, why in search.failed.items() if h not in search.emptied]
-    for host, why in [*tried[:1], *search.held.items()][:_MOST_NOTES]:
+    for host, why in [*tried[:1], *search.held.items()][: advice.MOST_NOTES]:
         yield f"{names[host]} stays on: {why}"
-    if not restrictions.survive and (more := search.most - len(search.emptied)):
+    if not search.layout.restrictions.survive and (more := search.most - len(search.emptied)):
         yield f"going by sums alone, up to {counted(more, 'more host')} could be emptied"

@@ -74,18 +74,9 @@ class MoveList:
         if len(unit.members) > 1:
             mates = listed(caption(mate) for mate in unit.members[:10] if mate.id != mover.id)
             reason = f"{reason} (with {mates})"
-        source, target = mover.host or "", mover.target or ""
-        self.moves.append(
-            Move(
-                mover.id,
-                source,
-                target,
-                wave,
-                mode,
-                clipped(reason),
-                assignment=mover.target_assignment,
-            )
-        )
+        source, target, assignment = mover.host or "", mover.target or "", mover.target_assignment
+        move = Move(mover.id, source, target, wave, mode, clipped(reason), assignment=assignment)
+        self.moves.append(move)
 
 
 def _balancing(before: float, after: float) -> str:

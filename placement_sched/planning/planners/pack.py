@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from placement_sched.model import Resource, fields
+from placement_sched.model import Resource
 from placement_sched.model.value import plain
 from placement_sched.planning.planners.newcomers import add_newcomers
 from placement_sched.planning.planners.plan_builder import fork, warn_of
@@ -53,8 +53,7 @@ def pack(
     """
     deadline, state = Deadline("Packing", time_limit), fork(scheduler)
     restrictions = Restrictions.parse(state, exclude)
-    given = fields.argument("resources", lambda batch: fields.each(_same, batch), resources)
-    batch = add_newcomers(state, given)
+    batch = add_newcomers(state, resources)
     layout = Layout(selector_of(scheduler), state, restrictions, newcomers=batch)
     goal = Goal(layout)
     search = NewcomerPacking(goal, deadline)
@@ -79,10 +78,6 @@ def pack(
         deadline.cut_short,
         (*notes, *deadline.finish(), *gaps),
     )
-
-
-def _same(item: Any) -> Any:
-    return item
 
 
 def _refusals(goal: Goal) -> dict[str, str]:

@@ -27,7 +27,6 @@ from placement_sched.scheduling.scheduler import Scheduler, selector_of
 from placement_sched.support.wording import listed, suggestion
 
 _BASIS = fields.choice("demand", "usage")
-_MAX_HELD_NOTES = 5
 # Soft rules, failback and balance may make room for each other, so they take turns.
 _MAX_TURNS = 20
 # The warning that a plan ends survival looks at the loss of this many of the fullest hosts.
@@ -76,8 +75,9 @@ def _classes(state: ClusterState, given: object) -> tuple[str, ...]:
     if not chosen:
         raise InvalidInput("classes: name at least one")
     known = sorted({*CLASSES, *state.ledger.classes})
-    for cls in set(chosen).difference(known):
-        raise InvalidInput(f"classes: no host or resource has {cls!r}{suggestion(cls, known)}")
+    for cls in chosen:
+        if cls not in known:
+            raise InvalidInput(f"classes: no host or resource has {cls!r}{suggestion(cls, known)}")
     return chosen
 
 
@@ -125,12 +125,12 @@ def _why_uneven(builder: PlanBuilder, meter: ImbalanceMeter, short: str) -> Iter
         yield f"{short}, but no move is worth its cost: {gap}"
         return
     within = "" if builder.budget == math.inf else " within max_moves"
-    further = "further " * bool(builder.steps)
+    further = "further " if builder.steps else ""
     yield f"{short}: no {further}move{within} would help enough to be worth its cost"
     pool = BalanceCandidates(builder.goal, meter)
     if not builder.goal.remaining():  # or the plan says so already
         yield from advice.on_allocation(builder.layout, pool.wishes())
-    for unit in itertools.islice(pool.held_back(), _MAX_HELD_NOTES):
+    for unit in itertools.islice(pool.held_back(), advice.MOST_NOTES):
         yield preferences.held_by(builder.layout, unit)
 
 
@@ -143,11 +143,8 @@ def _ends_survival(builder: PlanBuilder) -> Iterator[str]:
         return
     # Without local data, a host that could take a resource now could also restart it.
     plain = not any(r.local_data or r.assignment for r in layout.state.resources.values())
-    if (
-        plain
-        and not layout.opaque
-        and always_absorbs(layout, failure_domains(layout, None), 1, builder.deadline)
-    ):
+    domains = failure_domains(layout, None)
+    if plain and not layout.opaque and always_absorbs(layout, domains, 1, builder.deadline):
         return
     after = survival.check(layout.forked.state, quick=True, most_losses=_LOSSES_TO_WARN_OF)
     if not after.failures and (after.decided >= min(after.losses, _LOSSES_TO_WARN_OF)):

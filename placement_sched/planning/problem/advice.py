@@ -12,6 +12,7 @@ from placement_sched.planning.plan import Stranded
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import quorum_after
+from placement_sched.planning.problem.reasons import rule_names
 from placement_sched.planning.problem.unit import Step, Unit
 from placement_sched.support.shares import percent
 from placement_sched.support.units import describe, format_amount
@@ -19,7 +20,8 @@ from placement_sched.support.wording import listed
 
 # A host that a plan fills to this share of a limit gets a warning.
 NEARLY_FULL = 0.9
-_MOST_NOTES = 5
+# Of notes of one kind, a plan shows this many.
+MOST_NOTES = 5
 
 
 def on_end_state(
@@ -32,12 +34,12 @@ def on_end_state(
         yield from on_allocation(layout, ((unit, goal.open) for unit in stuck))
     targets = sorted({host for wave in waves for _, host in wave})
     if full := list(_nearly_full(layout, targets)):
-        yield f"warning: the plan leaves little room: {listed(full, _MOST_NOTES)}"
+        yield f"warning: the plan leaves little room: {listed(full, MOST_NOTES)}"
     if over := list(_overflowing(layout, targets)):
-        yield f"warning: measured use would not fit: {listed(over, _MOST_NOTES)}"
+        yield f"warning: measured use would not fit: {listed(over, MOST_NOTES)}"
     if waves and (caveats := layout.state.settings.get("caveats")):
         yield from (f"warning: {caveat}" for caveat in caveats.value)
-    yield from list(_undone_by_failback(goal))[:_MOST_NOTES]
+    yield from list(_undone_by_failback(goal))[:MOST_NOTES]
     if emptied and not (quorum := quorum_after(layout.state, emptied)).holds:
         yield f"warning: with {listed(emptied)} switched off, {quorum.why}"
 
@@ -111,10 +113,10 @@ def _undone_by_failback(goal: Goal) -> Iterator[str]:
         if ranks is None or goal.unwanted(unit) or layout.hosts[source].state != "online":
             continue
         if ranks[layout.places[unit.index]] < ranks[source]:
-            rules = listed(repr(rule.name) for rule in unit.ties.host_rules)
+            rules = rule_names(unit.ties.host_rules)
             yield (
-                f"warning: failback will refuse or undo the move of {caption(member)} (rule "
-                f"{rules}), unless {layout.names[source]} is in maintenance or failback is off"
+                f"warning: failback will refuse or undo the move of {caption(member)} "
+                f"({rules}), unless {layout.names[source]} is in maintenance or failback is off"
             )
 
 
@@ -124,8 +126,9 @@ def on_soft_rules(layout: Layout) -> list[str]:
     soft = {rule.name for rule in rules if rule.enabled and not rule.strict}
     findings = present.findings(layout.forked.state) if soft else ()
     broken = [finding.message for finding in findings if soft.intersection(finding.rules)]
-    more = [f"and {len(broken) - _MOST_NOTES:,} more"] * (len(broken) > _MOST_NOTES)
-    return [f"a soft rule stays broken: {text}" for text in broken[:_MOST_NOTES] + more]
+    if len(broken) > MOST_NOTES:
+        broken[MOST_NOTES:] = [f"and {len(broken) - MOST_NOTES:,} more"]
+    return [f"a soft rule stays broken: {text}" for text in broken]
 
 
 def failure_of(result: Resilience) -> str:

@@ -36,10 +36,9 @@ class ForkedChain:
     def show(self, unit: Unit, place: int) -> None:
         """Put the unit's members at a place, as if they had gone straight there."""
         for n, member in enumerate(unit.members):
-            at_start = place < 0 or unit.starts[n : n + 1] == (place,)
-            value = (
-                member if at_start else transitions.arrive(self.state, member, self.names[place])
-            )
+            value = member
+            if place >= 0 and (not unit.starts or unit.starts[n] != place):
+                value = transitions.arrive(self.state, member, self.names[place])
             if self.state.resources.get(member.id) is not value:
                 self.state.put("resource", member.id, value)
 
@@ -85,15 +84,12 @@ class ForkedChain:
         values = [value for unit in units for value in self.values(unit)]
         unplaced = list(map(transitions.nowhere, values))
         self.put(unplaced)
-        fits = (
-            transitions.group_assignments(self.state, unplaced, self.names[host], planned=True)
-            is not None
-        )
+        found = transitions.group_assignments(self.state, unplaced, self.names[host], planned=True)
         self.put(values)
-        return fits
+        return found is not None
 
     def lone_request(self, resource: Resource) -> Request:
-        """The question about one resource, without the rest of its group."""
+        """The request for one resource, without the rest of its group."""
         action = "place" if resource.host is None else "plan"
         request = Request(self.state, resource, action, now=self._now)
         if self.recovering:
@@ -101,7 +97,7 @@ class ForkedChain:
         return request
 
     def request(self, resource: Resource) -> Request:
-        """The question about a resource and those that would come along."""
+        """The request for a resource and those that would come along."""
         action, batch = "place" if resource.host is None else "plan", self.state.resources
         request = self.selector.request(self.state, resource, action, batch=batch, now=self._now)
         if self.recovering:
@@ -146,8 +142,8 @@ class ForkedChain:
         return left
 
     def passes(self, resource_id: str, host: int) -> bool:
-        """The whole chain's word on one move of the resource's group."""
-        request = self.request(self.state.resources[resource_id])
+        """Whether every filter lets the resource's group move to this host."""
+        request = self.request_for(resource_id)
         # Without the weighers, an easy filter is asked about this host alone.
         chain, row = self._chain(request.action, self._filters), self.rows.item(host)
         left, slow = chain.screen(request.hosts, request, self._followers(request))

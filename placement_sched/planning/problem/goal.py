@@ -161,6 +161,7 @@ class Goal:
         return [*self.hopeless(), *self.faults()]
 
     def _faults(self, fixed: set[int], gone: set[int]) -> list[Fault]:
+        """The faults, if the `fixed` units cannot be blamed and the `gone` ones have left."""
         layout, found = self.layout, []
         for index in self._watched:
             unit = layout.units[index]
@@ -215,7 +216,7 @@ class Goal:
             yield Fault(domain, tally, suspects, chosen, least)
 
     def reluctance(self, index: int) -> tuple[int, ...]:
-        """Of units that would do equally well, the least reluctant moves."""
+        """A sort key: of units that would do equally well, move the one that sorts first."""
         unit = self.layout.units[index]
         return (unit.mobility == "pinned", len(unit.members), *self.layout.burden(unit), index)
 

@@ -200,8 +200,8 @@ class Layout:
         else:
             self.moved.add(index)
 
-    def count(self, unit: Unit, sign: int) -> None:
-        """Take a unit at its origin out of the room and the tallies (`sign` -1), or back in (1)."""
+    def count_at_origin(self, unit: Unit, sign: int) -> None:
+        """Take an unmoved unit out of the room and the tallies (`sign` -1), or put it back (1)."""
         for host, load in unit.parts(unit.origin).items():
             self._free_on[host] -= sign * load
         for tally in unit.apart:
@@ -224,7 +224,7 @@ class Layout:
         return direct + [shown.step for shown in self._history]
 
     def replay(self, steps: Iterable[Step]) -> None:
-        """Be where these steps lead from the start."""
+        """Put every unit where these steps, made from the start, would leave it."""
         steps = list(steps)
         if self.assigned:
             self._replay_in_order([step for step in steps if step.unit in self.assigned])

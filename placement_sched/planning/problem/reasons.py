@@ -1,12 +1,13 @@
 """Why a unit moves, and why one cannot, in words."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
 from placement_sched.framework.explanation import NEAREST
 from placement_sched.framework.table import Mask
+from placement_sched.model import Rule
 from placement_sched.model.naming import caption
 from placement_sched.planning.plan import Stranded
 from placement_sched.planning.problem.deadline import Deadline
@@ -24,6 +25,10 @@ _STATES = {"maintenance": "is in maintenance", "offline": "is offline"}
 
 def clipped(text: str) -> str:
     return text if len(text) <= _MAX_LENGTH else f"{text[: _MAX_LENGTH - 3]}..."
+
+
+def rule_names(rules: Iterable[Rule]) -> str:
+    return f"rule {listed(repr(rule.name) for rule in rules)}"
 
 
 def gaps_in(layout: Layout) -> list[str]:
@@ -60,7 +65,7 @@ def _misplacement(goal: Goal, unit: Unit) -> str:
         return f"{host.name} {_STATES.get(host.state, 'is being emptied')}"
     for why in filter(None, map(goal.unwanted(unit).get, unit.spots(place))):
         return why
-    return f"rule {listed(repr(rule.name) for rule in unit.ties.together)} keeps its group together"
+    return f"{rule_names(unit.ties.together)} keeps its group together"
 
 
 def for_steps(
@@ -85,11 +90,12 @@ def for_steps(
 def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str | None:
     layout = goal.layout
     for index, host in later:
-        other = layout.units[index]
-        for tally in unit.apart if other is not unit else ():
+        if (other := layout.units[index]) is unit:
+            continue
+        for tally in unit.apart:
             if index in tally.weights and tally.domains[host] in tally.domains_of(unit.starts):
                 return f"makes way for {caption(other.members[0])} under {tally.name}"
-        if host in unit.starts and other is not unit:
+        if host in unit.starts:
             return f"makes room on {layout.names[host]} for {caption(other.members[0])}"
     return None
 
@@ -147,15 +153,18 @@ def obstacle(goal: Goal, unit: Unit) -> str:
     others = goal.open & ~layout.only(layout.places[unit.index])
     if unit.mobility == "evacuate-only" and not goal.has_cause(unit):
         return "its mobility is evacuate-only"
-    for member in () if layout.restrictions.restarts else unit.members:
-        if layout.forked.mode_of(member) == "relocate" and member.mobility != "pinned":
-            return f"{member.id} cannot move live, and restarts are not allowed"
+    if not layout.restrictions.restarts:
+        for member in unit.members:
+            if layout.forked.mode_of(member) == "relocate" and member.mobility != "pinned":
+                return f"{member.id} cannot move live, and restarts are not allowed"
     if others.any():
         return _refusals(layout, unit, others)
     online = layout.online & ~goal.emptied
     if (online & layout.excluded).any():
         return "every other host is excluded or not online"
-    return f"no other host {'with figures ' * bool((online & layout.unsized).any())}is online"
+    if (online & layout.unsized).any():
+        return "no other host with figures is online"
+    return "no other host is online"
 
 
 def _refusals(layout: Layout, unit: Unit, others: Mask) -> str:
@@ -179,5 +188,5 @@ def _refusals(layout: Layout, unit: Unit, others: Mask) -> str:
         + " and ".join(chain.reason(hosts, o, row) for o in objections if o.rows[row])
         for row in rows[np.argsort(distance[rows], kind="stable")[:NEAREST]].tolist()
     ]
-    rest = [f"{counted(len(rows) - NEAREST, 'more host')}"] if len(rows) > NEAREST else []
+    rest = [counted(len(rows) - NEAREST, "more host")] if len(rows) > NEAREST else []
     return f"no host takes it ({'; '.join(misses + rest)})"

@@ -44,7 +44,7 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
     count = _largest(np.bincount(homes), lose)
 
     def margin(unit: Unit, *, ruled: bool) -> float:
-        """By how much the shares to fill the hosts that take it exceed what there is."""
+        """Above 0 if no loss displaces enough to fill every host that would take the unit."""
         takers = layout.fits(unit) if ruled else layout.suitable(unit)
         if layout.is_asked(unit):
             shares, supply = layout.unopposed(unit, takers & usable) / count, 1 - 1 / count

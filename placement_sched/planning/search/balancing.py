@@ -207,11 +207,10 @@ class BalanceSearch:
         return True
 
     def _best_of(self, order: Rows, estimates: Floats) -> tuple[float, int, int]:
-        best = (0.0, 0, 0)
+        """The gain, candidate and host of the best move among the first few of these."""
+        best, most_asked = (0.0, 0, 0), 10 * _MISSES if self.pool.exact else _MISSES
         for asked, n in enumerate(self.pool.distinct(order)):
-            settled = estimates[n] < best[0] - NOTHING or asked >= _MISSES * (
-                1 + 9 * self.pool.exact
-            )
+            settled = estimates[n] < best[0] - NOTHING or asked >= most_asked
             if (best[0] and settled) or self.deadline.is_up():
                 break
             gain, host = self.pool.best_move(n)
@@ -265,11 +264,7 @@ class BalanceSearch:
         pool, chance, failures, first = self.pool, random.Random(0), 0, self._standing()
         # A round costs in proportion to the cluster, and a large one has little to gain.
         last = self._rounds + _ROUNDS_TO_REFINE * min(1, (6_000 / len(pool.units)) ** 2)
-        while (
-            self._rounds < last
-            and pool.spent
-            and failures < min(3 * pool.spent, _FRUITLESS_ATTEMPTS)
-        ):
+        while self._rounds < last and failures < min(3 * pool.spent, _FRUITLESS_ATTEMPTS):
             if self.deadline.is_up():
                 break
             failures = 0 if self._attempt(partial(self._take_back, chance)) else failures + 1

@@ -115,7 +115,7 @@ class Consolidation:
             worst = np.argsort(-np.bincount(domains, votes), kind="stable")[:lose]
             down = itertools.compress(layout.names, off | np.isin(domains, worst))
             if not (quorum := self._votes.after(down)).holds:
-                return f"{'after a loss, ' * bool(lose)}{quorum.why}"
+                return f"after a loss, {quorum.why}" if lose else quorum.why
         return None
 
     def run(self) -> None:
@@ -189,40 +189,38 @@ class Consolidation:
         )
         found = False
         for hosts in itertools.islice((s for s in sets if not self._lack(s)), _SETS_TRIED):
-            if (size, -self._moves[hosts].sum()) <= self._merit() or self._deadline.is_up():
+            if not self._is_better(hosts, self._moves[hosts].sum()) or self._deadline.is_up():
                 break
             found |= self._attempt(hosts)
         return found
 
-    def _merit(self) -> tuple[int, int]:
-        return len(self.emptied), -self.layout.cost(self.steps)
+    def _is_better(self, hosts: list[int], moves: float) -> bool:
+        """Whether that empties more hosts than the best so far, or as many with fewer moves."""
+        return (len(hosts), -moves) > (len(self.emptied), -self.layout.cost(self.steps))
 
     def _attempt(self, hosts: list[int]) -> bool:
         """Try to empty just these hosts, and keep the result if it is the best so far."""
         layout, deadline = self.layout, self._deadline
         layout.replay(())
         goal, why = self.goal(hosts), "no way was found to empty it"
-        ending = (
-            SafeEnding(goal, deadline, layout.names_of(hosts))
-            if layout.restrictions.survive
-            else None
-        )
+        off, is_small = layout.names_of(hosts), len(layout.units) <= _SMALL
+        ending = SafeEnding(goal, deadline, off) if layout.restrictions.survive else None
         for steps in self._ways(goal, hosts):
             layout.replay(steps)
             if left := [min(layout.residents[host]) for host in hosts if layout.residents[host]]:
                 why = reasons.named_obstacle(goal, layout.units[left[-1]])
                 continue
             steps = preferences.with_better_targets(goal, steps, deadline)
-            if (len(hosts), -layout.cost(steps)) <= self._merit():
+            if not self._is_better(hosts, layout.cost(steps)):
                 return False
             if ending is not None:
-                result = ending.check(steps, quick=len(layout.units) > _SMALL)
+                result = ending.check(steps, quick=not is_small)
                 if result.status != "safe":
                     why = f"without it, {failure_of(result)}"
-                    if (mended := self._made_safe(ending, steps)) is None:
+                    if not is_small or (mended := ending.improved(steps, math.inf)) is None:
                         continue
                     steps = mended
-            if (len(hosts), -layout.cost(steps)) <= self._merit():
+            if not self._is_better(hosts, layout.cost(steps)):
                 return False
             self.emptied, self.steps = hosts, steps
             if ending is not None:  # a further check must not eat into the time to finish
@@ -231,9 +229,6 @@ class Consolidation:
         if hosts[:-1] == self.emptied:
             self.failed[hosts[-1]] = why
         return False
-
-    def _made_safe(self, ending: SafeEnding, steps: list[Step]) -> list[Step] | None:
-        return ending.improved(steps, math.inf) if len(self.layout.units) <= _SMALL else None
 
     def _ways(self, goal: Goal, hosts: list[int]) -> Iterator[list[Step]]:
         """Plans for the goal, the cheapest to find first. Each may leave something behind."""

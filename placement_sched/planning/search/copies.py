@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
 import numpy as np
 
@@ -55,18 +54,6 @@ def block(size: Resource, key: str, copies: int) -> Resource:
     return replaced(size, id=key, demand=demand)
 
 
-class Filling(Protocol):
-    """A sequence of `count` copies, of which any first few can be placed."""
-
-    count: int
-
-    def by_host(self, count: int) -> dict[str, int]:
-        """How many of the first `count` each host takes."""
-
-    def state_with(self, count: int) -> ClusterState:
-        """A new state that holds the first `count`."""
-
-
 class CountedFilling:
     """For copies whose constraints all are stated as room: each host takes its whole quota.
 
@@ -81,6 +68,7 @@ class CountedFilling:
         self.count = sum(self._quotas.values())
 
     def by_host(self, count: int) -> dict[str, int]:
+        """How many of the first `count` each host takes."""
         taken = {}
         for name, quota in self._quotas.items():
             if share := min(quota, count):
@@ -88,6 +76,7 @@ class CountedFilling:
         return taken
 
     def state_with(self, count: int) -> ClusterState:
+        """A new state that holds the first `count`."""
         state = self._state.copy()
         ids = unused_ids(state, self._size.id)
         for name, left in self.by_host(count).items():
@@ -145,6 +134,10 @@ class PlacedFilling:
         for copy in self._copies[:count]:
             state.put("resource", copy.id, copy)
         return state
+
+
+# A sequence of `count` copies, of which any first few can be placed.
+Filling = CountedFilling | PlacedFilling
 
 
 def shares_of(total: int, slots: Iterable[float]) -> Iterator[tuple[int, ...]]:

@@ -182,7 +182,7 @@ def _with_probes(
     for key in ids:
         unit = unit_of[key]
         residents.remove(unit.index)
-        layout.count(unit, -1)
+        layout.count_at_origin(unit, -1)
         layout.forked.state.put("resource", key, None)
     first, *blocks = map(unit_of.__getitem__, ids)
     return layout, [dataclasses.replace(first, load=layout.load_of(size), starts=()), *blocks]

@@ -88,7 +88,7 @@ class Greedy:
         return self.steps
 
     def _freedom(self, index: int) -> int:
-        """Units with hardly a choice go before all others."""
+        """How many hosts take the unit, counted up to 2: those with hardly a choice go first."""
         if self.deadline.is_up():
             return 0
         return min(int(np.count_nonzero(self.goal.fits(self.layout.units[index]))), 2)
@@ -111,6 +111,7 @@ class Greedy:
         return True
 
     def _thin_out(self, fault: Fault) -> None:
+        """Move units out of a crowded domain, first those whose leaving mends the most."""
         goal, layout, tally, domain = self.goal, self.layout, fault.tally, fault.where
         assert tally is not None and domain is not None
 
@@ -125,7 +126,7 @@ class Greedy:
                 self.send(index, goal.open)
 
     def _unload(self, host: int, excess: Floats, candidates: list[int]) -> bool:
-        """Move as few of the candidates off the host as free that much."""
+        """Move a few of the candidates off the host. True if that frees the whole excess."""
         goal, layout = self.goal, self.layout
         shares = goal.shares(host, layout.residents[host].intersection(candidates))
         while chosen := goal.cover(excess, shares):
@@ -151,6 +152,7 @@ class Greedy:
         return self.mend()
 
     def _force_in(self, unit: Unit) -> bool:
+        """Try clearing a few hosts for the unit, and keep the way that takes the fewest moves."""
         layout, mark = self.layout, len(self.steps)
         best: tuple[int, list[Step]] | None = None
         for host in nearest_misses(self.goal, unit)[:_HOSTS_TO_CLEAR]:
@@ -164,10 +166,12 @@ class Greedy:
                 layout.move(index, before[index])
             if best and best[0] <= len(unit.members) + 1:
                 break
-        for step in best[1] if best else ():
+        if best is None:
+            return False
+        for step in best[1]:
             layout.move(*step)
-            self.steps.append(step)
-        return best is not None
+        self.steps += best[1]
+        return True
 
     def clear(self, unit: Unit, host: int) -> bool:
         """Move other units away until the host has room for this one."""

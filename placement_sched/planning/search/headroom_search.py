@@ -62,14 +62,11 @@ class HeadroomSearch:
         self._scheduler, self._size, self._deadline = scheduler, size, deadline
         self._restrictions, self._enough = restrictions, enough
         self._state = state = session_of(scheduler.manager).state
-        self._survival = Survival(
-            selector_of(scheduler), deadline, restrictions.survive, restrictions.by
-        )
-        probed, self._probe = state.copy(), replaced(size, id=next(unused_ids(state, size.id)))
-        probed.put("resource", self._probe.id, self._probe)
-        self.layout = layout = Layout(
-            selector_of(scheduler), probed, restrictions, newcomers=[self._probe.id]
-        )
+        selector = selector_of(scheduler)
+        self._survival = Survival(selector, deadline, restrictions.survive, restrictions.by)
+        probed, probe = state.copy(), replaced(size, id=next(unused_ids(state, size.id)))
+        probed.put("resource", probe.id, probe)
+        self.layout = layout = Layout(selector, probed, restrictions, newcomers=[probe.id])
         (self._unit,) = layout.newcomers
         slots = np.where(layout.open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
         self._slots = {n: s for n, s in zip(layout.names, slots.tolist(), strict=True) if s}
@@ -124,7 +121,8 @@ class HeadroomSearch:
             if room.at_most or not room.scarcest:
                 self.limited_by = SURVIVE
             self.notes = [f"there is room for more, but not for {self._survival} as well"]
-            self.notes += [f"with one more, {failure_of(failed)}"] if failed else []
+            if failed:
+                self.notes.append(f"with one more, {failure_of(failed)}")
 
     def _fill_around(self, room: FailoverRoom) -> Filling:
         with self._deadline.share(0.55):

@@ -129,9 +129,8 @@ class LossCheck:
             self.causes.add(goal, stranded)
             # A proof seldom says what to change; what keeps one resource out does.
             example = reasons.named_obstacle(goal, stranded[0][0])
-        proof = (
-            "every way to place them was tried" if strategy.proof == NO_ORDER else strategy.proof
-        )
+        if (proof := strategy.proof) == NO_ORDER:
+            proof = "every way to place them was tried"
         reason = f"{proof}; {example}" if proof else example
         ids = sorted(unit.members[n].id for unit, n in stranded)
         self.failures.append(Failure(self._names(lost), tuple(ids), reason))

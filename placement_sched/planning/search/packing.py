@@ -190,7 +190,9 @@ class PackingSearch:
     def _exchange(self, item: int, other: int, target: int) -> bool:
         """Send `item` to the target and `other`, if any, back, unless that breaks a quota."""
         source, quotas_of = self._where.item(item), self._problem.quotas_of
-        moves = [(item, source, target)] + [(other, target, source)] * (other != _NO_ITEM)
+        moves = [(item, source, target)]
+        if other != _NO_ITEM:
+            moves.append((other, target, source))
         for mover, _, to in moves:
             self._put(mover, to)
         if all(

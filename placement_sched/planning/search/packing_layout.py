@@ -126,11 +126,8 @@ class NewcomerPacking:
             unit, host = self._units[item], where.item(item)
             if is_late(unit, tried):
                 continue
-            if (
-                host != LEFT_OUT
-                and self._goal.admits(unit.index, host)
-                and self._takes_all(unit, host)
-            ):
+            is_legal = host != LEFT_OUT and self._goal.admits(unit.index, host)
+            if is_legal and self._takes_all(unit, host):
                 place(unit, host)
             elif host != LEFT_OUT or layout.opaque:
                 refused.append(unit)

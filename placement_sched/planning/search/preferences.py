@@ -10,10 +10,10 @@ from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.imbalance import ImbalanceMeter
 from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.reasons import rule_names
 from placement_sched.planning.problem.unit import Step, Unit
 from placement_sched.planning.search.greedy import by_weighers
 from placement_sched.planning.search.ordering import shortened
-from placement_sched.support.wording import listed
 
 
 def fails_back(unit: Unit) -> bool:
@@ -30,10 +30,6 @@ def _home(layout: Layout, unit: Unit) -> int | None:
     """The host that the unit left for maintenance."""
     names = (member.maintenance_host for member in unit.members if member.failback)
     return next((layout.numbers[name] for name in names if name in layout.numbers), None)
-
-
-def _rules(unit: Unit) -> str:
-    return f"rule {listed(repr(rule.name) for rule in unit.ties.host_rules)}"
 
 
 def bring_home(goal: Goal, deadline: Deadline, reasons: dict[int, str]) -> list[Step]:
@@ -67,6 +63,7 @@ def has_wishes(goal: Goal) -> bool:
 
 
 def _wish(goal: Goal, unit: Unit) -> tuple[int, str] | None:
+    """Where failback would take the unit now, and why."""
     layout = goal.layout
     place, home = layout.places[unit.index], _home(layout, unit)
     priorities = layout.priorities(unit)
@@ -76,7 +73,8 @@ def _wish(goal: Goal, unit: Unit) -> tuple[int, str] | None:
         targets = goal.targets(unit, higher)
         if targets.any():
             host = by_weighers(layout, unit, targets)
-            return host, f"{_rules(unit)} prefers {layout.names[host]}, and failback is on"
+            rules = rule_names(unit.ties.host_rules)
+            return host, f"{rules} prefers {layout.names[host]}, and failback is on"
     if home is None or (priorities is not None and priorities[home] < priorities[place]):
         return None
     if not goal.admits(unit.index, home):
@@ -97,11 +95,9 @@ def lasting(layout: Layout, unit: Unit) -> Mask:
 def held_by(layout: Layout, unit: Unit) -> str:
     """Why `lasting` leaves hosts out."""
     name = layout.names[place := layout.places[unit.index]]
-    cause = (
-        "it is its maintenance_host"
-        if _home(layout, unit) == place
-        else f"{_rules(unit)} prefers it"
-    )
+    cause = "it is its maintenance_host"
+    if _home(layout, unit) != place:
+        cause = f"{rule_names(unit.ties.host_rules)} prefers it"
     return f"{caption(unit.members[0])} stays on {name}: {cause}, and failback would undo a move"
 
 
@@ -151,6 +147,5 @@ def mend_soft_rules(
             meter.move(unit.index, place, host)
             steps.append(Step(unit.index, host))
             budget -= len(unit.members)
-            rules = listed(repr(rule.name) for rule in unit.ties.soft)
-            reasons.setdefault(unit.index, f"suits soft rule {rules} better")
+            reasons.setdefault(unit.index, f"suits soft {rule_names(unit.ties.soft)} better")
     return steps

@@ -31,7 +31,8 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
     """
     layout = goal.layout
     suspects = sorted(suspects_of(goal.faults()))
-    indexes = dict.fromkeys([*suspects, *range(len(layout.units) * goal.moves_bystanders)])
+    bystanders = range(len(layout.units)) if goal.moves_bystanders else ()
+    indexes = dict.fromkeys([*suspects, *bystanders])
     waiting = [layout.units[index] for index in indexes if goal.may_leave(layout.units[index])]
     if (suitable := _ever_suitable(goal, waiting, deadline)) is None:
         return None
@@ -47,11 +48,11 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
                 break
             waiting = [unit for unit in waiting if not _has_another(reach[unit.index], unit)]
             for unit in thawing:
-                layout.count(unit, -1)
+                layout.count_at_origin(unit, -1)
             thawed += thawing
     finally:
         for unit in thawed:
-            layout.count(unit, 1)
+            layout.count_at_origin(unit, 1)
         layout.free[:] = free
     goal.frozen.update(indexes.keys() - {unit.index for unit in thawed})
     return {unit.index: reach[unit.index] for unit in sorted(thawed, key=lambda unit: unit.index)}
@@ -100,7 +101,8 @@ def _fitting(
         if key not in known:
             asked = unit.load > 0
             mask = np.asarray((layout.free[asked] >= unit.load[asked, None]).all(axis=0))
-            mask[list(unit.starts) if unit.origin == SPLIT else []] = True
+            if unit.origin == SPLIT:  # only part of it would arrive there
+                mask[list(unit.starts)] = True
             for tally in unit.apart:
                 crowding, weight = tally.crowding(unit, unit.origin), tally.weights[unit.index]
                 if unit.index in absent:  # so it was not there to be left out of the count

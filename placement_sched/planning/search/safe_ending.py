@@ -50,9 +50,9 @@ class SafeEnding:
         return self.check(steps, quick=quick).status == "safe"
 
     def last_safe(self, steps: list[Step], known: int) -> int:
-        """A count of first steps after which it survives, while the next one ends that.
+        """The index of a step that turns a state that survives into one that does not.
 
-        It survives after `known` steps, and not after all.
+        The state must survive after the first `known` steps, and not after all of them.
         """
         counts = range(known + 1, len(steps))
         return known + bisect.bisect_left(counts, True, key=lambda n: not self.survives(steps[:n]))
