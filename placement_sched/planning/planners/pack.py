@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from placement_sched.model import Resource, fields
+from placement_sched.model import Resource
 from placement_sched.model.value import plain
 from placement_sched.planning.planners.newcomers import add_newcomers
 from placement_sched.planning.planners.plan_builder import fork, warn_of
@@ -53,10 +53,9 @@ def pack(
     """
     deadline, state = Deadline("Packing", time_limit), fork(scheduler)
     restrictions = Restrictions.parse(state, exclude)
-    given = fields.argument("resources", lambda batch: fields.each(_same, batch), resources)
-    batch = add_newcomers(state, given)
+    batch = add_newcomers(state, resources)
     layout = Layout(selector_of(scheduler), state, restrictions, newcomers=batch)
-    goal = Goal(layout, layout.among(()))
+    goal = Goal(layout)
     search = NewcomerPacking(goal, deadline)
     search.run()
 
@@ -81,18 +80,13 @@ def pack(
     )
 
 
-def _same(item: Any) -> Any:
-    return item
-
-
 def _refusals(goal: Goal) -> dict[str, str]:
     """By id, what keeps each unplaced newcomer out once the others are placed."""
     layout, found, known = goal.layout, dict[str, str](), dict[Hashable, str]()
     for unit in layout.newcomers:
         if layout.places[unit.index] != NOWHERE:
             continue
-        is_plain = not (unit.ties.group or layout.is_asked(unit))
-        sort = (id(layout.suitable(unit)), id(unit.load)) if is_plain else unit.index
+        sort = reasons.likeness(layout, unit)
         if sort not in known and len(known) < _MOST_EXPLAINED:
             known[sort] = reasons.clipped(reasons.obstacle(goal, unit))
         why = known.get(sort, "no host was found for it")

@@ -9,20 +9,25 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
 from placement_sched.framework.session import session_of
 from placement_sched.model import fields
+from placement_sched.model.value import replaced
 from placement_sched.planning import opts
+from placement_sched.planning.failures import Resilience
 from placement_sched.planning.plan import HostUse, Plan, Stranded
 from placement_sched.planning.planners.move_list import MoveList
 from placement_sched.planning.problem import advice, reasons
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.imbalance import ImbalanceMeter
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.problem.unit import NOWHERE, Step
 from placement_sched.planning.search import greedy, preferences
 from placement_sched.planning.search.ordering import shortened
 from placement_sched.planning.search.safe_ending import SafeEnding
 from placement_sched.planning.search.strategy import Strategy
+from placement_sched.planning.search.survival import Survival
 from placement_sched.planning.search.waves import Limits, in_waves
-from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.scheduling.scheduler import Scheduler, selector_of
 from placement_sched.support.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
@@ -81,7 +86,7 @@ class PlanBuilder:
         while done < len(self.steps):  # one unit's leaving may let another come home
             done = len(self.steps)
             self.steps += preferences.bring_home(self.goal, self.deadline, self.reasons)
-            if not self._strategy.strands_fewest and not self._strategy.is_decided:
+            if not self._strategy.is_decided:
                 more = greedy.Greedy(self.goal, self.deadline, greedy.by_weighers).mend()
                 self.reasons = reasons.for_steps(self.goal, more) | self.reasons
                 self.steps += more
@@ -133,27 +138,22 @@ class PlanBuilder:
         self,
         *,
         emptied: Sequence[str] = (),
-        switched_off: bool = False,
+        known_to_survive: bool = False,
         classes: Sequence[str] = CLASSES,
         basis: str = "demand",
     ) -> Plan:
         """Check the steps with the real chain, put them into waves, and write out the plan."""
         layout, goal = self.layout, self.goal
-        refusal = self._ensure_survival(emptied if switched_off else ())
+        refusal = None if known_to_survive else self._ensure_survival()
         waves = in_waves(layout, self.steps, self._limits)
         if sum(map(len, waves)) < len(self.steps):
             self.gave_up = True
             self.notes.append("a filter refused a move that it had allowed, so the plan ends there")
             waves = [] if self._ending else waves  # only the whole plan is known to survive
             layout.replay(itertools.chain(*waves))
-        if refusal:
-            status, notes = refusal
-            stranded = list(
-                reasons.stranded(goal, self.deadline, "no plan was found that survives")
-            )
-        else:
-            stranded = list(reasons.stranded(goal, self.deadline))
-            status, notes = self._verdict(stranded)
+        obstacle = "no plan was found that survives" if refusal else ""
+        stranded = list(reasons.stranded(goal, self.deadline, obstacle))
+        status, notes = refusal or self._verdict(stranded)
         notes += [*self.notes, *advice.on_end_state(goal, waves, emptied, stranded)]
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
@@ -161,7 +161,7 @@ class PlanBuilder:
 
         layout.replay(())
         meter = ImbalanceMeter(layout, classes, basis, goal.open)
-        before = meter.imbalance_over(layout.in_state("online") & ~layout.excluded)
+        before = meter.imbalance_over(layout.online & ~layout.excluded)
         shares = meter.shares()
         real = ([s for s in wave if layout.units[s.unit].origin != NOWHERE] for wave in waves)
         listing = MoveList(layout, meter, self.reasons, list(filter(None, real)))
@@ -170,7 +170,7 @@ class PlanBuilder:
             listing.moves,
             sorted(stranded, key=lambda entry: entry.resource),
             imbalance={"before": before, "after": meter.imbalance},
-            emptied=() if refusal and switched_off else emptied,
+            emptied=emptied,
             hosts=map(HostUse, layout.names, shares, meter.shares()),
             memory_to_copy=listing.memory_to_copy,
             disk_to_copy=listing.disk_to_copy,
@@ -179,11 +179,11 @@ class PlanBuilder:
             notes=map(reasons.clipped, [*notes, *self.deadline.finish(), *gaps]),
         )
 
-    def _ensure_survival(self, off: Sequence[str]) -> tuple[str, list[str]] | None:
+    def _ensure_survival(self) -> tuple[str, list[str]] | None:
         """Make the steps survive. If that fails, drop them all, and give the status and why."""
         if (ending := self._ending) is None:
             return None
-        ending.off, planned = off, self.steps
+        planned = self.steps
         if (result := ending.check(planned)).status == "safe":
             return None
         proof, steps = ending.why_never(), None
@@ -191,14 +191,15 @@ class PlanBuilder:
             if ending.survives(found.steps) and not self.goal.faults():
                 steps = found.steps
             elif found.proved:
-                proof = "every arrangement that safe moves can reach was tried"
+                within = "" if self.budget == math.inf else " within max_moves"
+                proof = f"every arrangement that safe moves can reach{within} was tried"
         self.layout.replay(())
         now = ending.survival.check(self.layout.forked.state, quick=True)
         if steps is None and not proof and not (now.failures and not self._strategy.steps):
             steps = ending.improved(planned, self.budget)
         if steps is None:
             self.steps, self.notes = [], []
-            notes = advice.on_survival(str(ending.survival), now, result, proof)
+            notes = _why_unsafe(ending.survival, now, result, proof)
             return "impossible" if proof else "gave-up", notes
         self.steps, self.notes = steps, []
         needed = reasons.for_steps(self.goal, steps, f"keeps room for {ending.survival}")
@@ -222,3 +223,36 @@ class PlanBuilder:
         if not strategy.strands_fewest:
             notes.append("a plan that strands fewer may exist")
         return "impossible", proofs + notes
+
+
+def refusal_if_unsafe(
+    scheduler: Scheduler, state: ClusterState, restrictions: Restrictions, deadline: Deadline
+) -> Plan | None:
+    """If the cluster fails `survive` as it is, a plan without moves that says why."""
+    survival = Survival(selector_of(scheduler), deadline, restrictions.survive, restrictions.by)
+    if not survival.lose or (now := survival.check(state)).status == "safe":
+        return None
+    builder = PlanBuilder(scheduler, Goal(Layout(selector_of(scheduler), state)), deadline)
+    builder.notes.append(survival.why_not_now(now))
+    if proof := survival.why_never(builder.goal):
+        builder.notes.append(f"no arrangement does: {proof}")
+    builder.notes += _remedy(now)
+    return replaced(builder.finish(), status="impossible" if proof else "gave-up")
+
+
+def _why_unsafe(
+    survival: Survival, now: Resilience, planned: Resilience, proof: str | None
+) -> list[str]:
+    """Why a plan with `survive` has no moves, given how the cluster fares now and as planned."""
+    if now.failures:
+        notes = [survival.why_not_now(now)]
+    else:
+        verb = "would" if planned.failures else "might"
+        notes = [f"the plan {verb} not survive {survival}: {advice.failure_of(planned)}"]
+    if proof:
+        notes.append(f"no plan can survive that: {proof}")
+    return notes + (_remedy(now) or _remedy(planned))
+
+
+def _remedy(result: Resilience) -> list[str]:
+    return [f"{cause.remedy}; or plan with a lower survive" for cause in result.causes[:1]]

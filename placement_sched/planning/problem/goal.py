@@ -36,9 +36,12 @@ class Goal:
     # Whether units that are not at fault may move to make room.
     moves_bystanders = True
 
-    def __init__(self, layout: Layout, emptied: Mask, *, repairs: bool = False) -> None:
-        self.layout, self.emptied, self.repairs = layout, emptied, repairs
-        self.open = layout.in_state("online") & ~(emptied | layout.unsized | layout.excluded)
+    def __init__(
+        self, layout: Layout, emptied: Iterable[str] = (), *, repairs: bool = False
+    ) -> None:
+        self.layout, self.repairs = layout, repairs
+        self.emptied = layout.among(emptied)
+        self.open = layout.open & ~self.emptied
         self.frozen: set[int] = set()
         # Hosts that take no unit with this load, or a larger one.
         self.bans: list[tuple[int, Floats]] = []
@@ -46,7 +49,9 @@ class Goal:
         self._mended = np.array([row.mend for row in layout.rows], np.bool_)
         # By the ties of its group, the newcomer that is to join a placed unit.
         self._joiners = {unit.ties: unit.index for unit in layout.newcomers if unit.ties.together}
-        evacuees = {index for host in np.flatnonzero(emptied) for index in layout.residents[host]}
+        evacuees = {
+            index for host in np.flatnonzero(self.emptied) for index in layout.residents[host]
+        }
         watched = evacuees.union(unit.index for unit in layout.newcomers)
         if repairs:
             is_sound = layout.suitability.is_sound
@@ -60,7 +65,7 @@ class Goal:
                 (t, d) for t in mended for d, n in sorted(t.counts.items()) if n > t.wanted
             ]
             over = ((layout.free + layout.overload_offset)[self._mended] < 0).any(axis=0)
-            over &= layout.in_state("online") & ~emptied & ~layout.unsized
+            over &= layout.online & ~self.emptied & ~layout.unsized
             self._overloads = np.flatnonzero(over).tolist()
 
     def unwanted(self, unit: Unit) -> dict[int, str]:
@@ -109,7 +114,7 @@ class Goal:
         place = self.layout.places[unit.index]
         if place == SPLIT or place in self.unwanted(unit):
             return True
-        return any(self._surplus(t, t.domains.item(place)) > 0 for t, _ in unit.apart)
+        return any(self.surplus(t, t.domains.item(place)) > 0 for t in unit.apart)
 
     def open_to(self, unit: Unit) -> Mask:
         """The hosts that this goal lets the unit go to. Do not change the mask."""
@@ -132,16 +137,14 @@ class Goal:
             return np.zeros(len(self.open), np.bool_)
         return self.layout.fits(unit) & self.open_to(unit)
 
-    def targets(self, unit: Unit) -> Mask:
-        """A new mask of where the unit can go now."""
-        return self.layout.unopposed(unit, self.fits(unit))
+    def targets(self, unit: Unit, among: Mask | bool = True) -> Mask:
+        """A new mask of where the unit can go now, of these hosts or of all."""
+        return self.layout.unopposed(unit, self.fits(unit) & among)
 
     def admits(self, index: int, host: int) -> bool:
         """Whether the step is legal now."""
-        unit, layout = self.layout.units[index], self.layout
-        if not self.fits(unit)[host]:
-            return False
-        return not layout.is_asked(unit) or bool(layout.unopposed(unit, layout.only(host))[host])
+        unit = self.layout.units[index]
+        return bool(self.fits(unit)[host]) and self.layout.is_unopposed(unit, host)
 
     def faults(self) -> list[Fault]:
         """What moving could still mend. No unit is blamed twice."""
@@ -153,7 +156,12 @@ class Goal:
             return []
         return self._faults(set(), set(range(len(self.layout.units))) - self.frozen)
 
+    def remaining(self) -> list[Fault]:
+        """All that is wrong where the layout is, whether or not moving could mend it."""
+        return [*self.hopeless(), *self.faults()]
+
     def _faults(self, fixed: set[int], gone: set[int]) -> list[Fault]:
+        """The faults, if the `fixed` units cannot be blamed and the `gone` ones have left."""
         layout, found = self.layout, []
         for index in self._watched:
             unit = layout.units[index]
@@ -183,7 +191,8 @@ class Goal:
                 found |= tally.weights.keys() & layout.residents[host]
         return sorted(found)
 
-    def _surplus(self, tally: Tally, domain: int) -> int:
+    def surplus(self, tally: Tally, domain: int) -> int:
+        """How many members the domain has too many."""
         return sum(tally.weights[index] for index in self.inside(tally, domain)) - tally.wanted
 
     def _crowded(self, fixed: set[int], gone: set[int], blamed: set[int]) -> Iterator[Fault]:
@@ -202,11 +211,12 @@ class Goal:
             for index in sorted(suspects, key=lambda i: (i not in blamed, self.reluctance(i))):
                 if surplus > 0:
                     surplus -= tally.weights[index]
-                    chosen += [index] * (index not in blamed)
+                    if index not in blamed:
+                        chosen.append(index)
             yield Fault(domain, tally, suspects, chosen, least)
 
     def reluctance(self, index: int) -> tuple[int, ...]:
-        """Of units that would do equally well, the least reluctant moves."""
+        """A sort key: of units that would do equally well, move the one that sorts first."""
         unit = self.layout.units[index]
         return (unit.mobility == "pinned", len(unit.members), *self.layout.burden(unit), index)
 
@@ -214,6 +224,11 @@ class Goal:
         """By how much the host is over its limits, once moves under way have ended."""
         excess: Floats = -(self.layout.free[:, host] + self.layout.overload_offset[:, host])
         return excess * self._mended
+
+    def free_room(self) -> Floats:
+        """In each row, what the open hosts have free together."""
+        room: Floats = np.maximum(self.layout.free[:, self.open], 0).sum(axis=1)
+        return room
 
     def shares(self, host: int, indexes: Iterable[int]) -> dict[int, Floats]:
         """The room that each of these units takes on the host."""
@@ -264,6 +279,10 @@ class Goal:
     def count(self, faults: Iterable[Fault]) -> int:
         """How many resources these faults leave stranded."""
         return sum(1 for fault in faults for _ in self.stranded(fault))
+
+
+def suspects_of(faults: list[Fault]) -> set[int]:
+    return {index for fault in faults for index in fault.suspects}
 
 
 def least_moves(faults: list[Fault]) -> int:

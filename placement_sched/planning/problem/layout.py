@@ -55,9 +55,12 @@ class Layout:
         # Hosts that give no capacity although others do. Nobody knows what they can hold.
         sized = np.array([bool(host.capacity) for host in self.hosts], np.bool_)
         self.unsized: Mask = ~sized & sized.any()
+        self.online = self.in_state("online")
+        # The hosts that may take anything.
+        self.open: Mask = self.online & ~self.unsized & ~self.excluded
         self._domains: dict[str | None, Rows] = {None: np.arange(len(self.names))}
 
-        declared = Declarations(selector, state, placing=bool(newcomers))
+        declared = Declarations(selector, state, newcomers)
         self.suitability = Suitability(forked, declared, restarts=restrictions.restarts)
         room = Room(declared.rooms, forked.rows, count_stopped=self.count_stopped)
         self.rows, self.load_of = room.rows, room.load_of
@@ -125,11 +128,22 @@ class Layout:
                 continue
             tally = Tally(limit, self.domains(limit.across), binds=binds)
             weights = Counter(unit_of[key].index for key in limit.members if key in unit_of)
+            if resting := self._resting_beside_newcomers(weights):
+                # A move counts stopped members and a placement may not, so the filter must say.
+                ids = {member.id for index in weights for member in self.units[index].members}
+                declared.ask(name, ids)
+                weights = Counter({i: n for i, n in weights.items() if i not in resting})
             for index, weight in sorted(weights.items()):
                 unit, tally.weights[index] = self.units[index], weight
-                unit.apart += ((tally, weight),)
+                unit.apart += (tally,)
                 tally.count(unit, unit.origin, 1)
             yield tally
+
+    def _resting_beside_newcomers(self, indexes: Collection[int]) -> set[int]:
+        """If one of these units is a newcomer, those of them with a stopped member."""
+        if self.count_stopped or all(self.places[index] != NOWHERE for index in indexes):
+            return set()
+        return {i for i in indexes if any(m.state == "stopped" for m in self.units[i].members)}
 
     @staticmethod
     def _asked(unit: Unit, declared: Declarations) -> tuple[str, ...]:
@@ -148,6 +162,9 @@ class Layout:
 
     def among(self, names: Iterable[str]) -> Mask:
         return self.state.hosts.among(names)[self._forked.rows]
+
+    def names_of(self, hosts: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self.names[host] for host in hosts)
 
     def only(self, host: int) -> Mask:
         mask: Mask = self._domains[None] == host
@@ -174,7 +191,7 @@ class Layout:
         for host, load in unit.parts(place).items():
             self._free_on[host] -= load
             self.residents[host].add(index)
-        for tally, _ in unit.apart:
+        for tally in unit.apart:
             tally.count(unit, old, -1)
             tally.count(unit, place, 1)
         self.places[index] = place
@@ -182,6 +199,13 @@ class Layout:
             self.moved.discard(index)
         else:
             self.moved.add(index)
+
+    def count_at_origin(self, unit: Unit, sign: int) -> None:
+        """Take an unmoved unit out of the room and the tallies (`sign` -1), or put it back (1)."""
+        for host, load in unit.parts(unit.origin).items():
+            self._free_on[host] -= sign * load
+        for tally in unit.apart:
+            tally.count(unit, unit.origin, sign)
 
     def _follow(self, unit: Unit, old: int, place: int) -> None:
         forked, history = self.forked, self._history
@@ -200,7 +224,7 @@ class Layout:
         return direct + [shown.step for shown in self._history]
 
     def replay(self, steps: Iterable[Step]) -> None:
-        """Be where these steps lead from the start."""
+        """Put every unit where these steps, made from the start, would leave it."""
         steps = list(steps)
         if self.assigned:
             self._replay_in_order([step for step in steps if step.unit in self.assigned])
@@ -258,8 +282,8 @@ class Layout:
                 mask[host] = has_room and self.suitable(unit)[host]
         elif place != NOWHERE:
             mask[place] = False
-        for tally, weight in unit.apart:
-            mask &= tally.crowding(unit, place) <= tally.most - weight
+        for tally in unit.apart:
+            mask &= tally.allows(unit, place)
         return mask
 
     def is_asked(self, unit: Unit) -> bool:
@@ -277,6 +301,10 @@ class Layout:
         if self.places[unit.index] == SPLIT and among[first := unit.starts[0]]:
             left[first] = self.forked.unopposed(self.leader(unit, first), among, names)[first]
         return left
+
+    def is_unopposed(self, unit: Unit, host: int) -> bool:
+        """Whether the opaque filters allow this one step."""
+        return not self.is_asked(unit) or bool(self.unopposed(unit, self.only(host))[host])
 
     def could_fit_reassigned(self, unit: Unit, refused: Mask) -> bool:
         """Whether one of these hosts might take it, had earlier arrivals got other providers."""

@@ -1,12 +1,13 @@
 """Why a unit moves, and why one cannot, in words."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
 from placement_sched.framework.explanation import NEAREST
 from placement_sched.framework.table import Mask
+from placement_sched.model import Rule
 from placement_sched.model.naming import caption
 from placement_sched.planning.plan import Stranded
 from placement_sched.planning.problem.deadline import Deadline
@@ -26,9 +27,13 @@ def clipped(text: str) -> str:
     return text if len(text) <= _MAX_LENGTH else f"{text[: _MAX_LENGTH - 3]}..."
 
 
+def rule_names(rules: Iterable[Rule]) -> str:
+    return f"rule {listed(repr(rule.name) for rule in rules)}"
+
+
 def gaps_in(layout: Layout) -> list[str]:
     """What is not known about the cluster."""
-    unread = layout.in_state("unknown") | (layout.in_state("online") & layout.unsized)
+    unread = layout.in_state("unknown") | (layout.online & layout.unsized)
     hosts = list(itertools.compress(layout.names, unread))
     resources = [m.id for unit in layout.units for m in unit.members if m.demand_unknown]
     return [
@@ -60,7 +65,7 @@ def _misplacement(goal: Goal, unit: Unit) -> str:
         return f"{host.name} {_STATES.get(host.state, 'is being emptied')}"
     for why in filter(None, map(goal.unwanted(unit).get, unit.spots(place))):
         return why
-    return f"rule {listed(repr(rule.name) for rule in unit.ties.together)} keeps its group together"
+    return f"{rule_names(unit.ties.together)} keeps its group together"
 
 
 def for_steps(
@@ -85,11 +90,12 @@ def for_steps(
 def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str | None:
     layout = goal.layout
     for index, host in later:
-        other = layout.units[index]
-        for tally, _ in unit.apart if other is not unit else ():
+        if (other := layout.units[index]) is unit:
+            continue
+        for tally in unit.apart:
             if index in tally.weights and tally.domains[host] in tally.domains_of(unit.starts):
                 return f"makes way for {caption(other.members[0])} under {tally.name}"
-        if host in unit.starts and other is not unit:
+        if host in unit.starts:
             return f"makes room on {layout.names[host]} for {caption(other.members[0])}"
     return None
 
@@ -107,7 +113,7 @@ def stranded(goal: Goal, deadline: Deadline, obstacle_of_all: str = "") -> Itera
     """What is still at fault where the layout is, and what keeps it there."""
     known: dict[Hashable, str] = {}
     seen, layout = set[str](), goal.layout
-    for fault in (*goal.hopeless(), *goal.faults()):
+    for fault in goal.remaining():
         cause = _fault(goal, fault)
         for unit, n in goal.stranded(fault):
             if (name := unit.members[n].id) in seen:
@@ -116,18 +122,18 @@ def stranded(goal: Goal, deadline: Deadline, obstacle_of_all: str = "") -> Itera
             if len(known) >= _EXPLAINED_LATE and deadline.is_up():
                 why = obstacle_of_all or "the search ended before it found a place"
             else:
-                key = _likeness(layout, unit)
+                key = likeness(layout, unit)
                 why = known[key] = known.get(key) or obstacle_of_all or obstacle(goal, unit)
             if why.startswith(f"{name} "):
                 why = f"this resource{why.removeprefix(name)}"
             yield Stranded(name, clipped(f"{cause}, but {why}"))
 
 
-def _likeness(layout: Layout, unit: Unit) -> Hashable:
+def likeness(layout: Layout, unit: Unit) -> Hashable:
     """Equal for units whose obstacle has the same words."""
     suitable, member = layout.suitable(unit), unit.members[0]
-    few_hosts = np.count_nonzero(suitable) <= 1  # then the words may name it
-    if few_hosts or unit.ties.group or unit.mobility != "free" or layout.is_asked(unit):
+    is_stuck = unit.origin != NOWHERE and np.count_nonzero(suitable) <= 1  # the words may name it
+    if is_stuck or unit.ties.group or unit.mobility != "free" or layout.is_asked(unit):
         return unit.index
     wishes = member.demand, member.requires, member.host_labels, member.reservation
     return unit.origin, id(suitable), id(unit.load), wishes
@@ -147,15 +153,18 @@ def obstacle(goal: Goal, unit: Unit) -> str:
     others = goal.open & ~layout.only(layout.places[unit.index])
     if unit.mobility == "evacuate-only" and not goal.has_cause(unit):
         return "its mobility is evacuate-only"
-    for member in () if layout.restrictions.restarts else unit.members:
-        if layout.forked.mode_of(member) == "relocate" and member.mobility != "pinned":
-            return f"{member.id} cannot move live, and restarts are not allowed"
+    if not layout.restrictions.restarts:
+        for member in unit.members:
+            if layout.forked.mode_of(member) == "relocate" and member.mobility != "pinned":
+                return f"{member.id} cannot move live, and restarts are not allowed"
     if others.any():
         return _refusals(layout, unit, others)
-    online = layout.in_state("online") & ~goal.emptied
+    online = layout.online & ~goal.emptied
     if (online & layout.excluded).any():
         return "every other host is excluded or not online"
-    return f"no other host {'with figures ' * bool((online & layout.unsized).any())}is online"
+    if (online & layout.unsized).any():
+        return "no other host with figures is online"
+    return "no other host is online"
 
 
 def _refusals(layout: Layout, unit: Unit, others: Mask) -> str:
@@ -179,5 +188,5 @@ def _refusals(layout: Layout, unit: Unit, others: Mask) -> str:
         + " and ".join(chain.reason(hosts, o, row) for o in objections if o.rows[row])
         for row in rows[np.argsort(distance[rows], kind="stable")[:NEAREST]].tolist()
     ]
-    rest = [f"{counted(len(rows) - NEAREST, 'more host')}"] if len(rows) > NEAREST else []
+    rest = [counted(len(rows) - NEAREST, "more host")] if len(rows) > NEAREST else []
     return f"no host takes it ({'; '.join(misses + rest)})"

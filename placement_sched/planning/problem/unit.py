@@ -9,7 +9,7 @@ import numpy as np
 
 from placement_sched.cluster.rules.ties import Ties
 from placement_sched.filters.constraints import DomainLimit
-from placement_sched.framework.table import Floats, Rows
+from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
 
 # A place is the number of a host, or one of these two.
@@ -44,8 +44,8 @@ class Unit:
     trail: tuple[int, ...]
     # That of the least mobile member.
     mobility: str
-    # The limits per domain that it falls under, each with how many members it counts for.
-    apart: tuple[tuple["Tally", int], ...] = ()
+    # The limits per domain that it falls under.
+    apart: tuple["Tally", ...] = ()
 
     def spots(self, place: int) -> tuple[int, ...]:
         """The host of each member, when the unit is at this place."""
@@ -82,6 +82,7 @@ class Tally:
 
     def __init__(self, limit: DomainLimit, domains: Rows, *, binds: bool) -> None:
         self.name, self.across, self.mend = limit.name, limit.across, limit.mend
+        self.binds = binds
         # A domain with more than `wanted` members is crowded, and no move may take it past `most`.
         self.wanted, self.most = limit.most, limit.most if binds else len(limit.members)
         # The domain of each host.
@@ -111,3 +112,7 @@ class Tally:
         for domain in self.held(unit, place):
             counts[domain] -= self.weights[unit.index]
         return counts if self.across is None else counts[self.domains]
+
+    def allows(self, unit: Unit, place: int) -> Mask:
+        """The hosts whose domain has room for the unit, when it comes from this place."""
+        return self.crowding(unit, place) <= self.most - self.weights[unit.index]

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from placement_sched.framework.table import Mask
 from placement_sched.model.naming import caption
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.loss import must_return
+from placement_sched.planning.problem.loss import displaced_room
 from placement_sched.planning.problem.quorum import Votes
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import greedy, preferences
@@ -30,6 +29,8 @@ _SMALL, _MEDIUM = 60, 8_000
 _FEW_SETS, _SETS_TRIED = 1_000, 20
 # What it takes to find a move, check it and put it in a wave. Only the finding can be cut short.
 _SECONDS_PER_MOVE = 0.0007
+# Wording a refusal asks every filter about every host, so only this many hosts get their own.
+_MOST_WORDED = 20
 
 
 class Consolidation:
@@ -42,22 +43,22 @@ class Consolidation:
         # By host, why it stays on whatever the others do; and why the last try at one failed.
         self.held: dict[int, str] = {}
         self.failed: dict[int, str] = {}
-        self._open = Goal(layout, layout.among(())).open
         self._votes = Votes(layout.state)
         running = np.flatnonzero(layout.in_state("online", "maintenance")).tolist()
-        self.held = {host: why for host in running if (why := self._why_held(host))}
+        for host in running:
+            if why := self._why_held(host):
+                self.held[host] = why
         self._candidates = [host for host in running if host not in self.held]
 
-        loads, returning = np.zeros_like(layout.free), np.zeros_like(layout.free)
+        self._loads = loads = np.zeros_like(layout.free)
         self._moves = np.zeros(len(layout.names))
         for unit in layout.units:
-            for member, host, load in zip(unit.members, unit.starts, unit.loads, strict=True):
+            for host, load in zip(unit.starts, unit.loads, strict=True):
                 loads[:, host] += load
                 self._moves[host] += 1
-                if layout.restrictions.survive and not must_return(layout, member):
-                    returning[:, host] -= load
-        self._loads, self._returning = loads, (loads + returning).sum(axis=1)
-        self._spare = np.clip(layout.free, 0, loads.sum(axis=1, keepdims=True)) * self._open
+        returning = displaced_room(layout) if layout.restrictions.survive else loads
+        self._returning = returning.sum(axis=1)
+        self._spare = np.clip(layout.free, 0, loads.sum(axis=1, keepdims=True)) * layout.open
 
     def _why_held(self, host: int) -> str | None:
         layout, value = self.layout, self.layout.hosts[host]
@@ -71,27 +72,20 @@ class Consolidation:
         for resource in state.ledger.accounts[value.name].residents.values():
             if resource.target is not None:
                 return f"{caption(resource)} is moving to {resource.target}"
-        others = self._open & ~layout.only(host)
+        others = layout.open & ~layout.only(host)
         for unit in map(layout.units.__getitem__, sorted(layout.residents[host])):
             if not (layout.suitable(unit) & others).any():
-                is_worded = len(self.held) < 20  # wording asks every filter about every host
-                return self._obstacle([host], unit.index) if is_worded else "a resource must stay"
+                if len(self.held) >= _MOST_WORDED:
+                    return "a resource must stay"
+                return reasons.named_obstacle(self.goal([host]), unit)
             if unit.mobility == "evacuate-only" and value.state == "online":
                 member = next(m for m in unit.members if m.mobility == "evacuate-only")
                 return f"{caption(member)} is evacuate-only, and moves only when it must"
         return None
 
-    def _obstacle(self, hosts: Sequence[int], index: int) -> str:
-        return reasons.named_obstacle(self.goal(hosts), self.layout.units[index])
-
     def goal(self, hosts: Sequence[int]) -> Goal:
         """The goal of emptying these hosts. Make it while the layout is at its start."""
-        return Goal(self.layout, self._mask(hosts))
-
-    def _mask(self, hosts: Sequence[int]) -> Mask:
-        mask = np.zeros(len(self.layout.names), np.bool_)
-        mask[list(hosts)] = True
-        return mask
+        return Goal(self.layout, self.layout.names_of(hosts))
 
     @property
     def most(self) -> int:
@@ -100,11 +94,12 @@ class Consolidation:
         costs = np.sort((self._loads + self._spare)[:, self._candidates], axis=1)
         return int((np.cumsum(costs, axis=1) <= spare).all(axis=0).sum())
 
-    def _lack(self, hosts: Sequence[int]) -> str | None:
+    def _lack(self, hosts: list[int]) -> str | None:
         """Why these hosts cannot all be switched off, if sums or votes show it."""
-        layout, off = self.layout, self._mask(hosts)
-        _, _, lose, by = layout.restrictions
-        domains = layout.domains(by)
+        layout = self.layout
+        lose, domains = layout.restrictions.survive, layout.domains(layout.restrictions.by)
+        off = np.zeros(len(layout.names), np.bool_)
+        off[hosts] = True
         for row, kind in enumerate(layout.rows):
             short = self._loads[row, off].sum() - self._spare[row, ~off].sum() * (1 + 1e-12)
             if short > 0:
@@ -120,7 +115,7 @@ class Consolidation:
             worst = np.argsort(-np.bincount(domains, votes), kind="stable")[:lose]
             down = itertools.compress(layout.names, off | np.isin(domains, worst))
             if not (quorum := self._votes.after(down)).holds:
-                return f"{'after a loss, ' * bool(lose)}{quorum.why}"
+                return f"after a loss, {quorum.why}" if lose else quorum.why
         return None
 
     def run(self) -> None:
@@ -194,37 +189,38 @@ class Consolidation:
         )
         found = False
         for hosts in itertools.islice((s for s in sets if not self._lack(s)), _SETS_TRIED):
-            if (size, -self._moves[hosts].sum()) <= self._merit() or self._deadline.is_up():
+            if not self._is_better(hosts, self._moves[hosts].sum()) or self._deadline.is_up():
                 break
             found |= self._attempt(hosts)
         return found
 
-    def _merit(self) -> tuple[int, int]:
-        return len(self.emptied), -self.layout.cost(self.steps)
+    def _is_better(self, hosts: list[int], moves: float) -> bool:
+        """Whether that empties more hosts than the best so far, or as many with fewer moves."""
+        return (len(hosts), -moves) > (len(self.emptied), -self.layout.cost(self.steps))
 
     def _attempt(self, hosts: list[int]) -> bool:
         """Try to empty just these hosts, and keep the result if it is the best so far."""
         layout, deadline = self.layout, self._deadline
         layout.replay(())
         goal, why = self.goal(hosts), "no way was found to empty it"
-        ending = SafeEnding(goal, deadline) if layout.restrictions.survive else None
+        off, is_small = layout.names_of(hosts), len(layout.units) <= _SMALL
+        ending = SafeEnding(goal, deadline, off) if layout.restrictions.survive else None
         for steps in self._ways(goal, hosts):
             layout.replay(steps)
             if left := [min(layout.residents[host]) for host in hosts if layout.residents[host]]:
                 why = reasons.named_obstacle(goal, layout.units[left[-1]])
                 continue
             steps = preferences.with_better_targets(goal, steps, deadline)
-            if (len(hosts), -layout.cost(steps)) <= self._merit():
+            if not self._is_better(hosts, layout.cost(steps)):
                 return False
             if ending is not None:
-                ending.off = [layout.names[host] for host in hosts]
-                result = ending.check(steps, quick=len(layout.units) > _SMALL)
+                result = ending.check(steps, quick=not is_small)
                 if result.status != "safe":
                     why = f"without it, {failure_of(result)}"
-                    if (mended := self._made_safe(ending, steps)) is None:
+                    if not is_small or (mended := ending.improved(steps, math.inf)) is None:
                         continue
                     steps = mended
-            if (len(hosts), -layout.cost(steps)) <= self._merit():
+            if not self._is_better(hosts, layout.cost(steps)):
                 return False
             self.emptied, self.steps = hosts, steps
             if ending is not None:  # a further check must not eat into the time to finish
@@ -233,9 +229,6 @@ class Consolidation:
         if hosts[:-1] == self.emptied:
             self.failed[hosts[-1]] = why
         return False
-
-    def _made_safe(self, ending: SafeEnding, steps: list[Step]) -> list[Step] | None:
-        return ending.improved(steps, math.inf) if len(self.layout.units) <= _SMALL else None
 
     def _ways(self, goal: Goal, hosts: list[int]) -> Iterator[list[Step]]:
         """Plans for the goal, the cheapest to find first. Each may leave something behind."""

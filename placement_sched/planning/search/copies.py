@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
 import numpy as np
 
@@ -28,16 +27,16 @@ def slots_by_row(free: Floats, load: Floats) -> Floats:
     return np.where((load[:, None] > 0) & (free < UNLIMITED / 2), slots, np.inf)
 
 
-def tallies_of(layout: Layout, unit: Unit) -> list[Tally]:
+def tallies_of(unit: Unit) -> list[Tally]:
     """The limits per domain that are sure to count each copy of the unit once."""
-    # A filter that is asked may allow more than it stated, and a group counts as a whole.
-    return [] if layout.is_asked(unit) or unit.ties.together else [t for t, _ in unit.apart]
+    # A group counts as a whole.
+    return [] if unit.ties.together else [tally for tally in unit.apart if tally.binds]
 
 
 def slots_of(layout: Layout, unit: Unit) -> Floats:
     """How many like an unplaced unit each host has room for, whether or not it suits them."""
     slots: Floats = slots_by_row(layout.free, unit.load).min(axis=0, initial=np.inf)
-    for tally in tallies_of(layout, unit):
+    for tally in tallies_of(unit):
         if tally.across is None:
             slots = np.minimum(slots, np.maximum(tally.most - tally.crowding(unit, NOWHERE), 0))
     return slots
@@ -55,18 +54,6 @@ def block(size: Resource, key: str, copies: int) -> Resource:
     return replaced(size, id=key, demand=demand)
 
 
-class Filling(Protocol):
-    """A sequence of `count` copies, of which any first few can be placed."""
-
-    count: int
-
-    def by_host(self, count: int) -> dict[str, int]:
-        """How many of the first `count` each host takes."""
-
-    def state_with(self, count: int) -> ClusterState:
-        """A new state that holds the first `count`."""
-
-
 class CountedFilling:
     """For copies whose constraints all are stated as room: each host takes its whole quota.
 
@@ -81,6 +68,7 @@ class CountedFilling:
         self.count = sum(self._quotas.values())
 
     def by_host(self, count: int) -> dict[str, int]:
+        """How many of the first `count` each host takes."""
         taken = {}
         for name, quota in self._quotas.items():
             if share := min(quota, count):
@@ -88,6 +76,7 @@ class CountedFilling:
         return taken
 
     def state_with(self, count: int) -> ClusterState:
+        """A new state that holds the first `count`."""
         state = self._state.copy()
         ids = unused_ids(state, self._size.id)
         for name, left in self.by_host(count).items():
@@ -145,6 +134,10 @@ class PlacedFilling:
         for copy in self._copies[:count]:
             state.put("resource", copy.id, copy)
         return state
+
+
+# A sequence of `count` copies, of which any first few can be placed.
+Filling = CountedFilling | PlacedFilling
 
 
 def shares_of(total: int, slots: Iterable[float]) -> Iterator[tuple[int, ...]]:

@@ -30,8 +30,13 @@ def tightest(layout: Layout, unit: Unit, among: Mask) -> int:
 
 def roomiest(layout: Layout, unit: Unit, among: Mask) -> int:
     """The host that would hold the most like the unit."""
-    room = _room_left(layout, unit).min(axis=0, initial=np.inf)
-    return int(np.where(among, room, -np.inf).argmax())
+    return int(np.where(among, room_for(layout, unit), -np.inf).argmax())
+
+
+def room_for(layout: Layout, unit: Unit) -> Floats:
+    """How many more like the unit each host would hold, fractions included."""
+    room: Floats = _room_left(layout, unit).min(axis=0, initial=np.inf)
+    return room
 
 
 def _room_left(layout: Layout, unit: Unit) -> Floats:
@@ -46,8 +51,8 @@ def nearest_misses(goal: Goal, unit: Unit) -> list[int]:
     asked = unit.load > 0
     suitable &= (layout.limit[asked] >= unit.load[asked, None]).all(axis=0)
     lack = np.maximum(1 - _room_left(layout, unit), 0).sum(axis=0)
-    for tally, weight in unit.apart:
-        lack += tally.crowding(unit, layout.places[unit.index]) > tally.most - weight
+    for tally in unit.apart:
+        lack += ~tally.allows(unit, layout.places[unit.index])
     order = np.argsort(lack, kind="stable")
     return [host for host in order[suitable[order]].tolist() if host != layout.places[unit.index]]
 
@@ -58,9 +63,7 @@ class Greedy:
     def __init__(self, goal: Goal, deadline: Deadline, pick: Picker) -> None:
         self.goal, self.layout, self.deadline, self.pick = goal, goal.layout, deadline, pick
         self.steps: list[Step] = []
-        self._scarcity = 1 / np.maximum(
-            np.maximum(self.layout.free[:, goal.open], 0).sum(axis=1), 1
-        )
+        self._scarcity = 1 / np.maximum(goal.free_room(), 1)
 
     def _size(self, index: int) -> float:
         return float(self.layout.units[index].load @ self._scarcity)
@@ -85,7 +88,7 @@ class Greedy:
         return self.steps
 
     def _freedom(self, index: int) -> int:
-        """Units with hardly a choice go before all others."""
+        """How many hosts take the unit, counted up to 2: those with hardly a choice go first."""
         if self.deadline.is_up():
             return 0
         return min(int(np.count_nonzero(self.goal.fits(self.layout.units[index]))), 2)
@@ -95,7 +98,7 @@ class Greedy:
         if self.deadline.is_up():
             return False
         unit = self.layout.units[index]
-        targets = self.layout.unopposed(unit, self.goal.fits(unit) & among)
+        targets = self.goal.targets(unit, among)
         if not targets.any():
             return False
         joinable = [host for host in unit.starts if targets[host]]
@@ -108,22 +111,22 @@ class Greedy:
         return True
 
     def _thin_out(self, fault: Fault) -> None:
+        """Move units out of a crowded domain, first those whose leaving mends the most."""
         goal, layout, tally, domain = self.goal, self.layout, fault.tally, fault.where
         assert tally is not None and domain is not None
 
         def usefulness(index: int) -> tuple[float, ...]:
             unit, place = layout.units[index], layout.places[index]
-            crowded = sum(t.counts[t.domains.item(place)] > t.wanted for t, _ in unit.apart)
+            crowded = sum(t.counts[t.domains.item(place)] > t.wanted for t in unit.apart)
             relieves = bool(unit.load[goal.excess(place) > 0].any())
             return (len(unit.members) / max(crowded + relieves, 1), *goal.reluctance(index))
 
         for index in sorted(fault.suspects, key=usefulness):
-            inside = goal.inside(tally, domain)
-            if index in inside and sum(map(tally.weights.__getitem__, inside)) > tally.wanted:
+            if index in goal.inside(tally, domain) and goal.surplus(tally, domain) > 0:
                 self.send(index, goal.open)
 
     def _unload(self, host: int, excess: Floats, candidates: list[int]) -> bool:
-        """Move as few of the candidates off the host as free that much."""
+        """Move a few of the candidates off the host. True if that frees the whole excess."""
         goal, layout = self.goal, self.layout
         shares = goal.shares(host, layout.residents[host].intersection(candidates))
         while chosen := goal.cover(excess, shares):
@@ -149,6 +152,7 @@ class Greedy:
         return self.mend()
 
     def _force_in(self, unit: Unit) -> bool:
+        """Try clearing a few hosts for the unit, and keep the way that takes the fewest moves."""
         layout, mark = self.layout, len(self.steps)
         best: tuple[int, list[Step]] | None = None
         for host in nearest_misses(self.goal, unit)[:_HOSTS_TO_CLEAR]:
@@ -162,18 +166,20 @@ class Greedy:
                 layout.move(index, before[index])
             if best and best[0] <= len(unit.members) + 1:
                 break
-        for step in best[1] if best else ():
+        if best is None:
+            return False
+        for step in best[1]:
             layout.move(*step)
-            self.steps.append(step)
-        return best is not None
+        self.steps += best[1]
+        return True
 
     def clear(self, unit: Unit, host: int) -> bool:
         """Move other units away until the host has room for this one."""
         goal, layout, place = self.goal, self.layout, self.layout.places[unit.index]
-        for tally, weight in unit.apart:
+        for tally in unit.apart:
             domain = tally.domains.item(host)
             for index in sorted(goal.inside(tally, domain), key=goal.reluctance):
-                if index != unit.index and tally.crowding(unit, place)[host] > tally.most - weight:
+                if index != unit.index and not tally.allows(unit, place)[host]:
                     self.send(index, tally.domains != domain)
         arrival = unit.arrival(place, host)
         lack = np.where(arrival > 0, arrival - layout.free[:, host], 0)

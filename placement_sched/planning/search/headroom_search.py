@@ -15,7 +15,6 @@ from placement_sched.model.value import replaced
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.problem.unit import NOWHERE
@@ -31,7 +30,6 @@ from placement_sched.planning.search.copies import (
 )
 from placement_sched.planning.search.failover_room import FailoverRoom
 from placement_sched.planning.search.survival import Survival
-from placement_sched.planning.search.survival_notes import not_even_now
 from placement_sched.scheduling.scheduler import Scheduler, selector_of
 
 # What `limited_by` says when the cluster would not survive even one copy.
@@ -64,17 +62,13 @@ class HeadroomSearch:
         self._scheduler, self._size, self._deadline = scheduler, size, deadline
         self._restrictions, self._enough = restrictions, enough
         self._state = state = session_of(scheduler.manager).state
-        self._survival = Survival(
-            selector_of(scheduler), deadline, restrictions.survive, restrictions.by
-        )
-        probed, self._probe = state.copy(), replaced(size, id=next(unused_ids(state, size.id)))
-        probed.put("resource", self._probe.id, self._probe)
-        self.layout = layout = Layout(
-            selector_of(scheduler), probed, restrictions, newcomers=[self._probe.id]
-        )
+        selector = selector_of(scheduler)
+        self._survival = Survival(selector, deadline, restrictions.survive, restrictions.by)
+        probed, probe = state.copy(), replaced(size, id=next(unused_ids(state, size.id)))
+        probed.put("resource", probe.id, probe)
+        self.layout = layout = Layout(selector, probed, restrictions, newcomers=[probe.id])
         (self._unit,) = layout.newcomers
-        self._open = Goal(layout, layout.among(())).open
-        slots = np.where(self._open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
+        slots = np.where(layout.open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
         self._slots = {n: s for n, s in zip(layout.names, slots.tolist(), strict=True) if s}
         # Whether a copy on one host can keep a copy off another.
         self._is_tied = bool(self._unit.apart or self._unit.ties.apart or self._unit.ties.together)
@@ -127,7 +121,8 @@ class HeadroomSearch:
             if room.at_most or not room.scarcest:
                 self.limited_by = SURVIVE
             self.notes = [f"there is room for more, but not for {self._survival} as well"]
-            self.notes += [f"with one more, {failure_of(failed)}"] if failed else []
+            if failed:
+                self.notes.append(f"with one more, {failure_of(failed)}")
 
     def _fill_around(self, room: FailoverRoom) -> Filling:
         with self._deadline.share(0.55):
@@ -139,7 +134,7 @@ class HeadroomSearch:
         if self._unit.ties.together and self.layout.selector.moves_groups:
             # A group that is on no host yet ends up on one.
             return bounds[0] if len(self._unit.ties.group) > 1 else float(slots.max(initial=0))
-        for tally in tallies_of(self.layout, self._unit):
+        for tally in tallies_of(self._unit):
             domains, first = np.unique(tally.domains, return_index=True)
             spare = np.maximum(tally.most - tally.crowding(self._unit, NOWHERE)[first], 0)
             bounds.append(np.minimum(spare, np.bincount(tally.domains, slots)[domains]).sum())
@@ -148,7 +143,7 @@ class HeadroomSearch:
     def _survives_now(self) -> bool:
         now = self._survival.check(self._state)
         if now.status != "safe":
-            self.limited_by, self.notes = SURVIVE, [not_even_now(self._survival, now)]
+            self.limited_by, self.notes = SURVIVE, [self._survival.why_not_now(now)]
             self.at_most = 0 if now.failures else self.at_most
         return now.status == "safe"
 
@@ -175,13 +170,13 @@ class HeadroomSearch:
                 # What one host takes changes nothing for another, so this is all there is.
                 self._slots = dict(taken)
                 self.at_most = filling.count
-        suited = self._open & layout.suitable(unit)
+        suited = layout.open & layout.suitable(unit)
         if not self._slots and not refused:
-            roomy = self._open & (by_row.min(axis=0, initial=np.inf) > 0)
+            roomy = layout.open & (by_row.min(axis=0, initial=np.inf) > 0)
             if not suited.any() or (roomy & suited).any():
                 refused = list(itertools.compress(layout.names, roomy))
-        if len(by_row) and self._open.any():
-            first_out = by_row[:, suited if suited.any() else self._open].argmin(axis=0)
+        if len(by_row) and layout.open.any():
+            first_out = by_row[:, suited if suited.any() else layout.open].argmin(axis=0)
             self.limited_by = layout.rows[np.bincount(first_out).argmax()].name
         if not filling.count or 2 * len(refused) > len(self._slots):
             self._name_refusal(scheduler, refused)

@@ -11,6 +11,7 @@ from placement_sched.framework.table import Mask, Rows
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
+from placement_sched.planning.search.greedy import room_for
 from placement_sched.planning.search.packing import PackingSearch
 from placement_sched.planning.search.packing_problem import LEFT_OUT, PackingProblem, Quota
 
@@ -71,12 +72,12 @@ class NewcomerPacking:
             kinds.append(numbers[kind])
         quotas: dict[Hashable, Quota] = {}
         for item, unit in enumerate(units):
-            for tally, weight in unit.apart:
+            for tally in unit.apart:
                 if tally not in quotas:
                     spare = np.full(len(tally.domains), float(tally.most))
                     spare[list(tally.counts)] -= list(tally.counts.values())
                     quotas[tally] = Quota(tally.domains, spare, {})
-                quotas[tally].weights[item] = weight
+                quotas[tally].weights[item] = tally.weights[unit.index]
         sizes = np.array([unit.load for unit in units]).reshape(len(units), len(layout.free))
         asked = sizes.any(axis=0)
         # Room beyond what the whole batch takes makes no host better than another.
@@ -125,11 +126,8 @@ class NewcomerPacking:
             unit, host = self._units[item], where.item(item)
             if is_late(unit, tried):
                 continue
-            if (
-                host != LEFT_OUT
-                and self._goal.admits(unit.index, host)
-                and self._takes_all(unit, host)
-            ):
+            is_legal = host != LEFT_OUT and self._goal.admits(unit.index, host)
+            if is_legal and self._takes_all(unit, host):
                 place(unit, host)
             elif host != LEFT_OUT or layout.opaque:
                 refused.append(unit)
@@ -140,8 +138,7 @@ class NewcomerPacking:
 
     def _other_host(self, unit: Unit, used: Mask) -> int | None:
         """The fullest used host that takes the unit, or else the roomiest new one."""
-        layout, fits, rows = self._layout, self._goal.fits(unit), unit.load > 0
-        room = (layout.free[rows] / unit.load[rows, None]).min(axis=0, initial=np.inf)
+        layout, fits, room = self._layout, self._goal.fits(unit), room_for(self._layout, unit)
         for among, preference in ((fits & used, room), (fits & ~used, -room)):
             hosts = np.flatnonzero(among)
             hosts = hosts[np.argsort(preference[hosts], kind="stable")]

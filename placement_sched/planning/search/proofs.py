@@ -7,7 +7,7 @@ import numpy as np
 
 from placement_sched.framework.table import Mask
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.goal import Goal, suspects_of
 from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Tally, Unit
 from placement_sched.support.wording import counted
 
@@ -30,8 +30,9 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
     so units that wait for each other in a circle never do.
     """
     layout = goal.layout
-    suspects = sorted({index for fault in goal.faults() for index in fault.suspects})
-    indexes = dict.fromkeys([*suspects, *range(len(layout.units) * goal.moves_bystanders)])
+    suspects = sorted(suspects_of(goal.faults()))
+    bystanders = range(len(layout.units)) if goal.moves_bystanders else ()
+    indexes = dict.fromkeys([*suspects, *bystanders])
     waiting = [layout.units[index] for index in indexes if goal.may_leave(layout.units[index])]
     if (suitable := _ever_suitable(goal, waiting, deadline)) is None:
         return None
@@ -47,11 +48,11 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
                 break
             waiting = [unit for unit in waiting if not _has_another(reach[unit.index], unit)]
             for unit in thawing:
-                _lift(goal, unit, -1)
+                layout.count_at_origin(unit, -1)
             thawed += thawing
     finally:
         for unit in thawed:
-            _lift(goal, unit, 1)
+            layout.count_at_origin(unit, 1)
         layout.free[:] = free
     goal.frozen.update(indexes.keys() - {unit.index for unit in thawed})
     return {unit.index: reach[unit.index] for unit in sorted(thawed, key=lambda unit: unit.index)}
@@ -88,14 +89,6 @@ def _has_another(mask: Mask, unit: Unit) -> bool:
     return bool(np.count_nonzero(mask) > (unit.origin >= 0 and mask[unit.origin]))
 
 
-def _lift(goal: Goal, unit: Unit, sign: int) -> None:
-    """Take a unit off the layout (-1), or put it back (1)."""
-    for host, load in unit.parts(unit.origin).items():
-        goal.layout.free[:, host] -= sign * load
-    for tally, _ in unit.apart:
-        tally.count(unit, unit.origin, sign)
-
-
 def _fitting(
     goal: Goal, units: list[Unit], lifted: list[Unit], suited: Reach
 ) -> Iterator[tuple[int, Mask]]:
@@ -108,9 +101,10 @@ def _fitting(
         if key not in known:
             asked = unit.load > 0
             mask = np.asarray((layout.free[asked] >= unit.load[asked, None]).all(axis=0))
-            mask[list(unit.starts) if unit.origin == SPLIT else []] = True
-            for tally, weight in unit.apart:
-                crowding = tally.crowding(unit, unit.origin)
+            if unit.origin == SPLIT:  # only part of it would arrive there
+                mask[list(unit.starts)] = True
+            for tally in unit.apart:
+                crowding, weight = tally.crowding(unit, unit.origin), tally.weights[unit.index]
                 if unit.index in absent:  # so it was not there to be left out of the count
                     crowding += weight * np.isin(tally.domains, [*tally.held(unit, unit.origin)])
                 mask &= crowding <= tally.most - weight
@@ -122,7 +116,7 @@ def by_counting(goal: Goal, reach: Reach) -> Proof | None:
     """The strongest proof that some faults will remain, from sums alone."""
     faults, layout = goal.faults(), goal.layout
     misplaced = {fault.suspects[0] for fault in faults if fault.where is None}
-    tallies = {t: None for f in faults for i in f.suspects for t, _ in layout.units[i].apart}
+    tallies = {t: None for f in faults for i in f.suspects for t in layout.units[i].apart}
     proofs = [*_too_large(goal, sorted(misplaced))]
     proofs += filter(None, (_too_many(goal, tally, reach, misplaced) for tally in tallies))
     return max(proofs, key=lambda proof: proof.least_stranded, default=None)
@@ -139,10 +133,14 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
     ]
     needed = np.sum(loads, axis=0) if loads else np.zeros(len(layout.free))
     for host in [f.where for f in goal.faults() if f.where is not None and f.tally is None]:
-        movable = goal.shares(host, layout.residents[host] - goal.frozen).values()
-        needed += np.clip(goal.excess(host), 0, sum(movable))
-        loads += [load for i in layout.residents[host] for load in layout.units[i].loads]
-    free = np.maximum(layout.free[:, goal.open], 0).sum(axis=1)
+        residents = layout.residents[host]
+        movable = sum(goal.shares(host, residents - goal.frozen).values())
+        # The misplaced units of a host that is not open are counted above, and relieve it too.
+        leaving = () if goal.open[host] else residents.intersection(misplaced)
+        relief = sum(goal.shares(host, leaving).values())
+        needed += np.maximum(np.minimum(goal.excess(host), movable) - relief, 0)
+        loads += [load for i in residents for load in layout.units[i].loads]
+    free = goal.free_room()
     for row in np.flatnonzero(needed > free * (1 + 1e-12)).tolist():
         largest_first = np.cumsum(sorted((load[row] for load in loads), reverse=True))
         least = int(np.searchsorted(largest_first, needed[row] - free[row])) + 1
@@ -154,15 +152,15 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
 def _too_many(goal: Goal, tally: Tally, reach: Reach, misplaced: set[int]) -> Proof | None:
     """A rule has more members than the domains within their reach may hold."""
     layout, domains = goal.layout, set[int]()
-    members = 0
+    members, is_mended = 0, goal.repairs and tally.mend
     for index, weight in tally.weights.items():
         if index not in reach:
             continue
         unit = layout.units[index]
         if index not in misplaced:
             own = tally.held(unit, unit.origin)
-            # An evacuation may leave a crowded domain as it is.
-            if not goal.repairs and any(tally.counts[domain] > tally.most for domain in own):
+            # A crowded domain may stay as it is, unless the plan has to mend this limit.
+            if not is_mended and any(tally.counts[domain] > tally.most for domain in own):
                 continue
             domains |= tally.domains_of(unit.starts)
         domains.update(np.unique(tally.domains[reach[index]]).tolist())

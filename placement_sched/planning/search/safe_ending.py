@@ -13,7 +13,7 @@ from placement_sched.planning.problem.quorum import quorum_after
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import best_first, greedy, proofs
 from placement_sched.planning.search.ordering import shortened
-from placement_sched.planning.search.survival import Survival, why_never
+from placement_sched.planning.search.survival import Survival
 from placement_sched.support.wording import listed
 
 # Every end state is checked if there are no more than this, with this effort in tries of one unit.
@@ -25,11 +25,10 @@ _HOSTS_TO_CLEAR, _UNITS_TO_HELP = 3, 2
 class SafeEnding:
     """Checks and improves the end states of one goal's plans. `off` hosts will be switched off."""
 
-    def __init__(self, goal: Goal, deadline: Deadline) -> None:
-        self.goal, self.layout, self.deadline = goal, goal.layout, deadline
-        _, _, lose, by = self.layout.restrictions
-        self.survival = Survival(self.layout.selector, deadline, lose, by)
-        self.off: Collection[str] = ()
+    def __init__(self, goal: Goal, deadline: Deadline, off: Collection[str] = ()) -> None:
+        self.goal, self.layout, self.deadline, self._off = goal, goal.layout, deadline, off
+        asked = self.layout.restrictions
+        self.survival = Survival(self.layout.selector, deadline, asked.survive, asked.by)
         self._safe: dict[frozenset[Step], Resilience] = {}
 
     def check(self, steps: list[Step], *, quick: bool = False, whole: bool = False) -> Resilience:
@@ -39,9 +38,9 @@ class SafeEnding:
         key = frozenset(layout.positions())
         if (known := self._safe.get(key)) is not None:
             return known
-        closed = [layout.names[host] for host in np.flatnonzero(self.goal.emptied)]
+        closed = layout.names_of(np.flatnonzero(self.goal.emptied))
         result = self.survival.check(
-            layout.forked.state, closed, self.off, quick=quick, first_only=not whole
+            layout.forked.state, closed, self._off, quick=quick, first_only=not whole
         )
         if result.status == "safe":
             self._safe[key] = result
@@ -51,23 +50,22 @@ class SafeEnding:
         return self.check(steps, quick=quick).status == "safe"
 
     def last_safe(self, steps: list[Step], known: int) -> int:
-        """A count of first steps after which it survives, while the next one ends that.
+        """The index of a step that turns a state that survives into one that does not.
 
-        It survives after `known` steps, and not after all.
+        The state must survive after the first `known` steps, and not after all of them.
         """
         counts = range(known + 1, len(steps))
         return known + bisect.bisect_left(counts, True, key=lambda n: not self.survives(steps[:n]))
 
     def why_never(self) -> str | None:
         """A proof that no end state survives, if counting gives one."""
-        layout, survival = self.layout, self.survival
+        layout = self.layout
         layout.replay(())
-        usable = layout.in_state("online") & ~self.goal.emptied
-        if why := why_never(layout, usable, survival.lose, survival.by, self.goal.emptied):
+        if why := self.survival.why_never(self.goal):
             return why
         result = self.check([], quick=True)
         lost = result.failures[0].lost if result.failures else ()
-        if (quorum := quorum_after(layout.state, (*lost, *self.off))).holds is False:
+        if (quorum := quorum_after(layout.state, (*lost, *self._off))).holds is False:
             return f"after the loss of {listed(lost)}, {quorum.why}"
         for unit in layout.units:
             for member in unit.members:
@@ -85,12 +83,11 @@ class SafeEnding:
         if len(layout.units) > _FEW_STATES.bit_length() * 4:
             return None
         layout.replay(())
-        reach = proofs.find_reach(goal, self.deadline)
-        sizes = [
-            np.count_nonzero(mask | layout.only(layout.places[i]))
-            for i, mask in (reach or {}).items()
-        ]
-        if reach is None or math.prod(sizes) > _FEW_STATES:
+        if (reach := proofs.find_reach(goal, self.deadline)) is None:
+            return None
+        places = (mask | layout.only(layout.places[index]) for index, mask in reach.items())
+        # NumPy's own integers would overflow.
+        if math.prod(int(np.count_nonzero(mask)) for mask in places) > _FEW_STATES:
             return None
         statuses = set[str]()
 
@@ -130,14 +127,11 @@ class SafeEnding:
                     if self.deadline.is_up():
                         return
                     layout.replay(steps)
-                    helper = greedy.Greedy(
-                        goal,
-                        self.deadline,
-                        greedy.tightest if refuge is not None else greedy.roomiest,
-                    )
                     if refuge is None:
+                        helper = greedy.Greedy(goal, self.deadline, greedy.roomiest)
                         helper.send(unit.index, ~lost)
                     else:
+                        helper = greedy.Greedy(goal, self.deadline, greedy.tightest)
                         helper.clear(unit, refuge)
                     if helper.steps:
                         yield shortened(goal, steps + helper.steps)
