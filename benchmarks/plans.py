@@ -35,6 +35,8 @@ def main() -> None:
     # The job, its hosts, resources, seed and fill, its options, and the imbalance to reach.
     cases: list[tuple[str, tuple[Any, ...], dict[str, Any], float | None]] = [
         ("rebalance", (200, 5_000, 1), {"threshold": 0, "max_moves": 500}, 0.112),
+        ("rebalance", (200, 5_000, 1), {"threshold": 0}, 0.04),
+        ("rebalance", (200, 5_000, 1), {"threshold": 0, "classes": ["memory"]}, 0.03),
         ("rebalance", (113, 15_769, 1), {}, 0.1),
         ("rebalance", (1_000, 30_000, 1), {}, 0.1),
         ("rebalance", (200, 5_000, 1), {"survive": 1}, 0.1),

@@ -3,7 +3,7 @@
 It needs Python 3.12 and `pip install proxlb rebalancer`; a peer that is missing is skipped. All get
 the same cluster without rules or cpu demand, and one checker measures where they end. ProxLB runs
 its default balancer on assigned memory, without its optional solver. We then balance to each
-peer's variation.
+peer's variation, or until no move is worth its cost.
 """
 
 import importlib.util
@@ -144,7 +144,7 @@ def main() -> None:
         return variation
 
     large = memory_only(*((12, 200) if run.quick else (200, 5_000)))
-    report("placement_sched to 0.9 %", large, ours(large, 0.009), 500)
+    report("placement_sched to the end", large, ours(large, 0), 500)
     for peer, document in (
         () if run.quick else ((rebalancer, large), (proxlb, memory_only(32, 1_000)))
     ):

@@ -104,6 +104,11 @@ class ImbalanceMeter:
             for hosts, total in zip(self._hosts, self._sums, strict=True)
         ]
 
+    @property
+    def most_worth(self) -> float:
+        """The most spread that one unit of the score stands for, in any class."""
+        return max(self._worths)
+
     def _term(self, hosts: int, sums: Any, squares: Any) -> Any:
         return (hosts * squares + _TINY) / ((sums * sums + _TINY) * len(self.classes))
 
@@ -138,6 +143,12 @@ class ImbalanceMeter:
             row[weights > 0] for row, weights in zip(self._shares, self._weights, strict=True)
         )
         return all(not len(shares) or np.ptp(shares) < LEAST_GAP - 1e-9 for shares in counted)
+
+    def can_give(self) -> Mask:
+        """The hosts that are far enough above some other for a move, in any class."""
+        lowest = self._shares.min(axis=1, keepdims=True, where=self._weights > 0, initial=np.inf)
+        above: Mask = np.logical_or.reduce(self._shares - lowest >= LEAST_GAP - 1e-9)
+        return above
 
     def gains(
         self, indexes: Rows | int, sources: Rows | int, targets: Rows | None = None

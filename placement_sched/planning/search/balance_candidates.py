@@ -16,6 +16,8 @@ NOTHING = 1e-12
 # Up to this many pairs of unit and host, working out every gain beats estimating by shape.
 _FEW_PAIRS = 5_000
 _MAX_SHAPES = 128
+# A slope that outweighs any other, and is finite so that a load of zero times it is zero.
+_HOPELESS = 1e30
 
 # What a move costs, in the units of `ImbalanceMeter.spread`: a little for each resource, and more
 # for what it copies, as a share of its host's memory. A restart multiplies that, and adds to it.
@@ -79,6 +81,8 @@ class BalanceCandidates:
         everyone = np.arange(len(self.units))
         self._examples, self._bins = (everyone, everyone) if self.exact else _shapes_of(self._loads)
         self._rooms = np.array([self.units[n].load for n in self._examples]).T
+        # Whether any move has yet been found not to be worth its cost.
+        self._price_binds = False
         self._lasting: dict[int, Mask] = {}
         # While this is set, no move may take a host's share past the mean by more than this factor.
         self.cap: float | None = None
@@ -135,6 +139,7 @@ class BalanceCandidates:
         host, price = int(gains.argmax()), self.prices.item(n)
         gain = gains.item(host)
         if gain > NOTHING and self.meter.relief(load, place, host, gain) < price:
+            self._price_binds = True
             gains *= self.meter.reliefs(load, place, None) >= price
             host = int(gains.argmax())
         if gains[host] > NOTHING and not self.layout.is_unopposed(unit, host):
@@ -221,12 +226,17 @@ class BalanceCandidates:
             costs = np.einsum("ks,kh->sh", np.r_[typical, typical**2], np.r_[first, second])
             costs[~fits] = np.inf
             gains = (-costs.min(axis=1)).take(self._bins)
+            # Near the end, most units would otherwise be found not worth moving one by one.
+            if self._price_binds:
+                first[:, ~self.meter.can_give()] = -_HOPELESS
             for row, load in enumerate(self._loads):
                 relief = second[row].take(places)
                 relief *= load
                 np.subtract(first[row].take(places), relief, out=relief)
                 relief *= load
                 gains += relief
+            if self._price_binds:
+                gains[gains * self.meter.most_worth < self.prices] = -np.inf
         gains[self._groups] /= self.sizes[self._groups]
         gains[self._dearer[self.tier]] = -np.inf
         return np.asarray(gains)

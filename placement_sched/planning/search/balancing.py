@@ -128,11 +128,17 @@ class BalanceSearch:
 
     def _descend(self, *, thorough: bool) -> None:
         """If `thorough`, end short of the threshold only when no move or swap helps."""
+        swapping = False
         while self.pool.units and not self._is_done() and not self.deadline.is_up():
             self.deadline.moves_to_finish = self.pool.spent
-            if not self._round() and not (
-                thorough and (self._shake() or self._sweep() or self._swap())
-            ):
+            if self._round():
+                continue
+            if not thorough:
+                return
+            # On a large cluster a sweep is slow, so it does not follow each swap, only the last.
+            if swapping and not self.pool.exact and (swapping := self._swap()):
+                continue
+            if not (self._shake() or self._sweep() or (swapping := self._swap())):
                 return
 
     def _shake(self) -> bool:
