@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import glob
 import os
 import secrets
 import shutil
@@ -103,6 +104,14 @@ def write_text(path: StrPath, text: str) -> None:
         raise InvalidInput(
             f"{redacted(str(path))}: cannot write: {error.strerror or error}"
         ) from None
+
+
+def remove_with_drafts(path: StrPath) -> None:
+    """Remove a file that nobody else writes, and what a killed `write_text` left beside it."""
+    target = Path(os.path.realpath(path))
+    for draft in target.parent.glob(f".{glob.escape(target.name[:100])}.????????.tmp"):
+        draft.unlink(missing_ok=True)
+    Path(path).unlink(missing_ok=True)
 
 
 def _replace(target: Path, data: bytes) -> None:

@@ -240,6 +240,13 @@ def test_it_halts_at_the_first_failure(configured, tmp_path, spoil, why, abort):
     assert not (tmp_path / "j").exists()
 
 
+def test_the_end_removes_the_drafts_of_its_own_journal_that_a_kill_left(tmp_path):
+    for name in (".j[1].0123abcd.tmp", ".j1.0123abcd.tmp"):
+        (tmp_path / name).touch()
+    assert patch(World(x=("a",)), journal=tmp_path / "j[1]")[0].status == "complete"
+    assert [file.name for file in tmp_path.iterdir()] == [".j1.0123abcd.tmp"]
+
+
 BAD = {
     "unknown host": ({"hosts": ["aa"]}, "unknown host"),
     "no host": ({"hosts": []}, "at least one"),

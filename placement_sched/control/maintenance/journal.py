@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 from placement_sched.exceptions import InvalidInput
@@ -13,7 +12,7 @@ from placement_sched.formats.data_file import read_data
 from placement_sched.model import fields
 from placement_sched.model.value import plain
 from placement_sched.planning.plan import Move
-from placement_sched.support.textfile import StrPath, write_text
+from placement_sched.support.textfile import StrPath, remove_with_drafts, write_text
 
 VERSION = 1
 
@@ -88,4 +87,4 @@ class Journal:
 
     def remove(self) -> None:
         if self.path is not None:
-            Path(self.path).unlink(missing_ok=True)
+            remove_with_drafts(self.path)
