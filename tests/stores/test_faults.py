@@ -67,7 +67,7 @@ def test_a_cut_connection_ends_in_exactly_one_write(url, relay, names, at, how):
 
 def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeypatch):
     with HostManager.open(url) as manager:
-        database, delayed = session_of(manager).store._database, []
+        database, delayed = session_of(manager).store._store._database, []
         change, step_back = database.change, time.sleep
 
         def delay(*request):
@@ -92,7 +92,7 @@ def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeyp
 def test_a_write_that_waited_while_the_log_was_pruned_past_it_loses(url, configured):
     conf = configured(SECTION, log_length=1)
     with HostManager.open(url) as slow, HostManager.open(url, conf) as fast:
-        database = session_of(fast).store._database
+        database = session_of(fast).store._store._database
         # The same lock, but held across transactions.
         lock = postgresql._LOCK.replace("_xact", "")
         database.rows(f"SELECT {lock}")
@@ -160,7 +160,7 @@ def test_a_restart(postgres, url, configured, how):
         HostManager.open(lazy, configured(SECTION, reconnect_timeout=120)) as patient,
         HostManager.open(url, configured(SECTION, reconnect_timeout=0)) as hasty,
     ):
-        assert session_of(patient).store._database.rows("SHOW synchronous_commit") == [("on",)]
+        assert session_of(patient).store._store._database.rows("SHOW synchronous_commit") == [("on",)]
         patient.consume(vm("before"), "h0")
         postgres.stop(how)
         starter = threading.Thread(target=postgres.start)
