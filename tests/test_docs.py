@@ -1,8 +1,8 @@
 """Run every snippet of the manual, page by page, in a folder with `examples/` and `etc/`.
 
 - `python` blocks run in order, in one namespace.
-- In `console` blocks each `$ ` line runs in a shell. It must exit 0, or N if it ends in
-  `# exits N`, and print each line shown below it, where `...` stands for anything.
+- In `console` blocks each `$ ` line runs, in a shell if it needs one. It must exit 0, or N if it
+  ends in `# exits N`, and print each line shown below it, where `...` stands for anything.
 - `<!-- file: NAME -->` before a block saves the block as that file.
 - `<!-- needs: FIXTURE -->` before a block starts a service. The fixture maps text of the page,
   such as an example URL, to what stands in for it from there on.
@@ -10,6 +10,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,21 +26,29 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"((?:^<!-- .* -->\n+)*)^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 
 
-def run_console(body, page):
+def run_line(command, cli):
+    """Return the exit code and the output. Starting Python takes longer than most commands do."""
+    if re.fullmatch(r"placement-sched [^|&;<>$`*~]*", command):
+        done = cli(*shlex.split(command, comments=True)[1:])
+        return done.code, done.err + done.out
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", command],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        env=os.environ | {"PATH": path, "PYTHONUTF8": "1"},
+    )
+    return done.returncode, done.stdout
+
+
+def run_console(body, page, cli):
     for entry in re.split(r"^\$ ", body.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
         command, *shown = entry.splitlines()
-        code = re.search(r"# exits (\d)", command)
-        done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", command],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            env=os.environ | {"PATH": path, "PYTHONUTF8": "1"},
-        )
-        context = f"{page.name}: $ {command}\n{done.stdout}"
-        assert done.returncode == (int(code[1]) if code else 0), context
-        printed = " ".join(done.stdout.split())
+        wanted, (code, output) = re.search(r"# exits (\d)", command), run_line(command, cli)
+        context = f"{page.name}: $ {command}\n{output}"
+        assert code == (int(wanted[1]) if wanted else 0), context
+        printed = " ".join(output.split())
         for line in shown:
             pattern = ".*".join(re.escape(" ".join(part.split())) for part in line.split("..."))
             assert re.search(pattern, printed), f"{context}\nlacks: {line}"
@@ -50,7 +59,7 @@ def run_console(body, page):
     PAGES,
     ids=lambda page: f"{page.parent.name}-{page.stem}" if page != PAGES[0] else "README",
 )
-def test_page(page, tmp_path, monkeypatch, request):
+def test_page(page, tmp_path, monkeypatch, request, cli):
     for folder in ("examples", "etc", "benchmarks"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
@@ -68,7 +77,7 @@ def test_page(page, tmp_path, monkeypatch, request):
         elif language == "python":
             exec(compile(body, page.name, "exec"), namespace)
         elif language == "console":
-            run_console(body, page)
+            run_console(body, page, cli)
 
 
 def test_links():

@@ -160,7 +160,9 @@ def test_a_restart(postgres, url, configured, how):
         HostManager.open(lazy, configured(SECTION, reconnect_timeout=120)) as patient,
         HostManager.open(url, configured(SECTION, reconnect_timeout=0)) as hasty,
     ):
-        assert session_of(patient).store._store._database.rows("SHOW synchronous_commit") == [("on",)]
+        assert session_of(patient).store._store._database.rows("SHOW synchronous_commit") == [
+            ("on",)
+        ]
         patient.consume(vm("before"), "h0")
         postgres.stop(how)
         starter = threading.Thread(target=postgres.start)
