@@ -23,7 +23,8 @@ class FileGuard:
     def __init__(self) -> None:
         # Files that are to be replaced by something else, each with the flag that names it.
         self.outputs: dict[str, str] = {}
-        self._digests: dict[str, bytes] = {}
+        # While a file is being replaced, both its old and its new content are our own.
+        self._digests: dict[str, set[bytes]] = {}
         # The lock is on the file itself, so that no lock file is left behind.
         self._held: dict[str, int | None] = {}
         self._one_writer = threading.Lock()
@@ -37,7 +38,7 @@ class FileGuard:
         self._remember(path, data)
 
     def _remember(self, path: str, data: bytes | bytearray) -> None:
-        self._digests[path] = hashlib.sha256(data).digest()
+        self._digests[path] = {hashlib.sha256(data).digest()}
 
     @contextlib.contextmanager
     def holding(self, path: str) -> Iterator[None]:
@@ -56,17 +57,21 @@ class FileGuard:
         with self._one_writer, self.holding(path):
             if path in self._digests and os.path.exists(path):
                 with open(path, "rb") as file:
-                    if hashlib.file_digest(file, "sha256").digest() != self._digests[path]:
+                    if hashlib.file_digest(file, "sha256").digest() not in self._digests[path]:
                         raise InvalidInput(
                             f"{path}: it has changed since it was read, so it was not "
                             "overwritten; run the command again"
                         )
+                # Ctrl-C may come just after the renaming, and the command then saves once more.
+                self._digests[path].add(hashlib.sha256(data).digest())
             # The hold passes to the file that gets the name.
-            old, self._held[path] = self._held[path], _lock_when_free(new)
+            old = self._held[path]
             try:
+                self._held[path] = _lock_when_free(new)
                 os.replace(new, path)
             finally:
-                _unlock(old)
+                if self._held[path] != old:
+                    _unlock(old)
             self._remember(path, data)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from placement_sched import Scheduler, load_cluster
+from placement_sched.exceptions import InvalidInput
 from placement_sched.support import file_guard, textfile
 from tests.cli.test_commands import EXAMPLE
 
@@ -129,3 +130,25 @@ def test_advice_fits_the_file(cli, name, text, advice):
     done = cli("show", name)
     assert (done.code, advice in done.err) == (2, True), done.err
     assert ("pvesh" in done.err) == ("pvesh" in advice)
+
+
+def test_a_save_that_ctrl_c_cut_short_is_not_taken_for_another_writer(tmp_path, monkeypatch):
+    guard, file, draft = file_guard.FileGuard(), tmp_path / "c.yaml", tmp_path / "draft"
+    file.write_bytes(b"read")
+    guard.note_read(str(file), b"read")
+
+    def save(data):
+        draft.write_bytes(data)
+        guard.replace(str(file), str(draft), data)
+
+    def rename_and_interrupt(old, new):
+        os.rename(old, new)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(os, "replace", rename_and_interrupt)
+        save(b"first")
+    save(b"second")
+    file.write_bytes(b"first")
+    with pytest.raises(InvalidInput, match="has changed"):
+        save(b"third")

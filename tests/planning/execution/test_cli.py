@@ -104,7 +104,7 @@ def test_a_run_that_was_cut_short_can_be_repeated(cli, ctrl_c, signals, left):
             until(lambda: process.poll() or "waiting for 1 move" in Path("err").read_text())
         if left == "c":
             Path("y.hold").unlink()
-        assert process.wait(60) in (130, -signal.SIGKILL)
+        assert process.wait(60) in (130, -signal.SIGKILL), Path("err").read_text()
     finally:
         Path("y.hold").unlink(missing_ok=True)
         process.kill()
