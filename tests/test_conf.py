@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from oslo_config import cfg
 
-from placement_sched import load_config
+from placement_sched import load_cluster, load_config
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.support import ini
 from placement_sched.testing import make_host as host
@@ -246,3 +246,8 @@ def test_a_reload_logs_no_secret(tmp_path, caplog):
     path.write_text("[placement_sched_service]\ntoken = hunter2")
     conf.mutate_config_files()
     assert (conf.placement_sched_service.token, "hunter" in caplog.text) == ("hunter2", False)
+
+
+def test_a_path_given_as_conf_is_refused_when_a_cluster_is_loaded():
+    with pytest.raises(InvalidInput, match="conf must be a ConfigOpts"):
+        load_cluster("examples/cluster.yaml", "my.conf")

@@ -29,13 +29,13 @@ _loaded: dict[int, tuple[object, "SiteOverlay"]] = {}
 
 def with_site(cluster: Cluster, conf: cfg.ConfigOpts | None) -> Cluster:
     """Return the cluster with the facts of the option `site_file`, if that is set."""
-    overlay = None if conf is None else overlay_of(options.prepared(conf))
+    overlay = overlay_of(conf)
     return cluster if overlay is None else overlay.over_cluster(cluster)
 
 
 def overlay_of(conf: cfg.ConfigOpts | None) -> "SiteOverlay | None":
     """Return the configured site file, which is read again only when it has changed."""
-    if conf is None or not (path := site_path(conf)):
+    if conf is None or not (path := site_path(options.prepared(conf))):
         return None
     version: object = path  # a pipe can be read only once
     if os.path.isfile(path):
@@ -52,7 +52,7 @@ def overlay_of(conf: cfg.ConfigOpts | None) -> "SiteOverlay | None":
 
 def site_path(conf: cfg.ConfigOpts) -> str | None:
     """Return the option `site_file`. A relative path counts from the ini file that gives it."""
-    path: str | None = options.section_option(conf, options.OPTS, "site_file", options.GROUP)
+    path: str | None = options.option(conf, "site_file")
     if not path or os.path.isabs(path):
         return path
     place = conf.get_location("site_file", options.GROUP)
