@@ -210,7 +210,7 @@ class Scheduler:
         state = self._state
         host = self._selector.choose(request, prefer) or self._refuse(request, prefer)
         assignment: Assignment = NOTHING
-        if resource.needs or state.providers.assigned_classes:
+        if state.providers.concerns(resource):
             assignment = self._selector.assign(request, host).get(resource.id, NOTHING)
         state.put("resource", resource.id, transitions.settled(state, resource, host, assignment))
         return Decision(resource.id, host, (), assignment)

@@ -17,15 +17,15 @@ _STATUSES = ((InvalidInput, 400), (Refused, 409), (ServiceError, 503), (Placemen
 
 async def read_body(receive: Receive, most: int) -> bytes:
     """Return a request's body. Reading stops as soon as it is too large, or too slow."""
-    body = b""
+    body = bytearray()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             while (message := await receive())["type"] == "http.request":
-                body += bytes(message["body"])
+                body += message["body"]
                 if len(body) > most:
                     raise HTTPException(413, f"the body is over max_body_bytes, {most:,}")
                 if not message["more_body"]:
-                    return body
+                    return bytes(body)
     except TimeoutError:
         pass
     raise HTTPException(408, "the body did not arrive")
