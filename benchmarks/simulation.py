@@ -8,7 +8,6 @@ import numpy as np
 
 from placement_sched import AntiAffinity, Cluster, Host, Resource
 from placement_sched.model.fields import Amounts
-from placement_sched.model.value import replaced
 
 GIB = 1 << 30
 CORES, MEMORY = 32, 256 * GIB
@@ -110,12 +109,12 @@ class Simulation:
         millis, size = (self._cpu * 1000).astype(int), len(self.hosts)
         totals = zip(*(np.bincount(self.where, v, size) for v in (millis, self._used)), strict=True)
         hosts = [
-            replaced(host, usage=Amounts({"cpu": int(cpu), "memory": int(memory) + 4 * GIB}))
+            host.replaced(usage=Amounts({"cpu": int(cpu), "memory": int(memory) + 4 * GIB}))
             for host, (cpu, memory) in zip(self.hosts, totals, strict=True)
         ]
         figures = zip(self.where.tolist(), millis.tolist(), self._used.tolist(), strict=True)
         guests = [
-            replaced(guest, host=hosts[row].name, usage=Amounts({"cpu": cpu, "memory": memory}))
+            guest.replaced(host=hosts[row].name, usage=Amounts({"cpu": cpu, "memory": memory}))
             for guest, (row, cpu, memory) in zip(self.guests, figures, strict=True)
         ]
         return Cluster(hosts, guests, self.rules)

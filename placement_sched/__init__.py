@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.conf import load_config
+    from placement_sched.drivers.routing import load_cluster, save_cluster
     from placement_sched.framework.explanation import Explanation, Verdict
     from placement_sched.model import (
         Affinity,
         AntiAffinity,
         Cluster,
+        Gap,
         Host,
         HostAffinity,
         Need,
+        Platform,
         Provider,
         Quorum,
         Resource,
@@ -21,7 +24,6 @@ if TYPE_CHECKING:
     from placement_sched.scheduling.decisions import Candidate, Decision
     from placement_sched.scheduling.move_checks import MoveCheck
     from placement_sched.scheduling.scheduler import Scheduler
-    from placement_sched.sources.routing import load_cluster, save_cluster
 
 __all__ = [
     "Affinity",
@@ -30,11 +32,13 @@ __all__ = [
     "Cluster",
     "Decision",
     "Explanation",
+    "Gap",
     "Host",
     "HostAffinity",
     "HostManager",
     "MoveCheck",
     "Need",
+    "Platform",
     "Provider",
     "Quorum",
     "Resource",
@@ -53,9 +57,9 @@ _HOMES = {
     "HostManager": "cluster.host_manager",
     "MoveCheck": "scheduling.move_checks",
     "Scheduler": "scheduling.scheduler",
-    "load_cluster": "sources.routing",
+    "load_cluster": "drivers.routing",
     "load_config": "conf",
-    "save_cluster": "sources.routing",
+    "save_cluster": "drivers.routing",
 }
 
 if not TYPE_CHECKING:

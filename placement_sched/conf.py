@@ -5,13 +5,13 @@ import importlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from oslo_config import cfg
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.support import ini, loader
-from placement_sched.support.reloading import followers_of, warn_once
+from placement_sched.support.reloading import notes_on, warn_once
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import suggestion
 
@@ -33,9 +33,8 @@ DEFAULT_FILTERS = (
     "anti_affinity",
     "affinity",
     "reservation",
+    "providers",
 )
-# These run unless they are disabled. The default of enabled_filters stays as it was released.
-STANDING_FILTERS = (*DEFAULT_FILTERS, "providers")
 DEFAULT_WEIGHERS = ("static", "soft_rules")
 DEFAULT_MULTIPLIERS = {"soft_rules": 10.0}
 DEFAULT_OVERCOMMIT = {"cpu": 4.0, "memory": 1.0}
@@ -124,8 +123,8 @@ class _Loaded(cfg.ConfigOpts):
     def mutate_config_files(self) -> Any:
         """Read the files again. If anything in them is wrong, raise and keep the old options."""
         trial = load_config(*self.paths)
-        followers_of(trial).warned = followers_of(self).warned
-        followers_of(self).prepare(trial)
+        notes_on(trial).warned = notes_on(self).warned
+        notes_on(self).prepare(trial)
         self.sections = ini.read_all(self.paths)
         # oslo.config logs the old and new value of each option that changed, secret or not.
         logger = logging.getLogger(cfg.__name__)
@@ -142,11 +141,15 @@ def _tells_no_values(record: logging.LogRecord) -> bool:
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     """Every section and its options, those of installed plugins too, for the sample file."""
-    sections = {name: _section_opts(name) for name in (GROUP, *loader.installed(SECTIONS))}
+    sections = {name: _section_opts(name) for name in _our_sections()}
     found = {name: {opt.dest: opt for opt in opts} for name, opts in sections.items()}
     for group, opt in _plugin_opts():
         found.setdefault(group, {}).setdefault(opt.dest, opt)
     return [(name, copy.deepcopy(list(opts.values()))) for name, opts in found.items()]
+
+
+def _our_sections() -> list[str]:
+    return [GROUP, *loader.installed(SECTIONS)]
 
 
 def _section_opts(name: str) -> list[cfg.Opt]:
@@ -170,7 +173,7 @@ def check_sections(conf: cfg.ConfigOpts, sections: Mapping[str, ini.Section]) ->
         if misplaced := sections.get("DEFAULT", {}).get(opt.dest):
             raise InvalidInput(f"{misplaced.place}: {opt.dest} belongs under [{GROUP}]")
     for name, settings in sections.items():
-        ours = [GROUP] if name == GROUP else [GROUP, *loader.installed(SECTIONS)]
+        ours = [GROUP] if name == GROUP else _our_sections()
         if name in ours:
             _check_section(conf, name, settings)
         # Only a near miss is a typo: [placement] is Nova's, and a plugin may have a section.
@@ -185,7 +188,7 @@ def _check_section(conf: cfg.ConfigOpts, name: str, settings: ini.Section) -> No
         known = _plugin_opts_in(name) | known
     for key, setting in settings.items():
         if key in known:
-            conf.register_opt(known[key], group=name)
+            register(conf, [known[key]], name)
             option(conf, key, name)
         elif key in _STAY_WITH_CINDER:
             warn_once(conf, f"{setting.place}: {key} is not read here; it stays in cinder.conf")
@@ -273,51 +276,58 @@ def prepared(conf: cfg.ConfigOpts | None) -> cfg.ConfigOpts:
         return load_config()
     if not isinstance(conf, cfg.ConfigOpts):
         raise InvalidInput("conf must be a ConfigOpts; to read a file, use load_config(path)")
-    # Registering again would empty oslo's cache of values.
-    if GROUP not in conf or not set(conf[GROUP]).issuperset(opt.dest for opt in OPTS):
-        conf.register_opts(OPTS, group=GROUP)
+    register(conf, OPTS, GROUP)
     return conf
 
 
-def option(conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> Any:
-    """An option's value. A bad one is `InvalidInput` that says where it was set."""
+@overload
+def option(conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> Any: ...
+@overload
+def option(
+    conf: cfg.ConfigOpts, name: str, group: str = GROUP, *, parse: Callable[[Any], T]
+) -> T: ...
+def option(
+    conf: cfg.ConfigOpts,
+    name: str,
+    group: str = GROUP,
+    *,
+    parse: Callable[[Any], Any] | None = None,
+) -> Any:
+    """An option's value, or what `parse` makes of it. An error says where a bad one was set.
+
+    One of our own sections is registered when it is first read.
+    """
+    declared = notes_on(conf).declared
+    if (group, name) not in declared:
+        own = _section_opts(group) if group in _our_sections() else []
+        register(conf, own, group)
+    opt = declared.get((group, name))
     try:
         value = conf[group][name]
     except (cfg.Error, ValueError, RecursionError) as error:
-        if _declared(conf, name, group).secret:
+        cause = str(error).rpartition("is not valid: ")[2]
+        if opt is None or opt.secret:
             cause = "not a valid value (write a $ as $$)"
-        else:
-            cause = str(error).rpartition("is not valid: ")[2]
         raise bad_option(conf, name, cause, group) from None
-    if value is None and _declared(conf, name, group).default is not None:
+    if value is None and opt is not None and opt.default is not None:
         raise bad_option(conf, name, "needs a value; leave the line out for the default", group)
     if isinstance(value, list):
-        return [item for item in value if item != ""]  # a trailing comma
+        value = [item for item in value if item != ""]  # a trailing comma
     if isinstance(value, float) and value != value:
         raise bad_option(conf, name, "not a number", group)
-    return value
-
-
-def section_option(conf: cfg.ConfigOpts, opts: Sequence[cfg.Opt], name: str, group: str) -> Any:
-    """An option's value, after registering its section if need be, which empties oslo's cache."""
-    if group not in conf or name not in conf[group]:
-        conf.register_opts(opts, group=group)
-    return option(conf, name, group)
-
-
-def _declared(conf: cfg.ConfigOpts, name: str, group: str) -> Any:
-    return conf._get_opt_info(name, group)["opt"]  # noqa: SLF001 - oslo has no public look-up
-
-
-def parsed_option(
-    conf: cfg.ConfigOpts, name: str, parse: Callable[[Any], T], group: str = GROUP
-) -> T:
-    """What `parse` makes of an option. If it complains, the error says where that was set."""
-    given = option(conf, name, group)
     try:
-        return parse(given)
+        return value if parse is None else parse(value)
     except InvalidInput as error:
         raise bad_option(conf, name, error, group) from None
+
+
+def register(conf: cfg.ConfigOpts, opts: Sequence[cfg.Opt], group: str | cfg.OptGroup) -> None:
+    """Register the options that `conf` lacks. Registering one again would empty oslo's cache."""
+    declared, name = notes_on(conf).declared, group if isinstance(group, str) else group.name
+    for opt in opts:
+        if declared.get((name, opt.dest)) is not opt:
+            conf.register_opt(opt, group=group)
+            declared[name, opt.dest] = opt
 
 
 def bad_option(conf: cfg.ConfigOpts, name: str, cause: object, group: str = GROUP) -> InvalidInput:

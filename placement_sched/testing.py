@@ -15,12 +15,11 @@ from placement_sched.filters.base import dependence_of
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.plugin import Filter, Weigher
-from placement_sched.framework.session import session_of
 from placement_sched.model import Cluster, Host, Resource, Rule
 from placement_sched.model.fields import Amounts
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.scheduling.arguments import as_recorded
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.weighers import BaseWeigher
 
@@ -74,17 +73,17 @@ def check_plugin(
     """
     manager = HostManager(cluster, plugin.conf)
     scheduler = Scheduler(manager)
-    state, before = session_of(manager).state, manager.snapshot().to_dict()
+    state, before = manager.session.state, manager.snapshot().to_dict()
     columns = {key: column.copy() for key, column in state.ledger.grid.data.items()}
     for resource in [*cluster.resources, make_resource("new")] if resources is None else resources:
         given = as_recorded(state, resource)
         action = "select" if given.host else "place"
-        request = selector_of(scheduler).request(state, given, action, hints or {})
+        request = scheduler.selector.request(state, given, action, hints or {})
         _compare_forms(plugin, state, request)
         if isinstance(plugin, BaseFilter) and dependence_of(plugin) != "cluster":
             _check_dependence(plugin, scheduler, request)
     if isinstance(plugin, BaseFilter) and type(plugin).constraints is not BaseFilter.constraints:
-        _check_constraints(plugin, session_of(manager).fork())
+        _check_constraints(plugin, manager.session.fork())
     changed = [
         key
         for key, column in columns.items()
@@ -153,7 +152,7 @@ def _compare_forms(plugin: BaseFilter | BaseWeigher, state: ClusterState, reques
 
 def _check_dependence(plugin: BaseFilter, scheduler: Scheduler, request: Request) -> None:
     """Change what the filter says that it does not depend on, and ask it again."""
-    title, selector = type(plugin).__name__, selector_of(scheduler)
+    title, selector = type(plugin).__name__, scheduler.selector
     chain = Chain({title: plugin}, {}, {})
 
     def passes(state: ClusterState, name: str) -> bool:
@@ -161,7 +160,7 @@ def _check_dependence(plugin: BaseFilter, scheduler: Scheduler, request: Request
         return bool(chain.passing(state.hosts, again)[state.hosts.row(name)])
 
     for name, full in itertools.product(request.hosts.names[:_HOSTS_TRIED].tolist(), (False, True)):
-        state = session_of(scheduler.manager).fork()
+        state = scheduler.manager.session.fork()
         if full:
             _fill(state, name, request)
         before = passes(state, name)

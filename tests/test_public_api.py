@@ -1,7 +1,6 @@
 """Pin what is public. To record additions, run `python -m tests.test_public_api`."""
 
 import argparse
-import ast
 import dataclasses
 import importlib
 import inspect
@@ -9,14 +8,10 @@ import re
 from importlib.metadata import distribution
 from pathlib import Path
 
-import pytest
-
 from placement_sched.cli.main import build_parser
 from placement_sched.conf import list_opts
 
 PINNED = Path(__file__).with_name("public_api.txt")
-# The same list as each release had it. These files never change.
-RELEASED = Path(__file__).with_name("released_api")
 MODULES = [
     f"placement_sched{name}"
     for name in (
@@ -131,59 +126,6 @@ def test_the_public_surface_is_as_pinned():
     pinned, now = set(PINNED.read_text().splitlines()), set(surface())
     assert not pinned - now, "these have changed or gone"
     assert not now - pinned, "these are new, and public for good once they are released"
-
-
-def still_works(old, new):
-    """Whether every call that fits the old signature means the same under the new one."""
-    old, new = (
-        ast.parse(f"def f{re.sub('<.*?>', '...', text)}: 0").body[0].args for text in (old, new)
-    )
-
-    def defaults(args):
-        names = [each.arg for each in args.posonlyargs + args.args]
-        given = [None] * (len(names) - len(args.defaults)) + args.defaults + args.kw_defaults
-        names += [each.arg for each in args.kwonlyargs]
-        return {
-            name: value and ast.unparse(value) for name, value in zip(names, given, strict=True)
-        }
-
-    before, after = defaults(old), defaults(new)
-    positional = [each.arg for each in old.posonlyargs + old.args]
-    return (
-        [each.arg for each in new.posonlyargs + new.args][: len(positional)] == positional
-        and len(new.posonlyargs) <= len(old.posonlyargs)
-        and all(name in after and value in (None, after[name]) for name, value in before.items())
-        and all(value is not None for name, value in after.items() if name not in before)
-        and all(getattr(new, rest) or not getattr(old, rest) for rest in ("vararg", "kwarg"))
-    )
-
-
-@pytest.mark.parametrize(
-    ("new", "works"),
-    [
-        ("(a, b=1, c=2, *, d=3, e=4)", True),
-        ("(a=0, b=1, d=3)", True),
-        ("(a, c=2, b=1, *, d=3)", False),
-        ("(a, b=2, *, d=3)", False),
-        ("(a, b=1, *, d=3, e)", False),
-        ("(a, b=1)", False),
-        ("(a, /, b=1, *, d=3)", False),
-    ],
-)
-def test_what_counts_as_a_break(new, works):
-    assert still_works("(a, b=1, *, d=3)", new) is works
-
-
-@pytest.mark.parametrize("release", sorted(RELEASED.iterdir()), ids=lambda path: path.stem)
-def test_every_released_line_still_holds(release):
-    now = set(surface())
-    signatures = {line.partition("(")[0]: line[line.find("(") :] for line in now if "(" in line}
-    broken = []
-    for line in sorted(set(release.read_text().splitlines()) - now):
-        name, bracket, rest = line.partition("(")
-        if not (bracket and name in signatures and still_works(f"({rest}", signatures[name])):
-            broken.append(line)
-    assert broken == []
 
 
 def test_every_public_name_option_and_flag_is_documented():

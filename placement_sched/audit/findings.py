@@ -1,11 +1,12 @@
 """One thing that an audit found."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from placement_sched.model.value import Result
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(Result):
     """One thing that an audit found. `severity` is `error` or `warning`.
 
     `kind` is `conflict`, `never-holds`, `no-effect`, `unknown-name`, `violation`, `overload`,
@@ -18,6 +19,3 @@ class Finding:
     rules: tuple[str, ...] = ()
     resources: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {key: list(v) if isinstance(v, tuple) else v for key, v in vars(self).items()}

@@ -11,8 +11,8 @@ from placement_sched.cli import common
 from placement_sched.exceptions import InvalidInput
 
 if TYPE_CHECKING:
+    from placement_sched.acting.lock import ActingLock
     from placement_sched.cluster.host_manager import HostManager
-    from placement_sched.control.lock import ActingLock
     from placement_sched.drivers import BaseDriver
 
 
@@ -26,26 +26,26 @@ def add_driver(parser: argparse.ArgumentParser) -> None:
 
 def driver_for(args: argparse.Namespace) -> BaseDriver | None:
     """Build the driver for `args.cluster`. Without `args.execute` there need not be one."""
+    from placement_sched.conf import option
     from placement_sched.drivers import load_driver
-    from placement_sched.drivers.opts import GROUP
-    from placement_sched.planning.execution.apply import apply_option
-    from placement_sched.proxmox.access import is_api_url
+    from placement_sched.drivers.opts import APPLY
+    from placement_sched.platforms.proxmox.access import is_api_url
 
-    name = args.driver or apply_option(args.conf, "driver")
+    name = args.driver or option(args.conf, "driver", APPLY)
     if not name and is_api_url(args.cluster):
         name = "proxmox"
-    if apply_option(args.conf, "move_command") or (name and name != "command"):
+    if option(args.conf, "move_command", APPLY) or (name and name != "command"):
         return load_driver(name or "command", args.conf, cluster=args.cluster)
     if args.execute:
         raise InvalidInput(
-            f"--execute needs a driver: set move_command or driver under [{GROUP}] "
+            f"--execute needs a driver: set move_command or driver under [{APPLY}] "
             "in the --config-file, or give a Proxmox URL as CLUSTER"
         )
     return None
 
 
 def check_save(args: argparse.Namespace) -> None:
-    from placement_sched.sources.routing import scheme_of
+    from placement_sched.drivers.routing import scheme_of
 
     if args.save and scheme_of(args.save):
         raise InvalidInput("--save takes a file; to record moves in a store, give it as CLUSTER")
@@ -59,15 +59,14 @@ def check_save(args: argparse.Namespace) -> None:
 @contextlib.contextmanager
 def open_to_act(args: argparse.Namespace) -> Iterator[tuple[HostManager, ActingLock | None]]:
     """Yield a manager, and with `--execute` the acting lock, which is taken before the read."""
+    from placement_sched.acting.lock import ActingLock
     from placement_sched.conf import option
-    from placement_sched.control.lock import ActingLock
-    from placement_sched.proxmox.access import is_api_url
-    from placement_sched.proxmox.opts import GROUP, OPTS
+    from placement_sched.platforms.proxmox.access import is_api_url
+    from placement_sched.platforms.proxmox.opts import GROUP
 
     lock = None
     if args.execute:
         # Two saved dumps of one cluster are different files, but they lead to the same API.
-        args.conf.register_opts(OPTS, group=GROUP)
         api = None if is_api_url(args.cluster) else option(args.conf, "url", GROUP)
         lock = ActingLock(*filter(None, (args.cluster, api)), conf=args.conf)
     with (

@@ -34,9 +34,9 @@ def register(commands: common.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from placement_sched.acting.execution.apply import Execution
+    from placement_sched.acting.lock import objection_of
     from placement_sched.cluster.state import cluster_of
-    from placement_sched.control.lock import objection_of
-    from placement_sched.planning.execution.apply import Execution
     from placement_sched.planning.plan import load_plan
     from placement_sched.scheduling.scheduler import Scheduler
 
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _still_open(args: argparse.Namespace, host: str) -> str:
-    from placement_sched.proxmox.access import is_api_url
+    from placement_sched.platforms.proxmox.access import is_api_url
 
     how = "give it 'state: maintenance' in the site file"
     if is_api_url(args.cluster):
@@ -85,7 +85,7 @@ def _still_open(args: argparse.Namespace, host: str) -> str:
 
 
 def _show(args: argparse.Namespace, result: ApplyResult, caption: Callable[[str], str]) -> None:
-    from placement_sched.sources.routing import scheme_of
+    from placement_sched.drivers.routing import scheme_of
 
     if args.format == "json":
         common.emit_json(result.to_dict())

@@ -58,13 +58,12 @@ def register(commands: common.Commands) -> None:
 
 def _new_resources(args: argparse.Namespace, scheduler: Scheduler, count: int) -> list[Resource]:
     """The resources that the flags describe, if they describe any."""
-    from placement_sched.framework.session import session_of
     from placement_sched.model import Resource
     from placement_sched.planning.search.copies import unused_ids
 
     if not (described := resource_flags.described(args)):
         return []
-    ids = unused_ids(session_of(scheduler.manager).state, "new")
+    ids = unused_ids(scheduler.manager.session.state, "new")
     return _with_site_facts(args, [Resource(next(ids), **described) for _ in range(count)])
 
 
@@ -189,7 +188,6 @@ def _make_room(args: argparse.Namespace) -> int:
 
 
 def _pack(args: argparse.Namespace) -> int:
-    from placement_sched.model.value import edited
     from placement_sched.planning import pack
 
     with plans.planning(args) as scheduler:
@@ -198,8 +196,8 @@ def _pack(args: argparse.Namespace) -> int:
         packing = pack(scheduler, resources, args.time_limit, exclude=args.exclude)
         if args.save and not packing.unplaced:
             for key, host in packing.placements.items():
-                assigned = edited(
-                    batch[key], {"host": host, "assignment": packing.assignments.get(key)}
+                assigned = batch[key].edited(
+                    {"host": host, "assignment": packing.assignments.get(key)}
                 )
                 scheduler.manager.consume(assigned, host)
             common.save(args, scheduler.manager)

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from placement_sched import conf as options
-from placement_sched.framework.session import session_of
-from placement_sched.framework.table import grid_of
 from placement_sched.model import Resource
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import listed
 
@@ -17,7 +15,7 @@ _MOST_HOSTS = 3
 def on_choice(scheduler: Scheduler, resource: Resource) -> Iterator[str]:
     """Yield what is surprising about the way a host is chosen for a new resource."""
     manager = scheduler.manager
-    weigher = session_of(manager).state.settings.get("weigher")
+    weigher = manager.session.state.settings.get("weigher")
     by_count = weigher and weigher.value == "count"
     if by_count and options.is_default(manager.conf, "enabled_weighers"):
         yield (
@@ -32,7 +30,7 @@ def on_choice(scheduler: Scheduler, resource: Resource) -> Iterator[str]:
 
 def on_memory(scheduler: Scheduler, arrivals: Sequence[tuple[Resource, str]]) -> Iterator[str]:
     """Yield the hosts whose measured memory leaves no room for what is about to arrive."""
-    state, added = session_of(scheduler.manager).state, Counter[str]()
+    state, added = scheduler.manager.session.state, Counter[str]()
     for resource, name in arrivals:
         if resource.state != "stopped":
             added[name] += int(resource.usage["memory"] or resource.demand["memory"])
@@ -59,15 +57,15 @@ def on_failback(scheduler: Scheduler, resource: Resource, target: str) -> Iterat
     """Yield the rule under which the cluster's HA manager would not leave a resource there."""
     if not (resource.ha and resource.failback):
         return
-    state = session_of(scheduler.manager).state
-    request = selector_of(scheduler).request(state, resource, "select")
+    state = scheduler.manager.session.state
+    request = scheduler.selector.request(state, resource, "select")
     rules, priorities = request.ties.host_rules, request.priorities()
     better = state.hosts.online & (priorities > priorities[state.hosts.row(target)])
     for rule in rules:
         if rule.strict:
             better &= request.permitted(rule)
     if better.any():
-        names = grid_of(state.hosts).names
+        names = state.hosts.grid.names
         preferred = listed(sorted(names[row] for row in better.nonzero()[0].tolist()), 4)
         yield (
             f"HA will refuse or undo this move: rule {listed(repr(rule.name) for rule in rules)} "

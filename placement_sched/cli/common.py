@@ -138,18 +138,16 @@ def excluded(args: argparse.Namespace, manager: HostManager) -> list[str]:
 
 def captioner(manager: HostManager) -> Callable[[str], str]:
     """Return a function from a resource's id to what tables show, such as `vm:100 (db1)`."""
-    from placement_sched.framework.session import session_of
     from placement_sched.model.naming import captions
 
-    return captions(session_of(manager).state.resources)
+    return captions(manager.session.state.resources)
 
 
 def resource_id(manager: HostManager, given: str) -> str:
     """Return the id of the resource that an argument gives by id, guest number or name."""
-    from placement_sched.framework.session import session_of
     from placement_sched.model.naming import id_for
 
-    session = session_of(manager)
+    session = manager.session
     return session.read(lambda: id_for(session.state.resources, given))
 
 
@@ -189,7 +187,7 @@ def save_as(args: argparse.Namespace, cluster: Cluster, destination: str) -> Non
 
     The site file's facts go into a copy, but never back into the source itself.
     """
-    from placement_sched.sources.routing import save_cluster
+    from placement_sched.drivers.routing import save_cluster
 
     reading: _Reading | None = args.reading
     if reading and reading.overlay and same_place(args.cluster, destination):
@@ -215,7 +213,7 @@ def read_cluster(args: argparse.Namespace) -> Cluster:
     If `--without` leaves something with nowhere to go, `args.shortfall` says so.
     """
     from placement_sched.cluster.site_overlay import overlay_of
-    from placement_sched.sources.routing import read_source
+    from placement_sched.drivers.routing import read_source
 
     overlay = overlay_of(args.conf)
     cluster = read_source(args.cluster, args.conf)
@@ -244,8 +242,7 @@ def open_manager(
 ) -> Iterator[HostManager]:
     """Yield a manager for `args.cluster`. Changes reach a store only if the command `writes`."""
     from placement_sched.cluster.host_manager import HostManager
-    from placement_sched.framework.session import session_of
-    from placement_sched.sources.routing import is_store, read_source
+    from placement_sched.drivers.routing import is_store, read_source
 
     if writes and is_store(args.cluster):
         if args.add_host or args.without:
@@ -254,7 +251,7 @@ def open_manager(
                 "use --dry-run, or a copy made with 'convert'"
             )
         with HostManager.open(args.cluster, args.conf, clock=clock) as manager:
-            if not session_of(manager).found:
+            if not manager.session.found:
                 read_source(args.cluster, args.conf)  # says that there is no store here
             yield manager
         return

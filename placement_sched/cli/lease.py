@@ -99,8 +99,8 @@ def _answering(run: common.Run) -> common.Run:
 @contextlib.contextmanager
 def _calendar(args: argparse.Namespace) -> Iterator[Calendar]:
     """Yield a calendar, and save it if all goes well. `args.now` becomes a datetime."""
+    from placement_sched.drivers.routing import is_store
     from placement_sched.reservations import Calendar
-    from placement_sched.sources.routing import is_store
 
     args.now = flags.present(args.now)
     with common.open_manager(args, writes=args.writes, clock=lambda: args.now) as manager:

@@ -59,7 +59,7 @@ def register(commands: common.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from placement_sched.control.maintenance.run import MaintenanceRun
+    from placement_sched.acting.maintenance.run import MaintenanceRun
     from placement_sched.scheduling.scheduler import Scheduler
 
     if bool(args.hosts) == args.all:
@@ -101,7 +101,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _journal(args: argparse.Namespace) -> Path:
     """Return the journal's path. Each cluster has one, so a repeated command goes on from it."""
-    from placement_sched.control.lock import short_name
+    from placement_sched.acting.lock import short_name
 
     if args.journal:
         if any(

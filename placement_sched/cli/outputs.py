@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from placement_sched.cli.common import same_place
 from placement_sched.cluster.site_overlay import site_path
+from placement_sched.drivers.routing import scheme_of
 from placement_sched.exceptions import InvalidInput
-from placement_sched.sources.routing import scheme_of
 from placement_sched.support.textfile import check_writable, guarding_files
 from placement_sched.support.wording import redacted
 

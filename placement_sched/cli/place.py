@@ -75,12 +75,11 @@ def _asked(args: argparse.Namespace, manager: HostManager) -> dict[str, Any]:
 def _new_resources(args: argparse.Namespace, manager: HostManager) -> Iterator[Resource]:
     """Yield the resources that the flags describe, each made only when it is asked for."""
     from placement_sched.cluster.site_overlay import overlay_of
-    from placement_sched.framework.session import session_of
+    from placement_sched.drivers.routing import is_store
     from placement_sched.model import Resource
-    from placement_sched.sources.routing import is_store
 
     count, described = _count(args), resource_flags.described(args)
-    state = session_of(manager).state
+    state = manager.session.state
     known, overlay = state.resources.get(args.id), overlay_of(args.conf)
     if known and known.host is None:
         if described or count > 1:
@@ -111,7 +110,6 @@ class _Placing:
         self.decisions: list[Decision] = []
 
     def run(self, resources: Callable[[], Iterator[Resource]]) -> None:
-        from placement_sched.framework.session import session_of
 
         ask = _asked(self._args, self._scheduler.manager)
 
@@ -125,10 +123,9 @@ class _Placing:
                 else:
                     self.decisions += self._scheduler.place_all(batch, **ask)
 
-        session_of(self._scheduler.manager).write(work)
+        self._scheduler.manager.session.write(work)
 
     def _place_surviving(self, batch: list[Resource], ask: dict[str, Any]) -> None:
-        from placement_sched.framework.session import session_of
         from placement_sched.planning import resilience
         from placement_sched.planning.planners.place_surviving import place_surviving
 
@@ -143,7 +140,7 @@ class _Placing:
         # One check often does for the whole batch. If not, each resource gets its own.
         if len(batch) > 1 and survive > 0:
             with contextlib.suppress(Refused):
-                self.decisions += session_of(scheduler.manager).write(all_at_once)
+                self.decisions += scheduler.manager.session.write(all_at_once)
                 return
         for resource in batch:
             self.decisions.append(
@@ -185,10 +182,9 @@ def run_place(args: argparse.Namespace) -> int:
 
 
 def _print_placements(manager: HostManager, decisions: list[Decision], sample: Resource) -> None:
-    from placement_sched.framework.session import session_of
     from placement_sched.model.naming import assigned
 
-    state, caption = session_of(manager).state, common.captioner(manager)
+    state, caption = manager.session.state, common.captioner(manager)
     terminal.table(
         ["RESOURCE", "HOST", "PROVIDERS"],
         (

@@ -58,9 +58,8 @@ def _show_moves(plan: Plan, named: Callable[[str], str]) -> None:
 
 
 def _show_use(plan: Plan, manager: HostManager, *, measured: bool) -> None:
-    from placement_sched.framework.session import session_of
 
-    table = session_of(manager).state.hosts
+    table = manager.session.state.hosts
     touched = {name for move in plan.moves for name in (move.source, move.target)}
     uses = [use for use in plan.hosts if use.name in touched or len(plan.hosts) <= _ALL_HOSTS]
     classes = list(dict.fromkeys(cls for use in uses for cls in use.before))

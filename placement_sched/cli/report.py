@@ -78,7 +78,7 @@ def _warnings() -> Iterator[list[str]]:
 
 def _title(source: str) -> str:
     """Return the source's name without user, query or folder, since pages get passed around."""
-    from placement_sched.sources.routing import scheme_of
+    from placement_sched.drivers.routing import scheme_of
 
     if not scheme_of(source):
         return os.path.basename(os.path.abspath(source))

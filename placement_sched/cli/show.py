@@ -29,12 +29,10 @@ def register(commands: common.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from placement_sched.framework.session import session_of
-    from placement_sched.framework.table import grid_of
 
     with common.open_manager(args) as manager:
-        state = session_of(manager).state
-        hosts = list(state.hosts.views(grid_of(state.hosts).by_name().tolist()))
+        state = manager.session.state
+        hosts = list(state.hosts.views(state.hosts.grid.by_name().tolist()))
         resources = list(state.resources.values())
         shared = list({p.name: p for host in hosts for p in host.providers if p.shared}.values())
     if args.format == "json":

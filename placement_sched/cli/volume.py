@@ -56,13 +56,12 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def _opened(args: argparse.Namespace) -> Iterator[StorageScheduler]:
-    from placement_sched.framework.session import session_of
-    from placement_sched.sources.routing import scheme_of
+    from placement_sched.drivers.routing import scheme_of
     from placement_sched.storage import StorageScheduler, load_reports
 
     if scheme_of(args.source):
         with StorageScheduler.open(args.source, args.conf) as scheduler:
-            if not session_of(scheduler).found:
+            if not scheduler.session.found:
                 raise InvalidInput(f"{redacted(args.source)}: there is no such store")
             yield scheduler
         return
@@ -92,9 +91,8 @@ def _volume_type(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any]:
-    from placement_sched.framework.session import session_of
 
-    known = [*session_of(scheduler).state.pools, *session_of(scheduler).state.members]
+    known = [*scheduler.session.state.pools, *scheduler.session.state.members]
     # A typo must not quietly exclude nothing.
     for flag, names in (("--exclude", args.exclude), ("--among", args.among)):
         if unknown := set(names).difference(known):
@@ -114,7 +112,6 @@ def _ask(args: argparse.Namespace, scheduler: StorageScheduler) -> dict[str, Any
 
 
 def run_place(args: argparse.Namespace) -> int:
-    from placement_sched.framework.session import session_of
     from placement_sched.model import fields
 
     size = _size(args.size)
@@ -129,7 +126,7 @@ def run_place(args: argparse.Namespace) -> int:
                 placed.append(scheduler.place(size, **ask))
 
         try:
-            session_of(scheduler).write(place_all)
+            scheduler.session.write(place_all)
         except NoValidHost as refusal:
             print_refusal(args, refusal, len(placed), count)
             return common.NO
@@ -155,7 +152,6 @@ def run_explain(args: argparse.Namespace) -> int:
 
 
 def run_pools(args: argparse.Namespace) -> int:
-    from placement_sched.framework.session import session_of
 
     query: dict[str, Any] = common.pairs("--capability", args.capability)
     if args.name:
@@ -164,7 +160,7 @@ def run_pools(args: argparse.Namespace) -> int:
         query["volume_type"] = _volume_type(args)
     with _opened(args) as scheduler:
         pools = scheduler.get_pools(query)
-        table = session_of(scheduler).state.table
+        table = scheduler.session.state.table
     if args.format == "json":
         common.emit_json({"pools": pools})
         return common.YES

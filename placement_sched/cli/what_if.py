@@ -15,7 +15,6 @@ from placement_sched.cluster.host_manager import HostManager
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Cluster, Host, Resource, fields
 from placement_sched.model.naming import caption
-from placement_sched.model.value import edited
 from placement_sched.support.wording import counted, listed, quoted, suggestion
 
 if TYPE_CHECKING:
@@ -37,10 +36,10 @@ def with_hosts(cluster: Cluster, specs: Sequence[str], flag: str = "--add-host")
             if not hosts[0].capacity[cls] and any(host.capacity[cls] for host in cluster.hosts):
                 LOG.warning("%s: the new hosts have no %s; add %s=AMOUNT", flag, cls, cls)
         shared = [
-            edited(each, {"hosts": each.hosts + names}) if models <= set(each.hosts) else each
+            each.edited({"hosts": each.hosts + names}) if models <= set(each.hosts) else each
             for each in cluster.providers
         ]
-        cluster = edited(cluster, {"hosts": (*cluster.hosts, *hosts), "providers": shared})
+        cluster = cluster.edited({"hosts": (*cluster.hosts, *hosts), "providers": shared})
     return cluster
 
 
@@ -154,12 +153,12 @@ def without_hosts(
     removed = gone - needed - leased
     changes = {
         "hosts": [
-            edited(host, {"state": "offline"}) if host.name in gone else host
+            host.edited({"state": "offline"}) if host.name in gone else host
             for host in known.values()
             if host.name not in removed
         ],
         "providers": [
-            edited(each, {"hosts": reach})
+            each.edited({"hosts": reach})
             for each in cluster.providers
             if (reach := [name for name in each.hosts if name not in removed])
         ],
@@ -168,12 +167,12 @@ def without_hosts(
     told = f"without {listed(sorted(gone))}"
     if moved:
         told += f", after {counted(moved, 'resource')} had moved"
-    return edited(cluster, changes), told, problem
+    return cluster.edited(changes), told, problem
 
 
 def _moved(resource: Resource, move: Move) -> Resource:
     there = {"host": move.target, "assignment": move.assignment}
-    return edited(resource, there | {"target": None, "target_assignment": None})
+    return resource.edited(there | {"target": None, "target_assignment": None})
 
 
 def _with_usage(host: Host, resource: Resource, sign: int) -> Host:
@@ -182,4 +181,4 @@ def _with_usage(host: Host, resource: Resource, sign: int) -> Host:
         return host
     use = {**resource.demand.exact, **resource.usage.exact}
     usage = {cls: max(now + sign * use.get(cls, 0), 0) for cls, now in host.usage.exact.items()}
-    return edited(host, {"usage": fields.Amounts(usage)})
+    return host.edited({"usage": fields.Amounts(usage)})

@@ -10,7 +10,6 @@ from placement_sched.framework.journal import Change
 from placement_sched.model import Cluster, Host, Provider, Resource, fields
 from placement_sched.model.assignment import check_shared
 from placement_sched.model.fields import stated
-from placement_sched.model.value import replaced
 
 
 def take_in(state: ClusterState, cluster: Cluster) -> None:
@@ -81,7 +80,7 @@ def put_shared(state: ClusterState, name: str, new: Provider | None) -> None:
         fields.argument(name, lambda given: check_shared(given, state.ledger.accounts), new)
     state.put("provider", name, new)
     # A report of its free space is common, and concerns no assignment.
-    if old is None or new is None or replaced(old, reserved=None) != replaced(new, reserved=None):
+    if old is None or new is None or old.replaced(reserved=None) != new.replaced(reserved=None):
         for host in sorted({*(old.hosts if old else ()), *(new.hosts if new else ())}):
             assigning.settle_host(state, host)
 

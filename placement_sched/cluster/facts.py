@@ -9,7 +9,6 @@ from typing import TypeVar, cast
 
 from placement_sched.model import Host, Resource
 from placement_sched.model.fields import NOTHING
-from placement_sched.model.value import replaced
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ def moves_at_rest(resource: Resource) -> bool:
 
 def with_measurement(host: Host, classes: Iterable[str], at: float) -> Host:
     """The host, with a note that its usage of these classes was measured at this time."""
-    return replaced(host, _measured_at={**_measured_at(host), **dict.fromkeys(classes, at)})
+    return host.replaced(_measured_at={**_measured_at(host), **dict.fromkeys(classes, at)})
 
 
 def with_report(host: Host, sent: float, received: float, measured: Iterable[str]) -> Host:
@@ -47,13 +46,13 @@ def with_report(host: Host, sent: float, received: float, measured: Iterable[str
     elif -_LONGEST_DELAY < offset < 0:
         offset = 0.0
     host = with_measurement(host, measured, min(sent - offset, received))
-    return replaced(host, _reported_at=sent, _clock_offset=offset)
+    return host.replaced(_reported_at=sent, _clock_offset=offset)
 
 
 def updated(old: T | None, new: T, now: float) -> T:
     """`new`, which replaces `old` now, with those facts of `old` that still hold."""
     if isinstance(new, Host) and isinstance(old, Host):
-        host = replaced(new, **_facts_of(old))
+        host = new.replaced(**_facts_of(old))
         return cast(T, host if new.usage == old.usage else with_measurement(host, new.usage, now))
     if isinstance(new, Resource) and isinstance(old, Resource):
         kept = _facts_of(old)
@@ -61,7 +60,7 @@ def updated(old: T | None, new: T, now: float) -> T:
             kept["_arrived_at"] = now
         if new.target != old.target:
             kept["_moves_at_rest"] = None
-        return cast(T, replaced(new, **kept))
+        return cast(T, new.replaced(**kept))
     return new
 
 

@@ -25,7 +25,6 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import StateOwner, with_store
 from placement_sched.model import Cluster, Host, Provider, Resource, Rule, fields
 from placement_sched.model.fields import AmountsLike, stated
-from placement_sched.model.value import edited, replaced, schema_of
 from placement_sched.support.reloading import on_reload
 from placement_sched.support.wording import UnknownName, listed
 
@@ -59,15 +58,13 @@ class HostManager(StateOwner[ClusterState]):
         clock: Callable[[], datetime] | None = None,
     ) -> Self:
         """A manager whose state is in a store, durable and shared with other processes."""
-        # A subclass that was written before there was a `clock` argument does not take it.
-        manager = cls(conf=conf) if clock is None else cls(conf=conf, clock=clock)
-        return with_store(manager, url, StoreWithSite)
+        return with_store(cls(conf=conf, clock=clock), url, StoreWithSite)
 
     def _reconfigured(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         accounting = _accounting(conf)
 
         def take_over() -> None:
-            with self._session.lock:
+            with self.session.lock:
                 ledger = self._state.ledger
                 if accounting != (ledger.ratios, ledger.count_stopped):
                     ledger.ratios, ledger.count_stopped = accounting
@@ -78,21 +75,21 @@ class HostManager(StateOwner[ClusterState]):
     def __contains__(self, resource: object) -> bool:
         """Whether a resource, or its id, is known."""
         key = resource.id if isinstance(resource, Resource) else resource
-        return isinstance(key, str) and self._session.read(lambda: key in self._state.resources)
+        return isinstance(key, str) and self.session.read(lambda: key in self._state.resources)
 
     def sync(self, cluster: Cluster) -> None:
         """Take over a whole cluster, dropping what it lacks. Only the differences are written."""
-        self._session.write(take_in, self._state, fields.expect(cluster, Cluster))
+        self.session.write(take_in, self._state, fields.expect(cluster, Cluster))
 
     def snapshot(self) -> Cluster:
         """The whole state, as a value."""
-        return cluster_of(self._session.read(lambda: list(self._state.items())))
+        return cluster_of(self.session.read(lambda: list(self._state.items())))
 
     def host(self, name: str) -> Host:
-        return self._session.read(self._state.host, name)
+        return self.session.read(self._state.host, name)
 
     def resource(self, resource_id: str) -> Resource:
-        return self._session.read(self._state.resource, resource_id)
+        return self.session.read(self._state.resource, resource_id)
 
     def consume(
         self,
@@ -116,12 +113,12 @@ class HostManager(StateOwner[ClusterState]):
                 bare = given if given.host is None else transitions.nowhere(given)
                 put_resource(state, transitions.arrive(state, bare, host))
                 return
-            placed = edited(transitions.settled(state, given, host, None), {"assignment": chosen})
+            placed = transitions.settled(state, given, host, None).edited({"assignment": chosen})
             assigning.check_assignments(state, [placed])
             put_resource(state, placed)
             assigning.complete(state, [host], only=placed.id)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def release(self, resource_id: str) -> Resource:
         """Forget a resource, give back what it used, and return it."""
@@ -131,14 +128,14 @@ class HostManager(StateOwner[ClusterState]):
             self._state.put("resource", resource.id, None)
             return resource
 
-        return self._session.write(work)
+        return self.session.write(work)
 
     def update_resource(self, resource_id: str, /, **changes: Any) -> None:
         """Set fields of a resource, each replaced whole. No filter runs."""
 
         def work() -> None:
             state, old = self._state, self._state.resource(resource_id)
-            new = edited(replaced(old, assignment=None, target_assignment=None), changes)
+            new = old.replaced(assignment=None, target_assignment=None).edited(changes)
             hosts = [state.host(name).name for name in (new.host, new.target) if name is not None]
             assigning.check_assignments(state, [new])
             given = [key for key in ("assignment", "target_assignment") if changes.get(key)]
@@ -146,7 +143,7 @@ class HostManager(StateOwner[ClusterState]):
             put_resource(state, transitions.reassigned(state, old, new, given))
             assigning.complete(state, hosts if given else (), only=new.id)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def finish_move(self, resource_id: str) -> None:
         """The resource is at its target: free its source."""
@@ -156,7 +153,7 @@ class HostManager(StateOwner[ClusterState]):
             arrived = transitions.arrive(self._state, resource, resource.target or "")
             self._state.put("resource", resource.id, arrived)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def abort_move(self, resource_id: str) -> None:
         """The resource stays where it was: free its target."""
@@ -165,7 +162,7 @@ class HostManager(StateOwner[ClusterState]):
             resource = self._moving(resource_id)
             self._state.put("resource", resource.id, transitions.abort(resource))
 
-        self._session.write(work)
+        self.session.write(work)
 
     def _moving(self, resource_id: str) -> Resource:
         resource = self._state.resource(resource_id)
@@ -218,28 +215,26 @@ class HostManager(StateOwner[ClusterState]):
             if labels is not None:
                 merged = {**host.labels, **fields.argument("labels", fields.mapping, labels)}
                 changes["labels"] = {k: v for k, v in merged.items() if v is not None}
-            host = facts.with_report(edited(host, changes), at, received, figures.get("usage", ()))
+            host = facts.with_report(host.edited(changes), at, received, figures.get("usage", ()))
             put_host(self._state, host)
             return True
 
-        return self._session.write(work)
+        return self.session.write(work)
 
     def update_host(self, name: str, /, **changes: Any) -> None:
         """Set fields of a host, each replaced whole. This does not count as a report."""
 
         def work() -> None:
-            host = edited(self._state.host(name), changes)
+            host = self._state.host(name).edited(changes)
             if "usage" in changes:
                 host = facts.with_measurement(host, host.usage, self._state.clock.stamp())
             put_host(self._state, host)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def set_host_state(self, name: str, state: str) -> None:
         """`online`, `maintenance`, `offline` (fenced: nothing runs there) or `unknown`."""
-        self.update_host(
-            name, state=fields.argument("state", schema_of(Host).parsers["state"], state)
-        )
+        self.update_host(name, state=fields.argument("state", Host.schema.parsers["state"], state))
 
     def add_host(self, host: Host) -> None:
         def work() -> None:
@@ -247,7 +242,7 @@ class HostManager(StateOwner[ClusterState]):
                 raise InvalidInput(f"host {host.name!r} already exists")
             put_host(self._state, host)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def remove_host(self, name: str) -> None:
         """Remove a host that has nothing on it, stopped or not, and that no lease holds."""
@@ -260,10 +255,10 @@ class HostManager(StateOwner[ClusterState]):
             for shared in list(self._state.providers.shared.values()):
                 if name in shared.hosts:
                     others = tuple(other for other in shared.hosts if other != name)
-                    self._state.put("provider", shared.name, replaced(shared, hosts=others or None))
+                    self._state.put("provider", shared.name, shared.replaced(hosts=others or None))
             self._state.put("host", name, None)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def add_provider(self, provider: Provider) -> None:
         """Add a provider that hosts share. A host's own are set with `update_host`."""
@@ -273,17 +268,17 @@ class HostManager(StateOwner[ClusterState]):
                 raise InvalidInput(f"provider {provider.name!r} already exists")
             put_shared(self._state, provider.name, provider)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def update_provider(self, name: str, /, **changes: Any) -> None:
         """Set fields of a shared provider, each replaced whole."""
-        self._session.write(
-            lambda: put_shared(self._state, name, edited(self._shared(name), changes))
+        self.session.write(
+            lambda: put_shared(self._state, name, self._shared(name).edited(changes))
         )
 
     def remove_provider(self, name: str) -> None:
         """Remove a shared provider that no resource is assigned to."""
-        self._session.write(lambda: put_shared(self._state, self._shared(name).name, None))
+        self.session.write(lambda: put_shared(self._state, self._shared(name).name, None))
 
     def _shared(self, name: str) -> Provider:
         shared = self._state.providers.shared
@@ -301,7 +296,7 @@ class HostManager(StateOwner[ClusterState]):
             self._state.put("rule", rule.name, rule)
             index.check(index.members.get(rule.name, ()))
 
-        self._session.write(work)
+        self.session.write(work)
 
     def remove_rule(self, name: str) -> None:
         def work() -> None:
@@ -310,7 +305,7 @@ class HostManager(StateOwner[ClusterState]):
                 raise UnknownName("rule", name, rules)
             self._state.put("rule", name, None)
 
-        self._session.write(work)
+        self.session.write(work)
 
 
 def build_state(cluster: Cluster, conf: cfg.ConfigOpts, clock: Clock | None = None) -> ClusterState:
@@ -323,7 +318,7 @@ def build_state(cluster: Cluster, conf: cfg.ConfigOpts, clock: Clock | None = No
 
 
 def _accounting(conf: cfg.ConfigOpts) -> tuple[dict[str, float], bool]:
-    ratios = options.parsed_option(conf, "overcommit", _overcommit)
+    ratios = options.option(conf, "overcommit", parse=_overcommit)
     return ratios, options.option(conf, "count_stopped")
 
 

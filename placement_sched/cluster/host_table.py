@@ -91,7 +91,7 @@ class HostTable(Table):
         self._codes: dict[str, dict[str | None, int]] = {}
 
     def views(self, rows: Iterable[int]) -> Iterator[HostView]:
-        names = map(self._grid.names.__getitem__, rows)
+        names = map(self.grid.names.__getitem__, rows)
         return map(HostView, map(self._ledger.accounts.__getitem__, names))
 
     @property

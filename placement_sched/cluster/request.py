@@ -43,8 +43,8 @@ class Request(RuleView):
 
     __slots__ = (
         "_arrivals",
-        "_asked_mode",
         "among",
+        "asked_mode",
         "companions",
         "exclude",
         "hints",
@@ -68,7 +68,7 @@ class Request(RuleView):
         self._state = state
         self.hosts = state.hosts
         self.resource, self.source, self.action = resource, resource.host, action
-        self.hints, self.exclude, self.among, self._asked_mode = hints, exclude, among, mode
+        self.hints, self.exclude, self.among, self.asked_mode = hints, exclude, among, mode
         self.mode = effective_mode(state, resource, mode) if action in MOVES else None
         self.now = state.clock.seconds() if now is None else now
         self.ties = state.index.ties_for(resource) if state.index.rules else NO_TIES
@@ -98,41 +98,30 @@ class Request(RuleView):
             self._arrivals = self.arrivals((self.resource, *self.companions))
         return self._arrivals
 
+    def for_companion(self, index: int) -> "Request":
+        """The same question, as one of the request's companions would ask it."""
+        state, mode, resource = self._state, self.asked_mode, self.companions[index]
+        own = Request(
+            state,
+            resource,
+            self.action,
+            self.hints,
+            self.exclude,
+            mode,
+            self.among,
+            self.now,
+        )
+        own.ties, own.mates = self.ties, self.mates
+        own.companions = _Swapped(self.companions, index, self.resource)
+        return own
 
-def _behind(request: Request) -> tuple[ClusterState, str | None]:
-    """The state and the mode that was asked for. Public attributes would be public for good."""
-    return request._state, request._asked_mode  # noqa: SLF001 - the one door to them
-
-
-def asked_mode(request: Request) -> str | None:
-    return _behind(request)[1]
-
-
-def request_for_companion(request: Request, index: int) -> Request:
-    """The same question, as one of the request's companions would ask it."""
-    (state, mode), resource = _behind(request), request.companions[index]
-    own = Request(
-        state,
-        resource,
-        request.action,
-        request.hints,
-        request.exclude,
-        mode,
-        request.among,
-        request.now,
-    )
-    own.ties, own.mates = request.ties, request.mates
-    own.companions = _Swapped(request.companions, index, request.resource)
-    return own
-
-
-def provider_fit(request: Request) -> ProviderFit | None:
-    """How the resource and its companions fit the providers; None if none concerns them."""
-    state = _behind(request)[0]
-    concerns, companions = state.providers.concerns, request.companions
-    others = [each for each in companions if concerns(each)] if companions else ()
-    if not others and not concerns(request.resource):
-        return None
-    rests = request.action in ("plan", "resize") and not state.ledger.count_stopped
-    movers = [Applicant(m, rests and m.state == "stopped") for m in (request.resource, *others)]
-    return ProviderFit(state, movers, request.now)
+    def provider_fit(self) -> ProviderFit | None:
+        """How the resource and its companions fit the providers; None if none concerns them."""
+        state = self._state
+        concerns, companions = state.providers.concerns, self.companions
+        others = [each for each in companions if concerns(each)] if companions else ()
+        if not others and not concerns(self.resource):
+            return None
+        rests = self.action in ("plan", "resize") and not state.ledger.count_stopped
+        movers = [Applicant(m, rests and m.state == "stopped") for m in (self.resource, *others)]
+        return ProviderFit(state, movers, self.now)

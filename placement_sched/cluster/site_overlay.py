@@ -15,7 +15,6 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.site_file import SiteEntry, SiteFile, read_site_file
 from placement_sched.model import Cluster, Host, Quorum, Resource, Rule, fields
 from placement_sched.model.fields import Amounts, FieldError, FrozenMap
-from placement_sched.model.value import edited, key_of, replaced
 from placement_sched.support.wording import listed, printable, quoted
 
 LOG = logging.getLogger(__name__)
@@ -78,7 +77,7 @@ class _Entries:
         """Return each item's entries. A cluster that is read every minute hardly changes."""
         found = {}
         for item in items:
-            key = key_of(item)
+            key = item.key
             last = self._last.get(key)
             if last is None or last[0] != item.labels:
                 last = item.labels, self.selecting(key, item.labels)
@@ -114,8 +113,7 @@ class SiteOverlay:
         resources = self._over_all(Resource, cluster.resources)
         self._check_rules(cluster.rules, resources)
         rules = {rule.name: rule for rule in cluster.rules} | self.rules
-        return replaced(
-            cluster,
+        return cluster.replaced(
             hosts=hosts or None,
             resources=resources or None,
             rules=tuple(rules.values()) or None,
@@ -140,7 +138,7 @@ class SiteOverlay:
         entries = self._selecting(source or item)
         if not entries:
             return item
-        bare = source or type(item)(key_of(item))
+        bare = source or type(item)(item.key)
         merged = self._merged(bare, entries)
         lifted = type(item).from_dict(_undone(item.to_dict(), merged.to_dict(), bare.to_dict()))
         # A new item keeps a fact that the site file would not give back.
@@ -159,10 +157,10 @@ class SiteOverlay:
             "weigher": source.weigher if self.file.weigher else cluster.weigher,
             "quorum": cluster.quorum if self.file.extra_votes is None else source.quorum,
         }
-        return edited(cluster, changes)
+        return cluster.edited(changes)
 
     def _selecting(self, item: Item) -> list[SiteEntry]:
-        return self._entries[type(item)].selecting(key_of(item), item.labels)
+        return self._entries[type(item)].selecting(item.key, item.labels)
 
     def _over_all(self, kind: type[Item], items: tuple[Item, ...]) -> tuple[Item, ...]:
         every, noun = self._entries[kind].every, kind.__name__.lower()
@@ -187,7 +185,7 @@ class SiteOverlay:
         if isinstance(item, Resource) and "mobility" in changes:
             self._keep_pin(item, changes, entries)
         try:
-            return edited(item, changes)
+            return item.edited(changes)
         except InvalidInput as error:
             section = f"{type(item).__name__.lower()}s"
             raise self._located(str(error), section, entries[-1].index) from None

@@ -10,11 +10,10 @@ from placement_sched.cluster.rules.columns import RuleColumns
 from placement_sched.cluster.rules.index import RuleIndex
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.journal import Change, State
-from placement_sched.model import Cluster, Host, Resource, Rule
+from placement_sched.model import Cluster, Gap, Host, Resource, Rule
 from placement_sched.model.cluster import KINDS, SETTINGS, Setting
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.group import Group
-from placement_sched.model.value import key_of
 from placement_sched.support.wording import UnknownName, quoted
 
 
@@ -25,7 +24,7 @@ def changes_of(cluster: Cluster) -> Iterator[Change]:
             yield "setting", key, Setting(value)
     for kind in KINDS:
         for value in getattr(cluster, f"{kind}s"):
-            yield kind, key_of(value), value
+            yield kind, value.key, value
 
 
 def cluster_of(changes: Iterable[Change]) -> Cluster:
@@ -112,6 +111,15 @@ class ClusterState(State):
         if key not in self.resources:
             raise UnknownName("resource", key, self.resources)
         return self.resources[key]
+
+    def gaps(self, about: str, among: Iterable[str] | None = None) -> list[Gap]:
+        """The gaps of one kind. With `among`, only those about any of these hosts or resources."""
+        setting = self.settings.get("gaps")
+        found = [gap for gap in setting.value if gap.about == about] if setting else []
+        if among is None or not found:
+            return found
+        names = set(among)
+        return [gap for gap in found if gap.concerns(names)]
 
     def in_order(self, changes: Iterable[Change]) -> Iterator[Change]:
         """A host comes before whatever is on it, and goes after."""

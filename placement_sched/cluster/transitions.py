@@ -14,8 +14,6 @@ from placement_sched.cluster.providers.host_fit import Applicant
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
 from placement_sched.model.provider import Assignment
-from placement_sched.model.resource import all_needs
-from placement_sched.model.value import replaced
 
 _ASSIGNMENTS = ("assignment", "target_assignment")
 
@@ -53,9 +51,7 @@ def begin(
     """
     at_rest = planned and _rests(state, resource)
     there = _assigned(state, resource, at_rest, target, assignment)
-    return replaced(
-        resource, target=target, target_assignment=there, _moves_at_rest=at_rest or None
-    )
+    return resource.replaced(target=target, target_assignment=there, _moves_at_rest=at_rest or None)
 
 
 def arrive(
@@ -74,21 +70,21 @@ def settled(
     """As `arrive`, with an assignment that is taken as it is."""
     now, there = state.clock.stamp(), assignment or None
     if resource.target is None and resource.maintenance_host is None:
-        return replaced(resource, host=host, assignment=there, _arrived_at=now)
+        return resource.replaced(host=host, assignment=there, _arrived_at=now)
     away_from = None if resource.maintenance_host == host else resource.maintenance_host
-    return replaced(
-        abort(resource), host=host, assignment=there, maintenance_host=away_from, _arrived_at=now
+    return abort(resource).replaced(
+        host=host, assignment=there, maintenance_host=away_from, _arrived_at=now
     )
 
 
 def abort(resource: Resource) -> Resource:
     """The resource after a move that did not happen: it holds only its source."""
-    return replaced(resource, target=None, target_assignment=None, _moves_at_rest=None)
+    return resource.replaced(target=None, target_assignment=None, _moves_at_rest=None)
 
 
 def nowhere(resource: Resource) -> Resource:
     """The resource as it is before it is placed."""
-    return replaced(abort(resource), host=None, assignment=None)
+    return abort(resource).replaced(host=None, assignment=None)
 
 
 def group_assignments(
@@ -111,16 +107,16 @@ def reassigned(
     It keeps the providers that it has wherever they still fit.
     """
     if not given and assigning.asks_the_same(old, new):
-        return replaced(new, **{key: getattr(old, key) or None for key in _ASSIGNMENTS})
+        return new.replaced(**{key: getattr(old, key) or None for key in _ASSIGNMENTS})
     if new.host is not None and "assignment" not in given:
-        was = replaced(new, **{key: getattr(old, key) for key in ("host", "target", *_ASSIGNMENTS)})
+        was = new.replaced(**{key: getattr(old, key) for key in ("host", "target", *_ASSIGNMENTS)})
         resting = not state.ledger.occupies(new, new.host)
-        new = replaced(new, assignment=_assigned(state, was, resting, new.host))
+        new = new.replaced(assignment=_assigned(state, was, resting, new.host))
     if new.target is not None and "target_assignment" not in given:
         held = old.target_assignment if old.target == new.target else None
         resting = not state.ledger.occupies(new, new.target)
-        there = _assigned(state, replaced(new, target_assignment=held), resting, new.target)
-        new = replaced(new, target_assignment=there)
+        there = _assigned(state, new.replaced(target_assignment=held), resting, new.target)
+        new = new.replaced(target_assignment=there)
     return new
 
 
@@ -132,7 +128,7 @@ def disk_to_copy(state: ClusterState, moving: Resource) -> int:
     own = [state.providers.own(host or "") for host in (moving.host, moving.target)]
     for name, providers in moving.assignment.items():
         kept = set(providers).intersection(moving.target_assignment.get(name, ())).difference(*own)
-        size -= len(kept) * all_needs(moving)[name].demand.exact.get(STORAGE, 0)
+        size -= len(kept) * moving.all_needs[name].demand.exact.get(STORAGE, 0)
     return size
 
 

@@ -1,5 +1,11 @@
 """Drivers do the real work that the scheduler decides on."""
 
-from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout, load_driver
+from placement_sched.drivers.base import (
+    BaseDriver,
+    MoveFailed,
+    MoveTimeout,
+    TargetRefused,
+    load_driver,
+)
 
-__all__ = ["BaseDriver", "MoveFailed", "MoveTimeout", "load_driver"]
+__all__ = ["BaseDriver", "MoveFailed", "MoveTimeout", "TargetRefused", "load_driver"]

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from oslo_config import cfg
 
-from placement_sched.conf import option, parsed_option
+from placement_sched.conf import option
 from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout
 from placement_sched.drivers.command_line import CommandLine, Unfinished
-from placement_sched.drivers.opts import GROUP
+from placement_sched.drivers.opts import APPLY
 from placement_sched.exceptions import ServiceError
 from placement_sched.model import Resource
 from placement_sched.support.polling import polling
@@ -30,12 +30,12 @@ class CommandDriver(BaseDriver):
         self._delete = self._command("delete", "host")
         self._stop = self._command("stop", "host")
         self._start = self._command("start", "host")
-        self._timeout: float = option(self.conf, "command_timeout", GROUP)
+        self._timeout: float = option(self.conf, "command_timeout", APPLY)
 
     def _command(self, verb: str, *placeholders: str) -> CommandLine:
         name, keys = f"{verb}_command", ("resource", *placeholders)
-        return parsed_option(
-            self.conf, name, lambda text: CommandLine(name, text or "", keys), GROUP
+        return option(
+            self.conf, name, APPLY, parse=lambda text: CommandLine(name, text or "", keys)
         )
 
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:

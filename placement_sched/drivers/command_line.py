@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Collection, Mapping
 from typing import IO
 
-from placement_sched.drivers.opts import GROUP
+from placement_sched.drivers.opts import APPLY
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.support.wording import quoted, redacted, suggestion
 
@@ -54,7 +54,7 @@ class CommandLine:
     def run(self, timeout: float, **values: str) -> str:
         """Run the command, and return the last line that it printed."""
         if not self.words:
-            raise InvalidInput(f"[{GROUP}] {self._name} is not set")
+            raise InvalidInput(f"[{APPLY}] {self._name} is not set")
         arguments = self.arguments(**values)
         # Files, not pipes: nothing blocks on a child that outlives the program, or on us.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:

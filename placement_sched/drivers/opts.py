@@ -2,7 +2,7 @@
 
 from oslo_config import cfg
 
-GROUP = "placement_sched_apply"
+APPLY = "placement_sched_apply"
 
 _PLACEHOLDERS = "It runs without a shell. Placeholders: "
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from placement_sched.cluster.providers.accounts import SHARED, STORAGE
 from placement_sched.cluster.providers.reasons import why_not
-from placement_sched.cluster.request import provider_fit
 from placement_sched.cluster.state import ClusterState
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.framework.table import Mask
@@ -26,7 +25,7 @@ class ProvidersFilter(BaseFilter):
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         may_need = request.resource.needs or request.companions or hosts.providers.in_use
-        if not may_need or (fit := provider_fit(request)) is None:
+        if not may_need or (fit := request.provider_fit()) is None:
             return None
         if request.action == "resize":
             return fit.hosts({request.resource.host, request.resource.target})
@@ -35,7 +34,7 @@ class ProvidersFilter(BaseFilter):
     def constraints(self, plan: Constraints) -> None:
         assigns = plan.hosts.providers.in_use
         asking = (each for each in plan.resources if assigns or each.needs)
-        fits = {each.id: fit for each in asking if (fit := provider_fit(plan.request(each)))}
+        fits = {each.id: fit for each in asking if (fit := plan.request(each).provider_fit())}
         if not fits:
             return
         _state_overloads(plan, next(iter(fits.values())).state)
@@ -50,7 +49,7 @@ class ProvidersFilter(BaseFilter):
             )
 
     def reason(self, host: HostView, request: Request) -> str:
-        fit = provider_fit(request)
+        fit = request.provider_fit()
         return why_not(fit, host.name) if fit else super().reason(host, request)
 
 
@@ -80,7 +79,7 @@ def _held(held: Counter[str], cls: str, resource: Resource) -> float:
 
 
 def _possible(request: Request) -> Mask | None:
-    fit = provider_fit(request)
+    fit = request.provider_fit()
     return fit.possible_hosts()[0] if fit else None
 
 

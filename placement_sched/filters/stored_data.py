@@ -3,14 +3,13 @@
 from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.providers.accounts import STORAGE
 from placement_sched.model import Resource
-from placement_sched.model.resource import all_needs
 
 
 def storages_of(resource: Resource) -> frozenset[str]:
     """The providers that hold its disks; none if it says that it can start with empty ones."""
     if not resource.assignment or resource.local_data is False:
         return frozenset()
-    disks = (name for name, need in all_needs(resource).items() if need.demand[STORAGE])
+    disks = (name for name, need in resource.all_needs.items() if need.demand[STORAGE])
     return frozenset(each for name in disks for each in resource.assignment.get(name, ()))
 
 

@@ -11,7 +11,6 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import DataFile, read_data
 from placement_sched.model import Cluster, Host, Resource, Rule, fields
 from placement_sched.model.fields import FieldError, Null
-from placement_sched.model.value import edited
 from placement_sched.support.specs import match_spec
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import counted, suggestion
@@ -144,7 +143,7 @@ def _entry(
     if not data:
         raise InvalidInput(f"this entry sets nothing; it takes {', '.join(_FACTS[section])}")
     try:
-        sample = edited(Host("-") if section == "hosts" else Resource("-"), data)
+        sample = (Host("-") if section == "hosts" else Resource("-")).edited(data)
     except FieldError as error:
         raise FieldError(error.cause, error.path) from None  # without the sample's name
     if "state" in data and sample.state != "maintenance":

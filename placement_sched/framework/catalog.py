@@ -6,7 +6,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from placement_sched.conf import GROUP, parsed_option
+from placement_sched.conf import GROUP, option
 from placement_sched.exceptions import InvalidInput, PluginError
 from placement_sched.framework.plugin import SCALES, Filter, Plugin, check_choice, register_opts
 from placement_sched.support import loader
@@ -57,7 +57,7 @@ class Catalog:
 
     def configured(self, conf: cfg.ConfigOpts, name: str, group: str = GROUP) -> list[str]:
         """The installed names for what a list option holds."""
-        return parsed_option(conf, name, lambda given: list(map(self.name_of, given or ())), group)
+        return option(conf, name, group, parse=lambda given: list(map(self.name_of, given or ())))
 
     def listed(self, specs: Iterable[PluginSpec]) -> tuple[PluginSpec, ...]:
         if isinstance(specs, str) or not isinstance(specs, Iterable):

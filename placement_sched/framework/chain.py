@@ -12,7 +12,7 @@ from placement_sched.exceptions import PluginError
 from placement_sched.framework.answers import BOOL, FLOAT, call, call_each, checked, truths
 from placement_sched.framework.lazy import SlowFilters, leaders
 from placement_sched.framework.plugin import Filter, Weigher
-from placement_sched.framework.table import Floats, Grid, Mask, Table, grid_of
+from placement_sched.framework.table import Floats, Grid, Mask, Table
 from placement_sched.support.loader import failure
 
 # Totals this close are equal, and the first name wins.
@@ -208,7 +208,7 @@ class Chain:
         self, table: Table, request: Any, left: Mask | None, slow: SlowFilters | None = None
     ) -> int:
         """The row with the highest total. At least one row that is left must pass."""
-        grid, total, unit = grid_of(table), None, 1.0
+        grid, total, unit = table.grid, None, 1.0
         lines: tuple[Floats, ...] = ()
         for _, values, low, factor in self.weigh(table, request, left, slow):
             if not factor:
@@ -235,7 +235,7 @@ class Chain:
         slow: SlowFilters | None = None,
     ) -> list[tuple[int, float]]:
         """The best rows with their totals, starting with the one that `best` gives."""
-        grid, total = grid_of(table), np.zeros(len(table))
+        grid, total = table.grid, np.zeros(len(table))
         for _, values, low, factor in self.weigh(table, request, left, slow):
             total += (values - low) * factor
         count = len(table) if limit is None else limit
@@ -247,7 +247,7 @@ class Chain:
         self, table: Table, request: Any, left: Mask | None, slow: SlowFilters | None = None
     ) -> list[tuple[str, Floats, float, float]]:
         """For each weigher that answers: its values, the one that scores 0, and their factor."""
-        grid, weighed = grid_of(table), []
+        grid, weighed = table.grid, []
         shape, unguarded = (len(grid.names),), grid.views.unguarded
         for name, plugin, fast in self._scorers:
             if not fast:

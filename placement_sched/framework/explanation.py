@@ -9,14 +9,15 @@ import numpy as np
 
 from placement_sched.framework.chain import TIE, Chain, Follower, Objection
 from placement_sched.framework.journal import Moment
-from placement_sched.framework.table import Mask, Table, grid_of
+from placement_sched.framework.table import Mask, Table
+from placement_sched.model.value import Result
 from placement_sched.support.wording import counted
 
 NEAREST = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(Result):
     """What became of one host: refused by `filters`, set aside for `reasons`, or scored."""
 
     host: str
@@ -25,18 +26,9 @@ class Verdict:
     scores: Mapping[str, float] = field(default_factory=dict)
     total: float | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "host": self.host,
-            "filters": list(self.filters),
-            "reasons": list(self.reasons),
-            "scores": dict(self.scores),
-            "total": self.total,
-        }
-
 
 @dataclass(frozen=True, slots=True)
-class Explanation:
+class Explanation(Result):
     """Why each host won or lost.
 
     `host` is the winner, if any. `hosts` has the best first, and the furthest miss last.
@@ -51,15 +43,6 @@ class Explanation:
 
     def __str__(self) -> str:
         return self.summary
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "resource": self.resource,
-            "host": self.host,
-            "summary": self.summary,
-            "refused": dict(self.refused),
-            "hosts": [verdict.to_dict() for verdict in self.hosts],
-        }
 
 
 # Steps between filtering and weighing: each gives the rows it keeps, and why the rest went.
@@ -86,7 +69,7 @@ def explain(
         distance += np.where(objection.rows, 1 + chain.shortfall(table, objection), 0)
         left &= ~objection.rows
     refused = {name: int(np.count_nonzero(rows)) for name, rows in by_filter.items()}
-    order = grid_of(table).by_name()
+    order = table.grid.by_name()
     order = order[np.argsort(distance[order], kind="stable")]
     misses = [
         _refusal(chain, table, objections, row)
@@ -117,7 +100,7 @@ def verdict_on(
 def _refusal(chain: Chain, table: Table, objections: list[Objection], row: int) -> Verdict:
     own = [objection for objection in objections if objection.rows[row]]
     return Verdict(
-        grid_of(table).names[row],
+        table.grid.names[row],
         tuple(dict.fromkeys(objection.filter for objection in own)),
         tuple(chain.reason(table, objection, row) for objection in own),
     )
@@ -126,7 +109,7 @@ def _refusal(chain: Chain, table: Table, objections: list[Objection], row: int) 
 def _ranked(
     chain: Chain, table: Table, request: Any, left: Mask, steps: Narrowing
 ) -> list[Verdict]:
-    names, order = grid_of(table).names, grid_of(table).by_name()
+    names, order = table.grid.names, table.grid.by_name()
     aside: list[Verdict] = []
     for kept, why in steps:
         gone = order[(left & ~kept)[order]].tolist()

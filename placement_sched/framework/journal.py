@@ -24,7 +24,7 @@ class State(abc.ABC):
     interrupt may have left them half updated.
     """
 
-    # By kind, the class whose `_dump()` and `_load(data)` carry a value to a store and back.
+    # By kind, the class whose `dump()` and `load(data)` carry a value to a store and back.
     kinds: ClassVar[Mapping[str, Any]]
 
     def __init__(self) -> None:

@@ -32,7 +32,7 @@ def register_opts(plugin: Any, conf: cfg.ConfigOpts) -> None:
     """Register a plugin class's options, and refuse a bad value now, not in some decision."""
     group = plugin.opt_group
     if plugin.opts:
-        conf.register_opts(plugin.opts, group=group)
+        options.register(conf, plugin.opts, group)
         options.check_plugin_options(conf, options.group_of(plugin), plugin.opts)
 
 

@@ -1,6 +1,7 @@
 """One state shared by threads and, through a store, by processes."""
 
 import contextlib
+import copy
 import math
 import random
 import threading
@@ -153,7 +154,7 @@ class Session(Generic[S]):
 
     def _loaded(self, store: Store, kind: str, key: str, data: Any) -> Change:
         try:
-            load = self.state.kinds[kind]._load  # noqa: SLF001 - as for `_dump` below
+            load = self.state.kinds[kind].load
             return kind, key, None if data is None else load(data)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InvalidInput(f"{store.name}: cannot read {kind} {quoted(key)}: {error}") from None
@@ -165,11 +166,21 @@ class StateOwner(Generic[S]):
     conf: cfg.ConfigOpts
 
     def __init__(self, state: S) -> None:
-        self._state, self._session = state, Session(state)
+        self.session = Session(state)
+
+    @property
+    def _state(self) -> S:
+        return self.session.state
+
+    def fork(self) -> Self:
+        """A copy in memory, with the same options and clock. Its changes reach nobody else."""
+        other = copy.copy(self)
+        other.session = Session(self.session.fork())
+        return other
 
     def close(self) -> None:
         """Let go of the store, if there is one."""
-        self._session.close()
+        self.session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -178,16 +189,11 @@ class StateOwner(Generic[S]):
         self.close()
 
 
-def session_of(owner: StateOwner[S]) -> Session[S]:
-    """How the rest of this package reads, writes and forks an owner's state."""
-    return owner._session  # noqa: SLF001 - the one way in; it is not for users
-
-
 def with_store(
     owner: OwnerT, url: str, wrap: Callable[[Store, cfg.ConfigOpts], Store] | None = None
 ) -> OwnerT:
     """Put a store behind an owner's state, which must still be empty, and read it."""
-    session = session_of(owner)
+    session = owner.session
     session.store, session.url = open_store(url, owner.conf, session.state.kinds), url
     try:
         if wrap is not None:
@@ -212,8 +218,4 @@ def _net_changes(journal: Iterable[Entry]) -> list[Change]:
             final.pop((kind, key), None)
         else:
             final[kind, key] = new
-    return [*removed.values(), *((*where, _dumped(new)) for where, new in final.items())]
-
-
-def _dumped(value: Any) -> Any:
-    return value._dump()  # noqa: SLF001 - a `dump` method would be public on every value
+    return [*removed.values(), *((*where, new.dump()) for where, new in final.items())]

@@ -165,25 +165,25 @@ class Table(abc.ABC):
     """A read-only view of a grid. The chain and its plugins work on it."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid = grid
+        self.grid = grid
         self._scratch: dict[Hashable, Floats] = {}
 
     def __len__(self) -> int:
-        return len(self._grid.names)
+        return len(self.grid.names)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._grid.rows
+        return name in self.grid.rows
 
     @property
     def names(self) -> NDArray[Any]:
-        return self._grid.name_column()
+        return self.grid.name_column()
 
     def row(self, name: str) -> int:
-        return self._grid.rows[name]
+        return self.grid.rows[name]
 
     def among(self, names: Iterable[str | None]) -> Mask:
         """A new mask that is true for these names. Unknown ones are left out."""
-        rows, mask = self._grid.rows, np.zeros(len(self), np.bool_)
+        rows, mask = self.grid.rows, np.zeros(len(self), np.bool_)
         mask[[rows[name] for name in names if name in rows]] = True
         return mask
 
@@ -193,13 +193,8 @@ class Table(abc.ABC):
 
     def scratch(self, key: Hashable, lines: int) -> Floats:
         """A work array of `lines` by rows, the same one each time for the same `key`."""
-        size, found = len(self._grid.names), self._scratch.get(key)
+        size, found = len(self.grid.names), self._scratch.get(key)
         if found is None or found.shape != (lines, size):
             stride = -(-size // 8) * 8
             found = self._scratch[key] = aligned(lines * stride).reshape(lines, stride)[:, :size]
         return found
-
-
-def grid_of(table: Table) -> Grid:
-    """The writable grid behind a table, for this package's own use."""
-    return table._grid  # noqa: SLF001 - a `grid` attribute would be public on HostTable

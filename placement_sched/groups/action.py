@@ -9,7 +9,6 @@ from placement_sched.groups.membership import Membership
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.group import Group, PolicyRecord
-from placement_sched.model.value import replaced
 
 ACTIONS = ("scale_out", "scale_in", "add", "remove", "replace", "recover", "discard", "move")
 
@@ -61,11 +60,10 @@ class Binding:
 
         def merged(record: PolicyRecord) -> PolicyRecord:
             data = {k: v for k, v in {**record.data, **values}.items() if v is not None}
-            return replaced(record, data=fields.labels(data) or None)
+            return record.replaced(data=fields.labels(data) or None)
 
         self._membership.edit(
-            lambda group: replaced(
-                group,
-                policies=tuple(merged(p) if p.type == self._type else p for p in group.policies),
+            lambda group: group.replaced(
+                policies=tuple(merged(p) if p.type == self._type else p for p in group.policies)
             )
         )

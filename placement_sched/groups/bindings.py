@@ -12,10 +12,9 @@ from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.framework.plugin import register_opts
 from placement_sched.groups.action import Action, Binding
 from placement_sched.groups.membership import Membership
-from placement_sched.groups.policy import Policy, load_policy, origin_of
+from placement_sched.groups.policy import Policy, load_policy
 from placement_sched.model import fields
 from placement_sched.model.group import Group, PolicyRecord
-from placement_sched.model.value import replaced
 from placement_sched.support import loader
 from placement_sched.support.wording import quoted, suggestion
 
@@ -59,8 +58,8 @@ class Bindings:
                 self.enable(policy.type)
             return
         self._loaded[policy.type] = self.bind(policy)
-        record = replaced(origin_of(policy).spec, enabled=False)
-        self._membership.edit(lambda group: replaced(group, policies=(*group.policies, record)))
+        record = policy.origin.spec.replaced(enabled=False)
+        self._membership.edit(lambda group: group.replaced(policies=(*group.policies, record)))
         try:
             if enabled:
                 self.enable(policy.type)
@@ -71,7 +70,7 @@ class Bindings:
             raise
 
     def bind(self, policy: Policy) -> Bound:
-        if not origin_of(policy).has_own_conf:
+        if not policy.origin.has_own_conf:
             policy.conf = self._conf
             register_opts(type(policy), self._conf)
         return Bound(policy, Binding(self._membership, policy.type))
@@ -185,7 +184,7 @@ class Bindings:
             except InvalidInput as error:
                 owner = f"policy {record.type!r} of group {self._membership.name!r}"
                 raise fields.located(error, owner=owner) from None
-            policy.type, origin_of(policy).spec = record.type, record
+            policy.type, policy.origin.spec = record.type, record
             bound = self._loaded[record.type] = self.bind(policy)
         return bound
 
@@ -200,15 +199,15 @@ class Bindings:
 
     def _update(self, name: str, **changes: Any) -> None:
         def change(group: Group) -> Group:
-            records = (replaced(p, **changes) if p.type == name else p for p in group.policies)
-            return replaced(group, policies=tuple(records))
+            records = (p.replaced(**changes) if p.type == name else p for p in group.policies)
+            return group.replaced(policies=tuple(records))
 
         self._membership.edit(change)
 
     def _drop(self, name: str) -> None:
         def change(group: Group) -> Group:
-            return replaced(
-                group, policies=tuple(p for p in group.policies if p.type != name) or None
+            return group.replaced(
+                policies=tuple(p for p in group.policies if p.type != name) or None
             )
 
         self._membership.edit(change)
@@ -216,5 +215,5 @@ class Bindings:
 
 
 def _same_spec(record: PolicyRecord, policy: Policy) -> bool:
-    spec = origin_of(policy).spec
+    spec = policy.origin.spec
     return (record.version, record.properties) == (spec.version, spec.properties)

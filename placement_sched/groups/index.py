@@ -40,11 +40,6 @@ class GroupIndex:
         return self._groups[group]
 
 
-def index_of(state: ClusterState) -> GroupIndex:
-    """Return the state's group index. It is built on first use, since many clusters have none."""
-    return state.watcher(GroupIndex)
-
-
 class Members:
     """The resources of one group."""
 

@@ -7,12 +7,11 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.framework.session import Session
 from placement_sched.groups.errors import ActionRefused
-from placement_sched.groups.index import HealthyMembers, Members, index_of
+from placement_sched.groups.index import GroupIndex, HealthyMembers, Members
 from placement_sched.groups.member import ADDRESS, CREATING, NUMBER, STATUS, Member
 from placement_sched.model import Resource
 from placement_sched.model.fields import FrozenMap
 from placement_sched.model.group import LABEL, TEMPLATE, Group, is_reserved
-from placement_sched.model.value import replaced
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import counted, quoted, suggestion
 
@@ -35,7 +34,7 @@ class Membership:
         self.write(lambda: self._state.put("group", self.name, change(self.record())))
 
     def _members(self) -> Members:
-        return index_of(self._state).of(self.name)
+        return self._state.watcher(GroupIndex).of(self.name)
 
     def size(self) -> int:
         return self.read(lambda: len(self._members().oldest_first))
@@ -91,7 +90,7 @@ class Membership:
         if change < 0 and size + change < group.min_size:
             raise ActionRefused(f"{title}; {-change} fewer would pass min_size, {group.min_size}")
 
-    def claim(self, scheduler: Scheduler, count: int, **placing: Any) -> list[Member]:
+    def book(self, scheduler: Scheduler, count: int, **placing: Any) -> list[Member]:
         """Name and place new members, all or none."""
 
         def work() -> list[Member]:
@@ -103,7 +102,7 @@ class Membership:
                 if (name := f"{self.name}-{number}") not in self._state.resources:
                     labels = {**group.labels, LABEL: self.name, NUMBER: number, STATUS: CREATING}
                     fresh.append(Resource.from_dict(template | {"id": name, "labels": labels}))
-            self.edit(lambda group: replaced(group, serial=number))
+            self.edit(lambda group: group.replaced(serial=number))
             scheduler.place_all(fresh, **placing)
             return self._described(resource.id for resource in fresh)
 
@@ -114,7 +113,7 @@ class Membership:
 
         def work() -> None:
             self.release(member)
-            self.claim(scheduler, 1)
+            self.book(scheduler, 1)
             raise _Rehearsed
 
         try:
@@ -148,7 +147,7 @@ class Membership:
                 number += 1
                 own = {LABEL: self.name, NUMBER: str(number), ADDRESS: addresses[member.id]}
                 self.relabel(member, own)
-            self.edit(lambda group: replaced(group, serial=number))
+            self.edit(lambda group: group.replaced(serial=number))
             return self._described(addresses)
 
         return self.write(work)
@@ -163,7 +162,7 @@ class Membership:
         def work() -> Member:
             resource = self._state.resource(member.id)
             labels = {k: v for k, v in {**resource.labels, **changes}.items() if v is not None}
-            resource = replaced(resource, labels=FrozenMap(labels) or None)
+            resource = resource.replaced(labels=FrozenMap(labels) or None)
             self._state.put("resource", resource.id, resource)
             self._state.index.check([resource.id])
             return self.describe(resource)

@@ -3,14 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 
-from placement_sched.framework.session import session_of
 from placement_sched.groups.action import Action
 from placement_sched.groups.errors import ActionFailed
 from placement_sched.groups.result import FAILED, ActionResult, Outcome
 from placement_sched.groups.runtime import runtime_of
 from placement_sched.model import Resource
 from placement_sched.model.group import LABEL
-from placement_sched.model.value import replaced
 from placement_sched.scheduling.scheduler import Scheduler
 
 
@@ -23,7 +21,7 @@ def around_move(
     Entering may wait for the member's turn, and raises if a policy cancels the move. Leaving
     raises `ActionFailed` if the resource has arrived but a policy failed after that.
     """
-    state, read = session_of(scheduler.manager).state, session_of(scheduler.manager).read
+    state, read = scheduler.manager.session.state, scheduler.manager.session.read
     recorded = read(state.resources.get, resource.id)
     name = recorded.labels.get(LABEL) if recorded else None
     if recorded is None or name is None or read(state.groups.get, name) is None:
@@ -38,7 +36,7 @@ def around_move(
         action = Action("move", "move", 1, [member], facts)
         with runtime.bindings.before(action):
             yield
-        arrived = replaced(read(state.resource, resource.id), host=target, target=None)
+        arrived = read(state.resource, resource.id).replaced(host=target, target=None)
         action.members = [read(runtime.membership.describe, arrived)]
         errors = runtime.bindings.after(action)
         if errors or action.failures:

@@ -64,7 +64,7 @@ class Policy(Plugin):
     properties: Mapping[str, Any]
 
     @functools.cached_property
-    def _origin(self) -> PolicyOrigin:
+    def origin(self) -> PolicyOrigin:
         return PolicyOrigin()
 
     def parse(self, properties: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -116,12 +116,7 @@ class Policy(Plugin):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the policy's spec, in the form that `load_policy` takes."""
-        return self._origin.spec.to_dict()
-
-
-def origin_of(policy: Policy) -> PolicyOrigin:
-    """Return what the policy was loaded from, for this package's own use."""
-    return policy._origin  # noqa: SLF001 - an attribute would be public on every policy
+        return self.origin.spec.to_dict()
 
 
 def load_policy(spec: Mapping[str, Any] | StrPath, conf: cfg.ConfigOpts | None = None) -> Policy:
@@ -148,13 +143,13 @@ def _build(given: object, conf: cfg.ConfigOpts | None) -> Policy:
     name = _SENLIN.get(kind, kind) if isinstance(kind, str) else kind.__name__
     policy = _instance(name, kind, conf)
     policy.type, policy.version = name, _version(policy, version)
-    origin_of(policy).has_own_conf = conf is not None
+    policy.origin.has_own_conf = conf is not None
     properties = spec["properties"] or NOTHING
     with loader.blamed(f"policy {name!r}"):
         if kind in _SENLIN:
             properties = fields.argument("properties", policy.from_senlin, properties)
         policy.properties = fields.argument("properties", policy.parse, properties)
-    origin_of(policy).spec = PolicyRecord.from_dict(
+    policy.origin.spec = PolicyRecord.from_dict(
         {**spec, "type": name, "version": policy.version, "properties": properties}
     )
     return policy

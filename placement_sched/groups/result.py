@@ -1,15 +1,16 @@
 """What came of a group's action, member by member."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+from placement_sched.model.value import Result
 from placement_sched.support.wording import counted, listed
 
 FAILED = "failed"
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Result):
     """What became of one member: created, deleted, added, removed, restored or failed."""
 
     member: str
@@ -17,10 +18,6 @@ class Outcome:
     host: str | None = None
     address: str | None = None
     reason: str | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return it as JSON-ready data."""
-        return asdict(self)
 
 
 @dataclass(frozen=True, slots=True)

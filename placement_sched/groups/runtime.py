@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator
 
 from placement_sched.cluster.host_manager import HostManager
-from placement_sched.framework.session import session_of
 from placement_sched.groups.bindings import Bindings
 from placement_sched.groups.errors import ActionRefused
 from placement_sched.groups.membership import Membership
@@ -17,7 +16,7 @@ class Runtime:
 
     def __init__(self, name: str, manager: HostManager) -> None:
         # Nothing here may refer to the manager itself, or it would never be freed.
-        self.membership = Membership(name, session_of(manager))
+        self.membership = Membership(name, manager.session)
         self.bindings = Bindings(self.membership, manager.conf)
         self._changed = threading.Condition()
         self._acting = False

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput, PlacementError
-from placement_sched.framework.session import session_of
 from placement_sched.groups.errors import ActionFailed
 from placement_sched.groups.member import ADDRESS, DELETING, STATUS, Member
-from placement_sched.groups.policy import Policy, origin_of
+from placement_sched.groups.policy import Policy
 from placement_sched.groups.result import ActionResult
 from placement_sched.groups.runtime import runtime_of
 from placement_sched.groups.steps import MemberDriver, Steps
@@ -16,7 +15,6 @@ from placement_sched.groups.victims import choose_victims
 from placement_sched.model import fields
 from placement_sched.model.fields import FieldError
 from placement_sched.model.group import Group
-from placement_sched.model.value import edited
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import quoted, suggestion
 
@@ -55,7 +53,7 @@ class ScalingGroup:
         self._membership.write(self._open, settings)
 
     def _open(self, settings: Mapping[str, Any]) -> None:
-        state = session_of(self.scheduler.manager).state
+        state = self.scheduler.manager.session.state
         if self.name not in state.groups:
             if settings.get("demand") is None:
                 hint = suggestion(self.name, state.groups)
@@ -68,7 +66,7 @@ class ScalingGroup:
         """Change settings; None restores a default. Members stay as they are."""
         for key in settings.keys() & {"serial", "policies"}:
             raise FieldError("the group keeps this itself", (key,))
-        self._membership.edit(lambda group: edited(group, settings))
+        self._membership.edit(lambda group: group.edited(settings))
 
     @property
     def members(self) -> list[str]:
@@ -253,7 +251,7 @@ class ScalingGroup:
 
 
 def _loaded(policy: object) -> Policy:
-    if not isinstance(policy, Policy) or not hasattr(origin_of(policy), "spec"):
+    if not isinstance(policy, Policy) or not hasattr(policy.origin, "spec"):
         raise InvalidInput(f"expected a policy from load_policy, got {quoted(policy)}")
     return policy
 

@@ -56,16 +56,16 @@ class Steps:
         self._membership.check_change(change)
         action = Action("scale_out", self._cause, count)
 
-        def claim() -> list[Member]:
+        def book() -> list[Member]:
             self._membership.check_change(change)  # again: another process may share the store
             placing = {key: action.data[key] for key in ("hints", "exclude") if key in action.data}
-            return self._membership.claim(self._scheduler, count, **placing)
+            return self._membership.book(self._scheduler, count, **placing)
 
         with self._bindings.before(action):
-            claimed = self._membership.write(claim)
-        untouched = {member.id: member for member in claimed}
+            booked = self._membership.write(book)
+        untouched = {member.id: member for member in booked}
         try:
-            action.members = self._each(lambda m: self._create(untouched.pop(m.id)), claimed)
+            action.members = self._each(lambda m: self._create(untouched.pop(m.id)), booked)
         finally:
             for member in untouched.values():  # after Ctrl-C
                 self._membership.release(member)
@@ -76,7 +76,7 @@ class Steps:
         try:
             address = self._driver.create(member.resource, member.host)
         except Exception as error:
-            # If it may exist after all, it keeps its claim and its mark, for `recover` to see.
+            # If it may exist after all, it keeps its room and its mark, for `recover` to see.
             if not isinstance(error, OutcomeUnknown):
                 self._membership.release(member)
             self._note(

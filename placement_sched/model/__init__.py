@@ -5,14 +5,17 @@ from placement_sched.model.host import Host
 from placement_sched.model.provider import Need, Provider
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Affinity, AntiAffinity, HostAffinity, Rule
+from placement_sched.model.source import Gap, Platform
 
 __all__ = [
     "Affinity",
     "AntiAffinity",
     "Cluster",
+    "Gap",
     "Host",
     "HostAffinity",
     "Need",
+    "Platform",
     "Provider",
     "Quorum",
     "Resource",

@@ -7,7 +7,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.model.fields import FieldError, located
 from placement_sched.model.host import Host
 from placement_sched.model.provider import MAX_PROVIDERS, Assignment, Need, Provider
-from placement_sched.model.resource import Resource, all_needs
+from placement_sched.model.resource import Resource
 from placement_sched.support.units import describe, format_amount
 from placement_sched.support.wording import counted, listed, suggestion
 
@@ -78,7 +78,7 @@ def within_reach(host: Host, shared: Collection[Provider]) -> dict[str, Provider
 
 def check_assignment(resource: Resource, key: str, providers: Mapping[str, Provider]) -> None:
     """Raise unless `providers` make good the resource's `assignment` or `target_assignment`."""
-    needs, assignment = all_needs(resource), getattr(resource, key)
+    needs, assignment = resource.all_needs, getattr(resource, key)
     for name, chosen in assignment.items():
         for index, provider in enumerate(chosen):
             if provider not in providers:

@@ -16,14 +16,13 @@ from placement_sched.model.provider import Provider
 from placement_sched.model.resource import Resource
 from placement_sched.model.rule import Rule
 from placement_sched.model.schema import Parsed, field
+from placement_sched.model.source import Gap, Platform
 from placement_sched.model.value import (
     NamesField,
     V,
     Value,
-    key_of,
     one_of,
     plain,
-    schema_of,
 )
 from placement_sched.support.wording import counted, quoted, suggestion
 
@@ -43,11 +42,11 @@ KINDS: Mapping[str, type[Value]] = {
     "group": Group,
 }
 # The cluster's other fields. A state and a store keep each under its name.
-SETTINGS = ("weigher", "quorum", "auto_balance", "caveats")
+SETTINGS = ("weigher", "quorum", "auto_balance", "caveats", "gaps", "platform")
 
 
 def _section(kind: type[Value]) -> Parser:
-    schema = schema_of(kind)
+    schema = kind.schema
     limit = MAX_HOSTS if kind is Host else MAX_ITEMS
 
     def parse(given: object) -> tuple[Value, ...]:
@@ -56,7 +55,7 @@ def _section(kind: type[Value]) -> Parser:
         values = fields.each(one_of(kind), given)
         seen: set[str] = set()
         for index, value in enumerate(values):
-            if (key := key_of(value)) in seen:
+            if (key := value.key) in seen:
                 raise FieldError(f"{schema.noun} {key!r} is repeated", (index, schema.key))
             seen.add(key)
         return values
@@ -79,8 +78,8 @@ class Cluster(Value):
     """Hosts, resources and rules, with any leases, scaling groups and shared providers.
 
     `weigher` is how the cluster's own manager scores hosts, such as Proxmox's `crs` mode.
-    It takes the place of `static` unless the weighers are configured. `caveats` say what the
-    cluster's source cannot see; every plan repeats them.
+    It takes the place of `static` unless the weighers are configured. `gaps` are what the
+    source could not see, and `caveats` are remarks that every plan repeats.
     """
 
     hosts: Section[Host] = field(_section(Host), default=(), kw_only=False)
@@ -93,6 +92,8 @@ class Cluster(Value):
     quorum: Quorum | None = field(one_of(Quorum), default=None)
     auto_balance: bool = field(fields.boolean, default=False)
     caveats: NamesField = field(partial(fields.each, fields.text), default=())
+    gaps: Section[Gap] = field(partial(fields.each, one_of(Gap)), default=())
+    platform: Platform | None = field(one_of(Platform), default=None)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Cluster":
@@ -104,8 +105,8 @@ class Cluster(Value):
                 f"this release reads version {VERSION}, not {quoted(version)}", ("version",)
             )
         for key in rest:
-            if key not in cls._schema.parsers:
-                hint = suggestion(key, ["version", *cls._schema.parsers])
+            if key not in cls.schema.parsers:
+                hint = suggestion(key, ["version", *cls.schema.parsers])
                 raise FieldError(f"unknown key{hint}", (str(key)[: fields.MAX_NAME],))
         return super().from_dict(rest)
 
@@ -137,12 +138,18 @@ class Setting:
 
     value: Any
 
-    def _dump(self) -> dict[str, Any]:
-        return {"value": plain(self.value)}
+    def dump(self) -> dict[str, Any]:
+        first = self.value[0] if isinstance(self.value, tuple) and self.value else self.value
+        kind = {"type": first.schema.noun} if isinstance(first, Gap | Platform) else {}
+        return {"value": plain(self.value), **kind}
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> Self:
-        value = data["value"]
-        if isinstance(value, Mapping):
-            return cls(Quorum.from_dict(value))
-        return cls(tuple(value) if isinstance(value, list) else value)
+    def load(cls, data: Mapping[str, Any]) -> Self:
+        kinds: dict[object, type[Value]] = {"gap": Gap, "platform": Platform, None: Quorum}
+
+        def loaded(item: Any) -> Any:
+            if isinstance(item, list):
+                return tuple(map(loaded, item))
+            return kinds[data.get("type")].from_dict(item) if isinstance(item, Mapping) else item
+
+        return cls(loaded(data["value"]))

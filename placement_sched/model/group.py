@@ -20,7 +20,6 @@ from placement_sched.model.value import (
     NamesField,
     Value,
     one_of,
-    schema_of,
 )
 
 # The label that names a resource's group. Other facts about a member go under `LABEL.`.
@@ -89,7 +88,7 @@ def _policies(given: Iterable[Any]) -> tuple[PolicyRecord, ...]:
 
 
 def _as_in_resource(name: str) -> Any:
-    schema = schema_of(Resource)
+    schema = Resource.schema
     return field(schema.parsers[name], default=schema.defaults[name])
 
 

@@ -46,7 +46,7 @@ class Reservation(Value, noun="reservation", key="id"):
 
     def to_dict(self) -> dict[str, Any]:
         data = super().to_dict()
-        first = ("id", "type", *self._schema.positional)
+        first = ("id", "type", *self.schema.positional)
         data["type"] = self.type
         return {key: data[key] for key in first if key in data} | data
 

@@ -20,6 +20,9 @@ class Resource(Value, noun="resource", key="id"):
 
     For a class that `demand` leaves out, it has the sum of its `needs`. `assignment` names the
     providers that meet them on its host, and `target_assignment` those on its target.
+
+    `lock` names what holds it for a while, such as `backup`: a move waits for that to end.
+    `pin_reason` is only for people to read.
     """
 
     id: str = field(fields.name, kw_only=False)
@@ -33,6 +36,7 @@ class Resource(Value, noun="resource", key="id"):
     ha: bool = field(fields.boolean, default=True)
     mobility: str = field(fields.choice("free", "evacuate-only", "pinned"), default="free")
     pin_reason: str | None = field(fields.text, default=None)
+    lock: str | None = field(fields.text, default=None)
     live_migration: bool = field(fields.boolean, default=True)
     failback: bool = field(fields.boolean, default=True)
     maintenance_host: str | None = field(fields.name, default=None)
@@ -66,6 +70,11 @@ class Resource(Value, noun="resource", key="id"):
         if self.target_assignment:
             self._check_assignment("target_assignment", "target")
 
+    @property
+    def all_needs(self) -> Mapping[str, Need]:
+        """Its needs, and under the name of each class, what it demands of that beyond them."""
+        return provider.with_plain_needs(self.needs, self.demand)
+
     def _add_needs(self) -> None:
         sums = provider.total((need.demand, need.count) for need in self.needs.values())
         self._sum_up("demand", sums)
@@ -82,15 +91,10 @@ class Resource(Value, noun="resource", key="id"):
         """Check what can be checked without knowing the providers."""
         if getattr(self, place) is None:
             raise FieldError(f"only a resource with a {place} can have one", (key,))
-        known = all_needs(self)
+        known = self.all_needs
         for name, providers in getattr(self, key).items():
             if name not in known:
                 raise FieldError(f"it has no such need{suggestion(name, known)}", (key, name))
             if len(providers) != known[name].count:
                 cause = f"needs {counted(known[name].count, 'provider')}, not {len(providers)}"
                 raise FieldError(cause, (key, name))
-
-
-def all_needs(resource: Resource) -> Mapping[str, Need]:
-    """Its needs, and under the name of each class, what it demands of that beyond them."""
-    return provider.with_plain_needs(resource.needs, resource.demand)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 from placement_sched.model import fields
 from placement_sched.model.fields import Amounts, AmountsLike, FieldError, Totals
@@ -27,7 +27,7 @@ class Value:
     with `field`, and gives the `noun` and `key` that errors call it by as class arguments.
     """
 
-    _schema: ClassVar[Schema]
+    schema: ClassVar[Schema]
     # Run-time facts that stores keep, and that documents and comparisons leave out.
     _UNLISTED: ClassVar[tuple[str, ...]] = ()
 
@@ -35,10 +35,10 @@ class Value:
         if not any(isinstance(item, dataclasses.Field) for item in vars(cls).values()):
             return
         dataclasses.dataclass(frozen=True, init=False, repr=False)(cls)
-        if inherited := getattr(cls, "_schema", None):
+        if inherited := getattr(cls, "schema", None):
             noun, key = noun or inherited.noun, key or inherited.key
-        cls._schema = Schema(cls, noun or "", key or "name")
-        cls.__init__ = cls._schema.constructor()  # type: ignore[method-assign]
+        cls.schema = Schema(cls, noun or "", key or "name")
+        cls.__init__ = cls.schema.constructor()  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         """Raise if the fields, each valid alone, do not go together."""
@@ -47,7 +47,7 @@ class Value:
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """Build one from its form in a cluster document."""
         value = object.__new__(cls)
-        cls._schema.fill(value, fields.mapping(data))
+        cls.schema.fill(value, fields.mapping(data))
         return value
 
     @classmethod
@@ -57,9 +57,9 @@ class Value:
         given = rest.pop("type", getattr(cls, "type", None))
         if given is None:
             cause = f"'type' is missing: one of {', '.join(kinds)}"
-            raise FieldError(cause, owner=cls._schema.noun)
+            raise FieldError(cause, owner=cls.schema.noun)
         value: Self = object.__new__(kinds[fields.argument("type", fields.choice(*kinds), given)])
-        schema_of(value).fill(value, rest)
+        value.schema.fill(value, rest)
         return value
 
     def to_dict(self) -> dict[str, Any]:
@@ -67,13 +67,41 @@ class Value:
         own = self.__dict__
         return {
             key: plain(item)
-            for key in self._schema.parsers
+            for key in self.schema.parsers
             if key in own and (type(item := own[key]) is not Totals or item.stated)
         }
 
+    @property
+    def key(self) -> str:
+        """The name or id that the value is kept under."""
+        key: str = self.__dict__[self.schema.key]
+        return key
+
+    def replaced(self, /, **changes: Any) -> Self:
+        """A copy with new fields that are known to be valid. None restores a default."""
+        copy = object.__new__(type(self))
+        own = copy.__dict__
+        own.update(self.__dict__)
+        for key, item in changes.items():
+            if item is None:
+                own.pop(key, None)
+            else:
+                own[key] = item
+        return copy
+
+    def edited(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with new fields that a user gave, which are checked."""
+        schema = self.schema
+        if schema.key in changes:
+            raise FieldError("cannot be changed", (schema.key,))
+        unsummed = {k: v.stated or None for k, v in vars(self).items() if type(v) is Totals}
+        copy = self.replaced(**unsummed)
+        schema.fill(copy, changes)
+        return copy
+
     def __repr__(self) -> str:
         own = self.__dict__
-        shown = ", ".join(f"{key}={own[key]!r}" for key in self._schema.parsers if key in own)
+        shown = ", ".join(f"{key}={own[key]!r}" for key in self.schema.parsers if key in own)
         return f"{type(self).__name__}({shown})"
 
     def _sum_up(self, key: str, sums: Mapping[str, int]) -> None:
@@ -84,29 +112,27 @@ class Value:
         elif type(own.get(key)) is Totals:  # borrowed from a value that has parts
             own[key] = Amounts(own[key].exact)
 
-    def _dump(self) -> dict[str, Any]:
+    def dump(self) -> dict[str, Any]:
         """Its form in a store."""
         own = self.__dict__
         return self.to_dict() | {key: own[key] for key in self._UNLISTED if key in own}
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> Self:
+    def load(cls, data: Mapping[str, Any]) -> Self:
         value = cls.from_dict({k: v for k, v in data.items() if k not in cls._UNLISTED})
         value.__dict__.update({key: data[key] for key in cls._UNLISTED if key in data})
         return value
 
 
-# These are functions, not methods, because a method of a public class would be public for good.
+class Result:
+    """The base of the dataclasses that hold an answer."""
 
+    __slots__ = ()
 
-def schema_of(value: Value | type[Value]) -> Schema:
-    return value._schema  # noqa: SLF001 - the one door to it
-
-
-def key_of(value: Value) -> str:
-    """The name or id that the value is kept under."""
-    key: str = value.__dict__[schema_of(value).key]
-    return key
+    def to_dict(self) -> dict[str, Any]:
+        """Its fields as JSON's own types."""
+        names = [each.name for each in dataclasses.fields(cast(Any, self))]
+        return {name: plain(getattr(self, name)) for name in names if not name.startswith("_")}
 
 
 def one_of(kind: type[V]) -> Callable[[Any], V]:
@@ -114,35 +140,13 @@ def one_of(kind: type[V]) -> Callable[[Any], V]:
     return lambda given: given if isinstance(given, kind) else kind.from_dict(given)
 
 
-def replaced(value: V, /, **changes: Any) -> V:
-    """A copy with new fields that are known to be valid. None restores a default."""
-    copy = object.__new__(type(value))
-    own = copy.__dict__
-    own.update(value.__dict__)
-    for key, item in changes.items():
-        if item is None:
-            own.pop(key, None)
-        else:
-            own[key] = item
-    return copy
-
-
-def edited(value: V, changes: Mapping[str, Any]) -> V:
-    """A copy with new fields that a user gave, which are checked."""
-    schema = schema_of(value)
-    if schema.key in changes:
-        raise FieldError("cannot be changed", (schema.key,))
-    unsummed = {k: v.stated or None for k, v in vars(value).items() if type(v) is Totals}
-    copy = replaced(value, **unsummed)
-    schema.fill(copy, changes)
-    return copy
-
-
 def plain(item: Any) -> Any:
     """A field as JSON's own types."""
     if isinstance(item, _SCALARS):
         return item
-    if isinstance(item, (Amounts, Value)):
+    if isinstance(item, Exception):
+        return str(item)
+    if hasattr(item, "to_dict"):
         return item.to_dict()
     if isinstance(item, (dict, Mapping)):  # dict comes first because it is far quicker to test
         return {key: plain(inner) for key, inner in item.items()}

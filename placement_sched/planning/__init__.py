@@ -1,7 +1,8 @@
 """Plans: evacuate, repair, rebalance, and check that the cluster survives a loss."""
 
-from placement_sched.planning.execution.apply import apply
-from placement_sched.planning.execution.result import ApplyResult, MoveOutcome
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from placement_sched.planning.failures import Cause, Failure, Resilience
 from placement_sched.planning.plan import HostUse, Move, Plan, Stranded, load_plan, save_plan
 from placement_sched.planning.planners.consolidate import consolidate
@@ -11,6 +12,10 @@ from placement_sched.planning.planners.moves import evacuate, repair
 from placement_sched.planning.planners.pack import Packing, pack
 from placement_sched.planning.planners.rebalance import rebalance
 from placement_sched.planning.planners.resilience import resilience
+
+if TYPE_CHECKING:
+    from placement_sched.acting.execution.apply import apply
+    from placement_sched.acting.execution.result import ApplyResult, MoveOutcome
 
 __all__ = [
     "ApplyResult",
@@ -36,3 +41,14 @@ __all__ = [
     "resilience",
     "save_plan",
 ]
+
+# Carrying a plan out is the work of `acting`, which stands on this package.
+_ACTING = {"apply": "apply", "ApplyResult": "result", "MoveOutcome": "result"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ACTING:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f"placement_sched.acting.execution.{_ACTING[name]}")
+        return getattr(module, name)

@@ -1,24 +1,21 @@
 """The answer to whether a cluster survives the loss of hosts."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from placement_sched.model.value import Result
 
 
 @dataclass(frozen=True)
-class Failure:
+class Failure(Result):
     """A loss that the cluster is proved not to survive."""
 
     lost: tuple[str, ...]
     stranded: tuple[str, ...]
     reason: str
 
-    def to_dict(self) -> dict[str, Any]:
-        """The same in JSON's own types."""
-        return {"lost": list(self.lost), "stranded": list(self.stranded), "reason": self.reason}
-
 
 @dataclass(frozen=True)
-class Cause:
+class Cause(Result):
     """One thing that makes `losses` losses fatal, the resources it strands, and what would mend it.
 
     `kind` is `quorum`, `data`, `pinned`, `unsuitable`, `rule`, `filter` or `capacity`.
@@ -29,13 +26,9 @@ class Cause:
     resources: tuple[str, ...]
     remedy: str
 
-    def to_dict(self) -> dict[str, Any]:
-        """The same in JSON's own types."""
-        return vars(self) | {"resources": list(self.resources)}
-
 
 @dataclass(frozen=True)
-class Resilience:
+class Resilience(Result):
     """`status` is `safe`, `unsafe` or `unknown`. Of all `losses`, `decided` have an answer.
 
     `manual` lists the resources that would fit elsewhere, but that nothing restarts.
@@ -49,12 +42,3 @@ class Resilience:
     notes: tuple[str, ...]
     causes: tuple[Cause, ...] = ()
     manual: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        """The same in JSON's own types."""
-        return vars(self) | {
-            "failures": [failure.to_dict() for failure in self.failures],
-            "notes": list(self.notes),
-            "causes": [cause.to_dict() for cause in self.causes],
-            "manual": list(self.manual),
-        }

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
@@ -12,7 +12,7 @@ from placement_sched.model import fields, provider
 from placement_sched.model.fields import NOTHING, FieldError, FrozenMap
 from placement_sched.model.resource import AssignmentField
 from placement_sched.model.schema import Parsed, field
-from placement_sched.model.value import NamesField, Value, one_of, plain, schema_of
+from placement_sched.model.value import NamesField, Value, one_of, plain
 from placement_sched.support.textfile import StrPath, write_text
 
 VERSION = 1
@@ -21,13 +21,9 @@ VERSION = 1
 class _Record(Value):
     """Programs read plans, so every field is written out, at its default too."""
 
-    # But not these: earlier releases refuse keys that they do not know.
-    _ONLY_IF_SET: ClassVar[tuple[str, ...]] = ("assignment", "disk_to_copy")
-
     def to_dict(self) -> dict[str, Any]:
         """Its form in a plan file."""
-        items = ((key, getattr(self, key)) for key in schema_of(self).parsers)
-        return {key: plain(item) for key, item in items if item or key not in self._ONLY_IF_SET}
+        return {key: plain(getattr(self, key)) for key in self.schema.parsers}
 
 
 def _numbers(value: object) -> FrozenMap[float]:

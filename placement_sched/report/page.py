@@ -14,7 +14,6 @@ from markupsafe import Markup
 
 from placement_sched.audit import audit
 from placement_sched.cluster.state import ClusterState
-from placement_sched.framework.session import session_of
 from placement_sched.model import Resource, fields
 from placement_sched.model.lease_fields import instant
 from placement_sched.model.naming import assigned, captions
@@ -27,7 +26,7 @@ from placement_sched.report.preview import preview
 from placement_sched.report.room import room_left
 from placement_sched.report.rules import rule_rows
 from placement_sched.report.timeline import timeline
-from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import counted, listed, printable
 
@@ -81,8 +80,8 @@ def render_page(
     """
     fields.expect(scheduler, Scheduler)
     plan = None if plan is None else as_plan(plan)
-    scheduler = forked(scheduler)  # every section is about the same moment
-    state = session_of(scheduler.manager).state
+    scheduler = scheduler.fork()  # every section is about the same moment
+    state = scheduler.manager.session.state
     now = state.clock.now() if now is None else fields.argument("now", instant, now)
     classes, findings = hosts.classes_of(state), audit(scheduler.manager)
     rows, script = hosts.host_rows(state, classes), _read("page.js")

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from placement_sched.acting.execution.apply import apply
+from placement_sched.acting.execution.result import ApplyResult
 from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
-from placement_sched.planning.execution.apply import apply
-from placement_sched.planning.execution.result import ApplyResult
 from placement_sched.planning.plan import Plan
 from placement_sched.report.hosts import Meter, meters, natural, view_of
 from placement_sched.scheduling.scheduler import Scheduler

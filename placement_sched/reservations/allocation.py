@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from placement_sched.framework.table import Floats, Mask, Rows, grid_of
+from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model.lease import InstanceReservation, Reservation, bounds_of
-from placement_sched.model.value import replaced
 from placement_sched.reservations.vacancy import SearchContext, Vacancy
 from placement_sched.support.units import describe
 from placement_sched.support.wording import counted
@@ -34,14 +33,14 @@ class Shortage(Exception):
 
 
 def with_hosts(reservation: Reservation, hosts: Iterable[str]) -> Reservation:
-    return replaced(reservation, hosts=tuple(sorted(hosts)) or None)
+    return reservation.replaced(hosts=tuple(sorted(hosts)) or None)
 
 
 def afresh(context: SearchContext, reservations: Iterable[Reservation]) -> list[HostsWanted]:
     """What the reservations would want if they held nothing."""
     return [
         HostsWanted(
-            replaced(each, hosts=None) if each.hosts else each,
+            each.replaced(hosts=None) if each.hosts else each,
             *bounds_of(each),
             context.eligible(each),
         )
@@ -121,7 +120,7 @@ def usable(vacancy: Vacancy, want: HostsWanted) -> Floats:
 
 def _pick(vacancy: Vacancy, want: HostsWanted, rivals: NDArray[Any] | None = None) -> list[str]:
     """The hosts to add to those that the reservation keeps."""
-    reservation, grid = want.reservation, grid_of(vacancy.hosts)
+    reservation, grid = want.reservation, vacancy.hosts.grid
     least, most = want.least - len(reservation.hosts), want.most - len(reservation.hosts)
     if most <= 0:
         return []

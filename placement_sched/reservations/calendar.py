@@ -10,8 +10,7 @@ from typing import Any
 from placement_sched.cluster.clock import Clock
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.exceptions import InvalidInput
-from placement_sched.framework.session import session_of
-from placement_sched.framework.table import Mask, grid_of
+from placement_sched.framework.table import Mask
 from placement_sched.model import fields
 from placement_sched.model.fields import AmountsLike, FieldError
 from placement_sched.model.lease import (
@@ -22,7 +21,6 @@ from placement_sched.model.lease import (
     reservation_list,
 )
 from placement_sched.model.lease_fields import expression
-from placement_sched.model.value import replaced
 from placement_sched.reservations import lifecycle, reallocation, terms
 from placement_sched.reservations.allocation import Shortage, afresh, allocate
 from placement_sched.reservations.offers import NotEnoughHosts, Offer, earliest, next_minute
@@ -55,7 +53,7 @@ class Calendar:
     ) -> None:
         fields.expect(manager, HostManager)
         self.manager = manager
-        self._session, self._state = session_of(manager), session_of(manager).state
+        self._session, self._state = manager.session, manager.session.state
         self._terms = LeaseTerms.of(manager.conf)
         self._hooks = fields.argument("hooks", lambda given: fields.each(_callable, given), hooks)
         self._clock = self._state.clock.now
@@ -80,8 +78,8 @@ class Calendar:
         name = fields.argument("name", fields.name, name)
         key = _new_id("l") if id is None else fields.argument("id", fields.name, id)
         asked = tuple(
-            replaced(
-                each, id=each.id or _new_id("r"), hosts=None, missing=None, resources_changed=None
+            each.replaced(
+                id=each.id or _new_id("r"), hosts=None, missing=None, resources_changed=None
             )
             for each in fields.argument("reservations", reservation_list, reservations)
         )
@@ -97,20 +95,14 @@ class Calendar:
             terms.check_properties(self._state.hosts, asked)
             self._check_unused(key, asked)
             notice = self._terms.before_end(first, last, before_end)
-            lease = replaced(
-                _BLANK,
-                id=key,
-                name=name,
-                start=first,
-                end=last,
-                before_end=notice,
-                reservations=asked,
+            lease = _BLANK.replaced(
+                id=key, name=name, start=first, end=last, before_end=notice, reservations=asked
             )
             try:
                 # From its very start, even if that was some seconds ago.
                 vacancy = Vacancy(context, first.timestamp(), last.timestamp())
-                lease = replaced(
-                    lease, reservations=tuple(allocate(vacancy, afresh(context, asked)))
+                lease = lease.replaced(
+                    reservations=tuple(allocate(vacancy, afresh(context, asked)))
                 )
             except Shortage as shortage:
                 raise self._refusal(context, lease, shortage) from None
@@ -153,11 +145,11 @@ class Calendar:
             context, old = self._context(), self._find(lease_id)
             new = terms.redated(context, self._terms, old, start, end, before_end)
             if reservations is not None:
-                new = replaced(new, reservations=terms.revised(context, old, reservations))
+                new = new.replaced(reservations=terms.revised(context, old, reservations))
             if name is not None:
                 if old.status == "error":
                     terms.check_open(old, context.now)
-                new = replaced(new, name=fields.argument("name", fields.name, name))
+                new = new.replaced(name=fields.argument("name", fields.name, name))
             update = reallocation.update_making_room if make_room else reallocation.update
             try:
                 return self._state.all_or_nothing(update, context, old, new)
@@ -222,7 +214,7 @@ class Calendar:
 
         def work() -> list[str]:
             vacancy, eligible = self._look(start, end, properties)
-            grid = grid_of(vacancy.hosts)
+            grid = vacancy.hosts.grid
             rows = grid.by_name()
             return [
                 grid.names[row] for row in rows[(vacancy.free_hosts() & eligible)[rows]].tolist()
@@ -238,7 +230,7 @@ class Calendar:
 
         def work() -> dict[str, int]:
             vacancy, eligible = self._look(start, end, properties)
-            grid, room = grid_of(vacancy.hosts), vacancy.slots(size) * eligible
+            grid, room = vacancy.hosts.grid, vacancy.slots(size) * eligible
             rows = grid.by_name()
             rows = rows[room[rows] > 0]
             names = map(grid.names.__getitem__, rows.tolist())

@@ -10,7 +10,7 @@ import numpy as np
 from placement_sched.cluster.providers.fit import assigning_hosts
 from placement_sched.cluster.providers.slots import Promise, can_keep, promises
 from placement_sched.cluster.state import ClusterState
-from placement_sched.framework.table import Floats, Mask, grid_of
+from placement_sched.framework.table import Floats, Mask
 from placement_sched.model.fields import Amounts
 from placement_sched.model.lease import MAX_SLOTS
 
@@ -58,7 +58,7 @@ class DeviceSlots:
 
     def _beside_leases(self, row: int, cls: str, amount: int, most: int) -> int:
         state = self._state
-        host = grid_of(state.hosts).names[row]
+        host = state.hosts.grid.names[row]
         holds = [hold for hold in state.holds.on.get(host, ()) if hold.lease.id != self._without]
         free = [state.providers.free(host, s, cls) for s in state.providers.own(host).values()]
         taken = [size.exact[cls] for size in self._taken.get(row, ()) if size[cls]]

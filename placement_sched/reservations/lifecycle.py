@@ -6,7 +6,6 @@ import numpy as np
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model.lease import Lease, Reservation, agenda_of, has_started, is_over
-from placement_sched.model.value import replaced
 from placement_sched.reservations.allocation import (
     HostsWanted,
     allocate,
@@ -46,7 +45,7 @@ def cut_short(state: ClusterState, lease: Lease, now: datetime) -> list[Event]:
 
 
 def _fire(state: ClusterState, key: str, kind: str, time: datetime) -> Event:
-    lease = replaced(state.holds.leases[key], **_EFFECTS[kind])
+    lease = state.holds.leases[key].replaced(**_EFFECTS[kind])
     record(state, key, lease)
     return Event(kind, time, lease, (_intruders if kind == "start" else members)(state, lease))
 
@@ -97,8 +96,7 @@ def _healed(context: SearchContext, lease: Lease, failed: set[str]) -> list[Rese
     if started:
         wants = [back_to_strays(vacancy, want) for want in wants]
     return [
-        replaced(
-            new,
+        new.replaced(
             missing=want.most - len(new.hosts) or None,
             resources_changed=new.resources_changed
             or (started and len(new.hosts) > len(want.reservation.hosts))
@@ -113,4 +111,4 @@ def mark_failed(state: ClusterState, keys: list[str]) -> None:
     for key in keys:
         lease = state.holds.leases.get(key)
         if lease is not None and lease.status == "active":
-            record(state, key, replaced(lease, status="error"))
+            record(state, key, lease.replaced(status="error"))

@@ -10,7 +10,6 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.table import Floats
 from placement_sched.model.lease import Lease, Reservation, bounds_of, has_started, slots_of
 from placement_sched.model.lease_fields import shown
-from placement_sched.model.value import replaced
 from placement_sched.reservations.allocation import (
     HostsWanted,
     Shortage,
@@ -116,8 +115,8 @@ def _check_keeps(
 def _still_missing(old: Reservation, new: Reservation) -> Reservation:
     least, most = bounds_of(new)
     owed = old.missing - max(len(new.hosts) - len(old.hosts), 0)
-    return replaced(
-        new, missing=max(min(owed, most - len(new.hosts)), least - len(new.hosts), 0) or None
+    return new.replaced(
+        missing=max(min(owed, most - len(new.hosts)), least - len(new.hosts), 0) or None
     )
 
 
@@ -146,7 +145,7 @@ def update_making_room(context: SearchContext, old: Lease, new: Lease) -> LeaseC
         rival for rival in _rivals(context, new, hosts) if not has_started(rival, context.now)
     ]
     # For now it takes its hosts for the new dates, so that the others see the clash.
-    state.put("lease", old.id, replaced(new, reservations=old.reservations))
+    state.put("lease", old.id, new.replaced(reservations=old.reservations))
     moved, stuck = [], []
     for rival in rivals:
         try:
@@ -186,7 +185,7 @@ def swap(context: SearchContext, lease: Lease, host: str, to: str | None) -> Lea
         size = len(reservation.hosts)
         kept = with_hosts(reservation, (name for name in reservation.hosts if name != host))
         if len(kept.hosts) < size and has_started(lease, context.now):
-            kept = replaced(kept, resources_changed=True)
+            kept = kept.replaced(resources_changed=True)
         vacancy.take(kept, kept.hosts)
         wants.append(HostsWanted(kept, size, size, context.eligible(kept) & allowed))
     if has_started(lease, context.now):

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model.lease import Lease, Reservation
-from placement_sched.model.value import edited, replaced
 from placement_sched.reservations.properties import LABEL
 from placement_sched.reservations.results import LeaseChange, gained
 from placement_sched.reservations.vacancy import SearchContext
@@ -31,7 +30,7 @@ def _relabel(state: ClusterState, name: str) -> None:
     if host.labels.get(LABEL) != label:
         labels = {key: value for key, value in host.labels.items() if key != LABEL}
         labels |= {LABEL: label} if label else {}
-        state.put("host", name, edited(host, {"labels": labels}))
+        state.put("host", name, host.edited({"labels": labels}))
 
 
 def record_hosts(
@@ -39,10 +38,10 @@ def record_hosts(
 ) -> LeaseChange:
     """Record a lease with these reservations, and say how it differs from the one it replaces."""
     state, old = context.state, context.state.holds.leases[lease.id]
-    new = replaced(lease, reservations=tuple(reservations))
+    new = lease.replaced(reservations=tuple(reservations))
     added, removed = gained(old, new), gained(new, old)
     if new != old:
-        new = replaced(new, updated_at=max(context.now, old.updated_at or context.now))
+        new = new.replaced(updated_at=max(context.now, old.updated_at or context.now))
         record(state, new.id, new)
     left = {
         resource.id

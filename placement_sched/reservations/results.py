@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from placement_sched.model.lease import Lease
 from placement_sched.model.lease_fields import shown
-from placement_sched.model.value import plain
+from placement_sched.model.value import Result, plain
 
 # By reservation id, host names once per slot.
 HostsById = Mapping[str, tuple[str, ...]]
@@ -28,7 +28,7 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class LeaseChange:
+class LeaseChange(Result):
     """A lease as it is now, and the hosts that its reservations gained and lost.
 
     `resources` are those left on a host that it lost. `reseated` are the other leases that moved.
@@ -40,18 +40,9 @@ class LeaseChange:
     resources: tuple[str, ...] = ()
     reseated: tuple["LeaseChange", ...] = ()
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "lease": self.lease.to_dict(),
-            "added": plain(self.added),
-            "removed": plain(self.removed),
-            "resources": list(self.resources),
-            "reseated": [change.to_dict() for change in self.reseated],
-        }
-
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class Event(Result):
     """`start`, `before_end`, `end` or `heal`, with the lease as it was just afterwards.
 
     `resources` need someone's attention: at the start, outsiders on its whole hosts; before and at
@@ -66,17 +57,6 @@ class Event:
     added: HostsById = field(default_factory=dict)
     removed: HostsById = field(default_factory=dict)
     error: Exception | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "at": plain(self.at),
-            "lease": self.lease.to_dict(),
-            "resources": list(self.resources),
-            "added": plain(self.added),
-            "removed": plain(self.removed),
-            "error": None if self.error is None else str(self.error),
-        }
 
 
 def gained(before: Lease, after: Lease) -> HostsById:

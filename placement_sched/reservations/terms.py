@@ -21,8 +21,7 @@ from placement_sched.model.lease import (
     is_over,
 )
 from placement_sched.model.lease_fields import instant, shown
-from placement_sched.model.value import edited, replaced
-from placement_sched.reservations.opts import GROUP, OPTS
+from placement_sched.reservations.opts import GROUP
 from placement_sched.reservations.properties import check_known
 from placement_sched.reservations.vacancy import SearchContext
 from placement_sched.support.wording import counted, listed, quoted, suggestion
@@ -49,7 +48,6 @@ class LeaseTerms(NamedTuple):
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> "LeaseTerms":
-        conf.register_opts(OPTS, group=GROUP)
 
         def span(name: str) -> timedelta:
             return timedelta(minutes=option(conf, name, GROUP) or 0)
@@ -140,8 +138,8 @@ def redated(
         first, last, notice, None if old.before_end == old.start else lead
     )
     fired = old.before_end_fired and (before_end, last) == (old.before_end, old.end)
-    return replaced(
-        old, start=first, end=last, before_end=before_end, before_end_fired=fired or None
+    return old.replaced(
+        start=first, end=last, before_end=before_end, before_end_fired=fired or None
     )
 
 
@@ -172,9 +170,9 @@ def _edited(hosts: HostTable, old: Reservation, changes: Mapping[str, Any]) -> R
             raise InvalidInput(
                 f"{quoted(key)} is not one of {', '.join(known)}{suggestion(key, known)}"
             )
-    new = edited(old, changes)
+    new = old.edited(changes)
     if isinstance(old, InstanceReservation) and _size(new) == _size(old):
-        new = replaced(new, demand=old.demand)  # naming a class with zero changes nothing
+        new = new.replaced(demand=old.demand)  # naming a class with zero changes nothing
     if new.properties != old.properties:
         fields.argument("properties", lambda given: check_known(hosts, given), new.properties)
     return new
@@ -186,7 +184,7 @@ def _size(reservation: Reservation) -> dict[str, float]:
 
 def _check_grows(old: Reservation, new: Reservation) -> None:
     who = f"reservation {old.id!r} has started"
-    if isinstance(old, InstanceReservation) and replaced(new, amount=old.amount) != old:
+    if isinstance(old, InstanceReservation) and new.replaced(amount=old.amount) != old:
         raise UpdateRefused(f"{who}, so only its amount can change")
     if bounds_of(new)[1] < len(old.hosts):
         noun = "host" if old.type == "hosts" else "slot"

@@ -9,8 +9,6 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource, fields
 from placement_sched.model.fields import NOTHING, Amounts, stated
 from placement_sched.model.provider import is_no_larger
-from placement_sched.model.resource import all_needs
-from placement_sched.model.value import edited, replaced
 
 Hints = Mapping[str, Any] | None
 Names = Iterable[str] | None
@@ -25,17 +23,17 @@ def resized(old: Resource, demand: Amounts, needs: Mapping[str, Any] | None) -> 
     changes: dict[str, Any] = {"demand": stated(old.demand).merged(demand), "demand_unknown": None}
     if needs is not None:
         changes["needs"] = {**old.needs, **fields.argument("needs", fields.mapping, needs)}
-    new = edited(replaced(old, assignment=None, target_assignment=None), changes)
-    return replaced(
-        new, assignment=old.assignment or None, target_assignment=old.target_assignment or None
+    new = old.replaced(assignment=None, target_assignment=None).edited(changes)
+    return new.replaced(
+        assignment=old.assignment or None, target_assignment=old.target_assignment or None
     )
 
 
 def grows(old: Resource, new: Resource) -> bool:
-    before = all_needs(old)
+    before = old.all_needs
     return any(
         name not in before or not is_no_larger(need, before[name])
-        for name, need in all_needs(new).items()
+        for name, need in new.all_needs.items()
     )
 
 
@@ -47,7 +45,7 @@ def as_recorded(state: ClusterState, given: Resource | str) -> Resource:
     if recorded is None:
         return given if given.host is None else transitions.nowhere(given)
     place = ("host", "target", "assignment", "target_assignment")
-    return replaced(given, **{key: getattr(recorded, key) or None for key in place})
+    return given.replaced(**{key: getattr(recorded, key) or None for key in place})
 
 
 def limits_of(hints: Hints, exclude: Iterable[str] = (), among: Names = None) -> Limits:

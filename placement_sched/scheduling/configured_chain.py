@@ -36,7 +36,7 @@ def build_chain(
     """The configured chain. Given filters add to the default ones; given weighers replace."""
     disabled = _disabled(conf)
     wanted = FILTERS.configured(conf, "enabled_filters") if filters is None else []
-    names = [name for name in (*options.STANDING_FILTERS, *wanted) if name not in disabled]
+    names = [name for name in (*options.DEFAULT_FILTERS, *wanted) if name not in disabled]
     chosen = {INHERENT: InherentFilter(conf)} | FILTERS.build(names, conf)
     if filters is not None:
         chosen |= FILTERS.build(filters, conf)
@@ -74,7 +74,7 @@ def configured_multipliers(conf: cfg.ConfigOpts) -> dict[str, float]:
             spelling[name] = key
         return found
 
-    return options.parsed_option(conf, "weight_multipliers", parse)
+    return options.option(conf, "weight_multipliers", parse=parse)
 
 
 def scorers_named(name: str, scorers: Mapping[str, Any]) -> list[str]:

@@ -30,7 +30,7 @@ def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str
             if not usual and not scorers_named(name, chain.weighers):
                 cause = f"{name} has no effect, as it is not in enabled_weighers"
                 yield "weight_multipliers", options.GROUP, cause
-    could_run = (*options.STANDING_FILTERS, *FILTERS.configured(conf, "enabled_filters"))
+    could_run = (*options.DEFAULT_FILTERS, *FILTERS.configured(conf, "enabled_filters"))
     for name in FILTERS.configured(conf, "disabled_filters"):
         if name not in could_run and "labels" in chain.filters:
             yield "disabled_filters", options.GROUP, f"{name} is not enabled anyway"

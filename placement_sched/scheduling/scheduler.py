@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from oslo_config import cfg
 
@@ -17,12 +17,9 @@ from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
 from placement_sched.filters.base import FILTERS
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.explanation import Explanation, Refusal, verdict_on
-from placement_sched.framework.session import StateOwner, session_of
-from placement_sched.framework.table import grid_of
 from placement_sched.model import Resource, fields
 from placement_sched.model.fields import NOTHING, AmountsLike
 from placement_sched.model.provider import Assignment, Need
-from placement_sched.model.value import replaced
 from placement_sched.scheduling.arguments import (
     Hints,
     Limits,
@@ -62,7 +59,6 @@ class Scheduler:
     ) -> None:
         fields.expect(manager, HostManager)
         self.manager = manager
-        self._session, self._state = session_of(manager), session_of(manager).state
         self._plugins = tuple(
             None if given is None else catalog.listed(given)
             for catalog, given in ((FILTERS, filters), (WEIGHERS, weighers))
@@ -72,23 +68,25 @@ class Scheduler:
 
     def _reconfigured(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         """Build the chain that these options ask for, and return what switches to it."""
-        setting = self._state.settings.get("weigher")
+        setting = self.manager.session.state.settings.get("weigher")
         filters, weighers = self._plugins
         chain = build_chain(conf, filters, weighers, setting.value if setting else None)
 
         def take_over() -> None:
-            with self._session.lock:
+            with self.manager.session.lock:
                 self._selector, self._built_for = HostSelector(chain), setting
-                warn_of_idle_settings(conf, chain, self._state.hosts)
+                warn_of_idle_settings(conf, chain, self.manager.session.state.hosts)
 
         return take_over
 
-    def _current_selector(self) -> HostSelector:
-        """Follow the cluster's own choice of weigher, which `sync` or a store may change.
+    @property
+    def selector(self) -> HostSelector:
+        """The selection rules, which planners also run on their own copies of the state.
 
+        They follow the cluster's own choice of weigher, which `sync` or a store may change.
         Every question begins with this, in `_ask`, and then uses `_selector`.
         """
-        if self._state.settings.get("weigher") is not self._built_for:
+        if self.manager.session.state.settings.get("weigher") is not self._built_for:
             self._reconfigured(self.manager.conf)()
         return self._selector
 
@@ -105,11 +103,11 @@ class Scheduler:
         prefer, limits = _preference(prefer), limits_of(hints, exclude, among)
 
         def work() -> Decision:
-            request = self._ask(as_recorded(self._state, resource), "select", limits)
+            request = self._ask(as_recorded(self.manager.session.state, resource), "select", limits)
             host = self._selector.choose(request, prefer) or self._refuse(request, prefer)
             return _decision(request, host, self._selector.assign(request, host))
 
-        return self._session.read(work)
+        return self.manager.session.read(work)
 
     def rank(
         self,
@@ -126,10 +124,10 @@ class Scheduler:
         most = None if limit is None else fields.argument("limit", _LIMIT, limit)
 
         def work() -> list[Candidate]:
-            request = self._ask(as_recorded(self._state, resource), "select", limits)
+            request = self._ask(as_recorded(self.manager.session.state, resource), "select", limits)
             return list(itertools.starmap(Candidate, self._selector.rank(request, prefer, most)))
 
-        return self._session.read(work)
+        return self.manager.session.read(work)
 
     def explain(
         self,
@@ -147,11 +145,11 @@ class Scheduler:
         prefer, limits = _preference(prefer), limits_of(hints, exclude, among)
 
         def work() -> Explanation:
-            given = as_recorded(self._state, resource)
+            given = as_recorded(self.manager.session.state, resource)
             request = self._ask(given, "select" if given.host else "place", limits)
             return self._selector.explain(request, prefer)
 
-        return self._session.read(work)
+        return self.manager.session.read(work)
 
     def place(
         self,
@@ -162,7 +160,9 @@ class Scheduler:
         among: Names = None,
     ) -> Decision:
         """Select and consume, atomically. Nothing else moves."""
-        return self._session.write(self._place, resource, limits_of(hints, exclude, among), NOTHING)
+        return self.manager.session.write(
+            self._place, resource, limits_of(hints, exclude, among), NOTHING
+        )
 
     def place_all(
         self,
@@ -177,7 +177,7 @@ class Scheduler:
         limits = limits_of(hints, exclude, among)
 
         def work() -> list[Decision]:
-            state = self._state
+            state = self.manager.session.state
             batch: dict[str, Resource] = {}
             for item in given:
                 resource = item if isinstance(item, Resource) else state.resource(item)
@@ -192,13 +192,13 @@ class Scheduler:
                         put_resource(state, waiting)
             return [self._place(each, limits, batch) for each in batch.values()]
 
-        return self._session.write(work)
+        return self.manager.session.write(work)
 
     def _place(
         self, given: Resource | str, limits: Limits, batch: Mapping[str, Resource]
     ) -> Decision:
-        state = self._state
-        if self._session.store is not None and (earlier := self._placed_before(given)):
+        state = self.manager.session.state
+        if self.manager.session.store is not None and (earlier := self._placed_before(given)):
             return earlier
         resource = unplaced(state, given)
         if resource.host is not None:
@@ -207,7 +207,7 @@ class Scheduler:
 
     def _settle(self, resource: Resource, request: Request, prefer: str) -> Decision:
         """Choose a host and its providers, and put the resource there."""
-        state = self._state
+        state = self.manager.session.state
         host = self._selector.choose(request, prefer) or self._refuse(request, prefer)
         assignment: Assignment = NOTHING
         if state.providers.concerns(resource):
@@ -217,14 +217,16 @@ class Scheduler:
 
     def _placed_before(self, given: Resource | str) -> Decision | None:
         """A store outlives its callers, so there the same `place` may be repeated safely."""
-        if self._session.store is None:
+        if self.manager.session.store is None:
             return None
-        resource = given if isinstance(given, Resource) else self._state.resource(given)
-        recorded = self._state.resources.get(resource.id)
+        resource = (
+            given if isinstance(given, Resource) else self.manager.session.state.resource(given)
+        )
+        recorded = self.manager.session.state.resources.get(resource.id)
         if recorded is None or not recorded.host:
             return None
         if recorded != transitions.settled(
-            self._state, resource, recorded.host, recorded.assignment
+            self.manager.session.state, resource, recorded.host, recorded.assignment
         ):
             return None
         return Decision(recorded.id, recorded.host, (), recorded.assignment)
@@ -236,15 +238,15 @@ class Scheduler:
         limits = limits_of(hints, exclude)
 
         def work() -> Decision:
-            resource = self._state.resource(resource_id)
+            resource = self.manager.session.state.resource(resource_id)
             if resource.state != "stopped":
                 raise InvalidInput(f"resource {resource.id!r} is {resource.state}, not stopped")
             if resource.target is not None:
                 raise InvalidInput(f"resource {resource.id!r} is moving to {resource.target}")
             request = self._ask(resource, "start", limits)
-            return self._settle(replaced(resource, state=None), request, "stay")
+            return self._settle(resource.replaced(state=None), request, "stay")
 
-        return self._session.write(work)
+        return self.manager.session.write(work)
 
     def resize(
         self,
@@ -261,7 +263,7 @@ class Scheduler:
         change = fields.argument("demand", fields.amounts, demand)
 
         def work() -> Decision:
-            state, old = self._state, self._placed(resource_id)
+            state, old = self.manager.session.state, self._placed(resource_id)
             new = resized(old, change, needs)
             if grows(old, new):
                 request = self._ask(new, "resize", limits_of(hints))
@@ -273,7 +275,7 @@ class Scheduler:
             state.put("resource", new.id, new)
             return Decision(new.id, new.host or "", (), new.assignment)
 
-        return self._session.write(work)
+        return self.manager.session.write(work)
 
     def _no_room(self, asked: Request, host: str) -> NoValidHost:
         selector = self._selector
@@ -285,21 +287,28 @@ class Scheduler:
             refused = dict.fromkeys(verdict.filters, 1)
             return Explanation(request.resource.id, None, summary, refused, (verdict,))
 
-        return NoValidHost(Refusal(self._session.lock, self._state.moment(), build))
+        return NoValidHost(
+            Refusal(self.manager.session.lock, self.manager.session.state.moment(), build)
+        )
 
     def check_move(
         self, resource_id: str, host: str, *, mode: str = "migrate", hints: Hints = None
     ) -> MoveCheck:
         """What would move along, and every obstacle. Changes nothing."""
-        return self._session.read(
+        return self.manager.session.read(
             lambda: self._check(self._ask_move(resource_id, mode, limits_of(hints)), host, mode)
         )
 
     def _check(self, request: Request, host: str, mode: str) -> MoveCheck:
-        state = self._state
+        state = self.manager.session.state
         row = state.hosts.row(state.host(host).name)
         screening = MoveScreening(
-            self._selector, self._session.lock, state, request, state.hosts.among([host]), mode
+            self._selector,
+            self.manager.session.lock,
+            state,
+            request,
+            state.hosts.among([host]),
+            mode,
         )
         return MoveCheck(screening, host, row, bool(screening.allowed[row]))
 
@@ -309,11 +318,14 @@ class Scheduler:
         """`check_move` for every other host, from one run of the filters."""
 
         def work() -> dict[str, MoveCheck]:
-            state, request = self._state, self._ask_move(resource_id, mode, limits_of(hints))
-            source, names = state.resource(resource_id).host, grid_of(state.hosts).names
+            state, request = (
+                self.manager.session.state,
+                self._ask_move(resource_id, mode, limits_of(hints)),
+            )
+            source, names = state.resource(resource_id).host, state.hosts.grid.names
             screening = MoveScreening(
                 self._selector,
-                self._session.lock,
+                self.manager.session.lock,
                 state,
                 request,
                 ~state.hosts.among([source]),
@@ -325,7 +337,7 @@ class Scheduler:
             del info[source or ""]
             return info
 
-        return self._session.read(work)
+        return self.manager.session.read(work)
 
     def move(
         self,
@@ -344,7 +356,7 @@ class Scheduler:
         limits = limits_of(hints, exclude, among)
 
         def work() -> Decision:
-            state, request = self._state, self._ask_move(resource_id, mode, limits)
+            state, request = self.manager.session.state, self._ask_move(resource_id, mode, limits)
             if host is None:
                 target = self._selector.choose(request) or self._refuse(request, "best")
             elif (check := self._check(request, host, mode)).allowed:
@@ -357,10 +369,10 @@ class Scheduler:
                 state.put("resource", mover.id, moving)
             return _decision(request, target, chosen)
 
-        return self._session.write(work)
+        return self.manager.session.write(work)
 
     def _placed(self, resource_id: str) -> Resource:
-        resource = self._state.resource(resource_id)
+        resource = self.manager.session.state.resource(resource_id)
         if resource.host is None:
             raise InvalidInput(f"resource {resource.id!r} is not placed yet")
         return resource
@@ -374,23 +386,23 @@ class Scheduler:
         batch: Mapping[str, Resource] = NOTHING,
     ) -> Request:
         hints, exclude, among = limits
-        if among and not self._state.ledger.accounts.keys() >= set(among):
+        if among and not self.manager.session.state.ledger.accounts.keys() >= set(among):
             for name in among:
-                self._state.host(name)  # it raises for the first that is unknown
-        selector = self._current_selector()
-        return selector.request(self._state, resource, action, hints, exclude, mode, batch, among)
+                self.manager.session.state.host(name)  # it raises for the first that is unknown
+        selector = self.selector
+        return selector.request(
+            self.manager.session.state, resource, action, hints, exclude, mode, batch, among
+        )
 
     def _ask_move(self, resource_id: str, mode: str, limits: Limits) -> Request:
         mode = fields.argument("mode", _MODE, mode)
         return self._ask(self._placed(resource_id), "move", limits, mode)
 
-    def _fork(self) -> "Scheduler":
-        twin, manager = copy.copy(self), copy.copy(self.manager)
-        StateOwner.__init__(manager, self._session.fork())
-        vars(twin).update(
-            manager=manager, _session=session_of(manager), _state=session_of(manager).state
-        )
-        return twin
+    def fork(self) -> Self:
+        """A scheduler with the same plugins and clock, on a copy of the state in memory."""
+        other = copy.copy(self)
+        other.manager = self.manager.fork()
+        return other
 
     def _refuse(self, request: Request, prefer: str) -> NoReturn:
         selector = self._selector
@@ -398,19 +410,11 @@ class Scheduler:
         def build(state: ClusterState, brief: bool) -> Explanation:
             return selector.explain(selector.again(request, state), prefer, brief=brief)
 
-        raise NoValidHost(Refusal(self._session.lock, self._state.moment(), build))
+        raise NoValidHost(
+            Refusal(self.manager.session.lock, self.manager.session.state.moment(), build)
+        )
 
 
 def _decision(request: Request, host: str, assignments: Mapping[str, Assignment]) -> Decision:
     key, followers = request.resource.id, following(request, host)
     return Decision(key, host, tuple(c.id for c in followers), assignments.get(key, NOTHING))
-
-
-def selector_of(scheduler: Scheduler) -> HostSelector:
-    """The scheduler's selection rules, which planners run on their own copies of the state."""
-    return scheduler._current_selector()  # noqa: SLF001 - a public method would stay for good
-
-
-def forked(scheduler: Scheduler) -> Scheduler:
-    """A scheduler with the same plugins and clock, on an in-memory copy of the state."""
-    return scheduler._fork()  # noqa: SLF001 - a public method would be public for good

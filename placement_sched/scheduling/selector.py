@@ -11,9 +11,6 @@ from placement_sched.cluster.providers import assigning
 from placement_sched.cluster.request import (
     ACTIONS,
     Request,
-    asked_mode,
-    provider_fit,
-    request_for_companion,
 )
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination
@@ -21,7 +18,7 @@ from placement_sched.framework.answers import FLOAT, call, checked
 from placement_sched.framework.chain import Chain, Follower
 from placement_sched.framework.explanation import Explanation, explain
 from placement_sched.framework.lazy import SlowFilters
-from placement_sched.framework.table import Mask, grid_of
+from placement_sched.framework.table import Mask
 from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.provider import Assignment
@@ -70,7 +67,7 @@ class HostSelector:
     def again(self, request: Request, state: ClusterState) -> Request:
         """The same question about another state, such as the one that a refusal met."""
         r, batch = request, {companion.id: companion for companion in request.companions}
-        mode = asked_mode(request)
+        mode = request.asked_mode
         return self.request(
             state, r.resource, r.action, r.hints, r.exclude, mode, batch, r.among, r.now
         )
@@ -81,7 +78,7 @@ class HostSelector:
         for index, companion in enumerate(request.companions):
             where = destination(companion)
             row = None if where is None else request.hosts.row(where)
-            found.append(Follower(companion.id, request_for_companion(request, index), row))
+            found.append(Follower(companion.id, request.for_companion(index), row))
         return found
 
     def passing(self, request: Request) -> Mask:
@@ -101,7 +98,7 @@ class HostSelector:
     ) -> str | None:
         """The winning host, or None. If `left` is given, those hosts pass and no filter runs."""
         hosts, chain, slow = request.hosts, self.chains[request.action], None
-        names = grid_of(hosts).names
+        names = hosts.grid.names
         if left is None:
             followers = self.followers(request) if request.companions else ()
             left, slow = chain.screen(hosts, request, followers)
@@ -116,7 +113,7 @@ class HostSelector:
 
     def assign(self, request: Request, host: str) -> Mapping[str, Assignment]:
         """By id, the providers on the chosen host for the resource and those that go with it."""
-        fit = provider_fit(request)
+        fit = request.provider_fit()
         if fit is None:
             return NOTHING
         scores = partial(self._provider_scores, request, host) if self._weighs_providers else None
@@ -142,7 +139,7 @@ class HostSelector:
         Hosts that narrowing sets aside come after the others, and are scored among themselves.
         """
         hosts, chain = request.hosts, self.chains[request.action]
-        names, wanted = grid_of(hosts).names, min(len(hosts), limit or len(hosts))
+        names, wanted = hosts.grid.names, min(len(hosts), limit or len(hosts))
         left, slow = chain.screen(hosts, request, self.followers(request))
         left = np.ones(len(hosts), np.bool_) if left is None else left.copy()
         found: list[tuple[int, float]] = []
@@ -181,7 +178,7 @@ class HostSelector:
         if request.ties.host_rules and self.uses_priorities:
             priorities = request.priorities()
             if slow is not None:
-                slow.settle(grid_of(hosts), priorities, left)
+                slow.settle(hosts.grid, priorities, left)
             highest = priorities[left].max()
             left = left & (priorities == highest)
             if holds_on:

@@ -9,8 +9,9 @@ from oslo_config import cfg
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput
-from placement_sched.service.opts import GROUP, service_option
+from placement_sched.service.opts import SERVICE
 
 VARIABLE = "PLACEMENT_SCHED_TOKEN"
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="placement-sched", charset="UTF-8"'}
@@ -25,10 +26,10 @@ class Token:
         self._secret = self.read(conf)
 
     def read(self, conf: cfg.ConfigOpts) -> bytes:
-        token = self._from_environment or (service_option(conf, "token") or "").strip()
+        token = self._from_environment or (option(conf, "token", SERVICE) or "").strip()
         if not token:
             raise InvalidInput(
-                f"the service needs a token: set {VARIABLE}, or token under [{GROUP}]; "
+                f"the service needs a token: set {VARIABLE}, or token under [{SERVICE}]; "
                 "'openssl rand -hex 32' makes one"
             )
         return os.fsencode(token)

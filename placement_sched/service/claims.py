@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 from placement_sched.cluster.site_overlay import overlay_of
 from placement_sched.cluster.state import ClusterState
+from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput, NoValidHost, PlacementError
-from placement_sched.framework.session import session_of
 from placement_sched.model import Resource
 from placement_sched.model.fields import FrozenMap
-from placement_sched.model.value import replaced
 from placement_sched.scheduling.decisions import Decision
 from placement_sched.scheduling.scheduler import Scheduler
-from placement_sched.service.opts import service_option
+from placement_sched.service.opts import SERVICE
 from placement_sched.support.specs import as_number
 
 # Its value is when the claim expires, in seconds since 1970.
@@ -73,7 +72,7 @@ class PlacementClaims:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._conf = scheduler, scheduler.manager.conf
-        self._session = session_of(scheduler.manager)
+        self._session = scheduler.manager.session
         self._state = self._session.state
         # A claim ends only once the source is known not to have shown it in time. This is when
         # the last read began that was taken in; infinity if the store is its own source.
@@ -89,7 +88,7 @@ class PlacementClaims:
         with contextlib.suppress(InvalidInput):
             self._overlay = overlay_of(self._conf)
         overlay = self._overlay
-        most, seconds = (service_option(self._conf, key) for key in ("max_claims", "claim_time"))
+        most, seconds = (option(self._conf, key, SERVICE) for key in ("max_claims", "claim_time"))
 
         def work() -> list[Answer]:
             self._drop_expired()
@@ -115,7 +114,7 @@ class PlacementClaims:
             if len(self._expiries().of) >= most:
                 return Answer(429, {"error": f"max_claims is {most}, and that many are held"})
             labels = FrozenMap({**resource.labels, LABEL: expiry})
-            return Answer(201, self._scheduler.place(replaced(resource, labels=labels)).to_dict())
+            return Answer(201, self._scheduler.place(resource.replaced(labels=labels)).to_dict())
         except NoValidHost as refusal:
             explanation = refusal.explanation.to_dict()
             del explanation["hosts"][_MOST_VERDICTS:]
@@ -169,7 +168,7 @@ def _repeated(asked: Resource, recorded: Resource) -> Answer:
     decision = Decision(recorded.id, recorded.host or "", assignment=recorded.assignment)
     if is_claim(recorded):
         labels = {key: value for key, value in recorded.labels.items() if key != LABEL}
-        first = replaced(recorded, host=None, assignment=None, labels=FrozenMap(labels) or None)
+        first = recorded.replaced(host=None, assignment=None, labels=FrozenMap(labels) or None)
         if first == asked:
             return Answer(201, decision.to_dict())
         cause = "is claimed with other fields; give that claim back first"

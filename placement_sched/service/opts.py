@@ -1,12 +1,8 @@
 """The options of `[placement_sched_service]`."""
 
-from typing import Any
-
 from oslo_config import cfg
 
-from placement_sched.conf import section_option
-
-GROUP = "placement_sched_service"
+SERVICE = "placement_sched_service"
 
 OPTS: list[cfg.Opt] = [
     cfg.StrOpt(
@@ -48,8 +44,3 @@ OPTS: list[cfg.Opt] = [
         help="The longest time_limit, in seconds, that a request for a plan may have.",
     ),
 ]
-
-
-def service_option(conf: cfg.ConfigOpts, name: str) -> Any:
-    """Return the value of one of these options."""
-    return section_option(conf, OPTS, name, GROUP)

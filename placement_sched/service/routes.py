@@ -12,12 +12,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
+from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.model import fields
 from placement_sched.service import schema
 from placement_sched.service.access import RequireToken, Token
 from placement_sched.service.bodies import error_response, json_response, parse_body, read_body
-from placement_sched.service.opts import service_option
+from placement_sched.service.opts import SERVICE
 from placement_sched.service.placements import PlacementRoute
 from placement_sched.service.questions import PLANNERS, arguments_for
 from placement_sched.service.runtime import PlacementService
@@ -71,7 +72,7 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
         kind = request.path_params["kind"].replace("-", "_")
         if kind not in PLANNERS:
             raise HTTPException(404, f"unknown plan {quoted(kind)}{suggestion(kind, PLANNERS)}")
-        longest = service_option(service.conf, "max_time_limit")
+        longest = option(service.conf, "max_time_limit", SERVICE)
         arguments = arguments_for(kind, await _body(request, service), longest)
         return await planner.run(lambda: json_response(service.answer(kind, arguments)))
 

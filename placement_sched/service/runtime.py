@@ -13,29 +13,30 @@ from urllib.parse import quote
 
 from oslo_config import cfg
 
+from placement_sched.acting.controller.history import History
+from placement_sched.acting.controller.intake import Intake
+from placement_sched.acting.controller.opts import CONTROL
+from placement_sched.acting.controller.policy import ControlPolicy
+from placement_sched.acting.execution.observing import NO_QUORUM, has_quorum
+from placement_sched.acting.lock import short_name, state_store
 from placement_sched.audit import audit
 from placement_sched.cluster.host_manager import HostManager
+from placement_sched.conf import option
 from placement_sched.control import Controller, Round
-from placement_sched.control.history import History
-from placement_sched.control.intake import Intake
-from placement_sched.control.lock import short_name, state_store
-from placement_sched.control.opts import control_option
-from placement_sched.control.policy import ControlPolicy
+from placement_sched.drivers.routing import is_store, load_cluster, scheme_of
 from placement_sched.exceptions import InvalidInput, PlacementError
-from placement_sched.framework.session import session_of, with_store
+from placement_sched.framework.session import with_store
 from placement_sched.model import Cluster
 from placement_sched.planning import resilience
-from placement_sched.planning.execution.observing import NO_QUORUM, has_quorum
 from placement_sched.planning.problem.deadline import stopped_by
 from placement_sched.report.activity import Activity, RecentAction
 from placement_sched.report.page import render_page
-from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.service.claims import PlacementClaims, is_claim
 from placement_sched.service.metrics import Metrics
-from placement_sched.service.opts import service_option
+from placement_sched.service.opts import SERVICE
 from placement_sched.service.questions import PLANNERS
 from placement_sched.service.source import WatchedSource
-from placement_sched.sources.routing import is_store, load_cluster, scheme_of
 
 LOG = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class PlacementService:
         self.last_round: Round | None = None
         self.stopping, self._wake = threading.Event(), threading.Event()
         self._verdict_at, self._in_round = -_VERDICT_PERIOD, False
-        self.max_body_bytes: int = service_option(conf, "max_body_bytes")
+        self.max_body_bytes: int = option(conf, "max_body_bytes", SERVICE)
         with contextlib.ExitStack() as stack:
             self.manager = stack.enter_context(_open_state(cluster, conf))
             self.scheduler = Scheduler(self.manager)
@@ -66,7 +67,7 @@ class PlacementService:
             )
             self.claims, self.metrics = (
                 PlacementClaims(self.scheduler),
-                Metrics(session_of(self.manager)),
+                Metrics(self.manager.session),
             )
             self._source.last_move, self._is_own_source = self._last_move, is_store(cluster)
             # The first request must not be answered from the state of an earlier run.
@@ -92,22 +93,22 @@ class PlacementService:
 
     def refresh(self) -> None:
         """Take up new options, and have the next round begin at once."""
-        self.max_body_bytes = service_option(self.conf, "max_body_bytes")
+        self.max_body_bytes = option(self.conf, "max_body_bytes", SERVICE)
         self._verdict_at = -_VERDICT_PERIOD
         self._wake.set()
 
     def objection(self) -> str | None:
         """Return why no placement can be trusted now, if that is so."""
         age = time.time() - self._source.read_at
-        patience = control_option(self.conf, "max_age") + service_option(self.conf, "interval")
+        patience = option(self.conf, "max_age", CONTROL) + option(self.conf, "interval", SERVICE)
         if age > patience:
             return f"the cluster could not be read for {age:,.0f} s"
-        return None if has_quorum(session_of(self.manager).state) else NO_QUORUM
+        return None if has_quorum(self.manager.session.state) else NO_QUORUM
 
     def answer(self, kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Run a planner. It works on a copy, so placements go on meanwhile."""
         with stopped_by(self.stopping):
-            found: dict[str, Any] = PLANNERS[kind](forked(self.scheduler), **arguments).to_dict()
+            found: dict[str, Any] = PLANNERS[kind](self.scheduler.fork(), **arguments).to_dict()
         return found
 
     def snapshot(self) -> Cluster:
@@ -146,7 +147,7 @@ class PlacementService:
 
     def _loss(self) -> dict[str, Any]:
         """Return the loss that the controller guards against, as arguments of `resilience`."""
-        lose, by = (control_option(self.conf, key) for key in ("survive", "survive_by"))
+        lose, by = (option(self.conf, key, CONTROL) for key in ("survive", "survive_by"))
         return {"lose": max(lose, 1), "by": by or None, "time_limit": _LOSS_TIME}
 
     def _last_move(self) -> float:
@@ -180,7 +181,7 @@ class PlacementService:
                 if not self.stopping.is_set():
                     LOG.exception("A round of the controller failed")
             if not self.stopping.is_set():
-                self._wake.wait(service_option(self.conf, "interval"))
+                self._wake.wait(option(self.conf, "interval", SERVICE))
 
     def _round(self) -> None:
         self._in_round = True
@@ -197,7 +198,7 @@ class PlacementService:
         for action in result.actions if before is None or before.actions != result.actions else ():
             LOG.info("%s", action)
         if result.status == "acted" or time.monotonic() - self._verdict_at >= _VERDICT_PERIOD:
-            self._verdict_at, scheduler = time.monotonic(), forked(self.scheduler)
+            self._verdict_at, scheduler = time.monotonic(), self.scheduler.fork()
             self.metrics.errors.set(sum(f.severity == "error" for f in audit(scheduler.manager)))
             self.metrics.set_verdict(resilience(scheduler, **self._loss()).status)
 
@@ -206,7 +207,7 @@ class PlacementService:
         while not self.stopping.wait(_UPKEEP_PERIOD):
             # If the store or the source is down, the rounds and the placements say so.
             with contextlib.suppress(PlacementError):
-                if self._in_round and self._source.is_idle(service_option(self.conf, "interval")):
+                if self._in_round and self._source.is_idle(option(self.conf, "interval", SERVICE)):
                     self._read()
             with contextlib.suppress(PlacementError):
                 if self.claims.expire() and self._source.has_seen and not self._source.is_failing:

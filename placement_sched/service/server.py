@@ -15,12 +15,12 @@ from typing import Any
 import uvicorn
 from oslo_config import cfg
 
+from placement_sched.acting.controller.policy import ControlPolicy
 from placement_sched.cluster.site_overlay import overlay_of
-from placement_sched.conf import bad_option
-from placement_sched.control.policy import ControlPolicy
+from placement_sched.conf import bad_option, option
 from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
 from placement_sched.service.access import Token
-from placement_sched.service.opts import GROUP, service_option
+from placement_sched.service.opts import SERVICE
 from placement_sched.service.routes import build_app
 from placement_sched.service.runtime import PlacementService
 from placement_sched.support.reloading import on_reload
@@ -114,16 +114,16 @@ class _Reloader:
 
 def _certificate(conf: cfg.ConfigOpts) -> tuple[str, str | None] | None:
     """Return the files of the certificate and its key, once they are known to load."""
-    cert, key = (service_option(conf, name) or None for name in ("cert_file", "key_file"))
+    cert, key = (option(conf, name, SERVICE) or None for name in ("cert_file", "key_file"))
     if cert is None:
         if key is not None:
-            raise bad_option(conf, "key_file", "needs cert_file too", GROUP)
+            raise bad_option(conf, "key_file", "needs cert_file too", SERVICE)
         return None
     try:
         ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(cert, key, password="")
     except OSError as error:
         cause = f"cannot load it with its key, which must be PEM without a password: {error}"
-        raise bad_option(conf, "cert_file", cause, GROUP) from None
+        raise bad_option(conf, "cert_file", cause, SERVICE) from None
     return cert, key
 
 
@@ -139,5 +139,5 @@ def _listening(listen: str, *, secure: bool) -> socket.socket:
         raise ServiceError(f"cannot listen on {listen}: {error.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if not secure and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        LOG.warning("the token crosses the network unencrypted; set cert_file under [%s]", GROUP)
+        LOG.warning("the token crosses the network unencrypted; set cert_file under [%s]", SERVICE)
     return listener

@@ -9,9 +9,10 @@ from typing import Any
 
 from oslo_config import cfg
 
-from placement_sched.control.opts import control_option
+from placement_sched.acting.controller.opts import CONTROL
+from placement_sched.conf import option
+from placement_sched.drivers.routing import is_store, read_source, scheme_of
 from placement_sched.model import Cluster, Resource
-from placement_sched.sources.routing import is_store, read_source, scheme_of
 
 
 class WatchedSource:
@@ -64,7 +65,7 @@ class WatchedSource:
     def gaps(self) -> list[str]:
         found = list(self._driver.gaps()) if hasattr(self._driver, "gaps") else []
         age = time.time() - self._file[0] if self._file and self.minds_age else 0
-        if age > control_option(self._conf, "max_age"):
+        if age > option(self._conf, "max_age", CONTROL):
             found.append(f"{self._cluster} was last written longer than max_age ago")
         return found
 

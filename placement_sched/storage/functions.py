@@ -16,7 +16,7 @@ from placement_sched.storage.expression.parser import Node, Program, Scalar, par
 from placement_sched.storage.facets import Facet, Reader
 from placement_sched.storage.records import Pool
 from placement_sched.storage.request import VolumeRequest
-from placement_sched.storage.table import PoolTable, PoolView, index_of
+from placement_sched.storage.table import PoolTable, PoolView
 from placement_sched.support.wording import quoted
 
 LOG = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Batch(NamedTuple):
 
 def declared(pools: PoolTable, key: str) -> Mask:
     """The pools that have a function under the capability `key`."""
-    facet = index_of(pools).capability((key,))
+    facet = pools.index.capability((key,))
     return facet.answer("declared", facet.where, "declared", _is_function)
 
 
@@ -65,7 +65,7 @@ def _is_function(value: object) -> bool:
 
 def batches(pools: PoolTable, key: str) -> list[Batch]:
     """Group the pools by the formula under the capability `key`, leaving out invalid ones."""
-    facet = index_of(pools).capability((key,))
+    facet = pools.index.capability((key,))
     return facet.answer("batches", _batches, facet, key)
 
 
@@ -122,7 +122,7 @@ def outcome(
 
     if not batch.variables & _PROTOCOLS:
         return judge(columns.run(batch.tree, batch.literals, variable))
-    facet = index_of(pools).capability((PROTOCOL,))
+    facet = pools.index.capability((PROTOCOL,))
     families, codes = [_family(value) for value in facet.values], facet.codes[batch.rows]
     results = []
     for index in range(max(map(len, families))):
@@ -139,20 +139,20 @@ def _family(protocol: Any) -> tuple[Any, ...]:
 def _variable(pools: PoolTable, request: VolumeRequest, rows: Rows | slice, path: Path) -> Values:
     scope, key = path[0], ".".join(path[1:])
     if scope == "capabilities":
-        return index_of(pools).capability(path[1:]).operand(rows)
+        return pools.index.capability(path[1:]).operand(rows)
     if scope == "stats" and key in _FIGURES:
         return _figure(pools, _FIGURES[key], rows)
     if scope == "stats" and key in _FACTS:
-        return index_of(pools).facets.get(f"stats.{key}", _FACTS[key]).operand(rows)
+        return pools.index.facets.get(f"stats.{key}", _FACTS[key]).operand(rows)
     return columns.constant(look_up(_asked(request), path))
 
 
 def _figure(pools: PoolTable, name: str, rows: Rows | slice) -> Values:
-    numbers: Floats = index_of(pools).grid.views[name][rows]
+    numbers: Floats = pools.index.grid.views[name][rows]
     known = np.isfinite(numbers)
     if known.all():
         return Values(numbers)
-    words = index_of(pools).grid.views[f"{name}_word"][rows]
+    words = pools.index.grid.views[f"{name}_word"][rows]
     return Values(np.where(known, numbers, np.where(words != "", TEXT, FAILED)), words)
 
 
@@ -162,7 +162,7 @@ def _asked(request: VolumeRequest) -> dict[str, Any]:
 
 def variables_of(view: PoolView, request: VolumeRequest) -> Iterator[dict[str, Any]]:
     """One pool's variables for `evaluate`, once for each spelling of its protocol."""
-    pool: Pool = index_of(request.pools).pools[view.name]
+    pool: Pool = request.pools.index.pools[view.name]
     stats = {key: read(pool) for key, read in _FACTS.items()}
     stats |= {key: getattr(view.figures, figure) for key, figure in _FIGURES.items()}
     for spelling in _family(pool.capabilities.get(PROTOCOL)):

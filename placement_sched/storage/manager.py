@@ -15,7 +15,7 @@ from placement_sched.model import fields
 from placement_sched.model.fields import argument
 from placement_sched.storage import changes, reports, usage
 from placement_sched.storage.backups import read_backup
-from placement_sched.storage.opts import GROUP, OPTS
+from placement_sched.storage.opts import GROUP
 from placement_sched.storage.records import BACKUP, BackendService, Pool, Report, iso_time
 from placement_sched.storage.state import StorageState
 from placement_sched.support.wording import printable, quoted, suggestion
@@ -39,7 +39,6 @@ class BackendManager(StateOwner[StorageState]):
         if on_usage is not None and not callable(on_usage):
             raise InvalidInput(f"on_usage: expected a function, got {quoted(on_usage)}")
         self.conf = prepared(conf)
-        self.conf.register_opts(OPTS, group=GROUP)
         self._ratio = default_ratio(self.conf)
         self._on_usage, self._clock = on_usage, Clock(clock)
         super().__init__(StorageState())
@@ -83,7 +82,7 @@ class BackendManager(StateOwner[StorageState]):
             changes.take_report(state, key, Report(at, tuple(pools), lists_pools), pools)
             return news, usage.changed_records(state, key, before) if self._on_usage else []
 
-        outcome = self._session.write(work)
+        outcome = self.session.write(work)
         if outcome is None:
             LOG.info("ignored a report from %s that is older than the last", printable(name))
             return False
@@ -117,7 +116,7 @@ class BackendManager(StateOwner[StorageState]):
             service = BackendService(cluster or known.cluster, zone or known.zone, known.state)
             changes.set_service(self._state, name, service)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def set_backend_state(self, backend: str, state: str) -> None:
         """Mark a backend, or all of a cluster, `up`, `down` or `disabled`. Its claims stay."""
@@ -128,7 +127,7 @@ class BackendManager(StateOwner[StorageState]):
                 service = self._state.services[name]
                 changes.set_service(self._state, name, service._replace(state=wanted))
 
-        self._session.write(work)
+        self.session.write(work)
 
     def remove_backend(self, backend: str) -> None:
         """Forget a backend, or all of a cluster. Pools and claims go with the last member."""
@@ -137,7 +136,7 @@ class BackendManager(StateOwner[StorageState]):
             for name in self._services(backend):
                 changes.set_service(self._state, name, None)
 
-        self._session.write(work)
+        self.session.write(work)
 
     def _services(self, backend: object) -> list[str]:
         name, state = argument("backend", fields.name, backend), self._state
@@ -162,18 +161,18 @@ class BackendManager(StateOwner[StorageState]):
                 "set_aside": {pool.name: pool.fault for pool in pools if pool.fault},
             }
 
-        return self._session.read(
+        return self.session.read(
             lambda: [describe(*item) for item in sorted(self._state.services.items())]
         )
 
     def has_all_capabilities(self) -> bool:
         """Whether every known backend that is up has reported."""
-        return not self._session.read(self._state.awaited)
+        return not self.session.read(self._state.awaited)
 
     def first_receive_capabilities(self) -> bool:
         """Whether at least one backend has reported, and so has every other that is up."""
         state = self._state
-        return self._session.read(lambda: bool(state.reports) and not state.awaited())
+        return self.session.read(lambda: bool(state.reports) and not state.awaited())
 
     def usage(self, backend: str) -> list[dict[str, Any]]:
         """Return a usage record for each pool of a backend or cluster, and one of their sums."""
@@ -187,7 +186,7 @@ class BackendManager(StateOwner[StorageState]):
             )
             return usage.records(state, cluster or name)
 
-        return self._session.read(work)
+        return self.session.read(work)
 
     def report_backup(
         self, host: str, capabilities: Mapping[str, Any], *, timestamp: Time | None = None
@@ -209,7 +208,7 @@ class BackendManager(StateOwner[StorageState]):
                 self._state.put(BACKUP, name, service._replace(at=at))
             return at is not None
 
-        return self._session.write(work)
+        return self.session.write(work)
 
     def remove_backup(self, host: str) -> None:
         """Forget a backup service."""
@@ -220,7 +219,7 @@ class BackendManager(StateOwner[StorageState]):
                 raise InvalidInput(f"unknown backup service {name!r}{suggestion(name, known)}")
             self._state.put(BACKUP, name, None)
 
-        self._session.write(work)
+        self.session.write(work)
 
 
 def optional(label: str, parse: Callable[[Any], T], value: object) -> T | None:

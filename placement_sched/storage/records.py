@@ -1,4 +1,4 @@
-"""The values that make up the storage state. `_dump` gives the form that stores keep."""
+"""The values that make up the storage state. `dump` gives the form that stores keep."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -23,11 +23,11 @@ class BackendService(NamedTuple):
     zone: str | None = None
     state: str = "up"
 
-    def _dump(self) -> dict[str, Any]:
+    def dump(self) -> dict[str, Any]:
         return self._asdict()
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> "BackendService":
+    def load(cls, data: Mapping[str, Any]) -> "BackendService":
         return cls(**data)
 
 
@@ -38,11 +38,11 @@ class Report(NamedTuple):
     pools: tuple[str, ...]
     lists_pools: bool
 
-    def _dump(self) -> dict[str, Any]:
+    def dump(self) -> dict[str, Any]:
         return self._asdict() | {"pools": list(self.pools)}
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> "Report":
+    def load(cls, data: Mapping[str, Any]) -> "Report":
         return cls(data["at"], tuple(data["pools"]), data["lists_pools"])
 
 
@@ -59,12 +59,12 @@ class Pool(NamedTuple):
     figures: PoolFigures
     fault: str | None = None
 
-    def _dump(self) -> dict[str, Any]:
+    def dump(self) -> dict[str, Any]:
         nested = {"capabilities": plain(self.capabilities), "figures": self.figures._asdict()}
         return self._asdict() | nested
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> "Pool":
+    def load(cls, data: Mapping[str, Any]) -> "Pool":
         nested = {
             "capabilities": frozen(data["capabilities"]),
             "figures": _figures(data["figures"]),
@@ -84,11 +84,11 @@ class Claim(NamedTuple):
     at: float
     base: PoolFigures | None = None
 
-    def _dump(self) -> dict[str, Any]:
+    def dump(self) -> dict[str, Any]:
         return self._asdict() | {"base": self.base and self.base._asdict()}
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> "Claim":
+    def load(cls, data: Mapping[str, Any]) -> "Claim":
         base = data["base"] and _figures(data["base"])
         return cls(data["size"], data["volumes"], data["at"], base)
 
@@ -101,11 +101,11 @@ class Receipt(NamedTuple):
     # 0 for an extension.
     volumes: int
 
-    def _dump(self) -> dict[str, Any]:
+    def dump(self) -> dict[str, Any]:
         return self._asdict()
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> "Receipt":
+    def load(cls, data: Mapping[str, Any]) -> "Receipt":
         return cls(**data)
 
 
@@ -117,11 +117,11 @@ class Backup(NamedTuple):
     zone: str | None
     driver: str | None
 
-    def _dump(self) -> dict[str, Any]:
+    def dump(self) -> dict[str, Any]:
         return self._asdict()
 
     @classmethod
-    def _load(cls, data: Mapping[str, Any]) -> "Backup":
+    def load(cls, data: Mapping[str, Any]) -> "Backup":
         return cls(**data)
 
 

@@ -9,6 +9,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.table import Mask
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FrozenMap, argument
+from placement_sched.model.value import Result
 from placement_sched.storage.capabilities import frozen
 from placement_sched.storage.exceptions import InvalidHint
 from placement_sched.storage.figures import gibibytes
@@ -22,16 +23,12 @@ _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE
 
 
 @dataclass(frozen=True, slots=True)
-class PoolDecision:
+class PoolDecision(Result):
     """The chosen pool and its backend. `size` is the GiB that were claimed there."""
 
     pool: str
     backend: str
     size: float
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return it as JSON-ready data."""
-        return {"pool": self.pool, "backend": self.backend, "size": self.size}
 
 
 class VolumeRequest:

@@ -28,7 +28,7 @@ from placement_sched.storage.manager import (
     default_ratio,
     optional,
 )
-from placement_sched.storage.opts import GROUP, OPTS
+from placement_sched.storage.opts import GROUP
 from placement_sched.storage.records import Pool, Receipt, iso_time
 from placement_sched.storage.reports import moment
 from placement_sched.storage.request import Names, PoolDecision, Specs, VolumeRequest, size_of
@@ -83,11 +83,10 @@ class StorageScheduler(BackendManager):
 
     def _reconfigured(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         """Check these options, and return the call that switches to them."""
-        conf.register_opts(OPTS, group=GROUP)
         selector, ratio = PoolSelector(conf, *self._plugins), default_ratio(conf)
 
         def take_over() -> None:
-            with self._session.lock:
+            with self.session.lock:
                 self._selector, self._ratio = selector, ratio
             selector.warn_of_idle_multipliers()
 
@@ -119,12 +118,12 @@ class StorageScheduler(BackendManager):
 
     def rank(self, size: float, **ask: Unpack[Ask]) -> list[tuple[str, float]]:
         """The pools that pass and their weights, best first. Changes nothing."""
-        return self._session.read(self._selector.rank, self._state, *self._ask("create", size, ask))
+        return self.session.read(self._selector.rank, self._state, *self._ask("create", size, ask))
 
     def explain(self, size: float, **ask: Unpack[Ask]) -> Explanation:
         """For each pool, the filters that refuse it and why, or its scores. Changes nothing."""
         asked = self._ask("create", size, ask)
-        return self._session.read(self._selector.explain, self._state, *asked)
+        return self.session.read(self._selector.explain, self._state, *asked)
 
     def place(
         self, size: float, *, claim_id: str | None = None, **ask: Unpack[Ask]
@@ -136,7 +135,7 @@ class StorageScheduler(BackendManager):
         stands, repeating the call returns its decision.
         """
         claim_id = optional("claim_id", fields.name, claim_id)
-        return self._session.write(self._place, *self._ask("create", size, ask), claim_id)
+        return self.session.write(self._place, *self._ask("create", size, ask), claim_id)
 
     def _place(self, chain: Chain, request: VolumeRequest, claim_id: str | None) -> PoolDecision:
         state, selector = self._state, self._selector
@@ -154,7 +153,7 @@ class StorageScheduler(BackendManager):
 
     def _refusal(self, chain: Chain, request: VolumeRequest) -> NoValidHost:
         refusal = Refusal(
-            self._session.lock,
+            self.session.lock,
             self._state.moment(),
             lambda then, brief: self._selector.explain(then, chain, request, brief),
         )
@@ -191,7 +190,7 @@ class StorageScheduler(BackendManager):
                 raise self._refusal(chain, request)
             return state.pools[best].backend
 
-        return self._session.read(work)
+        return self.session.read(work)
 
     def extend(
         self,
@@ -226,11 +225,11 @@ class StorageScheduler(BackendManager):
                 summary = f"cannot extend {subject} on {home.name}: {'; '.join(verdict.reasons)}"
                 refused = dict.fromkeys(verdict.filters, 1)
                 found = Explanation(subject, None, summary, refused, (verdict,))
-                raise NoValidHost(Refusal(self._session.lock, state.moment(), lambda *_: found))
+                raise NoValidHost(Refusal(self.session.lock, state.moment(), lambda *_: found))
             changes.claim(state, home, request.size, 0, request.now, claim_id)
             return decision
 
-        return self._session.write(work)
+        return self.session.write(work)
 
     def _pool(self, given: object) -> Pool:
         name, pools = argument("pool", fields.text, given), self._state.pools
@@ -248,7 +247,7 @@ class StorageScheduler(BackendManager):
         name, size = argument("pool", fields.text, pool), argument("size", size_of, size)
         claim_id = optional("claim_id", fields.name, claim_id)
         part = Receipt(name, size, 0 if extension else 1)
-        done = self._session.write(changes.revert, self._state, part, claim_id)
+        done = self.session.write(changes.revert, self._state, part, claim_id)
         if not done:
             LOG.info("%s has no claim of %s to revert", printable(name), gibibytes(size))
         return done
@@ -284,7 +283,7 @@ class StorageScheduler(BackendManager):
                 "name": pool.name,
                 "capabilities": plain(pool.capabilities) | {"timestamp": iso_time(at)},
             }
-            for pool, at in self._session.read(work)
+            for pool, at in self.session.read(work)
             if all(equals(pool.capabilities.get(key), value) for key, value in wanted.items())
         ]
 
@@ -311,7 +310,7 @@ class StorageScheduler(BackendManager):
             )
             return able[self._selector.random.integers(len(able))]
 
-        return self._session.read(work)
+        return self.session.read(work)
 
 
 def _specs_of(volume_type: Specs) -> Ask:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import option, parsed_option, set_by_user
+from placement_sched.conf import option, set_by_user
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import TIE, Chain, Objection
 from placement_sched.framework.explanation import (
@@ -58,7 +58,7 @@ class PoolSelector:
         if weighers is None:
             weighers = WEIGHERS.configured(conf, "scheduler_default_weighers", GROUP)
         self._filters, self._weighers = FILTERS.listed(filters), WEIGHERS.listed(weighers)
-        handler = parsed_option(conf, "scheduler_weight_handler", _handler, GROUP)
+        handler = option(conf, "scheduler_weight_handler", GROUP, parse=_handler)
         self._stochastic = handler == "stochastic"
         # A stream of its own: the chance weigher has the same seed.
         self.random = np.random.default_rng(option(conf, "chance_seed", GROUP)).spawn(1)[0]

@@ -31,6 +31,6 @@ class StorageState(PoolIndex, State):
                 yield kind, key, value
 
     def copy(self) -> "StorageState":
-        twin = StorageState()
-        twin.apply(self.items())
-        return twin
+        other = StorageState()
+        other.apply(self.items())
+        return other

@@ -32,7 +32,7 @@ class PoolTable(Table):
 
     def __init__(self, index: PoolIndex) -> None:
         super().__init__(index.grid)
-        self._index = index
+        self.index = index
         self._columns = index.grid.views
 
     @property
@@ -70,16 +70,16 @@ class PoolTable(Table):
 
     def in_zones(self, zones: tuple[str, ...]) -> Mask:
         """The pools whose backend is in one of these zones."""
-        facet = self._index.facets.get("zone", self._index.zone_of)
+        facet = self.index.facets.get("zone", self.index.zone_of)
         return facet.answer(zones, facet.where, zones, zones.__contains__)
 
     def at(self, places: Iterable[str]) -> Mask:
         """A new mask of these pools, and of all the pools of these backends."""
-        return self.among(self._index.pools_at(places))
+        return self.among(self.index.pools_at(places))
 
     def number(self, key: str) -> Floats:
         """A capability, named as in an extra spec; NaN where it is not a number."""
-        numbers = self._index.capability(path_of(key) or (key,)).numbers
+        numbers = self.index.capability(path_of(key) or (key,)).numbers
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def matching(self, key: str, spec: object) -> Mask | None:
@@ -87,20 +87,15 @@ class PoolTable(Table):
         path = _path_of(key)
         if path is None:
             return None
-        facet = self._index.capability(path)
+        facet = self.index.capability(path)
         return facet.answer(("spec", spec), _matching, facet, path, spec)
 
     def views(self, rows: Iterable[int]) -> Iterator[PoolView]:
-        index, names = self._index, self._grid.names
+        index, names = self.index, self.grid.names
         for row in rows:
             pool = index.pools[names[row]]
             zone, figures = index.zone_of(pool), index.figures(pool)
             yield PoolView(pool.name, row, pool.backend, zone, pool.capabilities, figures)
-
-
-def index_of(table: PoolTable) -> PoolIndex:
-    """The records behind a table, for this package's own plugins."""
-    return table._index  # noqa: SLF001 - a method would be public on every table
 
 
 _path_of = functools.lru_cache(maxsize=1024)(path_of)

@@ -19,5 +19,4 @@ class Settings:
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> Self:
-        conf.register_opts(OPTS, group=GROUP)
         return cls(**{opt.dest: option(conf, opt.dest, GROUP) for opt in OPTS})

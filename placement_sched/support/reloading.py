@@ -13,12 +13,13 @@ LOG = logging.getLogger(__name__)
 Reloader = Callable[[cfg.ConfigOpts], Callable[[], None]]
 
 
-class Followers:
-    """What we keep beside one `ConfigOpts`: who follows its reloads, and the warnings given."""
+class ConfNotes:
+    """What we keep beside one `ConfigOpts`: its options, who follows reloads, and warnings."""
 
     def __init__(self) -> None:
         self.reloaders: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self.warned: set[str] = set()
+        self.declared: dict[tuple[str, str], cfg.Opt] = {}
 
     def prepare(self, conf: cfg.ConfigOpts) -> list[Callable[[], None]]:
         return [method(owner, conf) for owner, method in list(self.reloaders.items())]
@@ -29,19 +30,21 @@ class Followers:
             take_over()
 
 
-def followers_of(conf: cfg.ConfigOpts) -> Followers:
-    found: Followers = vars(conf).setdefault("placement_sched_followers", Followers())
+def notes_on(conf: cfg.ConfigOpts) -> ConfNotes:
+    if "placement_sched_notes" not in vars(conf):
+        vars(conf)["placement_sched_notes"] = ConfNotes()
+    found: ConfNotes = vars(conf)["placement_sched_notes"]
     return found
 
 
 def on_reload(conf: cfg.ConfigOpts, method: Reloader) -> None:
     """Call a method after each `conf.mutate_config_files()`, for as long as its object lives."""
     bound: Any = method
-    followers_of(conf).reloaders[bound.__self__] = bound.__func__
-    conf.register_mutate_hook(followers_of(conf))
+    notes_on(conf).reloaders[bound.__self__] = bound.__func__
+    conf.register_mutate_hook(notes_on(conf))
 
 
 def warn_once(conf: cfg.ConfigOpts, message: str) -> None:
-    if message not in followers_of(conf).warned:
-        followers_of(conf).warned.add(message)
+    if message not in notes_on(conf).warned:
+        notes_on(conf).warned.add(message)
         LOG.warning("%s", message)

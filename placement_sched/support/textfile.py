@@ -1,8 +1,8 @@
 """Read text as people save it, and write it atomically."""
 
-import codecs
 import contextlib
 import glob
+import json
 import os
 import secrets
 import shutil
@@ -19,12 +19,6 @@ StrPath = str | os.PathLike[str]
 MAX_FILE_BYTES = 4 << 30
 _CHUNK = 1 << 24
 _SQLITE = b"SQLite format 3\0"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Set while a command runs. A program that uses the library decides for itself what to overwrite.
 _guards: list[FileGuard] = []
 
@@ -65,15 +59,13 @@ def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def decode(data: bytes | bytearray, source: str) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and 0 in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidInput(
-            f"{source}: line {line}: not valid {encoding.upper()} text; save the file as UTF-8"
+            f"{source}: line {line}: not valid text; save the file as UTF-8"
         ) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 

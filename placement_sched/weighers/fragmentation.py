@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from oslo_config import cfg
 
-from placement_sched.conf import parsed_option, prepared
+from placement_sched.conf import option, prepared
 from placement_sched.framework.table import Floats
 from placement_sched.model import fields
 from placement_sched.weighers import BaseWeigher, HostTable, HostView, Request
@@ -44,8 +44,10 @@ class FragmentationWeigher(BaseWeigher):
 
     def __init__(self, conf: cfg.ConfigOpts | None = None) -> None:
         super().__init__(prepared(conf))
-        self._classes = parsed_option(
-            self.conf, CLASSES_OPT.dest, lambda given: fields.each(fields.class_name, given or ())
+        self._classes = option(
+            self.conf,
+            CLASSES_OPT.dest,
+            parse=lambda given: fields.each(fields.class_name, given or ()),
         )
         # One scheduler may serve several states, such as a planner's forks.
         self._learned = weakref.WeakKeyDictionary[HostTable, _Learned]()

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from placement_sched.model import Resource
-from placement_sched.model.resource import all_needs
 from placement_sched.weighers import HostTable
 
 _MAX_SHAPES = 64
@@ -32,7 +31,7 @@ def shape_of(resource: Resource, cls: str) -> Shape:
     rest = resource.demand, resource.requires, resource.host_labels
     if not resource.demand[cls]:
         return Shape(None, 0, 0, (), *rest)
-    name, need = max(all_needs(resource).items(), key=lambda item: item[1].demand[cls])
+    name, need = max(resource.all_needs.items(), key=lambda item: item[1].demand[cls])
     return Shape(name, need.demand[cls], need.count, need.requires, *rest)
 
 

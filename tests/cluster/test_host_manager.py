@@ -4,7 +4,6 @@ import pytest
 
 from placement_sched import Affinity, AntiAffinity, Cluster, HostManager, Scheduler
 from placement_sched.exceptions import InvalidInput, NoValidHost, RuleConflict
-from placement_sched.framework.session import session_of
 from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
 
@@ -74,7 +73,7 @@ def test_tenths_of_a_core_never_drift():
         with pytest.raises(NoValidHost):
             scheduler.place(guest("s", cpu=0.001))
         assert [manager.release(name).id for name in "qpr"] == list("qpr")
-    assert session_of(manager).state.hosts.used("cpu").tolist() == [0]
+    assert manager.session.state.hosts.used("cpu").tolist() == [0]
 
 
 def test_columns_follow_hosts_as_they_come_change_and_go():
@@ -88,4 +87,4 @@ def test_columns_follow_hosts_as_they_come_change_and_go():
     manager.remove_host("h7")
     manager.report_host("h199", labels={"n": 7})
     assert scheduler.place(wanted).host == "h199"
-    assert session_of(manager).state.hosts.count[7] == 2
+    assert manager.session.state.hosts.count[7] == 2

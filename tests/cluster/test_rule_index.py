@@ -9,7 +9,6 @@ from placement_sched import Affinity, AntiAffinity
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.rules import columns
 from placement_sched.exceptions import InvalidInput
-from placement_sched.framework.session import session_of
 from placement_sched.testing import make_host, make_resource, make_scheduler
 from tests.scheduling.plain_model import PlainModel
 
@@ -48,9 +47,7 @@ def test_groups_and_crowding_follow_every_change(monkeypatch, seed, small):
         with contextlib.suppress(InvalidInput):
             change(manager, rng)
         model = PlainModel(manager.snapshot())
-        state = (
-            session_of(manager).state if rng.random() < 0.9 else session_of(manager).state.copy()
-        )
+        state = manager.session.state if rng.random() < 0.9 else manager.session.state.copy()
         for rid, resource in model.resources.items():
             request = Request(state, resource, rng.choice(["select", "move"]))
             assert {rid, *request.ties.group} == model.group(rid)

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from placement_sched import Cluster, Host, Resource, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import cluster as cluster_module
-from placement_sched.model.value import schema_of
 from placement_sched.support.textfile import MAX_FILE_BYTES
 from tests.scheduling.test_state_machine import hosts, resources, rules
 
@@ -135,7 +134,7 @@ def test_unreadable_files(tmp_path):
         load(tmp_path, '{"hosts": [\n{"name": "a"},\n', "c.json")
     with pytest.raises(InvalidInput, match="comma"):
         load(tmp_path, '{"hosts": [],\n}', "c.json")
-    with pytest.raises(InvalidInput, match="line 3: not valid UTF-8"):
+    with pytest.raises(InvalidInput, match="line 3: not valid text; save the file as UTF-8"):
         load(tmp_path, YAML.encode("cp1252"))
     with pytest.raises(InvalidInput, match=r"gone\.yaml: cannot read: No such file"):
         load_cluster(tmp_path / "gone.yaml")
@@ -186,7 +185,7 @@ junk = st.recursive(
 @given(data=st.data(), value=junk)
 def test_any_value_anywhere_loads_or_is_refused(data, value):
     section, kind = data.draw(st.sampled_from(list(cluster_module.KINDS.items())))
-    key = data.draw(st.sampled_from([*schema_of(kind).parsers, "type"]))
+    key = data.draw(st.sampled_from([*kind.schema.parsers, "type"]))
     document = EXPECTED.to_dict() | {
         "rules": [{"name": "r", "type": "affinity", "resources": ["x"]}]
     }

@@ -20,7 +20,6 @@ from placement_sched import (
     save_cluster,
 )
 from placement_sched.exceptions import NoValidHost, PlacementError
-from placement_sched.framework.session import session_of
 from tests.strategies import clusters
 
 SOURCE = str(Path(placement_sched.__file__).parent)
@@ -80,7 +79,7 @@ def contents(manager):
 def behaviour(scheduler):
     """What the accounts say, and what the indexes make of them."""
     explanation = scheduler.explain(NEW if "new" not in scheduler.manager else "new")
-    hosts = session_of(scheduler.manager).state.hosts
+    hosts = scheduler.manager.session.state.hosts
     columns = [hosts.count, hosts.in_flight, hosts.free("memory"), hosts.used("cpu")]
     accounts = {name: [column[hosts.row(name)] for column in columns] for name in hosts.names}
     return accounts, {v.host: (v.reasons, round(v.total or 0, 6)) for v in explanation.hosts}
@@ -121,7 +120,7 @@ def test_an_exception_at_any_line_leaves_true_accounts(name, error):
 def test_a_second_interrupt_during_the_recovery_does_no_harm(cluster, name, line, again):
     scheduler = Scheduler(HostManager(cluster))
     cut_off(lambda: CALLS[name](scheduler), line)
-    session_of(scheduler.manager).state.damaged = True
+    scheduler.manager.session.state.damaged = True
     cut_off(scheduler.manager.snapshot, again)
     check(scheduler, outcomes(cluster, CALLS[name]))
 

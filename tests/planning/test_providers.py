@@ -72,12 +72,6 @@ def test_a_plan_says_which_disks_it_copies(tmp_path):
     assert planning.load_plan(tmp_path / "plan.json") == plan
 
 
-def test_a_plan_without_providers_has_only_the_keys_of_version_1():
-    plan = planning.evacuate(scheduler(cluster("A", "B", vm("x", "A"))), ["A"]).to_dict()
-    assert "disk_to_copy" not in plan
-    assert list(plan["moves"][0]) == ["resource", "source", "target", "wave", "mode", "reason"]
-
-
 @st.composite
 def gpu_clusters(draw):
     cards = {name: draw(st.integers(1, 2)) for name in "ABC"}

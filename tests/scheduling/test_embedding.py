@@ -19,9 +19,7 @@ from placement_sched import (
 )
 from placement_sched.exceptions import InvalidInput, NoValidHost, RuleConflict
 from placement_sched.framework import session
-from placement_sched.framework.session import session_of
 from placement_sched.framework.store import TryAgain
-from placement_sched.framework.table import grid_of
 from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
 from placement_sched.testing import make_scheduler
@@ -96,7 +94,7 @@ def test_a_synced_manager_is_as_good_as_a_new_one(before, after):
 def test_sync_writes_only_the_differences_and_all_or_nothing():
     hosts = [host("a"), host("b")]
     manager, written = HostManager(Cluster(hosts, [guest("x", "a"), guest("y", "a")])), []
-    session_of(manager).state.watcher(lambda state: lambda kind, key, *_: written.append(key))
+    manager.session.state.watcher(lambda state: lambda kind, key, *_: written.append(key))
     now = Cluster([host("a"), host("b")], [guest("x", "a"), guest("y", "b")])
     manager.sync(now)
     assert written == ["y"]
@@ -134,22 +132,22 @@ def test_events_keep_their_order_while_the_clock_stands():
     manager = HostManager(Cluster([host("a", usage={"cpu": 0})]), clock=lambda: NOON)
     manager.report_host("a", usage={"cpu": 1})
     manager.consume(guest("x", cpu=4), "a")
-    assert session_of(manager).state.hosts.measured("cpu")[0] == 5
+    assert manager.session.state.hosts.measured("cpu")[0] == 5
     manager.report_host("a", usage={"cpu": 2})
-    assert session_of(manager).state.hosts.measured("cpu")[0] == 2
+    assert manager.session.state.hosts.measured("cpu")[0] == 2
 
 
 def test_a_class_that_nothing_uses_any_more_costs_nothing():
     manager = HostManager(Cluster([host("a")]))
-    hosts = session_of(manager).state.hosts
-    columns = set(grid_of(hosts).data)
+    hosts = manager.session.state.hosts
+    columns = set(hosts.grid.data)
     for n in range(20):
         manager.consume(guest("x", demand={f"once{n}": 1}), "a")
         manager.add_host(host("b", capacity={f"other{n}": 1}))
         assert hosts.used(f"once{n}").tolist() == [1, 0]
         manager.release("x")
         manager.remove_host("b")
-    assert set(grid_of(hosts).data) == columns
+    assert set(hosts.grid.data) == columns
 
 
 def test_the_spelling_hint_waits_until_the_message_is_read(monkeypatch):
@@ -165,7 +163,7 @@ def test_a_reader_goes_on_while_a_writer_waits_to_retry(tmp_path, monkeypatch):
     url, read = f"sqlite:///{tmp_path}/state.db", []
     save_cluster(Cluster([host("a")]), url)
     with HostManager.open(url) as manager:
-        store = session_of(manager).store
+        store = manager.session.store
         push, losses = store.push, [TryAgain("lost")] * 2
 
         def losing(*args):

@@ -12,7 +12,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from placement_sched import Affinity, AntiAffinity, Host, HostAffinity, Resource
 from placement_sched.cluster.rules import columns
 from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost, RuleConflict
-from placement_sched.framework.session import session_of
 from placement_sched.testing import make_scheduler
 from tests.scheduling.plain_model import PlainModel, exact
 
@@ -272,7 +271,7 @@ class Machine(RuleBasedStateMachine):
             self.manager.add_rule(new)
 
     def columns(self):
-        table = session_of(self.manager).state.hosts
+        table = self.manager.session.state.hosts
         return {
             name: [table.count[row]]
             + [read(cls)[row] for cls in ("cpu", "memory") for read in (table.used, table.free)]

@@ -1,7 +1,6 @@
 import pytest
 
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.framework.session import session_of
 from placement_sched.storage import NoBackupHost, StorageScheduler
 from tests.storage.helpers import (
     ONLY,
@@ -54,7 +53,7 @@ def test_a_cluster_serves_while_any_member_does():
     scheduler.set_backend_state("c@a", "disabled")
     assert not passing(scheduler)
     scheduler.remove_backend("c@a")
-    assert list(session_of(scheduler).state.items()) == []
+    assert list(scheduler.session.state.items()) == []
 
 
 def test_a_backend_that_joins_or_leaves_a_cluster_is_not_counted_twice():

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.framework.session import session_of
 from placement_sched.storage import NoBackendReported, StorageScheduler
 from tests.storage.helpers import ONLY, THIN, at, passing, pools, reported, space, takes_exactly
 
@@ -72,7 +71,7 @@ def test_reverts_in_any_order_do_not_drift(sizes, random):
         scheduler.place(size)
     random.shuffle(sizes)
     assert all(scheduler.revert(ONLY, size) for size in sizes)
-    assert session_of(scheduler).state.table.free[0] == 100
+    assert scheduler.session.state.table.free[0] == 100
 
 
 def test_extend_claims_the_growth_on_its_own_pool():
@@ -94,7 +93,7 @@ def test_an_extension_is_no_new_volume():
     scheduler.place(5)
     scheduler.extend(ONLY, 5, 9)
     scheduler.revert(ONLY, 4, extension=True)
-    assert session_of(scheduler).state.table.volumes[0] == 1
+    assert scheduler.session.state.table.volumes[0] == 1
 
 
 def test_extend_runs_the_other_filters():

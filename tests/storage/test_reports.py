@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.framework.session import session_of
 from placement_sched.storage import StorageScheduler
 from tests.storage.helpers import (
     ONLY,
@@ -93,7 +92,7 @@ def test_a_vanished_pool_takes_its_claim_along():
 def test_a_report_writes_only_what_it_changed():
     scheduler = reported(pools(a=space(), b=space()))
     scheduler.report("other@a", pools(a=space()))
-    state = session_of(scheduler).state
+    state = scheduler.session.state
 
     def work():
         scheduler.report("h@a", pools(a=space(), b=space(free=1)))
@@ -191,8 +190,8 @@ REFUSED = {
 def test_a_refused_report_changes_nothing(arguments, message):
     scheduler = reported(space())
     scheduler.place(60)
-    before = list(session_of(scheduler).state.items())
+    before = list(scheduler.session.state.items())
     with pytest.raises(InvalidInput, match=message) as caught:
         scheduler.report("h@a", **{"capabilities": space(), **arguments})
     assert "backend 'h@a'" in str(caught.value)
-    assert list(session_of(scheduler).state.items()) == before
+    assert list(scheduler.session.state.items()) == before

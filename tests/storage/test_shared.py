@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from placement_sched import Cluster, Host, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput, NoValidHost
-from placement_sched.framework.session import session_of
 from placement_sched.storage import StorageScheduler
 from tests.storage.helpers import (
     EVERY_FILTER,
@@ -35,9 +34,9 @@ def test_everything_survives_a_reopen(store_url):
         first.report("h@b", pools(bad=space(free="?"), vague=space("unknown", None)), cluster="c")
         first.add_backend("late")
         first.report_backup("b1", {"availability_zone": "az1"})
-        before = sorted(session_of(first).state.items())
+        before = sorted(first.session.state.items())
     with StorageScheduler.open(store_url) as second:
-        assert sorted(session_of(second).state.items()) == before
+        assert sorted(second.session.state.items()) == before
         assert takes_exactly(second, 70, zone="az1")
         assert second.revert(ONLY, 30)
         assert takes_exactly(second, 100)
@@ -57,7 +56,7 @@ def test_two_schedulers_share_claims_and_states(store_url):
 
 def overtake(scheduler, rival, monkeypatch):
     """Run `rival` just before the scheduler's next write, and record what that pushes."""
-    store, pushed = session_of(scheduler).store, []
+    store, pushed = scheduler.session.store, []
     push = store.push
 
     def late(changes, *args):
@@ -136,14 +135,14 @@ def test_columns_kept_up_equal_columns_built_afresh(history, random):
     kept, fresh = StorageScheduler(filters=EVERY_FILTER), StorageScheduler(filters=EVERY_FILTER)
     for step, undone in history:
         with contextlib.suppress(InvalidInput, NoValidHost):
-            session_of(kept).write(act, *step, undone)
+            kept.session.write(act, *step, undone)
     records = [
-        (kind, key, type(value)._load(json.loads(json.dumps(value._dump()))))
-        for kind, key, value in session_of(kept).state.items()
+        (kind, key, type(value).load(json.loads(json.dumps(value.dump()))))
+        for kind, key, value in kept.session.state.items()
     ]
     random.shuffle(records)
-    session_of(fresh).state.apply(records)
+    fresh.session.state.apply(records)
     assert answers(fresh) == answers(kept)
-    assert session_of(fresh).state.receipts_of == session_of(kept).state.receipts_of
-    for pool, named in session_of(kept).state.receipts_of.items():
-        assert session_of(kept).state.claims[pool].size >= 20 * len(named)
+    assert fresh.session.state.receipts_of == kept.session.state.receipts_of
+    for pool, named in kept.session.state.receipts_of.items():
+        assert kept.session.state.claims[pool].size >= 20 * len(named)

@@ -1,6 +1,5 @@
 import pytest
 
-from placement_sched.framework.session import session_of
 from placement_sched.storage import match_spec
 from tests.storage.helpers import passing, reported, space
 
@@ -79,4 +78,4 @@ def test_answers_follow_reports_through_more_keys_and_values_than_are_kept():
         assert passing(scheduler, extra_specs={"serial": f"== {n}", f"key{n % 70}": "x"})
         assert not passing(scheduler, extra_specs={"serial": f"!= {n}"})
         assert not passing(scheduler, extra_specs={f"key{(n + 1) % 70}": "x"})
-    assert len(session_of(scheduler).state.grid.data) < 250
+    assert len(scheduler.session.state.grid.data) < 250

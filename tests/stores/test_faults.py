@@ -17,7 +17,6 @@ import pytest
 
 from placement_sched import HostManager, Scheduler, load_cluster, save_cluster
 from placement_sched.exceptions import InvalidInput, OutcomeUnknown, PlacementError, ServiceError
-from placement_sched.framework.session import session_of
 from placement_sched.framework.store import TryAgain
 from placement_sched.storage import StorageScheduler
 from placement_sched.stores.sql import postgresql
@@ -49,7 +48,7 @@ def through(relay, url):
 
 def consume(manager, names):
     """One write. Unlike `place`, it would complain if it were made twice."""
-    session_of(manager).write(lambda: [manager.consume(vm(name), "h0") for name in names])
+    manager.session.write(lambda: [manager.consume(vm(name), "h0") for name in names])
 
 
 @pytest.mark.parametrize("how", ["request", "reply"])
@@ -67,7 +66,7 @@ def test_a_cut_connection_ends_in_exactly_one_write(url, relay, names, at, how):
 
 def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeypatch):
     with HostManager.open(url) as manager:
-        database, delayed = session_of(manager).store._store._database, []
+        database, delayed = manager.session.store._store._database, []
         change, step_back = database.change, time.sleep
 
         def delay(*request):
@@ -82,7 +81,7 @@ def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeyp
 
         monkeypatch.setattr(database, "change", delay)
         monkeypatch.setattr("placement_sched.framework.session._CROWDED", math.inf)
-        monkeypatch.setattr(session_of(manager), "_lost_at", 0)
+        monkeypatch.setattr(manager.session, "_lost_at", 0)
         monkeypatch.setattr(time, "sleep", deliver)
         consume(manager, "a")
         assert delayed[1:] == [0]
@@ -92,7 +91,7 @@ def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeyp
 def test_a_write_that_waited_while_the_log_was_pruned_past_it_loses(url, configured):
     conf = configured(SECTION, log_length=1)
     with HostManager.open(url) as slow, HostManager.open(url, conf) as fast:
-        database = session_of(fast).store._store._database
+        database = fast.session.store._store._database
         # The same lock, but held across transactions.
         lock = postgresql._LOCK.replace("_xact", "")
         database.rows(f"SELECT {lock}")
@@ -160,9 +159,7 @@ def test_a_restart(postgres, url, configured, how):
         HostManager.open(lazy, configured(SECTION, reconnect_timeout=120)) as patient,
         HostManager.open(url, configured(SECTION, reconnect_timeout=0)) as hasty,
     ):
-        assert session_of(patient).store._store._database.rows("SHOW synchronous_commit") == [
-            ("on",)
-        ]
+        assert patient.session.store._store._database.rows("SHOW synchronous_commit") == [("on",)]
         patient.consume(vm("before"), "h0")
         postgres.stop(how)
         starter = threading.Thread(target=postgres.start)

@@ -23,7 +23,6 @@ from placement_sched import (
 )
 from placement_sched.exceptions import NoValidHost
 from placement_sched.framework import session
-from placement_sched.framework.session import session_of
 from placement_sched.model import Provider
 from placement_sched.stores.sql.database import Database
 from tests.cluster.providers.kit import gpu_host
@@ -80,9 +79,7 @@ def rival(manager, fate, receipts, start, killed):
                 print(decision.resource, decision.host, file=file)
                 time.sleep(chance.uniform(0, 0.002))
             # Refused, so in what it then knew there must have been no room.
-            known = Counter(
-                each.labels["app"] for each in session_of(manager).state.resources.values()
-            )
+            known = Counter(each.labels["app"] for each in manager.session.state.resources.values())
             assert known[app] == APPS[app] if app in APPS else known.total() == HOSTS * CORES
     if fate is not None:
         signal.pause()

@@ -27,7 +27,7 @@ from placement_sched.exceptions import (
     StoreConflict,
 )
 from placement_sched.filters import BaseFilter
-from placement_sched.framework.session import ATTEMPTS, session_of
+from placement_sched.framework.session import ATTEMPTS
 from placement_sched.framework.store import TryAgain
 from placement_sched.groups import ActionRefused, ScalingGroup, load_policy
 from placement_sched.reservations import (
@@ -226,7 +226,7 @@ def test_retries_are_bounded(store_url, two, monkeypatch):
 
 def test_waiting_for_a_turn_is_bounded_and_readers_do_not_wait(store_url, two, opened, configured):
     hasty = opened(configured("placement_sched_store", timeout=0.5))
-    with session_of(two[0]).store.turn():
+    with two[0].session.store.turn():
         assert hasty.snapshot() == hosts()
         with pytest.raises(StoreConflict, match=r"kept it locked for 0\.5 s"):
             hasty.consume(vm("a"), "h0")

@@ -6,7 +6,6 @@ import pytest
 
 from placement_sched import Cluster, Host, HostManager, Resource, Scheduler
 from placement_sched.exceptions import NoValidHost
-from placement_sched.framework.session import session_of
 from placement_sched.model import Provider
 from placement_sched.weighers.usable_room import UsableRoom
 from placement_sched.weighers.workload import shape_of
@@ -60,7 +59,7 @@ def test_it_copes_with_hosts_that_come_and_go_and_with_nothing_to_learn_from():
 def test_kept_costs_equal_those_worked_out_afresh(count):
     rng = random.Random(count)
     scheduler = scheduler_for(Cluster([gpu_host(f"h{n}", n % 5) for n in range(12)]))
-    hosts = session_of(scheduler.manager).state.hosts
+    hosts = scheduler.manager.session.state.hosts
     jobs = [
         job(f"j{n}", rng.choice([0.2, 0.5, 1]), demand={"cpu": rng.randint(1, 9)})
         for n in range(30)

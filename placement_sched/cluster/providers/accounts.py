@@ -13,7 +13,6 @@ from placement_sched.cluster.providers.limits import (
 from placement_sched.model import Host, Provider, Resource
 from placement_sched.model.assignment import ends
 from placement_sched.model.fields import NOTHING
-from placement_sched.model.resource import all_needs
 
 # The class that a stopped resource still takes from its providers: its data stays where it is.
 STORAGE = "disk"
@@ -122,7 +121,7 @@ class ProviderAccounts:
 
         A shared provider that meets a need at both ends of a move is charged once.
         """
-        found, needs = {}, all_needs(resource)
+        found, needs = {}, resource.all_needs
         for host, _, assignment in ends(resource):
             own, running = self.own(host), occupies(resource, host)
             for need, providers in assignment.items():
@@ -145,6 +144,6 @@ class ProviderAccounts:
         own, demand = self.own(host), dict(resource.demand.exact)
         for need, providers in assignment.items():
             if shared := sum(name not in own for name in providers):
-                for cls, amount in all_needs(resource)[need].demand.exact.items():
+                for cls, amount in resource.all_needs[need].demand.exact.items():
                     demand[cls] -= shared * amount
         return demand

@@ -10,7 +10,6 @@ from placement_sched.model import Resource
 from placement_sched.model.assignment import check_assignment, ends, within_reach
 from placement_sched.model.fields import NOTHING, FrozenMap
 from placement_sched.model.provider import Assignment
-from placement_sched.model.value import replaced
 
 
 def fitting(
@@ -82,7 +81,7 @@ def _complete(state: ClusterState, host: str, key: str, movers: Sequence[Applica
         resource = state.resources[name]
         whole = FrozenMap({**assignment, **getattr(resource, key, NOTHING)})
         if whole != getattr(resource, key):
-            state.put("resource", name, replaced(resource, **{key: whole}))
+            state.put("resource", name, resource.replaced(**{key: whole}))
 
 
 def asks_the_same(old: Resource, new: Resource) -> bool:
@@ -96,7 +95,7 @@ def carried_over(old: Resource | None, new: Resource) -> Resource:
     if old is None or not (old.assignment or old.target_assignment) or not asks_the_same(old, new):
         return new
     merged = {key: {**getattr(old, key), **given} for _, key, given in ends(new)}
-    return replaced(new, **{key: FrozenMap(each) or None for key, each in merged.items()})
+    return new.replaced(**{key: FrozenMap(each) or None for key, each in merged.items()})
 
 
 def check_assignments(state: ClusterState, resources: Iterable[Resource]) -> None:

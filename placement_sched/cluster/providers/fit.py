@@ -17,7 +17,6 @@ from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import Resource
 from placement_sched.model.fields import stated
 from placement_sched.model.provider import Assignment
-from placement_sched.model.resource import all_needs
 from placement_sched.support.units import scale_of
 
 
@@ -116,9 +115,9 @@ class ProviderFit:
         own = self._accounts.own(resource.host or "")
         return tuple(name for name in resource.assignment.get(need, ()) if name not in own)
 
-    def _question(self) -> "_Question":
+    def _question(self) -> "_FitKey":
         self._matrices.refresh()
-        table, question = self.state.hosts, _Question([], [], set(), set())
+        table, question = self.state.hosts, _FitKey([], [], set(), set())
         for resource, resting in self._movers:
             wants, numbers = wants_of(resource, resting, self._accounts), dict[str | None, int]()
             nested = any(want.need.within for want in wants)
@@ -155,12 +154,12 @@ class ProviderFit:
 
     def _is_charged(self, resource: Resource, want: Want, provider: str) -> bool:
         recorded = self.state.resources.get(resource.id)
-        if recorded is None or all_needs(recorded).get(want.name) != want.need:
+        if recorded is None or recorded.all_needs.get(want.name) != want.need:
             return False
         charges = self._accounts.charges(recorded, self.state.ledger.occupies)
         return all(((SHARED, provider, cls), want.name) in charges for cls in want.takes)
 
-    def _host_room(self, question: "_Question") -> tuple[dict[str, Floats], Mask | bool]:
+    def _host_room(self, question: "_FitKey") -> tuple[dict[str, Floats], Mask | bool]:
         """What each host has of the shared classes after the plain demands, and if those fit."""
         table = self.state.hosts
         classes = {cls for each in question.wanted for cls in each.want.from_host}
@@ -177,7 +176,7 @@ class ProviderFit:
         large: Mask = self.state.hosts.capacity(want.name) >= want.need.demand[want.name]
         return large
 
-    def _leased(self, question: "_Question") -> Iterable[int]:
+    def _leased(self, question: "_FitKey") -> Iterable[int]:
         """The rows of the hosts on which leases have slots that may need the same devices."""
         if not self.state.holds.on:
             return ()
@@ -213,7 +212,7 @@ def assigning_hosts(state: ClusterState, cls: str) -> Mask:
     return assigning
 
 
-class _Question(NamedTuple):
+class _FitKey(NamedTuple):
     """The movers' wants as most hosts see them, and the rows of the hosts that differ."""
 
     wanted: list[Screened]

@@ -11,12 +11,11 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
 from placement_sched.model.fields import NOTHING, FrozenMap, stated
 from placement_sched.model.provider import Assignment, is_no_larger
-from placement_sched.model.resource import all_needs
 
 # For a resource and one of its needs, a score for each of the host's providers. Higher wins.
 Scores = Callable[[Resource, str], Sequence[float] | None]
 
-# Work is spread over the providers of these classes. Those of others, such as GPUs, are filled up.
+# Providers of these classes are loaded evenly. Those of others, such as GPUs, are filled up.
 _SPREAD = frozenset({"cpu", "memory", STORAGE})
 _PLENTY = 1 << 80
 
@@ -135,7 +134,7 @@ class HostFit:
 
     def _has_not_grown(self, entry: Entry) -> bool:
         recorded = self._state.resources.get(entry.resource.id, entry.resource)
-        before, need = all_needs(recorded).get(entry.want.name), entry.want.need
+        before, need = recorded.all_needs.get(entry.want.name), entry.want.need
         return before is not None and is_no_larger(need, before)
 
     def left_on_host(self) -> dict[str, int]:

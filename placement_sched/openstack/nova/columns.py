@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from placement_sched.framework.table import Mask, Table, grid_of
+from placement_sched.framework.table import Mask, Table
 
 # For each fact, the number that stands for each of its values. Numbers are never used again.
 Codes = dict[str, dict[Hashable, int]]
@@ -16,7 +16,7 @@ class NovaColumns:
     """Reads and writes them on one table. A fork of the state has its own copy of each."""
 
     def __init__(self, table: Table, codes: Codes) -> None:
-        self._grid, self._codes = grid_of(table), codes
+        self._grid, self._codes = table.grid, codes
 
     def __getitem__(self, key: Hashable) -> NDArray[Any]:
         """A column, or zeros if nothing was written to it."""

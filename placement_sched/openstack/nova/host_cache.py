@@ -17,7 +17,6 @@ from oslo_log import log
 
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.state import ClusterState
-from placement_sched.framework.session import session_of
 from placement_sched.model.fields import MAX_NAME
 from placement_sched.openstack.nova import providers
 from placement_sched.openstack.nova.cells import CellRecords, Node, read_cell
@@ -47,7 +46,7 @@ class HostCache:
         self._clear()
 
     def _clear(self) -> None:
-        self._state = session_of(HostManager(conf=self._conf)).state
+        self._state = HostManager(conf=self._conf).session.state
         self._columns = NovaColumns(self._state.hosts, self.codes)
         self._cells: dict[str, CellRecords] = {}
         # By cell and then by the node's id; and the same keys by host name and by node UUID.

@@ -12,7 +12,7 @@ from placement_sched.exceptions import PluginError
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.explanation import explain
 from placement_sched.framework.lazy import SlowFilters
-from placement_sched.framework.table import Floats, Mask, Rows, grid_of
+from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.openstack.nova.filters import BridgedFilter, DestinationFilter, NovaFilter
 from placement_sched.openstack.nova.plugins import NovaPlugins
 from placement_sched.openstack.nova.request import NovaRequest
@@ -131,7 +131,7 @@ class HostRanking:
         if left.any() and (slow is None or slow.any_pass(left)):
             for name, values, low, factor in chain.weigh(hosts, request, left, slow):
                 totals += (values - low) * factor * multipliers.get(name, 1.0)
-        rows = grid_of(hosts).by_name()
+        rows = hosts.grid.by_name()
         rows = rows[left[rows]]
         rows = rows[np.argsort(-totals[rows], kind="stable")]
         if self._conf.filter_scheduler.shuffle_best_same_weighed_hosts:

@@ -17,7 +17,6 @@ from oslo_utils import timeutils
 from placement_sched.cluster.request import Request
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import Resource
-from placement_sched.model.value import replaced
 from placement_sched.openstack.nova import internals
 from placement_sched.openstack.nova.columns import NovaColumns
 from placement_sched.openstack.nova.host_cache import HostCache
@@ -100,7 +99,7 @@ class NovaRequest(Request):
         """Turn to the next instance."""
         self.index, self.spec.instance_uuid = index, instance_uuid
         self.spec.obj_reset_changes(["instance_uuid"])
-        self.resource = replaced(self.resource, id=instance_uuid)
+        self.resource = self.resource.replaced(id=instance_uuid)
 
     def keep_first_spec(self) -> None:
         """Call before the first claim changes the spec, if more instances follow."""
@@ -110,7 +109,7 @@ class NovaRequest(Request):
         """Show the next instance what Nova has consumed from this host's state."""
         self.taken.append(row)
         self.columns.write(row, self.cache.figures(self.nova_state(row)))
-        placed = replaced(self.resource, host=self.record(row).name, state="starting")
+        placed = self.resource.replaced(host=self.record(row).name, state="starting")
         self.fork.put("resource", placed.id, placed)
 
 

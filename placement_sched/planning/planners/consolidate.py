@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from placement_sched.model.value import replaced
 from placement_sched.planning.plan import Plan
 from placement_sched.planning.planners.plan_builder import PlanBuilder, fork, refusal_if_unsafe
 from placement_sched.planning.problem import advice, reasons
@@ -10,7 +9,7 @@ from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.search.consolidation import Consolidation
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import counted
 
 
@@ -32,7 +31,7 @@ def consolidate(
     restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
     if refusal := refusal_if_unsafe(scheduler, state, restrictions, deadline):
         return refusal
-    layout = Layout(selector_of(scheduler), state, restrictions)
+    layout = Layout(scheduler.selector, state, restrictions)
     search = Consolidation(layout, deadline)
     # Checking thousands of moves and putting them in waves takes the rest of the time.
     with deadline.share(0.5):
@@ -48,7 +47,7 @@ def consolidate(
     # The search has checked survival, and in a large cluster there is no time to do it again.
     plan = builder.finish(emptied=emptied, known_to_survive=True)
     # Part of the moves would empty other hosts than those that were checked.
-    return replaced(plan, emptied=()) if plan.stranded else plan
+    return plan.replaced(emptied=()) if plan.stranded else plan
 
 
 def _why_not_more(search: Consolidation) -> Iterator[str]:

@@ -4,25 +4,23 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import nowhere
 from placement_sched.exceptions import InvalidInput
-from placement_sched.framework.session import session_of
 from placement_sched.model import Resource, fields
-from placement_sched.model.value import replaced
+from placement_sched.model.value import Result
 from placement_sched.planning.planners.plan_builder import warn_of
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.search.headroom_search import HeadroomSearch
-from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support import units
 
 
 @dataclass(frozen=True)
-class Headroom:
+class Headroom(Result):
     """`count` more fit, as `hosts` shows. It is proved that no more than `at_most` do.
 
     `limited_by` names what runs out first: a class, a filter, or `survive`. `at_most` is None if
@@ -35,9 +33,6 @@ class Headroom:
     limited_by: str
     cut_short: bool
     notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"hosts": dict(self.hosts), "notes": list(self.notes)}
 
 
 def headroom(
@@ -67,8 +62,8 @@ def _count(
     deadline: Deadline,
     enough: float = math.inf,
 ) -> Headroom:
-    scheduler = forked(fields.expect(scheduler, Scheduler))
-    state = session_of(scheduler.manager).state
+    scheduler = fields.expect(scheduler, Scheduler).fork()
+    state = scheduler.manager.session.state
     restrictions = Restrictions.parse(state, exclude, survive=survive, by=by)
     search = HeadroomSearch(scheduler, _as_new(state, resource), restrictions, deadline, enough)
     search.run()
@@ -89,7 +84,7 @@ def _as_new(state: ClusterState, given: Resource | str) -> Resource:
     resource = given if isinstance(given, Resource) else state.resource(given)
     if not any(resource.demand.values()):
         raise InvalidInput(f"the size of {resource.id!r} is zero, so any number of them would fit")
-    return replaced(nowhere(resource), state=None, usage=None, error=None, maintenance_host=None)
+    return nowhere(resource).replaced(state=None, usage=None, error=None, maintenance_host=None)
 
 
 def commonest_sizes(scheduler: Scheduler, most: int = 5) -> list[Resource]:
@@ -97,7 +92,7 @@ def commonest_sizes(scheduler: Scheduler, most: int = 5) -> list[Resource]:
 
     Disks vary too much to tell sizes apart, so each size gets the median disk of its kind.
     """
-    session, kinds = session_of(scheduler.manager), defaultdict[Hashable, list[Resource]](list)
+    session, kinds = scheduler.manager.session, defaultdict[Hashable, list[Resource]](list)
     for resource in session.read(lambda: list(session.state.resources.values())):
         amounts = sorted((cls, n) for cls, n in resource.demand.items() if n and cls != "disk")
         if amounts and not resource.demand_unknown:

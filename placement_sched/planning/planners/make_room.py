@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from placement_sched.model import Resource
 from placement_sched.model.naming import caption
-from placement_sched.model.value import replaced
 from placement_sched.planning.plan import Plan
 from placement_sched.planning.planners.newcomers import add_newcomers
 from placement_sched.planning.planners.plan_builder import PlanBuilder, fork, refusal_if_unsafe
@@ -12,7 +11,7 @@ from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 
 
 def make_room(
@@ -35,7 +34,7 @@ def make_room(
     newcomers = add_newcomers(state, [resource])
     if refusal := refusal_if_unsafe(scheduler, state, restrictions, deadline):
         return refusal
-    layout = Layout(selector_of(scheduler), state, restrictions, newcomers=newcomers)
+    layout = Layout(scheduler.selector, state, restrictions, newcomers=newcomers)
     builder = PlanBuilder(scheduler, Goal(layout), deadline)
     builder.mend()
     plan, (newcomer,) = builder.finish(), layout.newcomers
@@ -43,4 +42,4 @@ def make_room(
         return plan
     host = layout.names[dict(builder.steps)[newcomer.index]]
     when = "then fits" if plan.moves else "fits already"
-    return replaced(plan, notes=(f"{caption(newcomer.members[0])} {when} on {host}", *plan.notes))
+    return plan.replaced(notes=(f"{caption(newcomer.members[0])} {when} on {host}", *plan.notes))

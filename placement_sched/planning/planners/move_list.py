@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from placement_sched.cluster import transitions
 from placement_sched.model import Resource
 from placement_sched.model.naming import caption
-from placement_sched.model.value import replaced
 from placement_sched.planning.plan import Move
 from placement_sched.planning.problem.imbalance import ImbalanceMeter
 from placement_sched.planning.problem.layout import Layout
@@ -54,7 +53,7 @@ class MoveList:
         # With nothing to assign, the fork need not see it.
         return [
             [
-                replaced(member, host=layout.names[spot], target=layout.names[host])
+                member.replaced(host=layout.names[spot], target=layout.names[host])
                 for member, spot in zip(
                     unit.members, unit.spots(layout.places[unit.index]), strict=True
                 )

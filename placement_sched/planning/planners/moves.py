@@ -10,7 +10,7 @@ from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions, host_names
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 
 
 def evacuate(
@@ -28,7 +28,7 @@ def evacuate(
     if not (names := host_names(state, "hosts", hosts)):
         raise InvalidInput("hosts: name at least one")
     restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
-    layout = Layout(selector_of(scheduler), state, restrictions)
+    layout = Layout(scheduler.selector, state, restrictions)
     builder = PlanBuilder(scheduler, Goal(layout, names), deadline)
     builder.mend()
     return builder.finish(emptied=names)
@@ -49,7 +49,7 @@ def repair(
     """
     deadline, state = Deadline("Planning repairs", time_limit), fork(scheduler)
     restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
-    layout = Layout(selector_of(scheduler), state, restrictions)
+    layout = Layout(scheduler.selector, state, restrictions)
     builder = PlanBuilder(scheduler, repair_goal(layout), deadline)
     builder.mend()
     builder.add_optional(builder.fail_back)

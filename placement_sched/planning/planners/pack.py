@@ -2,10 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from placement_sched.model import Resource
-from placement_sched.model.value import plain
+from placement_sched.model.value import Result
 from placement_sched.planning.planners.newcomers import add_newcomers
 from placement_sched.planning.planners.plan_builder import fork, warn_of
 from placement_sched.planning.problem import reasons
@@ -15,14 +14,14 @@ from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.problem.unit import NOWHERE
 from placement_sched.planning.search.packing_layout import NewcomerPacking
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 
 # Wording a refusal asks every filter about every host, so only this many sorts get their own.
 _MOST_EXPLAINED = 50
 
 
 @dataclass(frozen=True)
-class Packing:
+class Packing(Result):
     """Where a batch goes. No packing puts what is placed on fewer than `at_least` hosts."""
 
     # By id, in an order in which the filters accept them.
@@ -35,9 +34,6 @@ class Packing:
     at_least: int
     cut_short: bool
     notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {key: plain(value) for key, value in vars(self).items()}
 
 
 def pack(
@@ -54,7 +50,7 @@ def pack(
     deadline, state = Deadline("Packing", time_limit), fork(scheduler)
     restrictions = Restrictions.parse(state, exclude)
     batch = add_newcomers(state, resources)
-    layout = Layout(selector_of(scheduler), state, restrictions, newcomers=batch)
+    layout = Layout(scheduler.selector, state, restrictions, newcomers=batch)
     goal = Goal(layout)
     search = NewcomerPacking(goal, deadline)
     search.run()

@@ -5,7 +5,6 @@ from typing import Any
 
 from placement_sched.exceptions import NoValidHost
 from placement_sched.framework.explanation import NEAREST, Explanation, Verdict
-from placement_sched.framework.session import session_of
 from placement_sched.model import Resource
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
@@ -14,7 +13,7 @@ from placement_sched.planning.problem.restrictions import Restrictions, names
 from placement_sched.planning.search.headroom_search import SURVIVE
 from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.decisions import Decision
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 
 
 class _Unsafe(Exception):
@@ -50,12 +49,12 @@ def place_surviving(
 
     In the explanation of a `NoValidHost`, `survive` stands beside the filters.
     """
-    session, deadline = session_of(scheduler.manager), Deadline("Checking losses", time_limit)
+    session, deadline = scheduler.manager.session, Deadline("Checking losses", time_limit)
     exclude = names(place_arguments.pop("exclude", ()))
     restrictions = session.read(lambda: Restrictions.parse(session.state, survive=survive, by=by))
     if not restrictions.survive:
         return scheduler.place(resource, exclude=exclude, **place_arguments)
-    survival = Survival(selector_of(scheduler), deadline, restrictions.survive, restrictions.by)
+    survival = Survival(scheduler.selector, deadline, restrictions.survive, restrictions.by)
 
     def attempt(unsafe: dict[str, str]) -> Decision:
         decision = scheduler.place(resource, exclude=(*exclude, *unsafe), **place_arguments)

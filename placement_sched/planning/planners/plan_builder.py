@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
-from placement_sched.framework.session import session_of
 from placement_sched.model import fields
-from placement_sched.model.value import replaced
 from placement_sched.planning import opts
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.plan import HostUse, Plan, Stranded
@@ -27,7 +25,7 @@ from placement_sched.planning.search.safe_ending import SafeEnding
 from placement_sched.planning.search.strategy import Strategy
 from placement_sched.planning.search.survival import Survival
 from placement_sched.planning.search.waves import Limits, in_waves
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
@@ -40,7 +38,7 @@ _SEARCH_SHARE = 0.6
 def fork(scheduler: Scheduler) -> ClusterState:
     """A copy of the manager's state, to plan on."""
     fields.expect(scheduler, Scheduler)
-    return session_of(scheduler.manager).fork()
+    return scheduler.manager.session.fork()
 
 
 def warn_of(notes: Iterable[str]) -> None:
@@ -56,7 +54,6 @@ class PlanBuilder:
     def __init__(self, scheduler: Scheduler, goal: Goal, deadline: Deadline) -> None:
         self.goal, self.layout, self.deadline = goal, goal.layout, deadline
         conf = scheduler.manager.conf
-        conf.register_opts(opts.OPTS, group=opts.GROUP)
         self._limits = Limits(*(option(conf, opt.dest, opts.GROUP) or 0 for opt in opts.OPTS))
         self.steps: list[Step] = []
         # By unit, why it moves. One that has no reason moves for balance.
@@ -229,15 +226,15 @@ def refusal_if_unsafe(
     scheduler: Scheduler, state: ClusterState, restrictions: Restrictions, deadline: Deadline
 ) -> Plan | None:
     """If the cluster fails `survive` as it is, a plan without moves that says why."""
-    survival = Survival(selector_of(scheduler), deadline, restrictions.survive, restrictions.by)
+    survival = Survival(scheduler.selector, deadline, restrictions.survive, restrictions.by)
     if not survival.lose or (now := survival.check(state)).status == "safe":
         return None
-    builder = PlanBuilder(scheduler, Goal(Layout(selector_of(scheduler), state)), deadline)
+    builder = PlanBuilder(scheduler, Goal(Layout(scheduler.selector, state)), deadline)
     builder.notes.append(survival.why_not_now(now))
     if proof := survival.why_never(builder.goal):
         builder.notes.append(f"no arrangement does: {proof}")
     builder.notes += _remedy(now)
-    return replaced(builder.finish(), status="impossible" if proof else "gave-up")
+    return builder.finish().replaced(status="impossible" if proof else "gave-up")
 
 
 def _why_unsafe(

@@ -23,7 +23,7 @@ from placement_sched.planning.search.balance_candidates import BalanceCandidates
 from placement_sched.planning.search.balancing import BalanceSearch
 from placement_sched.planning.search.ordering import shortened
 from placement_sched.planning.search.survival import Survival
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import listed, suggestion
 
 _BASIS = fields.choice("demand", "usage")
@@ -57,7 +57,7 @@ def rebalance(
     if max_moves is not None:
         max_moves = fields.argument("max_moves", fields.integer(0), max_moves)
     restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
-    layout = Layout(selector_of(scheduler), state, restrictions)
+    layout = Layout(scheduler.selector, state, restrictions)
     builder = PlanBuilder(scheduler, repair_goal(layout), deadline)
     builder.budget = math.inf if max_moves is None else max_moves
     builder.mend()
@@ -96,8 +96,8 @@ def _balance(builder: PlanBuilder, classes: tuple[str, ...], basis: str, thresho
         )
         builder.steps += steps
         if meter.imbalance > threshold and (steps or not balanced):
-            pool = BalanceCandidates(goal, meter)
-            more = BalanceSearch(pool, deadline, threshold, builder.moves_left).run()
+            candidates = BalanceCandidates(goal, meter)
+            more = BalanceSearch(candidates, deadline, threshold, builder.moves_left).run()
             builder.steps += more
             steps, balanced = steps + more, True
         if not steps and turn:
@@ -127,10 +127,10 @@ def _why_uneven(builder: PlanBuilder, meter: ImbalanceMeter, short: str) -> Iter
     within = "" if builder.budget == math.inf else " within max_moves"
     further = "further " if builder.steps else ""
     yield f"{short}: no {further}move{within} would help enough to be worth its cost"
-    pool = BalanceCandidates(builder.goal, meter)
+    candidates = BalanceCandidates(builder.goal, meter)
     if not builder.goal.remaining():  # or the plan says so already
-        yield from advice.on_allocation(builder.layout, pool.wishes())
-    for unit in itertools.islice(pool.held_back(), advice.MOST_NOTES):
+        yield from advice.on_allocation(builder.layout, candidates.wishes())
+    for unit in itertools.islice(candidates.held_back(), advice.MOST_NOTES):
         yield preferences.held_by(builder.layout, unit)
 
 

@@ -10,7 +10,7 @@ from placement_sched.planning.planners.plan_builder import fork, warn_of
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.restrictions import host_label
 from placement_sched.planning.search.survival import Survival
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import listed
 
 
@@ -20,7 +20,7 @@ def resilience(
     """Try the failover after every loss of `lose` hosts, or of `lose` values of the label `by`."""
     deadline, state = Deadline("Checking losses", time_limit), fork(scheduler)
     lose = fields.argument("lose", fields.integer(1), lose)
-    survival = Survival(selector_of(scheduler), deadline, lose, host_label(state, by))
+    survival = Survival(scheduler.selector, deadline, lose, host_label(state, by))
     result = survival.check(state, first_only=False)
     warn_of(result.notes)
     notes = [*result.notes, *deadline.finish()]

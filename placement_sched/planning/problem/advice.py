@@ -49,13 +49,13 @@ def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterat
     short: dict[int, Mask] = {}
     for unit, hosts in wishes:
         hosts = hosts & layout.suitable(unit) & ~layout.only(layout.places[unit.index])
-        for row, kind in enumerate(layout.rows):
-            lacking = layout.free[row] < unit.load[row]
-            if kind.name == kind.cls and unit.load[row] and hosts.any() and lacking[hosts].all():
-                short[row] = short.get(row, hosts) | hosts
-    for row, hosts in sorted(short.items()):
-        kind, limit = layout.rows[row], layout.limit[row, hosts].sum()
-        allocated = limit - layout.free[row, hosts].sum()
+        for dim, kind in enumerate(layout.dimensions):
+            lacking = layout.free[dim] < unit.load[dim]
+            if kind.name == kind.cls and unit.load[dim] and hosts.any() and lacking[hosts].all():
+                short[dim] = short.get(dim, hosts) | hosts
+    for dim, hosts in sorted(short.items()):
+        kind, limit = layout.dimensions[dim], layout.limit[dim, hosts].sum()
+        allocated = limit - layout.free[dim, hosts].sum()
         facts = f"{kind.amount(allocated)} allocated of a limit of {kind.amount(limit)}"
         usages = [layout.hosts[host].usage.exact.get(kind.name) for host in np.flatnonzero(hosts)]
         if None not in usages:
@@ -68,10 +68,10 @@ def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterat
 
 def _nearly_full(layout: Layout, targets: list[int]) -> Iterator[str]:
     for host in targets:
-        for row, kind in enumerate(layout.rows):
-            limit, free = layout.limit.item(row, host), layout.free.item(row, host)
+        for dim, kind in enumerate(layout.dimensions):
+            limit, free = layout.limit.item(dim, host), layout.free.item(dim, host)
             filled = (
-                free < layout.free_at_start.item(row, host)
+                free < layout.free_at_start.item(dim, host)
                 and free <= limit * (1 - NEARLY_FULL) + 1e-6
             )
             if filled and kind.name == kind.cls:

@@ -37,8 +37,8 @@ class CauseTally:
         self._losses = Counter[str]()
         self._resources: defaultdict[str, set[str]] = defaultdict(set)
         self._rules: set[str] = set()
-        # In each row, the most that any one loss leaves without a place.
-        self._room: Floats = np.zeros(len(layout.rows))
+        # In each dimension, the most that any one loss leaves without a place.
+        self._room: Floats = np.zeros(len(layout.dimensions))
 
     def add_quorum(self, stranded: Iterable[str]) -> None:
         self._losses["quorum"] += 1
@@ -84,8 +84,8 @@ class CauseTally:
 
     def causes(self) -> tuple[Cause, ...]:
         """The commonest first."""
-        rows = zip(self._layout.rows, self._room.tolist(), strict=True)
-        room = [row.describe(amount) for row, amount in rows if amount and row.name == row.cls]
+        lacking = zip(self._layout.dimensions, self._room.tolist(), strict=True)
+        room = [dim.describe(amount) for dim, amount in lacking if amount and dim.name == dim.cls]
         details = {
             "rules": listed(sorted(self._rules)),
             "filters": listed(self._layout.opaque),

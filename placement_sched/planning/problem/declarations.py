@@ -29,7 +29,7 @@ class Declarations:
     ) -> None:
         self.allowances: list[tuple[str, Allowance, bool]] = []
         self.rooms: list[tuple[RoomLimit, bool]] = []
-        self.spreads: list[tuple[str, DomainLimit, bool]] = []
+        self.domain_limits: list[tuple[str, DomainLimit, bool]] = []
         self.fixed: list[str] = []
         self.dependence: dict[str, str] = {}
         # Each opaque filter, with a test for the resources that it concerns; None for all.
@@ -72,7 +72,7 @@ class Declarations:
                 self.ask(name, self._resting)
         elif isinstance(statement, DomainLimit):
             if binds or statement.mend:
-                self.spreads.append((name, statement, binds))
+                self.domain_limits.append((name, statement, binds))
         elif binds:
             self.questions.append((name, statement.about))
             if statement.by_host:

@@ -8,7 +8,7 @@ from placement_sched.cluster import transitions
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.chain import Chain, Follower, Objection
-from placement_sched.framework.table import Floats, Mask, grid_of
+from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import Resource
 from placement_sched.planning.problem.unit import Unit
 from placement_sched.scheduling.selector import HostSelector
@@ -23,8 +23,8 @@ class ForkedChain:
     def __init__(self, selector: HostSelector, state: ClusterState, *, recovering: bool) -> None:
         self.selector, self.state, self.recovering = selector, state, recovering
         # For each host in order of name, its row in the state's table.
-        self.rows = grid_of(state.hosts).by_name()
-        self.names = [grid_of(state.hosts).names[row] for row in self.rows]
+        self.rows = state.hosts.grid.by_name()
+        self.names = [state.hosts.grid.names[row] for row in self.rows]
         # Read once, so that the whole plan is judged at one moment.
         self._now = state.clock.seconds()
         self._filters = tuple(selector.chain.filters)

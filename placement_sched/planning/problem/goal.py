@@ -46,7 +46,7 @@ class Goal:
         # Hosts that take no unit with this load, or a larger one.
         self.bans: list[tuple[int, Floats]] = []
         self._unwanted: dict[int, dict[int, str]] = {}
-        self._mended = np.array([row.mend for row in layout.rows], np.bool_)
+        self._mended = np.array([dim.mend for dim in layout.dimensions], np.bool_)
         # By the ties of its group, the newcomer that is to join a placed unit.
         self._joiners = {unit.ties: unit.index for unit in layout.newcomers if unit.ties.together}
         evacuees = {
@@ -226,7 +226,7 @@ class Goal:
         return excess * self._mended
 
     def free_room(self) -> Floats:
-        """In each row, what the open hosts have free together."""
+        """In each dimension, what the open hosts have free together."""
         room: Floats = np.maximum(self.layout.free[:, self.open], 0).sum(axis=1)
         return room
 

@@ -28,7 +28,7 @@ _BUSY = 0.5
 class ImbalanceMeter:
     """The imbalance of a layout over the `counted` hosts. Call `move` after each move of a unit.
 
-    `score` is the imbalance squared, which is relative to the mean load. `spread` is absolute:
+    `score` is the imbalance squared, which is relative to the mean load. `deviation` is absolute:
     the sum of the squared distances of the hosts' shares from their mean, for a class that is
     not busy. Busy classes all count as if their mean were `_BUSY`.
     Arrays are class by host, or class by unit.
@@ -67,7 +67,7 @@ class ImbalanceMeter:
         return [m.demand[cls] if always or m.state != "stopped" else 0 for m in members]
 
     def _summed(self, keys: Rows, size: int) -> Floats:
-        return np.array([np.bincount(keys, row, size) for row in self._amounts], np.float64)
+        return np.array([np.bincount(keys, dim, size) for dim in self._amounts], np.float64)
 
     def read(self) -> None:
         """Start again from where the layout has every unit."""
@@ -83,9 +83,9 @@ class ImbalanceMeter:
         if source < 0 or target < 0:
             self.read()
             return
-        for row, load in enumerate(self.loads[:, index].tolist()):
-            self._used[row, source] -= load
-            self._used[row, target] += load
+        for dim, load in enumerate(self.loads[:, index].tolist()):
+            self._used[dim, source] -= load
+            self._used[dim, target] += load
         self._changed()
 
     def _changed(self) -> None:
@@ -98,7 +98,7 @@ class ImbalanceMeter:
 
     @property
     def _worths(self) -> list[float]:
-        """For each class, the spread that one unit of its part of the score stands for."""
+        """For each class, the factor that turns its part of `score` into `deviation`."""
         return [
             hosts * len(self.classes) * min(total / max(hosts, 1), _BUSY) ** 2
             for hosts, total in zip(self._hosts, self._sums, strict=True)
@@ -106,7 +106,7 @@ class ImbalanceMeter:
 
     @property
     def most_worth(self) -> float:
-        """The most spread that one unit of the score stands for, in any class."""
+        """The largest factor, of any class, that turns `score` into `deviation`."""
         return max(self._worths)
 
     def _term(self, hosts: int, sums: Any, squares: Any) -> Any:
@@ -128,19 +128,19 @@ class ImbalanceMeter:
         """For each host, the share that is taken of each class that it has."""
         shares = np.round(self._used * self._per_amount, 6) + 0.0
         return [
-            {cls: share for cls, share in zip(self.classes, row, strict=True) if host.capacity[cls]}
-            for host, row in zip(self.layout.hosts, shares.T.tolist(), strict=True)
+            {cls: share for cls, share in zip(self.classes, dim, strict=True) if host.capacity[cls]}
+            for host, dim in zip(self.layout.hosts, shares.T.tolist(), strict=True)
         ]
 
     @property
-    def spread(self) -> float:
+    def deviation(self) -> float:
         terms = zip(self._terms, self._worths, strict=True)
         return sum((term - 1 / len(self.classes)) * worth for term, worth in terms)
 
     def is_level(self) -> bool:
         """Whether no two hosts are far enough apart for a move."""
         counted = (
-            row[weights > 0] for row, weights in zip(self._shares, self._weights, strict=True)
+            dim[weights > 0] for dim, weights in zip(self._shares, self._weights, strict=True)
         )
         return all(not len(shares) or np.ptp(shares) < LEAST_GAP - 1e-9 for shares in counted)
 
@@ -154,7 +154,7 @@ class ImbalanceMeter:
         self, indexes: Rows | int, sources: Rows | int, targets: Rows | None = None
     ) -> Floats:
         """By how much the score falls if a unit moves: to each host, or to its own of `targets`."""
-        return self.gains_of([row[indexes] for row in self.loads], sources, targets)
+        return self.gains_of([dim[indexes] for dim in self.loads], sources, targets)
 
     def gains_of(self, loads: Iterable[Any], sources: Rows | int, targets: Rows | None) -> Floats:
         """As `gains`, for a load in each class. A swap moves the difference of two loads."""
@@ -165,15 +165,15 @@ class ImbalanceMeter:
         return np.asarray(gains)
 
     def reliefs(self, loads: Sequence[Any], source: int, targets: Rows | int | None) -> Any:
-        """By how much the spread falls if a load moves; 0 where the two hosts are nearly level."""
+        """By how much the deviation falls if a load moves; 0 where the hosts are nearly level."""
         ends = slice(None) if targets is None else targets
         relief: Any = 0.0
         worths = self._worths
         apart: Any = False
-        for row, (hosts, sums, squares) in enumerate(self._after(loads, source, targets)):
-            relief = relief + (self._terms[row] - self._term(hosts, sums, squares)) * worths[row]
-            gap = self._shares[row][source] - self._shares[row][ends]
-            apart = apart | ((gap >= LEAST_GAP - 1e-9) & (loads[row] > 0))
+        for dim, (hosts, sums, squares) in enumerate(self._after(loads, source, targets)):
+            relief = relief + (self._terms[dim] - self._term(hosts, sums, squares)) * worths[dim]
+            gap = self._shares[dim][source] - self._shares[dim][ends]
+            apart = apart | ((gap >= LEAST_GAP - 1e-9) & (loads[dim] > 0))
         return relief * apart
 
     def relief(self, loads: Sequence[float], source: int, target: int, gain: float) -> float:
@@ -182,7 +182,7 @@ class ImbalanceMeter:
         if others:
             return float(self.reliefs(loads, source, target))
         share = self._shares.item
-        gaps = (share(row, source) - share(row, target) for row in range(len(loads)))
+        gaps = (share(dim, source) - share(dim, target) for dim in range(len(loads)))
         apart = any(load and gap >= LEAST_GAP - 1e-9 for load, gap in zip(loads, gaps, strict=True))
         return gain * worth * apart
 
@@ -191,18 +191,18 @@ class ImbalanceMeter:
     ) -> Iterator[tuple[int, Any, Any]]:
         """For each class after a move: how many hosts have it, and S and Q."""
         ends = slice(None) if targets is None else targets
-        for row, load in enumerate(loads):
-            doubled, weights = self._doubled[row], self._weights[row]
+        for dim, load in enumerate(loads):
+            doubled, weights = self._doubled[dim], self._weights[dim]
             out, into = load * weights[sources], load * weights[ends]
-            squares = self._squares[row] + out * (out - doubled[sources])
+            squares = self._squares[dim] + out * (out - doubled[sources])
             squares = squares + into * (into + doubled[ends])
-            yield self._hosts[row], self._sums[row] - out + into, squares
+            yield self._hosts[dim], self._sums[dim] - out + into, squares
 
-    def twins(self, index: int, host: int) -> Mask:
+    def equal_hosts(self, index: int, host: int) -> Mask:
         """The other hosts that are as large and as loaded as this one would be without the unit."""
         same = self._counted.copy()
-        for row, load in enumerate(self.loads[:, index].tolist()):
-            used, weights = self._used[row], self._weights[row]
+        for dim, load in enumerate(self.loads[:, index].tolist()):
+            used, weights = self._used[dim], self._weights[dim]
             same &= np.abs(used - (used.item(host) - load)) * weights <= _EQUAL_SHARES
             if not np.count_nonzero(same):
                 break
@@ -223,7 +223,7 @@ class ImbalanceMeter:
         """The class and host of each share that is far above the rest, the farthest first."""
         above = self._above_mean()
         found = np.argwhere(above > _FAR * self.score**0.5 + 1e-6).tolist()
-        return sorted(((row, host) for row, host in found), key=lambda where: -above[where])
+        return sorted(((dim, host) for dim, host in found), key=lambda where: -above[where])
 
     def room_below(self, factor: float) -> Floats:
         """The load that each host can take before its share passes the mean by this factor."""

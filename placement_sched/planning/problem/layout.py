@@ -9,7 +9,6 @@ import numpy as np
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
-from placement_sched.model.value import replaced
 from placement_sched.planning.problem.declarations import Declarations
 from placement_sched.planning.problem.forked_chain import ForkedChain
 from placement_sched.planning.problem.grouping import units_of
@@ -31,7 +30,7 @@ class _Shown(NamedTuple):
 class Layout:
     """Where each unit is, and what room that leaves. It owns the state that it is given.
 
-    `limit` and `free` are row by host, in exact whole numbers, and `rows` says what each row
+    `limit` and `free` are dimension by host, in whole numbers, and `dimensions` says what each
     counts. `newcomers` are the ids of unplaced resources of the state that need a host.
     """
 
@@ -63,7 +62,7 @@ class Layout:
         declared = Declarations(selector, state, newcomers)
         self.suitability = Suitability(forked, declared, restarts=restrictions.restarts)
         room = Room(declared.rooms, forked.rows, count_stopped=self.count_stopped)
-        self.rows, self.load_of = room.rows, room.load_of
+        self.dimensions, self.load_of = room.dimensions, room.load_of
         self.limit, self.free = room.limit, room.limit - room.used
         self.free_at_start = self.free.copy()
         # The columns of `free`. Writing through these is several times quicker than indexing it.
@@ -107,21 +106,21 @@ class Layout:
                 at_rest = self.load_of(member)
                 self.overload_offset[:, self.numbers[member.host]] += at_rest
                 if self.state.ledger.occupies(member, member.target):
-                    running = self.load_of(replaced(member, state=None))
+                    running = self.load_of(member.replaced(state=None))
                     self.overload_offset[:, self.numbers[member.target]] += running - at_rest
 
     def _tallies(self, declared: Declarations) -> Iterator[Tally]:
-        if not declared.spreads:
+        if not declared.domain_limits:
             return
         together, unit_of = self.selector.moves_groups, dict[str, Unit]()
-        limited = {key for _, limit, _ in declared.spreads for key in limit.members}
+        limited = {key for _, limit, _ in declared.domain_limits for key in limit.members}
         concerned = (u for u in self.units if u.ties.together or u.members[0].id in limited)
         for unit in reversed(list(concerned)):
             # A group counts once, for all its members: even for those that are not placed.
             keys = unit.ties.group if together and unit.ties.together else (unit.members[0].id,)
             if not (self._forked.recovering and len(keys) > 1 and unit.members[0].expendable):
                 unit_of.update(dict.fromkeys(keys, unit))
-        for name, limit, binds in declared.spreads:
+        for name, limit, binds in declared.domain_limits:
             if not together and any(map(self.state.index.is_grouped, limit.members)):
                 # The limit still counts whole groups, which no longer move as one.
                 declared.questions.append((name, None))
@@ -272,9 +271,9 @@ class Layout:
     def fits(self, unit: Unit) -> Mask:
         """A new mask of the other hosts that it can move to, unless an opaque filter objects."""
         place, mask = self.places[unit.index], self.suitable(unit).copy()
-        for row, amount in enumerate(unit.load.tolist()):
+        for dim, amount in enumerate(unit.load.tolist()):
             if amount:
-                mask &= self.free[row] >= amount
+                mask &= self.free[dim] >= amount
         if place == SPLIT:
             for host in unit.starts:
                 arrival = unit.arrival(SPLIT, host)

@@ -25,7 +25,7 @@ def displaced(layout: Layout, host: int) -> Iterator[tuple[Resource, Floats]]:
 
 
 def displaced_room(layout: Layout) -> Floats:
-    """Row by host, the room that what is `displaced` takes."""
+    """Dimension by host, the room that what is `displaced` takes."""
     room = np.zeros_like(layout.free)
     for host in range(len(layout.names)):
         room[:, host] = sum(load for _, load in displaced(layout, host))
@@ -33,7 +33,7 @@ def displaced_room(layout: Layout) -> Floats:
 
 
 def fullness(layout: Layout) -> Floats:
-    """For each host, its shares of all that is used, added up over the rows."""
+    """For each host, its shares of all that is used, added up over the dimensions."""
     used = layout.limit - layout.free
     shares: Floats = (used / np.maximum(used.sum(axis=1, keepdims=True), 1)).sum(axis=0)
     return shares

@@ -48,8 +48,8 @@ def _fault(goal: Goal, fault: Fault) -> str:
     if fault.where is None:
         return _misplacement(goal, layout.units[fault.suspects[0]])
     if (tally := fault.tally) is None:
-        excesses = zip(layout.rows, goal.excess(fault.where).tolist(), strict=True)
-        over = " and ".join(row.describe(excess) for row, excess in excesses if excess > 0)
+        excesses = zip(layout.dimensions, goal.excess(fault.where).tolist(), strict=True)
+        over = " and ".join(dim.describe(excess) for dim, excess in excesses if excess > 0)
         return f"{layout.names[fault.where]} is over its limit by {over}"
     host, across = layout.hosts[int((tally.domains == fault.where).argmax())], tally.across
     where = f"{across} {host.labels.get(across, '(none)')}" if across else host.name

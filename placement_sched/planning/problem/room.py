@@ -1,4 +1,4 @@
-"""The limits on room that filters have stated, as rows of exact whole numbers."""
+"""The limits on room that filters have stated, in exact whole numbers."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from placement_sched.support.units import MAX_EXACT, describe, format_amount, sc
 UNLIMITED = float(MAX_EXACT)
 
 
-class Row(NamedTuple):
+class Dimension(NamedTuple):
     """One kind of room: a class such as memory, or anything else that a filter counts."""
 
     name: str
@@ -40,15 +40,15 @@ class Row(NamedTuple):
 
 
 class Room:
-    """`limit` and `used` are row by host. `order` gives the table's row for each host."""
+    """`limit` and `used` are dimension by host. `order` gives the table's row for each host."""
 
     def __init__(
         self, stated: Sequence[tuple[RoomLimit, bool]], order: Rows, *, count_stopped: bool
     ) -> None:
         limits = [limit for limit, _ in stated]
-        self.rows = [Row(limit.name, limit.cls, limit.mend) for limit in limits]
+        self.dimensions = [Dimension(limit.name, limit.cls, limit.mend) for limit in limits]
         self._limits, self._count_stopped = limits, count_stopped
-        self._scales = np.array([row.scale for row in self.rows], np.float64)
+        self._scales = np.array([dim.scale for dim in self.dimensions], np.float64)
         self._when_stopped = np.array([limit.stopped for limit in limits], np.bool_)
         self._takers = [limit.takes for limit in limits if limit.takes]
         self._loads: dict[Hashable, Floats] = {}
@@ -65,7 +65,7 @@ class Room:
         return np.ascontiguousarray(exact)
 
     def load_of(self, resource: Resource) -> Floats:
-        """What a resource takes in each row. Resources that take the same share one array."""
+        """What a resource takes in each dimension. Resources that take the same share one array."""
         rests = resource.state == "stopped" and not self._count_stopped
         key: Hashable = (rests, resource.demand)
         if self._takers:

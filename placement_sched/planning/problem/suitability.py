@@ -8,7 +8,6 @@ from placement_sched.cluster.rules.ties import Ties
 from placement_sched.framework.answers import BOOL, call, checked
 from placement_sched.framework.table import Mask
 from placement_sched.model import Resource
-from placement_sched.model.value import replaced
 from placement_sched.planning.problem.declarations import Declarations
 from placement_sched.planning.problem.forked_chain import ForkedChain
 from placement_sched.planning.problem.unit import SPLIT, Unit
@@ -83,7 +82,7 @@ class Suitability:
         return mask
 
     def _at(self, member: Resource, place: int) -> Resource:
-        return replaced(member, host=self._forked.names[place])
+        return member.replaced(host=self._forked.names[place])
 
     def _moves_alike(self, unit: Unit) -> bool:
         """False if its first move is special: it gathers a group, or may be a recovery."""

@@ -35,7 +35,7 @@ class Unit:
     ties: Ties
     # The host of each member before the plan; empty for a newcomer.
     starts: tuple[int, ...]
-    # The room that each member takes in each row of the layout, and that all take together.
+    # The room that each member takes in each dimension of the layout, and that all take together.
     loads: tuple[Floats, ...]
     load: Floats
     # Its place before the plan.

@@ -2,7 +2,8 @@
 
 Put the lost units anywhere they fit, in any order. A unit gets stuck only if every host that would
 take it today has been lost, closed to it by a limit per domain, or filled by other lost units.
-To fill a host takes a certain share of all that a loss can displace, in some row. If those shares
+To fill a host takes a certain share of all that a loss can displace, in some dimension.
+If those shares
 add up to more than there is, some host is always left, and no unit gets stuck.
 
 A filter that depends on what a host holds may close it to the next unit as soon as one arrives.
@@ -39,8 +40,8 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
     if (places == SPLIT).any():
         return False
     homes = owners[places]
-    loads = np.array([unit.load for unit in units]).reshape(len(units), len(layout.rows))
-    displaced = np.array([_largest(np.bincount(homes, row), lose) for row in loads.T])
+    loads = np.array([unit.load for unit in units]).reshape(len(units), len(layout.dimensions))
+    displaced = np.array([_largest(np.bincount(homes, dim), lose) for dim in loads.T])
     count = _largest(np.bincount(homes), lose)
 
     def margin(unit: Unit, *, ruled: bool) -> float:
@@ -76,7 +77,7 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
 
 
 def _shares_to_fill(layout: Layout, unit: Unit, displaced: Floats) -> Floats:
-    """For each host, the least share of a displaced row that leaves no room for the unit."""
+    """For each host, the least share of a displaced dimension that leaves no room for the unit."""
     asked = unit.load > 0
     spare = (layout.free[asked] - unit.load[asked, None]) / displaced[asked, None]
     shares: Floats = np.clip(spare.min(axis=0, initial=1), 0, None)

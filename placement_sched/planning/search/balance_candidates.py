@@ -19,7 +19,7 @@ _MAX_SHAPES = 128
 # A slope that outweighs any other, and is finite so that a load of zero times it is zero.
 _HOPELESS = 1e30
 
-# What a move costs, in the units of `ImbalanceMeter.spread`: a little for each resource, and more
+# What a move costs, in units of `ImbalanceMeter.deviation`: a little for each resource, and more
 # for what it copies, as a share of its host's memory. A restart multiplies that, and adds to it.
 _PRICE_OF_A_MOVE, _PRICE_OF_COPYING = 1e-5, 0.02
 _RESTART_FACTOR, _PRICE_OF_A_RESTART = 4, 2e-4
@@ -183,7 +183,7 @@ class BalanceCandidates:
     def let_weighers_choose(self, n: int) -> None:
         """If other hosts would do as well for a unit that has moved, take the weighers' choice."""
         unit, place, base = self.units[n], self.places.item(n), self.base.item(n)
-        equal = self.meter.twins(unit.index, place)
+        equal = self.meter.equal_hosts(unit.index, place)
         equal[base] = False
         if np.count_nonzero(equal):
             equal = self.layout.unopposed(unit, equal & self.allowed(n))
@@ -196,12 +196,12 @@ class BalanceCandidates:
         if host != place:
             self.move(n, host)
 
-    def evict(self, row: int, host: int) -> bool:
+    def evict(self, dim: int, host: int) -> bool:
         """Move the host's largest candidate to where it harms least."""
         here = np.flatnonzero((self.places == host) & (self.tiers <= self.tier))
         if not len(here):
             return False
-        n = int(here[self._loads[row, here].argmax()])
+        n = int(here[self._loads[dim, here].argmax()])
         unit = self.units[n]
         targets = self.layout.unopposed(unit, self.allowed(n))
         if not targets.any():
@@ -215,8 +215,8 @@ class BalanceCandidates:
         fits = np.tile(self.goal.open, (len(self._examples), 1))
         for free, amounts in zip(self.layout.free, self._rooms, strict=True):
             fits &= np.maximum(free, 0) >= amounts[:, None]
-        for row, room in enumerate(self.meter.room_below(self.cap)) if self.cap else ():
-            fits &= room >= self._loads[row, self._examples, None]
+        for dim, room in enumerate(self.meter.room_below(self.cap)) if self.cap else ():
+            fits &= room >= self._loads[dim, self._examples, None]
         if self.exact:
             fits[self._examples, places] = False
             gains = (self.meter.gains(self.indexes[:, None], places[:, None]) * fits).max(axis=1)
@@ -229,10 +229,10 @@ class BalanceCandidates:
             # Near the end, most units would otherwise be found not worth moving one by one.
             if self._price_binds:
                 first[:, ~self.meter.can_give()] = -_HOPELESS
-            for row, load in enumerate(self._loads):
-                relief = second[row].take(places)
+            for dim, load in enumerate(self._loads):
+                relief = second[dim].take(places)
                 relief *= load
-                np.subtract(first[row].take(places), relief, out=relief)
+                np.subtract(first[dim].take(places), relief, out=relief)
                 relief *= load
                 gains += relief
             if self._price_binds:

@@ -49,41 +49,43 @@ class BalanceSearch:
     """Moves at most `budget` resources, until the imbalance is down to `threshold`."""
 
     def __init__(
-        self, pool: BalanceCandidates, deadline: Deadline, threshold: float, budget: float
+        self, candidates: BalanceCandidates, deadline: Deadline, threshold: float, budget: float
     ) -> None:
-        self.pool, self.meter, self.deadline = pool, pool.meter, deadline
+        self.candidates, self.meter, self.deadline = candidates, candidates.meter, deadline
         self._enough, self._budget = threshold * threshold, budget
         # Estimates know nothing of rules. Where one proved too high, this holds the truth.
-        self._ceilings = np.full(len(pool.units), np.inf)
-        self._rounds, self._largest = 0, pool.sizes.max(initial=0)
+        self._ceilings = np.full(len(candidates.units), np.inf)
+        self._rounds, self._largest = 0, candidates.sizes.max(initial=0)
 
     def run(self) -> list[Step]:
         """Steps from where the layout is. It is left at their end."""
-        pool, layout = self.pool, self.pool.layout
+        candidates, layout = self.candidates, self.candidates.layout
         if self.meter.is_level():
             return []
         start = layout.positions()
         self._descend(thorough=False)
-        if pool.steps and not self._is_done() and self.meter.outliers():
+        if candidates.steps and not self._is_done() and self.meter.outliers():
             self._begin_again(gently=True, least_gain=_WORTH_A_DETOUR)
         self._descend(thorough=True)
-        for tier in pool.dearer_tiers():
+        for tier in candidates.dearer_tiers():
             if self.meter.score > self._enough and not self.deadline.is_up():
                 self._admit(tier)
-        unrefined = pool.steps.copy()
-        refined = bool(pool.spent) and self._refine()
-        count = len(pool.steps)
-        for n in np.flatnonzero(pool.places != pool.base).tolist():
+        unrefined = candidates.steps.copy()
+        refined = bool(candidates.spent) and self._refine()
+        count = len(candidates.steps)
+        for n in np.flatnonzero(candidates.places != candidates.base).tolist():
             if not self.deadline.is_up():
-                pool.let_weighers_choose(n)
-        if refined or len(pool.steps) > count:
+                candidates.let_weighers_choose(n)
+        if refined or len(candidates.steps) > count:
             self._descend(thorough=True)
-        ends = dict(pool.steps)
-        if pool.steps == unrefined and len(ends) == len(unrefined):
+        ends = dict(candidates.steps)
+        if candidates.steps == unrefined and len(ends) == len(unrefined):
             return unrefined
-        moved = set(pool.indexes[pool.places != pool.base].tolist())
+        moved = set(candidates.indexes[candidates.places != candidates.base].tolist())
         layout.replay(start)
-        steps, stuck = in_order(pool.goal, (Step(*end) for end in ends.items() if end[0] in moved))
+        steps, stuck = in_order(
+            candidates.goal, (Step(*end) for end in ends.items() if end[0] in moved)
+        )
         if stuck:  # the better end has no direct way to it
             spent = np.cumsum([len(layout.units[index].members) for index, _ in unrefined])
             steps = unrefined[: np.count_nonzero(spent <= self._budget)]
@@ -93,50 +95,54 @@ class BalanceSearch:
 
     def _admit(self, tier: int) -> None:
         """Let a dearer tier of units move too."""
-        pool, before = self.pool, self.pool.tier
-        pool.tier = tier
+        candidates, before = self.candidates, self.candidates.tier
+        candidates.tier = tier
         self._ceilings[:] = np.inf
-        if pool.spent >= self._budget:
+        if candidates.spent >= self._budget:
             if not self._begin_again(gently=False, least_gain=_WORTH_DEARER_MOVES):
-                pool.tier = before
+                candidates.tier = before
             return
-        had_moved, count = pool.spent, len(pool.steps)
+        had_moved, count = candidates.spent, len(candidates.steps)
         self._descend(thorough=True)
         # With the dear ones moving, some of the cheap moves may have been needless.
-        if had_moved and len(pool.steps) > count and self._begin_again(gently=False, least_gain=0):
+        if (
+            had_moved
+            and len(candidates.steps) > count
+            and self._begin_again(gently=False, least_gain=0)
+        ):
             self._descend(thorough=True)
 
     def _begin_again(self, *, gently: bool, least_gain: float) -> bool:
         """Take every move back and descend again. Keep the outcome only if it is better."""
-        pool, mark = self.pool, len(self.pool.steps)
-        undone = len({index for index, _ in pool.steps})
+        candidates, mark = self.candidates, len(self.candidates.steps)
+        undone = len({index for index, _ in candidates.steps})
         if better := self._attempt(self._start_over, gently=gently, least_gain=least_gain):
-            del pool.steps[: mark + undone]
+            del candidates.steps[: mark + undone]
         return better
 
     def _is_done(self) -> bool:
-        return self.meter.score <= self._enough or self.pool.spent >= self._budget
+        return self.meter.score <= self._enough or self.candidates.spent >= self._budget
 
     def _can_pay(self, n: int) -> bool:
-        return bool(self.pool.spent + self.pool.sizes[n] <= self._budget)
+        return bool(self.candidates.spent + self.candidates.sizes[n] <= self._budget)
 
     def _estimates(self) -> Floats:
-        estimates: Floats = np.minimum(self.pool.estimates(), self._ceilings)
-        if (left := self._budget - self.pool.spent) < self._largest:
-            estimates[self.pool.sizes > left] = -np.inf
+        estimates: Floats = np.minimum(self.candidates.estimates(), self._ceilings)
+        if (left := self._budget - self.candidates.spent) < self._largest:
+            estimates[self.candidates.sizes > left] = -np.inf
         return estimates
 
     def _descend(self, *, thorough: bool) -> None:
         """If `thorough`, end short of the threshold only when no move or swap helps."""
         swapping = False
-        while self.pool.units and not self._is_done() and not self.deadline.is_up():
-            self.deadline.moves_to_finish = self.pool.spent
+        while self.candidates.units and not self._is_done() and not self.deadline.is_up():
+            self.deadline.moves_to_finish = self.candidates.spent
             if self._round():
                 continue
             if not thorough:
                 return
             # On a large cluster a sweep is slow, so it does not follow each swap, only the last.
-            if swapping and not self.pool.exact and (swapping := self._swap()):
+            if swapping and not self.candidates.exact and (swapping := self._swap()):
                 continue
             if not (self._shake() or self._sweep() or (swapping := self._swap())):
                 return
@@ -147,18 +153,21 @@ class BalanceSearch:
         So move it at a loss, and see whether filling up behind it more than makes up for that.
         """
         helped = False
-        for row, host in self.meter.outliers()[:_OUTLIERS]:
+        for dim, host in self.meter.outliers()[:_OUTLIERS]:
             if not self._is_done():
-                evict = partial(self.pool.evict, row, host)
+                evict = partial(self.candidates.evict, dim, host)
                 helped |= self._attempt(evict, gently=True, least_gain=_WORTH_A_DETOUR)
         return helped
 
     def _swap(self) -> bool:
         """Make the best swap that can be made. False if there is none."""
-        pool = self.pool
-        for first, second in pool.swaps() if not self.deadline.is_up() else ():
-            affordable = pool.spent + pool.sizes[first] + pool.sizes[second] <= self._budget
-            if affordable and pool.swap(first, second):
+        candidates = self.candidates
+        for first, second in candidates.swaps() if not self.deadline.is_up() else ():
+            affordable = (
+                candidates.spent + candidates.sizes[first] + candidates.sizes[second]
+                <= self._budget
+            )
+            if affordable and candidates.swap(first, second):
                 self._ceilings[:] = np.inf
                 return True
         return False
@@ -171,13 +180,13 @@ class BalanceSearch:
         Short of the threshold, it must gain the share `least_gain` of the score.
         If `gently`, the descent begins with the moves that overfill no host.
         """
-        pool = self.pool
-        before, places, mark = self._standing(), pool.places.copy(), len(pool.steps)
-        worth = self.meter.spread + pool.outlay()[2] if gently else np.inf
+        candidates = self.candidates
+        before, places, mark = self._standing(), candidates.places.copy(), len(candidates.steps)
+        worth = self.meter.deviation + candidates.outlay()[2] if gently else np.inf
         self._ceilings[:] = np.inf
         self._rounds += 1
         if upset():
-            for pool.cap in (1 + _OVERFILL * self._enough**0.5, None) if gently else (None,):
+            for candidates.cap in (1 + _OVERFILL * self._enough**0.5, None) if gently else (None,):
                 self._descend(thorough=False)
                 self._ceilings[:] = np.inf
         after = self._standing()
@@ -185,12 +194,12 @@ class BalanceSearch:
             after.score <= before.score * (1 - least_gain) or after.shortfall == self._enough
         )
         # A detour is not priced move by move, so it must pay as a whole.
-        worthwhile &= not gently or self.meter.spread + pool.outlay()[2] <= worth
-        if after < before and worthwhile and pool.spent <= self._budget:
+        worthwhile &= not gently or self.meter.deviation + candidates.outlay()[2] <= worth
+        if after < before and worthwhile and candidates.spent <= self._budget:
             return True
-        for n in np.flatnonzero(pool.places != places).tolist():
-            pool.move(n, places.item(n))
-        del pool.steps[mark:]
+        for n in np.flatnonzero(candidates.places != places).tolist():
+            candidates.move(n, places.item(n))
+        del candidates.steps[mark:]
         return False
 
     def _round(self) -> bool:
@@ -204,9 +213,9 @@ class BalanceSearch:
         gain, n, host = self._best_of(order, estimates)
         # If even the best falls well short, ceilings are down and the next round knows better.
         if gain >= top * _NEARLY * _NEARLY:
-            source = self.pool.places.item(n)
-            self.pool.move(n, host)
-            if self.pool.exact:
+            source = self.candidates.places.item(n)
+            self.candidates.move(n, host)
+            if self.candidates.exact:
                 self._ceilings[:] = np.inf
             else:
                 self._follow_up(order, gain * _NEARLY, {source, host})
@@ -214,12 +223,12 @@ class BalanceSearch:
 
     def _best_of(self, order: Rows, estimates: Floats) -> tuple[float, int, int]:
         """The gain, candidate and host of the best move among the first few of these."""
-        best, most_asked = (0.0, 0, 0), 10 * _MISSES if self.pool.exact else _MISSES
-        for asked, n in enumerate(self.pool.distinct(order)):
+        best, most_asked = (0.0, 0, 0), 10 * _MISSES if self.candidates.exact else _MISSES
+        for asked, n in enumerate(self.candidates.distinct(order)):
             settled = estimates[n] < best[0] - NOTHING or asked >= most_asked
             if (best[0] and settled) or self.deadline.is_up():
                 break
-            gain, host = self.pool.best_move(n)
+            gain, host = self.candidates.best_move(n)
             if gain < estimates[n] * _NEARLY or gain <= NOTHING:
                 self._ceilings[n] = gain
             if gain > best[0] + NOTHING or (gain > max(best[0] - NOTHING, NOTHING) and n < best[1]):
@@ -230,47 +239,49 @@ class BalanceSearch:
         """Make more moves on the same estimates, from hosts that have not changed since."""
         misses = 0
         for n in order.tolist():
-            if (source := self.pool.places.item(n)) in touched:
+            if (source := self.candidates.places.item(n)) in touched:
                 continue
             if misses == _MISSES or self._is_done():
                 return
             touched.add(source)
-            gain, host = self.pool.best_move(n)
+            gain, host = self.candidates.best_move(n)
             if gain >= least_gain and self._can_pay(n):
-                self.pool.move(n, host)
+                self.candidates.move(n, host)
             else:
                 misses += 1
 
     def _sweep(self) -> bool:
         """Ask every candidate exactly, and make the moves that gain. False if there is none."""
         self._ceilings[:] = np.inf
-        pool, made = self.pool, len(self.pool.steps)
+        candidates, made = self.candidates, len(self.candidates.steps)
         asked = (
             np.flatnonzero(self._estimates() > NOTHING)
-            if pool.exact
-            else np.flatnonzero(pool.tiers <= pool.tier)
+            if candidates.exact
+            else np.flatnonzero(candidates.tiers <= candidates.tier)
         )
-        in_time = itertools.takewhile(lambda _: not self.deadline.is_up(), pool.distinct(asked))
-        gains = {n: gain for n in in_time if (gain := pool.best_move(n)[0]) > NOTHING}
+        in_time = itertools.takewhile(
+            lambda _: not self.deadline.is_up(), candidates.distinct(asked)
+        )
+        gains = {n: gain for n in in_time if (gain := candidates.best_move(n)[0]) > NOTHING}
         for n in sorted(gains, key=lambda n: -gains[n]):
             if self._is_done() or self.deadline.is_up():
                 break
-            gain, host = pool.best_move(n)
+            gain, host = candidates.best_move(n)
             if gain > gains[n] / 2 and gain > NOTHING and self._can_pay(n):
-                pool.move(n, host)
-        return len(pool.steps) > made
+                candidates.move(n, host)
+        return len(candidates.steps) > made
 
     def _standing(self) -> Standing:
         score = round(self.meter.score / NOTHING) * NOTHING
-        restarts, huge, _ = self.pool.outlay()
-        return Standing(max(score, self._enough), restarts, huge, self.pool.spent, score)
+        restarts, huge, _ = self.candidates.outlay()
+        return Standing(max(score, self._enough), restarts, huge, self.candidates.spent, score)
 
     def _refine(self) -> bool:
         """Take moves back and spend them again. True if that helped."""
-        pool, chance, failures, first = self.pool, random.Random(0), 0, self._standing()
+        candidates, chance, failures, first = self.candidates, random.Random(0), 0, self._standing()
         # A round costs in proportion to the cluster, and a large one has little to gain.
-        last = self._rounds + _ROUNDS_TO_REFINE * min(1, (6_000 / len(pool.units)) ** 2)
-        while self._rounds < last and failures < min(3 * pool.spent, _FRUITLESS_ATTEMPTS):
+        last = self._rounds + _ROUNDS_TO_REFINE * min(1, (6_000 / len(candidates.units)) ** 2)
+        while self._rounds < last and failures < min(3 * candidates.spent, _FRUITLESS_ATTEMPTS):
             if self.deadline.is_up():
                 break
             failures = 0 if self._attempt(partial(self._take_back, chance)) else failures + 1
@@ -278,18 +289,20 @@ class BalanceSearch:
 
     def _start_over(self) -> bool:
         """One step back for each unit that has made any."""
-        pool, stepped = self.pool, [index for index, _ in self.pool.steps]
-        for n in np.flatnonzero(np.isin(pool.indexes, stepped)).tolist():
-            pool.move(n, pool.base.item(n))
+        candidates, stepped = self.candidates, [index for index, _ in self.candidates.steps]
+        for n in np.flatnonzero(np.isin(candidates.indexes, stepped)).tolist():
+            candidates.move(n, candidates.base.item(n))
         return True
 
     def _take_back(self, chance: random.Random) -> bool:
         """Undo a few moves, mostly those that would be missed least."""
-        pool = self.pool
-        moved = np.flatnonzero(pool.places != pool.base)
-        losses = -self.meter.gains(pool.indexes[moved], pool.places[moved], pool.base[moved])
-        order = moved[np.argsort(losses / pool.sizes[moved], kind="stable")].tolist()
+        candidates = self.candidates
+        moved = np.flatnonzero(candidates.places != candidates.base)
+        losses = -self.meter.gains(
+            candidates.indexes[moved], candidates.places[moved], candidates.base[moved]
+        )
+        order = moved[np.argsort(losses / candidates.sizes[moved], kind="stable")].tolist()
         for _ in range(chance.randint(1, min(_TAKEN_BACK, len(order)))):
             n = order.pop(int(len(order) * chance.random() ** 3))
-            pool.try_move(n, pool.base.item(n))
+            candidates.try_move(n, candidates.base.item(n))
         return True

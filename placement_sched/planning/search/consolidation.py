@@ -100,14 +100,14 @@ class Consolidation:
         lose, domains = layout.restrictions.survive, layout.domains(layout.restrictions.by)
         off = np.zeros(len(layout.names), np.bool_)
         off[hosts] = True
-        for row, kind in enumerate(layout.rows):
-            short = self._loads[row, off].sum() - self._spare[row, ~off].sum() * (1 + 1e-12)
+        for dim, kind in enumerate(layout.dimensions):
+            short = self._loads[dim, off].sum() - self._spare[dim, ~off].sum() * (1 + 1e-12)
             if short > 0:
                 return f"the other hosts would be {kind.describe(short)} short"
             if lose:
-                holds = np.bincount(domains, (self._loads[row] + self._spare[row]) * ~off)
-                holds += np.bincount(domains, layout.free[row].clip(0) * layout.excluded * ~off)
-                short = self._returning[row] - np.sort(holds)[:-lose].sum() * (1 + 1e-12)
+                holds = np.bincount(domains, (self._loads[dim] + self._spare[dim]) * ~off)
+                holds += np.bincount(domains, layout.free[dim].clip(0) * layout.excluded * ~off)
+                short = self._returning[dim] - np.sort(holds)[:-lose].sum() * (1 + 1e-12)
                 if short > 0:
                     return f"after a loss, the other hosts would be {kind.describe(short)} short"
         if self._votes.matter:

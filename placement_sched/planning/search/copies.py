@@ -9,20 +9,18 @@ import numpy as np
 from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import NoValidHost
-from placement_sched.framework.session import session_of
 from placement_sched.framework.table import Floats
 from placement_sched.model import Resource
 from placement_sched.model.fields import Amounts
-from placement_sched.model.value import replaced
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.room import UNLIMITED
 from placement_sched.planning.problem.unit import NOWHERE, Tally, Unit
-from placement_sched.scheduling.scheduler import Scheduler, forked
+from placement_sched.scheduling.scheduler import Scheduler
 
 
 def slots_by_row(free: Floats, load: Floats) -> Floats:
-    """Row by host, how many such loads fit. Infinite in a row that sets no limit."""
+    """Dimension by host, how many such loads fit. Infinite in a dimension that sets no limit."""
     slots = np.maximum(free, 0) // np.maximum(load, 1)[:, None]
     return np.where((load[:, None] > 0) & (free < UNLIMITED / 2), slots, np.inf)
 
@@ -51,27 +49,27 @@ def unused_ids(state: ClusterState, stem: str) -> Iterator[str]:
 def block(size: Resource, key: str, copies: int) -> Resource:
     """One resource that stands for several copies."""
     demand = Amounts({cls: amount * copies for cls, amount in size.demand.exact.items()})
-    return replaced(size, id=key, demand=demand)
+    return size.replaced(id=key, demand=demand)
 
 
 class CountedFilling:
-    """For copies whose constraints all are stated as room: each host takes its whole quota.
+    """For copies whose constraints all are stated as room: each host takes its whole allowance.
 
     A large number of them is shown to the state as blocks of up to `largest_block` copies.
     """
 
     def __init__(
-        self, state: ClusterState, size: Resource, quotas: dict[str, float], largest_block: int
+        self, state: ClusterState, size: Resource, allowances: dict[str, float], largest_block: int
     ) -> None:
         self._state, self._size, self._largest_block = state, size, largest_block
-        self._quotas = {name: int(quota) for name, quota in quotas.items()}
-        self.count = sum(self._quotas.values())
+        self._allowances = {name: int(allowance) for name, allowance in allowances.items()}
+        self.count = sum(self._allowances.values())
 
     def by_host(self, count: int) -> dict[str, int]:
         """How many of the first `count` each host takes."""
         taken = {}
-        for name, quota in self._quotas.items():
-            if share := min(quota, count):
+        for name, allowance in self._allowances.items():
+            if share := min(allowance, count):
                 taken[name], count = share, count - share
         return taken
 
@@ -95,35 +93,35 @@ class PlacedFilling:
         self,
         scheduler: Scheduler,
         size: Resource,
-        quotas: dict[str, float],
+        allowances: dict[str, float],
         most: float,
         deadline: Deadline,
     ) -> None:
-        self._state = session_of(scheduler.manager).state
+        self._state = scheduler.manager.session.state
         self._copies: list[Resource] = []
-        self.scheduler = forked(scheduler)
-        self.is_whole = self._fill(size, quotas.copy(), most, deadline)
+        self.scheduler = scheduler.fork()
+        self.is_whole = self._fill(size, allowances.copy(), most, deadline)
         self.count = len(self._copies)
 
     def _fill(
-        self, size: Resource, quotas: dict[str, float], most: float, deadline: Deadline
+        self, size: Resource, allowances: dict[str, float], most: float, deadline: Deadline
     ) -> bool:
-        """False if it stopped before the filters or the quotas made it."""
-        state, before = session_of(self.scheduler.manager).state, -1
+        """False if it stopped before the filters or the allowances made it."""
+        state, before = self.scheduler.manager.session.state, -1
         ids = unused_ids(state, size.id)
         while before < len(self._copies):  # a copy on one host may open another
             before = len(self._copies)
-            for name in quotas:
-                while quotas[name]:
+            for name in allowances:
+                while allowances[name]:
                     if len(self._copies) >= most or deadline.is_up():
                         return False
-                    copy = replaced(size, id=next(ids))
+                    copy = size.replaced(id=next(ids))
                     try:
                         self.scheduler.place(copy, among=[name])
                     except NoValidHost:
                         break
                     self._copies.append(state.resources[copy.id])
-                    quotas[name] -= 1
+                    allowances[name] -= 1
         return True
 
     def by_host(self, count: int) -> dict[str, int]:

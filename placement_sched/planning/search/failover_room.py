@@ -9,7 +9,6 @@ from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import Resource
-from placement_sched.model.value import replaced
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.loss import (
@@ -34,7 +33,7 @@ class FailoverRoom:
     """Bounds the number of copies with which a cluster survives, and says where they can go.
 
     `slots` is how many copies each host would take if no room were kept. `at_most` is proved.
-    `quotas` and `estimate` come from trial failovers, and only a `Survival` check confirms them.
+    `allowances` and `estimate` come from trial failovers, and a `Survival` check confirms them.
     """
 
     def __init__(
@@ -55,17 +54,17 @@ class FailoverRoom:
         self._returns = must_return(layout, size)
         self._domains = failure_domains(layout, survival.by)
         self.largest_block = 2 ** len(list(itertools.takewhile(self._stands_for_copies, blocks)))
-        # The name of the row that sets the bound, or None if whole slots do.
+        # The name of the dimension that sets the bound, or None if whole slots do.
         self.at_most, self.scarcest = self._bound()
-        self._quotas, self.estimate = self._slots.copy(), self.at_most
+        self._allowances, self.estimate = self._slots.copy(), self.at_most
         # Whether a failover has to ask some filter about each restart, which is slow.
         self.asks_filters = bool(layout.opaque)
         self._tried: set[bytes] = set()
 
     @property
-    def quotas(self) -> dict[str, float]:
+    def allowances(self) -> dict[str, float]:
         """How many copies each host can take and still play its part in the trial failovers."""
-        return dict(zip(self._layout.names, self._quotas.tolist(), strict=True))
+        return dict(zip(self._layout.names, self._allowances.tolist(), strict=True))
 
     def _stands_for_copies(self, unit: Unit) -> bool:
         """Whether the filters treat a block just as they would treat its copies."""
@@ -97,13 +96,13 @@ class FailoverRoom:
             bounds.append((np.delete(most, self._largest(most)).sum(), None))
         spare = np.maximum(layout.free, 0) * layout.online
         returning = displaced_room(layout)
-        for row in np.flatnonzero(load).tolist():
-            if (slots * load[row] > spare[row]).any():
+        for dim in np.flatnonzero(load).tolist():
+            if (slots * load[dim] > spare[dim]).any():
                 continue  # this limit binds a failover, but not a placement
             # Copies that need not return leave the count of their lost host as it is.
-            gone = spare[row] + returning[row] - (0 if self._returns else slots * load[row])
-            left = spare[row].sum() * (1 + 1e-12) - gone[self._largest(gone)].sum()
-            bounds.append((max(left // load[row], 0), layout.rows[row].name))
+            gone = spare[dim] + returning[dim] - (0 if self._returns else slots * load[dim])
+            left = spare[dim].sum() * (1 + 1e-12) - gone[self._largest(gone)].sum()
+            bounds.append((max(left // load[dim], 0), layout.dimensions[dim].name))
         return min(bounds, key=lambda bound: bound[0])
 
     def keep_for_likeliest(self) -> None:
@@ -139,8 +138,8 @@ class FailoverRoom:
         room = self._room_for_copies()
         layout.replay(())
         targets = [step.host for step in steps]
-        is_lower = bool((room < self._quotas)[targets].any())
-        self._quotas[targets] = np.minimum(self._quotas, room)[targets]
+        is_lower = bool((room < self._allowances)[targets].any())
+        self._allowances[targets] = np.minimum(self._allowances, room)[targets]
         if self._returns:
             self.estimate = min(self.estimate, room[~lost].sum())
         return is_lower
@@ -152,7 +151,7 @@ class FailoverRoom:
         free = layout.free[asked][:, hosts]
         before = (free // load[asked, None]).min(axis=0, initial=1e15)
         after = ((free - unit.load[asked, None]) // load[asked, None]).min(axis=0, initial=1e15)
-        cost = np.maximum(np.minimum(self._quotas[hosts], before) - after, 0)
+        cost = np.maximum(np.minimum(self._allowances[hosts], before) - after, 0)
         cost += 0.4 * (before - after) * self._suits[hosts]
         # Of equals, the roomiest, so that the kept room comes in large pieces.
         return int(hosts[np.lexsort((-self._slots[hosts], cost))[0]])
@@ -172,9 +171,9 @@ def _with_probes(
     doublings = int(np.ceil(np.log2(wanted))) if wanted > 1 and is_divisible else 0
     ids = list(itertools.islice(unused_ids(state, size.id), doublings + 1))
     # In a group, the probe would become one unit with the group's placed members.
-    single = replaced(size, labels=None) if state.index.ties_for(size).together else size
+    single = size.replaced(labels=None) if state.index.ties_for(size).together else size
     for number, key in enumerate(ids):
-        probe = block(single, key, 2**number) if number else replaced(single, id=key)
+        probe = block(single, key, 2**number) if number else single.replaced(id=key)
         state.put("resource", key, transitions.arrive(state, probe, host))
     layout = survival.layout_of(state)
     residents = layout.residents[layout.numbers[host]]

@@ -122,9 +122,9 @@ class Formulation:
         for kind in self.kinds:
             for place, count in kind.at[stage].items():
                 for host, load in kind.unit.parts(place).items():
-                    for row, amount in enumerate(load.tolist()):
+                    for dim, amount in enumerate(load.tolist()):
                         if amount and (stage or count):
-                            loads[row, host].append((amount, count))
+                            loads[dim, host].append((amount, count))
         return loads
 
     def _limit_room(self, stage: int) -> None:
@@ -134,10 +134,10 @@ class Formulation:
         for kind in self.kinds:
             for host, count in kind.arriving[stage - 1].items():
                 load = kind.unit.arrival(SPLIT, host) if kind.place == SPLIT else kind.unit.load
-                for row, amount in enumerate(load.tolist()):
+                for dim, amount in enumerate(load.tolist()):
                     if amount:
-                        arrivals[row, host].append(count)
-                        loads[row, host] += [(amount, count)] if self.stages else []
+                        arrivals[dim, host].append(count)
+                        loads[dim, host] += [(amount, count)] if self.stages else []
         for where, arriving in arrivals.items():
             room = free[where] + sum(amount * count for amount, count in start[where])
             self._limit(loads[where], room, arriving if free[where] < 0 else None)
@@ -198,10 +198,10 @@ class Formulation:
                 continue
             host = fault.where
             parts = [(k, k.unit.parts(k.place).get(host)) for k in self.kinds]
-            for row in np.flatnonzero(goal.excess(host) > 0).tolist():
-                terms = [(-load[row], k.excused) for k, load in parts if load is not None]
-                room = sum(a * n for a, n in start[row, host]) - goal.excess(host)[row]
-                self._limit(end[row, host] + terms, max(room, 0))
+            for dim in np.flatnonzero(goal.excess(host) > 0).tolist():
+                terms = [(-load[dim], k.excused) for k, load in parts if load is not None]
+                room = sum(a * n for a, n in start[dim, host]) - goal.excess(host)[dim]
+                self._limit(end[dim, host] + terms, max(room, 0))
 
     def forbid(self, step: Step) -> None:
         """Rule out a step that a filter refused."""

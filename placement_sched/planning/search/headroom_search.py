@@ -8,10 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.framework.session import session_of
 from placement_sched.framework.table import Floats
 from placement_sched.model import Resource
-from placement_sched.model.value import replaced
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
@@ -30,7 +28,7 @@ from placement_sched.planning.search.copies import (
 )
 from placement_sched.planning.search.failover_room import FailoverRoom
 from placement_sched.planning.search.survival import Survival
-from placement_sched.scheduling.scheduler import Scheduler, selector_of
+from placement_sched.scheduling.scheduler import Scheduler
 
 # What `limited_by` says when the cluster would not survive even one copy.
 SURVIVE = "survive"
@@ -61,10 +59,10 @@ class HeadroomSearch:
     ) -> None:
         self._scheduler, self._size, self._deadline = scheduler, size, deadline
         self._restrictions, self._enough = restrictions, enough
-        self._state = state = session_of(scheduler.manager).state
-        selector = selector_of(scheduler)
+        self._state = state = scheduler.manager.session.state
+        selector = scheduler.selector
         self._survival = Survival(selector, deadline, restrictions.survive, restrictions.by)
-        probed, probe = state.copy(), replaced(size, id=next(unused_ids(state, size.id)))
+        probed, probe = state.copy(), size.replaced(id=next(unused_ids(state, size.id)))
         probed.put("resource", probe.id, probe)
         self.layout = layout = Layout(selector, probed, restrictions, newcomers=[probe.id])
         (self._unit,) = layout.newcomers
@@ -106,16 +104,16 @@ class HeadroomSearch:
         self._largest_block = room.largest_block
         with self._deadline.share(0.3):
             room.keep_for_likeliest()
-        within_quotas = self._fill_around(room)
+        within_allowances = self._fill_around(room)
         if filling is None:
-            self._learn_limit(within_quotas, room.quotas)
-        fitting = (filling or within_quotas).count
+            self._learn_limit(within_allowances, room.allowances)
+        fitting = (filling or within_allowances).count
         if room.at_most < self.at_most:
             self.at_most = room.at_most
             if room.at_most < fitting and room.scarcest:
                 self.limited_by, self.notes = room.scarcest, []
         with self._deadline.share(0.85):  # a check that has begun takes a while to stop
-            failed = self._narrow(room, within_quotas)
+            failed = self._narrow(room, within_allowances)
         self._try_every_share()
         if fitting and not self.count and (not self.at_most or (failed and failed.failures)):
             if room.at_most or not room.scarcest:
@@ -126,7 +124,7 @@ class HeadroomSearch:
 
     def _fill_around(self, room: FailoverRoom) -> Filling:
         with self._deadline.share(0.55):
-            return self._fill(room.quotas, min(room.estimate, self._enough))
+            return self._fill(room.allowances, min(room.estimate, self._enough))
 
     def _bound(self, slots: Floats) -> float:
         """The most copies that the stated constraints allow."""
@@ -147,16 +145,16 @@ class HeadroomSearch:
             self.at_most = 0 if now.failures else self.at_most
         return now.status == "safe"
 
-    def _fill(self, quotas: dict[str, float], most: float) -> Filling:
+    def _fill(self, allowances: dict[str, float], most: float) -> Filling:
         """The hosts with the most room come last, so the room that is left is in large pieces."""
         sign = -1 if self._unit.ties.together else 1  # but a group has to start on a large host
         order = sorted(self._slots, key=lambda name: sign * self._slots[name])
-        quotas = {name: min(quotas[name], self._slots[name]) for name in order}
+        allowances = {name: min(allowances[name], self._slots[name]) for name in order}
         if self._is_counted:
-            return CountedFilling(self._state, self._size, quotas, self._largest_block)
-        return PlacedFilling(self._scheduler, self._size, quotas, most, self._deadline)
+            return CountedFilling(self._state, self._size, allowances, self._largest_block)
+        return PlacedFilling(self._scheduler, self._size, allowances, most, self._deadline)
 
-    def _learn_limit(self, filling: Filling, quotas: dict[str, float] | None = None) -> None:
+    def _learn_limit(self, filling: Filling, allowances: dict[str, float] | None = None) -> None:
         """Find what ends the filling: a filter that refuses hosts with room, or else the room."""
         layout, unit, scheduler = self.layout, self._unit, self._scheduler
         by_row = slots_by_row(layout.free, unit.load)
@@ -164,9 +162,13 @@ class HeadroomSearch:
         if isinstance(filling, PlacedFilling) and filling.is_whole:
             scheduler = filling.scheduler
             room = dict(zip(layout.names, by_row.min(axis=0, initial=np.inf), strict=True))
-            room = {name: min(most, (quotas or room)[name]) for name, most in room.items()}
+            room = {name: min(most, (allowances or room)[name]) for name, most in room.items()}
             refused = [name for name in self._slots if taken.get(name, 0) < room[name]]
-            if quotas is None and layout.opaque_by_host and not (layout.assigned or self._is_tied):
+            if (
+                allowances is None
+                and layout.opaque_by_host
+                and not (layout.assigned or self._is_tied)
+            ):
                 # What one host takes changes nothing for another, so this is all there is.
                 self._slots = dict(taken)
                 self.at_most = filling.count
@@ -177,7 +179,7 @@ class HeadroomSearch:
                 refused = list(itertools.compress(layout.names, roomy))
         if len(by_row) and layout.open.any():
             first_out = by_row[:, suited if suited.any() else layout.open].argmin(axis=0)
-            self.limited_by = layout.rows[np.bincount(first_out).argmax()].name
+            self.limited_by = layout.dimensions[np.bincount(first_out).argmax()].name
         if not filling.count or 2 * len(refused) > len(self._slots):
             self._name_refusal(scheduler, refused)
         if not filling.count:
@@ -192,8 +194,8 @@ class HeadroomSearch:
 
     def _name_refusal(self, scheduler: Scheduler, hosts: list[str]) -> None:
         """Take the limit from the filter that refuses the most of these hosts, or of all."""
-        state = session_of(scheduler.manager).state
-        fresh = replaced(self._size, id=next(unused_ids(state, self._size.id)))
+        state = scheduler.manager.session.state
+        fresh = self._size.replaced(id=next(unused_ids(state, self._size.id)))
         if self._size.id not in state.resources and self._size.id not in state.index.of:
             fresh = self._size
         verdicts = scheduler.explain(fresh, exclude=self._restrictions.exclude).hosts
@@ -218,7 +220,7 @@ class HeadroomSearch:
         return result
 
     def _narrow(self, room: FailoverRoom, filling: Filling) -> Resilience | None:
-        """Close in on the most that survive within the quotas. Returns the last that failed."""
+        """Close in on the most that survive within the allowances. Returns the last that failed."""
         tolerance = np.clip(_TOLERANCE_PER_RESOURCE * len(self._state.resources), *_TOLERANCES)
         failed, too_many = None, math.inf
         while not self._deadline.is_up():

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 
-from placement_sched.model.value import replaced
 from placement_sched.planning.failures import Failure
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.causes import CauseTally
@@ -145,7 +144,7 @@ class LossCheck:
             # These answers are kept for other losses, so they must not see this one.
             layout.suitable(layout.units[index])
         for host in hosts:
-            layout.state.put("host", host.name, replaced(host, state="offline"))
+            layout.state.put("host", host.name, host.replaced(state="offline"))
         yield
         for host in hosts:
             layout.state.put("host", host.name, host)

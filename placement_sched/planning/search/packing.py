@@ -56,8 +56,8 @@ class PackingSearch:
         self._where, self._free = where.copy(), self._room.copy()
         placed = np.flatnonzero(where != LEFT_OUT)
         np.subtract.at(self._free, where[placed], self._sizes[placed])
-        self._spare = [quota.spare.copy() for quota in self._problem.quotas]
-        for item in self._problem.quotas_of:
+        self._spare = [cap.spare.copy() for cap in self._problem.caps]
+        for item in self._problem.caps_of:
             self._count(item, where[item], 1)
 
     def _put(self, item: int, host: int) -> None:
@@ -71,15 +71,15 @@ class PackingSearch:
         self._where[item] = host
 
     def _count(self, item: int, host: int, sign: int) -> None:
-        for number, weight in self._problem.quotas_of.get(item, ()) if host != LEFT_OUT else ():
-            self._spare[number][self._problem.quotas[number].domains[host]] -= sign * weight
+        for number, weight in self._problem.caps_of.get(item, ()) if host != LEFT_OUT else ():
+            self._spare[number][self._problem.caps[number].domains[host]] -= sign * weight
 
     def _permitted(self, item: int) -> Mask:
         """Where an item that is on no host may go, whether or not there is room."""
         problem = self._problem
         mask: Mask = problem.allowed[problem.kinds[item]]
-        for number, weight in problem.quotas_of.get(item, ()):
-            mask = mask & (self._spare[number][problem.quotas[number].domains] >= weight)
+        for number, weight in problem.caps_of.get(item, ()):
+            mask = mask & (self._spare[number][problem.caps[number].domains] >= weight)
         return mask
 
     def _used(self) -> Mask:
@@ -188,17 +188,17 @@ class PackingSearch:
         return False
 
     def _exchange(self, item: int, other: int, target: int) -> bool:
-        """Send `item` to the target and `other`, if any, back, unless that breaks a quota."""
-        source, quotas_of = self._where.item(item), self._problem.quotas_of
+        """Send `item` to the target and `other`, if any, back, unless that breaks a cap."""
+        source, caps_of = self._where.item(item), self._problem.caps_of
         moves = [(item, source, target)]
         if other != _NO_ITEM:
             moves.append((other, target, source))
         for mover, _, to in moves:
             self._put(mover, to)
         if all(
-            self._spare[number][self._problem.quotas[number].domains[to]] >= 0
+            self._spare[number][self._problem.caps[number].domains[to]] >= 0
             for mover, _, to in moves
-            for number, _ in quotas_of.get(mover, ())
+            for number, _ in caps_of.get(mover, ())
         ):
             return True
         for mover, back, _ in moves:
@@ -246,8 +246,8 @@ class _Neighbours:
             change[~(allowed[kinds[own]][:, targets] & allowed[kinds[others], host])] = np.inf
         now = np.maximum(-free[host], 0) @ weights[host]
         for _ in range(8):
-            row, column = divmod(int(change.argmin()), len(others))
-            if change[row, column] >= now - 1e-12:
+            mine, theirs = divmod(int(change.argmin()), len(others))
+            if change[mine, theirs] >= now - 1e-12:
                 return
-            yield own.item(row), others.item(column), targets.item(column)
-            change[row, column] = np.inf
+            yield own.item(mine), others.item(theirs), targets.item(theirs)
+            change[mine, theirs] = np.inf

@@ -13,7 +13,7 @@ from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
 from placement_sched.planning.search.greedy import room_for
 from placement_sched.planning.search.packing import PackingSearch
-from placement_sched.planning.search.packing_problem import LEFT_OUT, PackingProblem, Quota
+from placement_sched.planning.search.packing_problem import LEFT_OUT, DomainCap, PackingProblem
 
 # Every packing of up to this many units is tried, within an effort that counts partial packings.
 _FEW_UNITS, _EFFORT = 12, 5_000
@@ -70,14 +70,14 @@ class NewcomerPacking:
                 numbers[kind] = len(allowed)
                 allowed.append(self._goal.fits(unit))
             kinds.append(numbers[kind])
-        quotas: dict[Hashable, Quota] = {}
+        caps: dict[Hashable, DomainCap] = {}
         for item, unit in enumerate(units):
             for tally in unit.apart:
-                if tally not in quotas:
+                if tally not in caps:
                     spare = np.full(len(tally.domains), float(tally.most))
                     spare[list(tally.counts)] -= list(tally.counts.values())
-                    quotas[tally] = Quota(tally.domains, spare, {})
-                quotas[tally].weights[item] = tally.weights[unit.index]
+                    caps[tally] = DomainCap(tally.domains, spare, {})
+                caps[tally].weights[item] = tally.weights[unit.index]
         sizes = np.array([unit.load for unit in units]).reshape(len(units), len(layout.free))
         asked = sizes.any(axis=0)
         # Room beyond what the whole batch takes makes no host better than another.
@@ -88,7 +88,7 @@ class NewcomerPacking:
             np.array(kinds, np.intp),
             np.array(allowed, np.bool_).reshape(len(allowed), len(layout.names)),
             np.array([bool(residents) for residents in layout.residents], np.bool_),
-            tuple(quotas.values()),
+            tuple(caps.values()),
         )
 
     def _kind(self, unit: Unit) -> Hashable:
@@ -199,7 +199,7 @@ class NewcomerPacking:
         for host in np.flatnonzero(self._goal.targets(unit)).tolist():
             if not self._takes_all(unit, host):
                 continue
-            if host in used or self._layout.opaque or problem.quotas:
+            if host in used or self._layout.opaque or problem.caps:
                 sorts[host] = host
             else:
                 sort = problem.room[host].tobytes(), problem.allowed[:, host].tobytes()

@@ -15,7 +15,7 @@ LEFT_OUT = -1
 _MOST_PAIRED = 400
 
 
-class Quota(NamedTuple):
+class DomainCap(NamedTuple):
     """A limit on how many of certain items each domain, such as a host or a rack, may take."""
 
     # The domain of each host, and how many more each domain may take.
@@ -37,14 +37,14 @@ class PackingProblem:
     allowed: Mask
     # The hosts that hold something already.
     busy: Mask
-    quotas: tuple[Quota, ...] = ()
+    caps: tuple[DomainCap, ...] = ()
 
     @functools.cached_property
-    def quotas_of(self) -> dict[int, list[tuple[int, int]]]:
-        """By item, the number of each quota that counts it, and for how many."""
+    def caps_of(self) -> dict[int, list[tuple[int, int]]]:
+        """By item, the number of each cap that counts it, and for how many."""
         found: dict[int, list[tuple[int, int]]] = {}
-        for number, quota in enumerate(self.quotas):
-            for item, weight in quota.weights.items():
+        for number, cap in enumerate(self.caps):
+            for item, weight in cap.weights.items():
                 found.setdefault(item, []).append((number, weight))
         return found
 
@@ -73,9 +73,9 @@ class PackingProblem:
             _fewest_to_hold(np.array([len(sizes)]), _most_on_each(sizes, room)[:, None]),
             _cannot_share(sizes, room),
         ]
-        for quota in self.quotas:
-            members = sum(weight for item, weight in quota.weights.items() if items[item])
-            bounds.append(int(np.ceil(members / max(quota.spare.max(), 1))))
+        for cap in self.caps:
+            members = sum(weight for item, weight in cap.weights.items() if items[item])
+            bounds.append(int(np.ceil(members / max(cap.spare.max(), 1))))
         return max(bounds)
 
 

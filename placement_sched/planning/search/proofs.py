@@ -141,11 +141,11 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
         needed += np.maximum(np.minimum(goal.excess(host), movable) - relief, 0)
         loads += [load for i in residents for load in layout.units[i].loads]
     free = goal.free_room()
-    for row in np.flatnonzero(needed > free * (1 + 1e-12)).tolist():
-        largest_first = np.cumsum(sorted((load[row] for load in loads), reverse=True))
-        least = int(np.searchsorted(largest_first, needed[row] - free[row])) + 1
-        kind = layout.rows[row]
-        lack = f"needs {kind.describe(needed[row])}, {kind.amount(free[row])} free"
+    for dim in np.flatnonzero(needed > free * (1 + 1e-12)).tolist():
+        largest_first = np.cumsum(sorted((load[dim] for load in loads), reverse=True))
+        least = int(np.searchsorted(largest_first, needed[dim] - free[dim])) + 1
+        kind = layout.dimensions[dim]
+        lack = f"needs {kind.describe(needed[dim])}, {kind.amount(free[dim])} free"
         yield Proof(least, f"what has to move {lack} on all other hosts together")
 
 

@@ -192,8 +192,8 @@ class SolverSearch:
         around = chance.sample(around, min(len(around), _WINDOW_UNITS))
         window = np.zeros(len(layout.names), np.bool_)
         window[[*hosts, *unit.spots(layout.places[unit.index])]] = True
-        for row in layout.free:  # and somewhere for them to go
-            window[np.argsort(np.where(goal.open, -row, np.inf), kind="stable")[:2]] = True
+        for dim in layout.free:  # and somewhere for them to go
+            window[np.argsort(np.where(goal.open, -dim, np.inf), kind="stable")[:2]] = True
         units = (layout.units[i] for i in (*around, *fault.suspects[:_WINDOW_UNITS], unit.index))
         return {
             u.index: layout.unopposed(u, self.reach[u.index] & window & layout.suitable(u))

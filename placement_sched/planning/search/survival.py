@@ -6,7 +6,6 @@ import numpy as np
 
 from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
-from placement_sched.model.value import replaced
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
@@ -52,7 +51,7 @@ class Survival:
         for names, closure in ((closed, "maintenance"), (off, "offline")):
             for host in map(state.host, names):
                 if host.state in ("online", "maintenance"):
-                    state.put("host", host.name, replaced(host, state=closure))
+                    state.put("host", host.name, host.replaced(state=closure))
         return Layout(self._selector, state, recovering=True)
 
     def check(
@@ -108,11 +107,11 @@ class Survival:
         if not returning or layout.in_state("unknown").any():
             return None
         largest = noun if lose == 1 else counted(lose, noun)
-        for row, kind in enumerate(layout.rows):
+        for dim, kind in enumerate(layout.dimensions):
             # A host that is over its limit may keep what it has.
-            holds = np.maximum(layout.limit[row], layout.limit[row] - layout.free[row]) * usable
+            holds = np.maximum(layout.limit[dim], layout.limit[dim] - layout.free[dim]) * usable
             left = np.sort(np.bincount(domains, holds))[:-lose].sum()
-            if (needed := sum(load.item(row) for load in returning)) > left * (1 + 1e-12):
+            if (needed := sum(load.item(dim) for load in returning)) > left * (1 + 1e-12):
                 return (
                     f"the resources need {kind.describe(needed)}, and without the largest "
                     f"{largest} there is room for {kind.amount(left)}"

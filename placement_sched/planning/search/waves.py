@@ -28,36 +28,36 @@ def in_waves(layout: Layout, steps: list[Step], limits: Limits) -> list[list[Ste
     return waves
 
 
-def _claims(layout: Layout, steps: list[Step]) -> list[set[Hashable]]:
-    """What each step competes for. It never overtakes an earlier step that claims the same."""
+def _contested(layout: Layout, steps: list[Step]) -> list[set[Hashable]]:
+    """What each step competes for. It never overtakes an earlier step that wants the same."""
     places, sources = dict[int, int](), list[set[int]]()
     for index, host in steps:
         unit = layout.units[index]
         sources.append(set(unit.spots(places.get(index, unit.origin))))
         places[index] = host
     vacated, reached = set[int]().union(*sources), {host for _, host in steps}
-    claims = []
+    contested = []
     for (index, host), leaves in zip(steps, sources, strict=True):
         domains = {(tally, tally.domains.item(host)) for tally in layout.units[index].apart}
-        claims.append({("unit", index), *domains, *vacated.intersection([host])})
+        contested.append({("unit", index), *domains, *vacated.intersection([host])})
         if index in layout.assigned:  # in another order, it might get other providers
-            claims[-1].update(("providers", each) for each in (host, *leaves & reached))
-    return claims
+            contested[-1].update(("providers", each) for each in (host, *leaves & reached))
+    return contested
 
 
 def _schedule(
     layout: Layout, steps: list[Step], limits: Limits, *, overtaking: bool
 ) -> list[list[Step]]:
-    claims = _claims(layout, steps)
+    contested = _contested(layout, steps)
     layout.replay(())
     waves, waiting = [], list(range(len(steps)))
     while waiting:
         wave, chosen, reserved = _Wave(layout, limits), [], set[Hashable]()
         for n in waiting:
-            if reserved.isdisjoint(claims[n]) and wave.admit(steps[n]):
+            if reserved.isdisjoint(contested[n]) and wave.admit(steps[n]):
                 chosen.append(n)
             elif overtaking:
-                reserved |= claims[n]
+                reserved |= contested[n]
             else:
                 break
         while chosen and not _chain_allows(layout, [steps[n] for n in chosen]):
@@ -72,7 +72,7 @@ def _schedule(
 
 
 class _Wave:
-    """What the steps of one wave claim. Nothing that they leave is free until all have ended."""
+    """What the steps of one wave take. Nothing that they leave is free until all have ended."""
 
     def __init__(self, layout: Layout, limits: Limits) -> None:
         self._layout, self._limits = layout, limits

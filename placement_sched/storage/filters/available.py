@@ -7,7 +7,6 @@ from placement_sched.conf import option
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.storage.opts import GROUP, named
-from placement_sched.storage.table import index_of
 
 
 class AvailableFilter(PoolFilter):
@@ -20,7 +19,7 @@ class AvailableFilter(PoolFilter):
         self._patience: float = option(self.conf, "service_down_time", GROUP)
 
     def filter_hosts(self, hosts: PoolTable, request: VolumeRequest) -> Mask:
-        columns = index_of(hosts).grid.views
+        columns = hosts.index.grid.views
         usable: Mask = columns["usable"]
         if self._patience:
             usable = usable & (columns["reported_at"] >= request.now - self._patience)
@@ -35,7 +34,7 @@ class AvailableFilter(PoolFilter):
         return None if request.among is None else np.where(hosts.at(request.among), 1.0, 1e3)
 
     def reason(self, host: PoolView, request: VolumeRequest) -> str:
-        state = index_of(request.pools)
+        state = request.pools.index
         if host.name in request.exclude or host.backend in request.exclude:
             return "excluded by the request"
         if request.among is not None and {host.name, host.backend}.isdisjoint(request.among):

@@ -3,7 +3,6 @@
 from placement_sched.framework.table import Mask
 from placement_sched.storage.filters import PoolFilter, PoolTable, PoolView, VolumeRequest
 from placement_sched.storage.request import hinted_places
-from placement_sched.storage.table import index_of
 from placement_sched.support.wording import listed
 
 HINT = "local_to_instance"
@@ -16,7 +15,7 @@ class InstanceLocalityFilter(PoolFilter):
         machines = hinted_places(request, HINT)
         if not machines:
             return None
-        facet = index_of(hosts).facets.get("machine", lambda pool: pool.backend.partition("@")[0])
+        facet = hosts.index.facets.get("machine", lambda pool: pool.backend.partition("@")[0])
         return facet.where(machines, machines.__contains__)
 
     def reason(self, host: PoolView, request: VolumeRequest) -> str:

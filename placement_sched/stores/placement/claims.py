@@ -7,7 +7,6 @@ from placement_sched.exceptions import InvalidInput, Refused
 from placement_sched.model import Resource
 from placement_sched.model.assignment import ends
 from placement_sched.model.provider import Assignment
-from placement_sched.model.resource import all_needs
 from placement_sched.stores.placement.cloud import Cloud, mover_of
 from placement_sched.stores.placement.consumers import Allocations, theirs
 
@@ -50,7 +49,7 @@ class AllocationChanges:
     ) -> Allocations:
         """What one end claims. The root gives what is not assigned; what is `held` is left out."""
         found: dict[str, Counter[str]] = defaultdict(Counter)
-        for name, need in all_needs(resource).items():
+        for name, need in resource.all_needs.items():
             for provider in assignment.get(name) or [host] * need.count:
                 if provider not in held.get(name, ()):
                     found[provider] += theirs(resource.id, need.demand)

@@ -7,7 +7,6 @@ from typing import Any
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Resource
 from placement_sched.model.fields import Amounts
-from placement_sched.model.resource import all_needs
 from placement_sched.support.units import describe, scale_of
 
 # A consumer's amounts, by provider and then by Placement's class.
@@ -82,7 +81,7 @@ def assignment_in(
     """The providers that meet a resource's needs in these allocations, and what is left over."""
     left = {name: Counter(amounts) for name, amounts in sorted(allocations.items())}
     assignment = {}
-    for name, need in all_needs(resource).items():
+    for name, need in resource.all_needs.items():
         size = theirs(resource.id, need.demand)
         able = [provider for provider in left if size <= left[provider]]
         able.sort(key=lambda provider: left[provider].total())

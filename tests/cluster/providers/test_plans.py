@@ -11,7 +11,6 @@ from placement_sched import Cluster, Host, Resource
 from placement_sched.audit import audit
 from placement_sched.exceptions import NoValidHost
 from placement_sched.model import Provider
-from placement_sched.model.resource import all_needs
 from placement_sched.planning import Plan, evacuate, rebalance, repair, resilience
 from tests.cluster.providers import brute_force
 from tests.cluster.providers.brute_force import GIB
@@ -63,7 +62,7 @@ def replayed(cluster, plan):
 
 def reaches_disks(cluster, resource, target):
     """Whether each of its disks is on a shared provider that both hosts reach."""
-    needs = all_needs(Resource.from_dict(resource))
+    needs = Resource.from_dict(resource).all_needs
     disks = {
         p
         for n, some in resource.get("assignment", {}).items()

@@ -1,0 +1,1 @@
+"""The controller: it watches a cluster, and advises or makes moves."""

@@ -1,0 +1,340 @@
+"""One round at a time: observe the cluster, decide, and act or advise."""
+
+import dataclasses
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from operator import attrgetter
+from typing import Self
+
+from placement_sched.acting.controller.history import ControlAction, History
+from placement_sched.acting.controller.intake import Intake, doubts_about
+from placement_sched.acting.controller.load import LoadTracker
+from placement_sched.acting.controller.policy import ControlPolicy
+from placement_sched.acting.controller.proposals import (
+    OutlierRelief,
+    Proposal,
+    hold_still,
+    propose_repairs,
+)
+from placement_sched.acting.controller.restraint import Restraint
+from placement_sched.acting.execution.apply import Execution, check_driver
+from placement_sched.acting.execution.wave import Mover
+from placement_sched.acting.lock import (
+    HELD_ELSEWHERE,
+    ActingLock,
+    is_database,
+    objection_of,
+    state_store,
+)
+from placement_sched.cluster.state import ClusterState
+from placement_sched.conf import option
+from placement_sched.drivers.opts import APPLY
+from placement_sched.exceptions import InvalidInput, PlacementError
+from placement_sched.model import Resource, fields
+from placement_sched.model.value import Result
+from placement_sched.planning import Move, MoveOutcome, Plan
+from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.errors import error_text
+from placement_sched.support.textfile import StrPath
+from placement_sched.support.wording import counted, listed
+
+LOG = logging.getLogger(__name__)
+
+# Seconds for which a search's answer stands, unless more than measured use has changed.
+_ANSWER_STANDS = 900
+# Seconds for which a move may wait for its turn in the wave of another process.
+_LONGEST_WAVE = 86400
+_HOST_FACTS = attrgetter("name", "state", "capacity", "reserved", "overcommit", "traits", "labels")
+_RESOURCE_FACTS = attrgetter(
+    *("id", "host", "target", "state", "demand", "mobility", "failback", "labels", "requires")
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Round(Result):
+    """What one `Controller.step` did, or why it did nothing.
+
+    `status` is `idle` (nothing needs doing), `waiting` (something forbids moves), `advised`,
+    `acted`, `failed`, `paused`, or `standby` (another process holds the acting lock).
+    """
+
+    at: datetime
+    status: str
+    reason: str
+    actions: tuple[ControlAction, ...] = ()
+
+
+class Controller:
+    """Keeps a cluster repaired and balanced. Call `step` about once a minute.
+
+    It only advises, unless `execute` is true. `keep` is asked about each recorded resource that
+    the driver does not observe, and holds on to it by returning true. `source` is the path or URL
+    that the cluster comes from, so that the acting lock also keeps out commands run on that.
+    Its options are those of `[placement_sched_control]`. Threads may share one.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        driver: Mover | None,
+        execute: bool = False,
+        *,
+        keep: Callable[[Resource], bool] | None = None,
+        source: StrPath | None = None,
+    ) -> None:
+        manager = fields.expect(scheduler, Scheduler).manager
+        self._execute: bool = fields.argument("execute", fields.boolean, execute)
+        check_driver(driver, needed=self._execute)
+        self._scheduler, self._driver, self._conf = scheduler, driver, manager.conf
+        self._session = manager.session
+        ControlPolicy.of(self._conf)  # so that a bad option shows at the start
+        own_store = self._session.url
+        self._lock = ActingLock(*filter(None, (own_store, source)), conf=self._conf)
+        url = state_store(self._conf) or (own_store if is_database(own_store) else None)
+        self._history = History(url, self._conf)
+        self._intake, self._tracker = Intake(manager, driver, self._history, keep), LoadTracker()
+        self._in_round = threading.RLock()
+        self._acting = self._closed = False
+        # By resource: its host in the last round, and when anyone last moved it.
+        self._places: dict[str, tuple[str | None, float | None]] = {}
+        # The last search that moved nothing: what it was asked, and its answer.
+        self._answered: tuple[object, Round] | None = None
+
+    @property
+    def history(self) -> tuple[ControlAction, ...]:
+        """The actions that are kept, the oldest first."""
+        return self._history.actions()
+
+    @property
+    def paused(self) -> bool:
+        """Whether this controller, or another on the same store, has been paused."""
+        return bool(self._history.note("paused"))
+
+    def pause(self) -> None:
+        """Begin no more moves until `resume`. It binds every controller on the same store."""
+        self._history.set_note("paused", True)
+        # A round under way lets go of the lock itself, once its moves have ended.
+        if self._in_round.acquire(blocking=False):
+            try:
+                self._step_down()
+            finally:
+                self._in_round.release()
+
+    def resume(self) -> None:
+        """End a pause. The next round may act again."""
+        self._history.set_note("paused", False)
+
+    def close(self) -> None:
+        """Begin no more moves, wait for those under way, and let go of the acting lock."""
+        self._closed = True
+        with self._in_round:
+            self._step_down()
+            self._history.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def step(self) -> Round:
+        """Run one round, and return once its moves have ended. An outage is a result, no error."""
+        with self._in_round:
+            if self._closed:
+                raise InvalidInput("the controller has been closed")
+            now = self._session.state.clock.now()
+            try:
+                return self._round(now)
+            except PlacementError as error:
+                return Round(now, "failed", error_text(error))
+
+    def _round(self, now: datetime) -> Round:
+        policy, idle = ControlPolicy.of(self._conf), self._take_office(now)
+        try:
+            patience = option(self._conf, "move_timeout", APPLY) if self._acting else _LONGEST_WAVE
+            doubts = self._intake.run(policy, patience)
+        except PlacementError as error:
+            return idle or Round(now, "waiting", error_text(error))
+        # From here on all reading is of a copy, so the manager stays free for placements.
+        scheduler = self._scheduler.fork()
+        state = scheduler.manager.session.state
+        for name in policy.exclude:
+            fields.argument("exclude", state.host, name)
+        doubts += doubts_about(state)
+        if not doubts:
+            self._take_reading(state, now.timestamp(), policy)
+        if (balancer := state.settings.get("auto_balance")) and balancer.value:
+            doubts.append("the cluster's own balancer is on")
+        # The cluster's own manager may be at it, and would race us for the rest.
+        leaving = (r.host or "" for r in state.resources.values() if r.target)
+        closed = {host for host in leaving if state.host(host).state != "online"}
+        if closed and self._intake.observed is not None:
+            doubts.append(f"resources are on their way off {listed(sorted(closed))}")
+        if window := policy.quiet_window(now):
+            doubts.append(f"these are quiet hours ({window.text})")
+        if idle or doubts:
+            return idle or Round(now, "waiting", "; ".join(doubts))
+        return self._decide(scheduler, now, policy)
+
+    def _take_office(self, now: datetime) -> Round | None:
+        """Take or give up the acting lock. Return the round's result if it is not ours to act."""
+        if self.paused:
+            self._step_down()
+            return Round(now, "paused", "the controller is paused")
+        if self._execute:
+            was_acting, self._acting = self._acting, False
+            if not self._lock.acquire():
+                return Round(now, "standby", HELD_ELSEWHERE)
+            if not was_acting:
+                self._history.close_open_actions()
+            self._acting = True
+        return None
+
+    def _step_down(self) -> None:
+        self._acting = False
+        self._lock.release()
+
+    def _take_reading(self, state: ClusterState, at: float, policy: ControlPolicy) -> None:
+        hosts = [account.host for account in state.ledger.accounts.values()]
+        balanced = [h for h in hosts if h.state == "online" and h.name not in policy.exclude]
+        self._tracker.add(at, balanced, state.resources.values(), policy)
+        before, self._places = self._places, {}
+        for key, resource in state.resources.items():
+            host, moved_at = before.get(key, (resource.host, None))
+            self._places[key] = resource.host, moved_at if host in (None, resource.host) else at
+
+    def _decide(self, scheduler: Scheduler, now: datetime, policy: ControlPolicy) -> Round:
+        state, outliers = scheduler.manager.session.state, self._tracker.due(policy)
+        question = (
+            [_HOST_FACTS(account.host) for account in state.ledger.accounts.values()],
+            list(map(_RESOURCE_FACTS, state.resources.values())),
+            (state.index.rules, set(outliers), policy),
+        )
+        if self._answered is not None and self._answered[0] == question:
+            answer = self._answered[1]
+            if 0 <= (now - answer.at).total_seconds() < _ANSWER_STANDS:
+                return (
+                    self._calm(now)
+                    if answer.status == "idle"
+                    else dataclasses.replace(answer, at=now)
+                )
+        restraint = Restraint(self.history, now, policy)
+        if back_off := restraint.back_off():
+            return Round(now, "waiting", back_off)
+        if not (budget := restraint.budget()):
+            spent = f"the budget of {counted(policy.max_moves_per_hour, 'move')} an hour is spent"
+            return Round(now, "waiting", spent)
+
+        proposal = self._repeat_unsettled(state, restraint)
+        if not proposal.moves:
+            hold_still(scheduler, restraint.undone(state.resources), "someone undid its last move")
+            hold_still(scheduler, restraint.failing(), "its last moves failed")
+            unbuilt = self._intake.unbuilt(state.resources.values())
+            hold_still(scheduler, unbuilt, "the source does not show it yet")
+            proposal = propose_repairs(scheduler, policy, budget)
+        actions = self._actions(proposal, state, now)
+        if outliers and not proposal.moves:
+            since = now.timestamp() - policy.cool_down
+            resting = {
+                key for key, (_, at) in self._places.items() if at is not None and at > since
+            }
+            resting |= restraint.resting()
+            balance = OutlierRelief(scheduler, policy, self._tracker, resting, restraint.left())
+            note, proposal = proposal.note, balance.propose(outliers, budget)
+            proposal = proposal._replace(note=_joined(note, proposal.note))
+            actions = self._actions(proposal, state, now)
+
+        if actions and self._execute:
+            self._answered = None
+            return self._act(proposal, actions, policy)
+        if actions:
+            self._history.add(list(filter(restraint.is_news, actions)), policy.history_length)
+            summary = f"{counted(len(actions), 'move')} would {proposal.kind} the cluster"
+            answer = Round(now, "advised", _joined(summary, proposal.note), actions)
+        else:
+            answer = Round(now, "waiting", proposal.note) if proposal.note else self._calm(now)
+        self._answered = question, answer
+        return answer
+
+    def _calm(self, now: datetime) -> Round:
+        reason = "nothing to repair, and load is even"
+        if hosts := dict.fromkeys(outlier.host for outlier in self._tracker.watched()):
+            reason = f"nothing to repair; watching whether the load on {listed(hosts)} stays uneven"
+        elif not self._tracker.loads.classes:
+            reason = "nothing to repair, and no measured use to balance"
+        return Round(now, "idle", reason)
+
+    def _repeat_unsettled(self, state: ClusterState, restraint: Restraint) -> Proposal:
+        """Where the driver cannot observe, only asking again tells how a move has ended."""
+        blind = self._execute and self._intake.observed is None
+        unsettled = restraint.unsettled(state.resources) if blind else []
+        moves = [Move(a.resource, a.source, a.target, 1, a.mode, a.reason) for a in unsettled]
+        return Proposal(unsettled[0].kind if unsettled else "repair", moves)
+
+    def _actions(
+        self, proposal: Proposal, state: ClusterState, now: datetime
+    ) -> tuple[ControlAction, ...]:
+        return tuple(
+            ControlAction(
+                now,
+                proposal.kind,
+                move.resource,
+                state.resources[move.resource].labels.get("name"),
+                move.source,
+                move.target,
+                move.mode,
+                move.reason,
+                "advised",
+            )
+            for move in proposal.moves
+        )
+
+    def _act(
+        self, proposal: Proposal, planned: Sequence[ControlAction], policy: ControlPolicy
+    ) -> Round:
+        # All are written down first: a crash may leave any of them charged at both ends.
+        pending = [dataclasses.replace(action, status="pending") for action in planned]
+        actions = dict(zip(proposal.moves, pending, strict=True))
+        keys = dict(zip(actions, self._history.add(pending, policy.history_length), strict=True))
+
+        def record(outcome: MoveOutcome) -> None:
+            move = outcome.move
+            # Its time is when it ended, since a back-off and a cool-down count from then.
+            action = actions[move] = dataclasses.replace(
+                actions[move],
+                at=self._session.state.clock.now(),
+                status=outcome.status,
+                detail=outcome.detail,
+            )
+            self._history.update(keys[move], action)
+
+        def objection() -> str | None:
+            if self._closed or self.paused:
+                return f"the controller was {'closed' if self._closed else 'paused'}"
+            if window := policy.quiet_window(self._session.state.clock.now()):
+                return f"quiet hours ({window.text}) began"
+            return objection_of(self._lock)()
+
+        plan = Plan("complete", proposal.moves)
+        execution = Execution(
+            plan, self._scheduler, self._driver, on_move=record, objection=objection, lock_wait=0
+        )
+        result = execution.run()
+        if self.paused:
+            self._step_down()
+        done = tuple(action for action in actions.values() if action.status != "pending")
+        for move in (move for move, action in actions.items() if action.status == "pending"):
+            self._history.update(keys[move], None)
+        moved = sum(action.status == "moved" for action in done)
+        summary = f"{counted(moved, 'move')} made to {proposal.kind} the cluster"
+        status = (
+            "failed" if result.status in ("failed", "blocked") else "acted" if moved else "waiting"
+        )
+        return Round(planned[0].at, status, _joined(summary, result.reason, proposal.note), done)
+
+
+def _joined(*parts: str) -> str:
+    return "; ".join(filter(None, parts))

@@ -1,0 +1,211 @@
+"""The acting lock: of all who could move a cluster's resources, one at a time does."""
+
+import contextlib
+import hashlib
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol, Self
+from urllib.parse import urlsplit
+
+from oslo_config import cfg
+
+from placement_sched.acting.controller.opts import CONTROL
+from placement_sched.conf import bad_option, option, prepared
+from placement_sched.drivers.routing import scheme_of
+from placement_sched.exceptions import Refused, ServiceError
+from placement_sched.framework.store import TryAgain
+from placement_sched.stores.settings import Settings
+from placement_sched.support import extras
+from placement_sched.support.textfile import StrPath
+from placement_sched.support.wording import redacted
+
+HELD_ELSEWHERE = "another controller, apply or maintain holds the acting lock"
+
+_POSTGRESQL = ("postgres", "postgresql")
+# One lock for each schema, so for each store. Writers take turns on the number before this one.
+_TRY_LOCK = "SELECT pg_try_advisory_lock(1886151012, hashtext(coalesce(current_schema(), '')))"
+
+
+def is_database(source: StrPath | None) -> bool:
+    return source is not None and scheme_of(source) in ("sqlite", *_POSTGRESQL)
+
+
+def state_store(conf: cfg.ConfigOpts) -> str | None:
+    """Return the option `state_store`, checked."""
+    url: str | None = option(conf, "state_store", CONTROL) or None
+    if url and not is_database(url):
+        raise bad_option(conf, "state_store", "expected a URL such as sqlite:///state.db", CONTROL)
+    return url
+
+
+class ActingLock:
+    """Keeps apart those who act on the cluster at these paths or URLs, or on `state_store`.
+
+    A PostgreSQL store is locked for every machine, and anything else for this machine. The lock
+    ends with its process, however that ends. As a context manager it raises `Refused` if another
+    holds it.
+    """
+
+    def __init__(self, *sources: StrPath, conf: cfg.ConfigOpts | None = None) -> None:
+        conf = prepared(conf)
+        self._mutex = threading.Lock()
+        self._parts: dict[object, _Part] = {}
+        for source in filter(None, (*sources, state_store(conf))):
+            part = _part_for(source, conf)
+            self._parts.setdefault(part.key, part)
+
+    def acquire(self) -> bool:
+        """Take the lock, or check that it is still ours, without waiting. Return whether it is."""
+        with self._mutex, contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._release)
+            if not all(part.acquire() for part in self._parts.values()):
+                return False
+            on_failure.pop_all()
+            return True
+
+    def release(self) -> None:
+        """Let go of the lock, if it is held."""
+        with self._mutex:
+            self._release()
+
+    def _release(self) -> None:
+        for part in self._parts.values():
+            part.release()
+
+    def __enter__(self) -> Self:
+        if not self.acquire():
+            raise Refused(f"{HELD_ELSEWHERE}; wait for that run to end, or pause the controller")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
+def objection_of(lock: ActingLock | None) -> Callable[[], str | None]:
+    """Return a check to make before each move: a lock ends when its connection does."""
+    return lambda: None if lock is None or lock.acquire() else "the acting lock was lost"
+
+
+class _Part(Protocol):
+    """The lock on one source. Two parts with the same key would lock each other out."""
+
+    key: object
+
+    def acquire(self) -> bool: ...
+
+    def release(self) -> None: ...
+
+
+def _part_for(source: StrPath, conf: cfg.ConfigOpts) -> _Part:
+    scheme = scheme_of(source)
+    if scheme in _POSTGRESQL:
+        return _AdvisoryLock(str(source), conf)
+    if scheme == "sqlite":
+        return _FileLock(Path(f"{_database_file(source)}-acting"))
+    # A cluster file's folder may be read-only, and an API has none.
+    return _FileLock(Path(tempfile.gettempdir(), f"placement-sched-{short_name(source)}.lock"))
+
+
+def _database_file(url: StrPath) -> Path:
+    extras.require("sqlalchemy", "sql", "a SQLite store")
+    from placement_sched.stores.sql.sqlite import path_of
+
+    return path_of(str(url)).resolve()
+
+
+def short_name(source: StrPath) -> str:
+    """Return a name for a cluster's path or URL that is fit for a file and holds no secret."""
+    if scheme_of(source) is None:
+        identity = os.path.realpath(source)
+    elif scheme_of(source) == "sqlite":
+        identity = str(_database_file(source))
+    elif is_database(source):
+        identity = redacted(str(source))
+    else:
+        # proxmox://pve1 and https://pve1:8006/ are the same API.
+        identity = urlsplit(str(source)).netloc.rpartition("@")[2].lower().removesuffix(":8006")
+    return hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
+
+
+class _FileLock:
+    """A `flock` on a file that exists only while it is held, or after a crash."""
+
+    def __init__(self, path: Path) -> None:
+        self.key: object = path
+        self._path = path
+        self._descriptor: int | None = None
+
+    def acquire(self) -> bool:
+        if sys.platform == "win32":
+            return True
+        import fcntl
+
+        try:
+            # Its last holder, or whatever cleans the folder, may remove the file at any moment.
+            while not self._is_current():
+                self.release()
+                self._descriptor = self._open()
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            self._close()
+            if isinstance(error, BlockingIOError):
+                return False
+            raise ServiceError(f"{self._path}: cannot lock: {error.strerror}") from None
+        return True
+
+    def _open(self) -> int:
+        # In /tmp, Linux refuses O_CREAT on a file that another user has made.
+        with contextlib.suppress(FileNotFoundError):
+            return os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW)
+        return os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_CREAT, 0o644)
+
+    def _is_current(self) -> bool:
+        """Whether the file that we have open is still the one at the path."""
+        with contextlib.suppress(FileNotFoundError):
+            held = self._descriptor
+            return held is not None and os.path.samestat(os.fstat(held), os.stat(self._path))
+        return False
+
+    def release(self) -> None:
+        if self._is_current():
+            with contextlib.suppress(OSError):  # another user's; it does no harm where it is
+                self._path.unlink()
+        self._close()
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+class _AdvisoryLock:
+    """A PostgreSQL session lock, on a connection of its own."""
+
+    def __init__(self, url: str, conf: cfg.ConfigOpts) -> None:
+        for module in ("sqlalchemy", "psycopg"):
+            extras.require(module, "postgresql", "a PostgreSQL store")
+        from placement_sched.stores.sql.postgresql import Postgresql
+
+        self._database = Postgresql(url, Settings.of(conf))
+        self.key: object = self._database.name, url.partition("?")[2]
+        self._held = False
+
+    def acquire(self) -> bool:
+        # The session that holds the lock is granted it again, so asking is also the check.
+        try:
+            self._held = bool(self._database.rows(_TRY_LOCK)[0][0])
+        except TryAgain:
+            self._held = False
+        return self._held
+
+    def release(self) -> None:
+        # Hanging up frees it too, but only once the server has noticed.
+        if self._held:
+            with contextlib.suppress(TryAgain, ServiceError):
+                self._database.rows("SELECT pg_advisory_unlock_all()")
+        self._held = False
+        self._database.disconnect()

@@ -1,0 +1,1 @@
+"""Proxmox VE: its saved answers, its HA files and its API."""

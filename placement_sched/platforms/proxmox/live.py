@@ -1,0 +1,228 @@
+"""Read a cluster over the API, version 8 or 9."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from oslo_config import cfg
+
+from placement_sched.model import Cluster, fields
+from placement_sched.platforms.proxmox import ha, mappings, replication, votes
+from placement_sched.platforms.proxmox.api import FORBIDDEN, NO_SUCH_PATH, Api, ApiError
+from placement_sched.platforms.proxmox.build import build_cluster
+from placement_sched.platforms.proxmox.details import DetailCache
+from placement_sched.platforms.proxmox.facts import ProxmoxFacts
+from placement_sched.platforms.proxmox.inventory import Inventory, parse_inventory
+from placement_sched.platforms.proxmox.notes import Notes
+from placement_sched.platforms.proxmox.pins import PinContext
+from placement_sched.platforms.proxmox.sections import Schema, Section, sections_of
+from placement_sched.platforms.proxmox.tasks import running_migration
+from placement_sched.platforms.proxmox.values import flag, optional, rows
+from placement_sched.support.wording import listed
+
+T = TypeVar("T")
+
+RESOURCES = ("cluster", "resources")
+STATUS = ("cluster", "ha", "status", "manager_status")
+_OPTIONS = ("cluster", "options")
+_REPLICATION = ("cluster", "replication")
+# A gateway may let only some paths through.
+_UNKNOWN_WITHOUT: dict[tuple[str, ...], str] = {
+    STATUS: "the targets of HA's moves are unknown",
+    _OPTIONS: "the crs mode is unknown",
+}
+# Without these, Proxmox leaves things out of its answers and says nothing.
+_FILTERING = {
+    "VM.Audit": ("/vms", "some guests may be hidden, and their nodes look emptier than they are"),
+    "Pool.Audit": ("/pool", "guests may lack the label pool, which rules can then not match"),
+    "Datastore.Audit": ("/storage", "some storages may be hidden"),
+    "Mapping.Audit": ("/mapping", "some mapped devices may be hidden"),
+}
+
+
+def read_live(url: str, conf: cfg.ConfigOpts | None = None) -> Cluster:
+    with contextlib.closing(Api(url, conf)) as api:
+        return LiveReader(api, Notes()).read()
+
+
+class LiveReader:
+    """Reads one cluster again and again. It tells versions apart by the paths that they have."""
+
+    def __init__(self, api: Api, notes: Notes) -> None:
+        self._api, self._notes = api, notes
+        self._details = DetailCache(api, notes)
+        self._lock = threading.Lock()
+        # What the latest read for no particular move could not see.
+        self.gaps: list[str] = []
+
+    def read(self, movers: Collection[str] = ()) -> Cluster:
+        """Read the cluster. The configurations of the guests `movers` are never remembered ones."""
+        with self._lock:
+            cluster = build_cluster(self._facts(movers), self._notes)
+            gaps = self._notes.end_read()
+            if not movers:
+                self.gaps = gaps
+            return cluster
+
+    def _facts(self, movers: Collection[str]) -> ProxmoxFacts:
+        api = self._api
+        if not api.option("verify_tls"):
+            self._notes.warn(f"verify_tls is off, so anyone on the way can pose as {api.url}")
+        inventory = api.read(parse_inventory, *RESOURCES)
+        api.read_if_served(self._check_privileges, "access", "permissions")
+        facts = ProxmoxFacts(
+            inventory,
+            self._ha_setup(),
+            self._replication(inventory),
+            self._votes(inventory),
+            self._mappings(),
+            targets=self._targets(inventory),
+            copy_local_disks=api.option("copy_local_disks"),
+            interchangeable_storages=api.option("interchangeable_storages"),
+            is_live=True,
+        )
+        if api.option("read_pins"):
+            context = PinContext(
+                inventory.storages,
+                facts.mappings,
+                frozenset(facts.replication),
+                facts.copy_local_disks,
+                tuple(filter(None, api.option("on_every_node"))),
+            )
+            facts.details = self._details.read(inventory, context, movers)
+        elif inventory.guests:
+            self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
+        self._warn_of_unknown_names(facts)
+        return facts
+
+    def _check_privileges(self, answer: Any) -> None:
+        granted = fields.keyed(lambda _, privileges: fields.mapping(privileges), answer or {})
+        for privilege, (path, effect) in _FILTERING.items():
+            if lacking := _paths_without(privilege, path, granted):
+                say = self._notes.gap if privilege == "VM.Audit" else self._notes.warn
+                say(f"{effect}; check the permissions ({privilege} on {listed(lacking)})")
+
+    def _ha_setup(self) -> ha.HaSetup:
+        rules = self._ha_sections("rules", "rule", ha.RULES, absent=NO_SUCH_PATH)
+        resources = self._ha_sections("resources", "sid", ha.RESOURCES)
+        groups = None
+        if any("group" in section.values for section in resources or ()):
+            # Version 9 answers 500 once it has turned the groups into rules.
+            groups = self._ha_sections("groups", "group", ha.GROUPS, [] if rules is None else [500])
+        with self._api.parsing("cluster", "ha"):
+            setup = ha.parse_setup(rules or [], resources or [], groups or [], self._notes)
+        setup.status = self._ha_part(ha.parse_status, STATUS) or setup.status
+        # Without Sys.Audit the options come without `crs`, which would pass for its default.
+        if resources is not None:
+            setup.crs = self._ha_part(self._parse_options, _OPTIONS) or setup.crs
+        return setup
+
+    def _parse_options(self, answer: Any) -> ha.Crs:
+        return ha.parse_crs(fields.mapping(answer).get("crs"), "/cluster/options", self._notes)
+
+    def _ha_sections(
+        self, name: str, id_key: str, schema: Schema, absent: Collection[int] = ()
+    ) -> list[Section] | None:
+        path = ("cluster", "ha", name)
+        return self._ha_part(self._section_parser(path, id_key, schema), path, absent)
+
+    def _section_parser(
+        self, path: tuple[str, ...], id_key: str, schema: Schema
+    ) -> Callable[[Any], list[Section]]:
+        return lambda answer: sections_of(answer, f"/{'/'.join(path)}", id_key, schema, self._notes)
+
+    def _ha_part(
+        self, parse: Callable[[Any], T], path: tuple[str, ...], absent: Collection[int] = ()
+    ) -> T | None:
+        """Read a path; None if we may not ask, or if the status is one that means `absent`."""
+        try:
+            return self._api.read(parse, *path)
+        except ApiError as error:
+            if error.status == FORBIDDEN:
+                self._notes.gap(
+                    "HA's rules, state or settings are unknown, so a move may break a rule; "
+                    "check the permissions (Sys.Audit on /)"
+                )
+            elif error.status in NO_SUCH_PATH and path in _UNKNOWN_WITHOUT:
+                self._notes.gap(f"{error}, so {_UNKNOWN_WITHOUT[path]}")
+            elif error.status not in absent:
+                raise
+        return None
+
+    def _replication(self, inventory: Inventory) -> dict[str, replication.Replication]:
+        parse = self._section_parser(_REPLICATION, "id", replication.JOBS)
+        jobs = self._api.read_if_served(parse, *_REPLICATION) or []
+        guests = filter(None, (replication.guest_of(job, inventory) for job in jobs))
+        never_synced: set[str] = set()
+        for node in sorted({guest.node for guest in guests} & inventory.reachable()):
+            # If the node does not tell, its jobs are taken to work.
+            with contextlib.suppress(ApiError):
+                never_synced |= self._api.read(self._never_synced, "nodes", node, "replication")
+        return replication.parse_jobs(jobs, inventory, never_synced)
+
+    def _never_synced(self, answer: Any) -> set[str]:
+        jobs = {str(row.get("id")): row for row in rows(answer)}
+        if failing := [k for k, job in jobs.items() if optional(job, "fail_count", fields.number)]:
+            self._notes.warn(f"replication fails for {listed(failing)}, so the copies are old")
+        return {key for key, job in jobs.items() if not optional(job, "last_sync", fields.number)}
+
+    def _votes(self, inventory: Inventory) -> votes.CorosyncVotes:
+        nodes = self._api.read_if_served(votes.parse_node_votes, "cluster", "config", "nodes")
+        extra = None
+        # This fails while the QDevice's daemon restarts. Its votes are then unknown.
+        with contextlib.suppress(ApiError):
+            status = self._api.read(fields.mapping, "cluster", "config", "qdevice")
+            extra = votes.qdevice_votes(status, len(inventory.nodes), self._notes)
+        return votes.CorosyncVotes(nodes or {}, extra)
+
+    def _mappings(self) -> dict[str, mappings.DeviceMapping]:
+        found: dict[str, mappings.DeviceMapping] = {}
+        for kind in mappings.KINDS:
+            parse = functools.partial(mappings.parse_mappings, kind)
+            found |= self._api.read_if_served(parse, "cluster", "mapping", kind) or {}
+        return found
+
+    def _targets(self, inventory: Inventory) -> Mapping[str, str]:
+        targets, up = {}, inventory.reachable()
+        for guest in inventory.guests.values():
+            if guest.lock == "migrate" and guest.node in up:
+                with contextlib.suppress(ApiError):  # then it counts where it is, and is pinned
+                    task = running_migration(self._api, guest)
+                    if task and (node := task.destination()):
+                        targets[guest.id] = node
+        return targets
+
+    def _warn_of_unknown_names(self, facts: ProxmoxFacts) -> None:
+        details, storages = facts.details.values(), facts.inventory.storages
+        if hidden := sorted({name for detail in details for name in detail.unlisted.values()}):
+            self._notes.warn(
+                f"guests on the storage {listed(hidden)} count as pinned, since it is not "
+                "listed; check the permissions (Datastore.Audit)"
+            )
+        needed = {name for detail in details for name in detail.requires} - facts.mappings.keys()
+        for name in sorted(name for name in needed if not name.startswith("storage:")):
+            self._notes.warn(
+                f"no node is known to have the mapping {name}; "
+                "check the permissions (Mapping.Audit)"
+            )
+        for name in facts.interchangeable_storages:
+            if not facts.copy_local_disks:
+                self._notes.warn("interchangeable_storages has no effect without copy_local_disks")
+            elif name not in storages or storages[name].shared:
+                self._notes.warn(f"interchangeable_storages: {name!r} is no local storage")
+
+
+def _paths_without(privilege: str, top: str, granted: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return `top` if the privilege is not handed down from there, or else the paths that lack it.
+
+    `granted` has, by path, each privilege and whether it propagates. A role on a deeper path, such
+    as `/vms/100`, takes the place of the inherited ones.
+    """
+    # Proxmox lists these two whenever anything is granted there, so absence means no access.
+    inherited = {} if top in ("/vms", "/storage") else granted.get("/", {})
+    if not optional(granted.get(top, inherited), privilege, flag):
+        return [top]
+    below = (path for path in granted if path.startswith(f"{top}/"))
+    return sorted(path for path in below if privilege not in granted[path])

@@ -1,0 +1,98 @@
+"""Corosync's votes, from the API or from `corosync.conf`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from placement_sched.exceptions import InvalidInput
+from placement_sched.model import fields
+from placement_sched.platforms.proxmox.notes import Notes
+from placement_sched.platforms.proxmox.values import node_name, optional, rows
+from placement_sched.support.wording import quoted
+
+_count = fields.integer(0)
+
+
+@dataclass(frozen=True)
+class CorosyncVotes:
+    """A node that is not listed has one vote. `extra` are a QDevice's, or None if unknown."""
+
+    nodes: Mapping[str, int] = field(default_factory=dict)
+    extra: int | None = None
+
+
+def parse_node_votes(answer: Any) -> dict[str, int]:
+    """Parse the answer of `/cluster/config/nodes`."""
+    votes = {}
+    for row in rows(answer):
+        name = optional(row, "name", node_name) or node_name(row.get("node"))
+        count = optional(row, "quorum_votes", _count)
+        votes[name] = 1 if count is None else count
+    return votes
+
+
+def qdevice_votes(status: Mapping[str, Any], nodes: int, notes: Notes) -> int:
+    """The votes that a QDevice casts, by the answer of `/cluster/config/qdevice`."""
+    if not status:
+        return 0
+    if (state := str(status.get("State"))) != "Connected":
+        notes.warn(f"the QDevice's state is {quoted(state)}, so its votes are not counted")
+        return 0
+    return _by_algorithm(str(status.get("Algorithm")), nodes)
+
+
+def _by_algorithm(algorithm: str, nodes: int) -> int:
+    """With "last man standing" a QDevice lets a single node carry on; otherwise it breaks ties."""
+    return max(nodes - 1, 0) if algorithm.lower() == "lms" else 1
+
+
+def parse_corosync(text: str, source: str) -> CorosyncVotes:
+    """Parse `corosync.conf`."""
+    nodes: list[dict[str, Any]] = []
+    quorum: dict[str, Any] = {}
+    for place, path, value in _entries(text, source):
+        try:
+            parsed = _count(value) if path.endswith(("votes", "two_node")) else value
+        except InvalidInput as error:
+            raise InvalidInput(f"{place}: {path}: {error}") from None
+        if path == "nodelist.node":
+            nodes.append({})
+        elif path.startswith("nodelist.node.") and nodes:
+            nodes[-1][path.removeprefix("nodelist.node.")] = parsed
+        elif path.startswith("quorum."):
+            quorum[path.removeprefix("quorum.")] = parsed
+    if not nodes or not all(node.get("name") for node in nodes):
+        raise InvalidInput(
+            f"{source}: expected a nodelist in which each node has a name; "
+            "copy /etc/pve/corosync.conf from a node"
+        )
+    if "device" in quorum:
+        usual = _by_algorithm(quorum.get("device.net.algorithm", ""), len(nodes))
+        extra = quorum.get("device.votes", usual)
+    else:
+        # With `two_node`, either of two nodes carries on alone, as it would with a QDevice.
+        extra = int(len(nodes) == 2 and bool(quorum.get("two_node")))
+    return CorosyncVotes({node["name"]: node.get("quorum_votes", 1) for node in nodes}, extra)
+
+
+def _entries(text: str, source: str) -> Iterator[tuple[str, str, str]]:
+    """Each section and key, as its place in the file, its dotted path and its value."""
+    sections: list[str] = []
+    for number, raw in enumerate(text.split("\n"), 1):
+        line, place = raw.strip(), f"{source}: line {number}"
+        key, colon, value = line.partition(":")
+        if not line or line.startswith("#"):
+            continue
+        if line.endswith("{"):
+            sections.append(line[:-1].strip().lower())
+            yield place, ".".join(sections), ""
+        elif line == "}" and sections:
+            sections.pop()
+        elif colon:
+            yield place, ".".join([*sections, key.strip().lower()]), value.strip()
+        else:
+            raise InvalidInput(
+                f"{place}: expected 'key: value', 'name {{' or '}}', got {quoted(line)}"
+            )
+    if sections:
+        raise InvalidInput(f"{source}: the file ends inside the section {quoted(sections[-1])}")

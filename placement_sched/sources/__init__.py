@@ -1,1 +1,0 @@
-"""Where clusters are read from and saved to."""
