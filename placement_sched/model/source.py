@@ -1,21 +1,27 @@
 """What a cluster's source says about itself: its platform, and what it could not see."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
+from functools import partial
 
 from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING
-from placement_sched.model.schema import field
-from placement_sched.model.value import LabelsField, NamesField, Value
+from placement_sched.model.rule import Rule
+from placement_sched.model.schema import Parsed, field
+from placement_sched.model.value import LabelsField, NamesField, Value, one_of
 
 
 class Platform(Value, noun="platform"):
     """The product that runs the cluster. `name` is that of its driver.
 
-    `facts` are for that platform's own plugins, such as how its HA manager is set up.
+    `facts` are for that platform's own plugins, such as how its HA manager is set up. `rules` are
+    those that its own manager keeps, which knows nothing of the cluster's other rules.
     """
 
     name: str = field(fields.name, kw_only=False)
     facts: LabelsField = field(fields.labels, default=NOTHING, kw_only=False)
+    rules: Parsed[tuple[Rule, ...], Iterable[Rule]] = field(
+        partial(fields.each, one_of(Rule)), default=()
+    )
 
 
 class Gap(Value, noun="gap", key="text"):
