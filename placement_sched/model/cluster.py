@@ -66,12 +66,16 @@ def _section(kind: type[Value]) -> Parser:
 class Quorum(Value):
     """Says that the cluster works only while a majority of its votes are present.
 
-    `extra_votes` belong to no host, as a QDevice's do; None if the source cannot show them.
-    `quorate` is whether it has that majority now.
+    `extra_votes` are present and belong to no host, as an arbiter's do; None if the source cannot
+    show them. `absent_votes` are expected too, but nobody casts them. `quorate` is whether it has
+    that majority now. Of two exact halves, the one with the first of `tie_breakers` that was up
+    carries on.
     """
 
     extra_votes: int | None = field(fields.integer(0), default=None, kw_only=False)
     quorate: bool = field(fields.boolean, default=True, kw_only=False)
+    absent_votes: int = field(fields.integer(0), default=0)
+    tie_breakers: NamesField = field(fields.names, default=())
 
 
 class Cluster(Value):
