@@ -17,6 +17,8 @@ class Clock:
     def __init__(self, read: Callable[[], datetime] | None = None) -> None:
         # The present in seconds since 1970. It is an attribute so that the usual case is quick.
         self.seconds: Callable[[], float] = time.time
+        # Seconds from some fixed moment. Setting the wall clock does not change them.
+        self.elapsed: Callable[[], float] = time.monotonic
         self.given: Callable[[], datetime] | None = None
         self._last_reading = self._last_stamp = 0.0
         if read is not None:
@@ -27,6 +29,7 @@ class Clock:
         if not callable(read):
             raise InvalidInput(f"clock: expected a function, got {quoted(read)}")
         self.given, self.seconds = read, lambda: self.now().timestamp()
+        self.elapsed = self.seconds
 
     def now(self) -> datetime:
         if self.given is None:

@@ -1,0 +1,266 @@
+"""The shared record, through which all who act on one cluster see each other's intentions.
+
+It is the store in which the service keeps the cluster and its claims. Commands read the claims
+from it, and write there the moves that they begin and the hosts that they close. Each side writes
+before it reads, and the store takes writes one at a time, so of two rivals one always sees the
+other.
+"""
+
+import contextlib
+import hashlib
+import importlib.util
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+from urllib.parse import quote
+
+from oslo_config import cfg
+
+from placement_sched.acting.claims import is_claim
+from placement_sched.acting.lock import is_database, short_name, state_store
+from placement_sched.cluster import transitions
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.cluster.state import ClusterState
+from placement_sched.drivers.routing import is_store, scheme_of
+from placement_sched.exceptions import InvalidInput
+from placement_sched.framework.session import Session, with_store
+from placement_sched.framework.store import open_store
+from placement_sched.model import Cluster, Resource
+from placement_sched.model.cluster import Setting
+from placement_sched.stores.transfer import PlainState
+from placement_sched.support.textfile import StrPath
+
+# Where the packaged systemd unit keeps its state. Commands look there too.
+_MACHINE_FOLDER = Path("/var/lib/placement-sched")
+_HELD = "it is a claim, for a guest that does not run yet"
+
+
+def state_folder() -> Path:
+    """Return systemd's state directory for this unit, or else the user's. It may not exist yet."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(os.environ.get("STATE_DIRECTORY") or Path(home, "placement-sched")).absolute()
+
+
+def file_for(source: StrPath, identity: str | None = None) -> Path:
+    """Return the SQLite file of a cluster that has no other store. It may not exist yet."""
+    name = hashlib.sha256(identity.encode()).hexdigest()[:16] if identity else short_name(source)
+    own, machine = state_folder() / f"{name}.db", _MACHINE_FOLDER / f"{name}.db"
+    return machine if not os.environ.get("STATE_DIRECTORY") and os.path.exists(machine) else own
+
+
+def url_of(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
+
+
+def create_privately(url: str) -> None:
+    """Make a SQLite store's file, if there is none, so that only its owner can read it."""
+    if scheme_of(url) != "sqlite":
+        return
+    from placement_sched.stores.sql.sqlite import path_of
+
+    file = path_of(url)
+    try:
+        if file.parent == state_folder():
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A folder that is missing is the store's error to give.
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
+            file.touch(mode=0o600, exist_ok=False)
+    except OSError as error:
+        raise InvalidInput(f"{error.filename}: {error.strerror}; set state_store") from None
+
+
+class _Closures(PlainState):
+    # By host, `closed` or `reopened`. A store hands each reader only the kinds that it asks for.
+    kinds: ClassVar[Mapping[str, Any]] = {"closure": Setting}
+
+
+class SharedRecord:
+    """One actor's access to the record of the cluster at `source`. Threads may share one.
+
+    Nothing is opened before it is needed, and only `close_hosts` creates a record. Call no
+    method inside a write to `manager`.
+    """
+
+    def __init__(
+        self, manager: HostManager, source: StrPath | None = None, driver: object = None
+    ) -> None:
+        self._manager, self._source, self._driver = manager, source, driver
+        self._mutex = threading.RLock()
+        self._file: Path | None = None
+        self._closures: Session[_Closures] | None = None
+        self._service: HostManager | None = None
+        # What `take` has put a claim in place of, by id; and the hosts that it has marked.
+        self._covered: dict[str, Resource | None] = {}
+        self._marked: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._mutex:
+            for opened in filter(None, (self._closures, self._service)):
+                opened.close()
+            self._closures = self._service = None
+
+    def url(self, *, create: bool = False) -> str | None:
+        """Return where the record is, or None while there is none."""
+        stores = (self._manager.session.url, self._source, state_store(self._manager.conf))
+        if url := next((str(each) for each in stores if is_database(each)), None):
+            if create:
+                create_privately(url)
+            return url
+        if self._file is None:
+            identity = getattr(self._driver, "identity", lambda: None)()
+            source = self._source or self._manager.session.url
+            if not (identity or source):
+                return None
+            self._file = file_for(source or "", identity)
+        # No service can run without SQLAlchemy, so there is nobody to tell.
+        if create and importlib.util.find_spec("sqlalchemy"):
+            create_privately(url_of(self._file))
+        return url_of(self._file) if os.path.exists(self._file) else None
+
+    def closed(self) -> list[str]:
+        """Return the hosts that a maintenance has closed, and not reopened."""
+        return [name for name, value in self.closures().items() if value == "closed"]
+
+    def closures(self) -> dict[str, str]:
+        """By host, `closed`; or `reopened`, until a service has read the host anew."""
+        if (session := self._open_closures()) is None:
+            return {}
+        return session.read(lambda: {name: each.value for _, name, each in session.state.items()})
+
+    def close_hosts(self, names: Iterable[str]) -> None:
+        """Have these hosts take no claims, also after this process has ended."""
+        self._switch(names, (None, "reopened"), "closed")
+
+    def reopen_hosts(self, names: Iterable[str]) -> None:
+        self._switch(names, ("closed",), "reopened")
+
+    def forget_reopened(self, names: Iterable[str]) -> None:
+        self._switch(names, ("reopened",), None)
+
+    def _switch(self, names: Iterable[str], old: Collection[str | None], new: str | None) -> None:
+        def work(state: _Closures, hosts: list[str]) -> None:
+            for name in hosts:
+                found = state.get("closure", name)
+                if (found and found.value) in old:
+                    state.put("closure", name, Setting(new) if new else None)
+
+        if (hosts := list(names)) and (session := self._open_closures(create=new == "closed")):
+            session.write(work, session.state, hosts)
+
+    def _open_closures(self, *, create: bool = False) -> Session[_Closures] | None:
+        with self._mutex:
+            if self._closures is None and (url := self.url(create=create)):
+                store = open_store(url, self._manager.conf, _Closures.kinds)
+                self._closures = Session(_Closures(), store)
+            return self._closures
+
+    def _open_service(self) -> HostManager | None:
+        """Return the service's state, unless that is the very store which our manager is on."""
+        with self._mutex:
+            if self._service is None and self._manager.session.store is None:
+                own = self._source is not None and is_store(self._source)
+                if url := str(self._source) if own else self.url():
+                    self._service = open_state(url, self._manager.conf)
+            return self._service
+
+    def take(self, but: Collection[str] = ()) -> None:
+        """Bring the claims into the manager, and mark the closed hosts, all `but` these.
+
+        A manager on a store has the claims already, and is left as it is.
+        """
+        if self._manager.session.store is not None:
+            return
+        with self._mutex:
+            closed, claims = set(self.closed()).difference(but), {}
+            if (service := self._open_service()) is not None:
+                resources = service.session.read(lambda: service.session.state.resources.copy())
+                claims = {key: each for key, each in resources.items() if is_claim(each)}
+            self._manager.session.write(self._lay, self._manager.session.state, claims, closed)
+
+    def _lay(self, state: ClusterState, claims: Mapping[str, Resource], closed: set[str]) -> None:
+        for key in [key for key in self._covered if key not in claims]:
+            covered = self._covered.pop(key)
+            if key in state.resources and is_claim(state.resources[key]):
+                state.put("resource", key, covered)
+        for key, claim in claims.items():
+            known = state.resources.get(key)
+            if claim.host not in state.hosts or (known and not is_claim(known) and _runs(known)):
+                continue
+            if known is None or not is_claim(known):
+                self._covered[key] = known
+            elif (known.host, known.labels, known.lock) == (claim.host, claim.labels, "claim"):
+                continue
+            held = transitions.nowhere(claim).replaced(
+                mobility="pinned", pin_reason=_HELD, lock="claim", recoverable=True
+            )
+            there = transitions.arrive(state, held, claim.host or "", assignment=claim.assignment)
+            state.put("resource", key, there)
+        for name in sorted(closed | self._marked):
+            old, new = ("online", "maintenance") if name in closed else ("maintenance", "online")
+            if name in state.hosts and state.host(name).state == old:
+                state.put("host", name, state.host(name).edited({"state": new}))
+                self._marked.add(name)
+        self._marked &= closed
+
+    def without_claims(self, cluster: Cluster) -> Cluster:
+        """Return a snapshot of the manager without what `take` has brought in, to be saved."""
+        with self._mutex:
+            resources = (
+                self._covered.get(each.id, each) if is_claim(each) else each
+                for each in cluster.resources
+            )
+            hosts = (
+                each.replaced(state=None)
+                if each.name in self._marked and each.state == "maintenance"
+                else each
+                for each in cluster.hosts
+            )
+            return cluster.replaced(resources=tuple(filter(None, resources)), hosts=tuple(hosts))
+
+    def begin(self, resource_id: str, target: str) -> None:
+        """Have the service hold room for a move. Call `take`, and check the move, after this."""
+
+        def work(state: ClusterState, ours: Resource) -> None:
+            if ours.host in state.hosts and target in state.hosts and ours.host != target:
+                there = transitions.arrive(state, transitions.nowhere(ours), ours.host or "")
+                moving = transitions.begin(state, there, target, planned=True)
+                state.put("resource", ours.id, moving)
+
+        self._tell(resource_id, work)
+
+    def end(self, resource_id: str, arrived: bool) -> None:
+        """Tell the service how a move has ended. Do not call it while that is unknown."""
+
+        def work(state: ClusterState, ours: Resource) -> None:
+            if (theirs := state.resources.get(ours.id)) is None:
+                return
+            host = transitions.destination(ours)
+            if not arrived:
+                state.put("resource", ours.id, transitions.abort(theirs))
+            elif host in state.hosts and host != theirs.host:
+                state.put("resource", ours.id, transitions.arrive(state, theirs, host or ""))
+
+        self._tell(resource_id, work)
+
+    def _tell(self, resource_id: str, work: Callable[[ClusterState, Resource], None]) -> None:
+        own = self._manager.session
+        ours = own.read(lambda: own.state.resources.get(resource_id))
+        if ours is not None and not is_claim(ours) and (service := self._open_service()):
+            service.session.write(work, service.session.state, ours)
+
+
+def open_state(url: str, conf: cfg.ConfigOpts) -> HostManager:
+    """Return a manager on the service's state. That has the site file's facts already."""
+    return with_store(HostManager(conf=conf), url)
+
+
+def _runs(resource: Resource) -> bool:
+    return resource.host is not None and resource.state != "stopped"
