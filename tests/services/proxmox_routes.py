@@ -63,6 +63,17 @@ def _unlocked_guest(model, *guest):
     return sid
 
 
+@route("GET /version")
+def version(model):
+    return {"version": {8: "8.4.14", 9: "9.2.11"}[model.version]}
+
+
+@route("GET /nodes/([^/]+)/apt/versions", "Sys.Audit")
+def packages(model, node):
+    installed = {8: "4.0.7", 9: "5.2.0"}[model.version]
+    return [{"Package": "pve-ha-manager", "OldVersion": installed, "Version": "5.9.9"}]
+
+
 @route("GET /access/permissions")
 def permissions(model):
     paths = ("/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms")

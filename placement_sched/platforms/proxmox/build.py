@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 
-from placement_sched.model import Cluster, Host, Quorum, Resource
+from placement_sched.model import Cluster, Host, HostAffinity, Quorum, Resource
+from placement_sched.model.source import Platform
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
 from placement_sched.platforms.proxmox.guests import ResourceBuilder
 from placement_sched.platforms.proxmox.inventory import ProxmoxNode
 from placement_sched.platforms.proxmox.notes import Notes
 from placement_sched.platforms.proxmox.replication import replication_rules
 from placement_sched.platforms.proxmox.room import ProviderBuilder
-from placement_sched.platforms.proxmox.rulebook import usable_rules
+from placement_sched.platforms.proxmox.rulebook import kept_by_ha, usable_rules
 from placement_sched.platforms.proxmox.tags import tag_rules
 from placement_sched.platforms.proxmox.values import amounts, trait
 from placement_sched.support.wording import listed
@@ -40,7 +41,8 @@ def build_cluster(facts: ProxmoxFacts, notes: Notes) -> Cluster:
     traits = _traits(facts)
     hosts = [_host(node, facts, traits[node.name], providers) for node in nodes]
     hosts += [Host(name, state="unknown") for name in unlisted]
-    _warn_of_gaps(facts, hosts, resources, notes)
+    _note_gaps(facts, hosts, resources, notes)
+    _note_hidden_guests(facts, notes)
     needs_majority = len(hosts) > 1 or not facts.ha.status.quorate
     return Cluster(
         hosts,
@@ -50,6 +52,20 @@ def build_cluster(facts: ProxmoxFacts, notes: Notes) -> Cluster:
         providers=providers.shared(),
         quorum=Quorum(facts.votes.extra, facts.ha.status.quorate) if needs_majority else None,
         auto_balance=facts.ha.crs.auto_balance,
+        gaps=notes.gaps,
+        platform=_platform(facts, hosts),
+    )
+
+
+def _platform(facts: ProxmoxFacts, hosts: list[Host]) -> Platform:
+    """What the HA manager goes by. Neither tags nor the site file change it."""
+    setup = facts.ha
+    known = {"crs": setup.crs.mode, "ha_version": setup.version}
+    known |= {f"ha.{key}": setup.state_of(guest) for key, guest in facts.inventory.guests.items()}
+    return Platform(
+        "proxmox",
+        {key: value for key, value in sorted(known.items()) if value},
+        rules=kept_by_ha(setup, hosts),
     )
 
 
@@ -90,7 +106,7 @@ def _host(
     )
 
 
-def _warn_of_gaps(
+def _note_gaps(
     facts: ProxmoxFacts, hosts: list[Host], resources: list[Resource], notes: Notes
 ) -> None:
     """Say what is missing from the picture, and the likely cause."""
@@ -98,7 +114,9 @@ def _warn_of_gaps(
     if bare := sorted(name for name in up if not inventory.nodes[name].has_figures):
         notes.gap(
             f"no figures for {listed(bare)}, so nothing is placed there; "
-            "check the permissions: reading a node needs Sys.Audit"
+            "check the permissions: reading a node needs Sys.Audit",
+            "room",
+            bare,
         )
     if unsure := [h.name for h in hosts if h.state == "unknown" and h.name not in bare]:
         notes.warn(
@@ -106,22 +124,41 @@ def _warn_of_gaps(
             "so nothing moves to or from there"
         )
     if sizeless := [resource for resource in resources if resource.demand_unknown]:
-        say = notes.gap if any(resource.host in up for resource in sizeless) else notes.warn
-        say(
+        message = (
             f"no size for {listed(r.id for r in sizeless)}, so their nodes may be fuller than they "
             "look; they are new, or their node sends no figures, or permissions (VM.Audit) are "
             "missing"
         )
-    if unseen := sorted((facts.ha.managed.keys() | status.services) - inventory.guests.keys()):
-        # A guest that was deleted may stay in HA's files, so this alone stops nothing.
-        notes.warn(
-            f"HA manages {listed(unseen)}, which the list of guests lacks; "
-            "check the permissions: a guest is hidden without VM.Audit"
-        )
-    elif not resources:
-        notes.warn("no guests are listed; if there are some, check the permissions (VM.Audit)")
+        notes.gap(message, "room", up & {resource.host for resource in sizeless})
+        notes.warn(message)
+    if facts.ha.rules_unknown:
+        message = f"HA's rules are unknown, so a move may break one; {facts.ha.rules_unknown}"
+        notes.gap(message, "rules", [resource.id for resource in resources if resource.ha])
     if status.disarmed:
         moves = "they move directly" if status.disarmed == "ignore" else "they cannot move"
         notes.warn(f"HA is disarmed: it recovers none of its guests, and {moves}")
     if not status.quorate:
         notes.warn("this node has no quorum: its view may be old; nothing can move")
+
+
+def _note_hidden_guests(facts: ProxmoxFacts, notes: Notes) -> None:
+    """Without VM.Audit a guest is left out in silence, but HA's files still name it."""
+    guests, services = facts.inventory.guests, facts.ha.status.services
+    unseen = sorted((facts.ha.managed.keys() | services) - guests.keys())
+    if not unseen:
+        if not guests and not facts.sees_every_guest:
+            notes.warn("no guests are listed; if there are some, check the permissions (VM.Audit)")
+        return
+    message = (
+        f"HA manages {listed(unseen)}, which the list of guests lacks; "
+        "check the permissions: a guest is hidden without VM.Audit"
+    )
+    notes.warn(message)
+    if facts.sees_every_guest:
+        return  # they were deleted, which leaves them in HA's files
+    hidden = services.keys() - guests.keys()
+    places = (node for key in hidden for node in (services[key].node, services[key].target))
+    notes.gap(message, "room", filter(None, places))
+    binding = (r for r in facts.ha.rules if r.enabled and not isinstance(r, HostAffinity))
+    partners = {key for r in binding if not hidden.isdisjoint(r.resources) for key in r.resources}
+    notes.gap(message, "rules", partners & guests.keys())

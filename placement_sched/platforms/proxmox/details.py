@@ -115,9 +115,12 @@ class DetailCache:
         finally:
             pool.shutdown(cancel_futures=True)
         for (cause, is_down), ids in unread.items():
-            # Nothing moves off a node that is down, so no move rests on what is unknown there.
-            say = self._notes.warn if is_down else self._notes.gap
-            say(f"the disks and devices of {listed(sorted(ids))} are unknown: {cause}")
+            message = f"the disks and devices of {listed(sorted(ids))} are unknown: {cause}"
+            self._notes.warn(message)
+            # A node that is down has been lost already, and nothing can be migrated off it.
+            if not is_down:
+                self._notes.gap(message, "rules", ids)
+                self._notes.gap(message, "data", ids)
 
     def _ask(self, guest: Guest, context: PinContext) -> _Remembered:
         def remembered(answers: GuestAnswers) -> _Remembered:

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from oslo_config import cfg
@@ -13,9 +14,11 @@ from oslo_config import cfg
 from placement_sched.conf import option
 from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout
 from placement_sched.exceptions import InvalidInput, ServiceError
+from placement_sched.formats.data_file import DataFile
 from placement_sched.model import Cluster, Resource, fields
 from placement_sched.platforms.proxmox.access import is_api_url
 from placement_sched.platforms.proxmox.api import WITHHELD, Api, ApiError
+from placement_sched.platforms.proxmox.dump import read_saved
 from placement_sched.platforms.proxmox.ha import IN_ERROR
 from placement_sched.platforms.proxmox.inventory import Guest
 from placement_sched.platforms.proxmox.live import LiveReader
@@ -56,6 +59,7 @@ class ProxmoxDriver(BaseDriver):
         self._notes = Notes()
         self._lock = threading.Lock()
         self._link: _Link | None = None
+        self._gaps: dict[str, None] = {}
 
     def use_cluster(self, source: str) -> None:
         if is_api_url(source):
@@ -63,10 +67,16 @@ class ProxmoxDriver(BaseDriver):
         self._require_url()
 
     def observe(self) -> Cluster:
-        return self._connect().reader.read()
+        cluster = self._connect().reader.read()
+        self._gaps = dict.fromkeys(gap.text for gap in cluster.gaps)
+        return cluster
 
     def gaps(self) -> list[str]:
-        return list(self._link.reader.gaps) if self._link else []
+        return list(self._gaps)
+
+    @classmethod
+    def read_saved(cls, saved: Path | DataFile) -> Cluster | None:
+        return read_saved(saved)
 
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
         _Migration(self._connect(), resource, source, target).run(mode, self.move_timeout)

@@ -1,5 +1,6 @@
 """Read a saved `/cluster/resources` answer, alone or in a folder with the HA files."""
 
+import re
 from pathlib import Path
 
 from placement_sched.exceptions import InvalidInput
@@ -26,8 +27,17 @@ _NAMES = (
     "datacenter.cfg",
     "replication.cfg",
     "corosync.conf",
+    "pveversion",
 )
 _PINS_UNKNOWN = "a saved dump does not show what pins a guest, such as a local disk"
+
+
+def read_saved(saved: Path | DataFile) -> Cluster | None:
+    """Read a folder or a parsed dump; None if it is not Proxmox's."""
+    if isinstance(saved, Path):
+        return read_folder(saved) if _files(saved) else None
+    is_answer = isinstance(saved.data, dict) and "data" in saved.data
+    return read_dump(saved) if is_answer or isinstance(saved.data, list) else None
 
 
 def read_dump(file: DataFile) -> Cluster:
@@ -60,6 +70,8 @@ def read_folder(path: StrPath) -> Cluster:
             setup.status = ha.parse_status(file.data)
     if "datacenter.cfg" in files:
         setup.crs = _crs(files["datacenter.cfg"], notes)
+    if "pveversion" in files:
+        setup.version = _ha_version(files["pveversion"])
     jobs = replication.parse_jobs(sections("replication.cfg", replication.JOBS), inventory)
     facts = ProxmoxFacts(inventory, setup, jobs)
     if corosync := files.get("corosync.conf"):
@@ -104,14 +116,18 @@ def _crs(path: Path, notes: Notes) -> ha.Crs:
     return ha.parse_crs(None, str(path), notes)
 
 
+def _ha_version(path: Path) -> str:
+    if found := re.search(r"^\s*pve-ha-manager: *(\d\S{0,80})", _text(path), re.MULTILINE):
+        return found[1]
+    raise InvalidInput(f"{path}: expected the output of 'pveversion -v', which has pve-ha-manager")
+
+
 def _finish(facts: ProxmoxFacts, notes: Notes, *, has_rules: bool) -> Cluster:
-    """Build the cluster, and warn of what saved files cannot show."""
-    cluster = build_cluster(facts, notes)
-    if cluster.resources:
+    """Build the cluster, with a gap for what the saved files do not show."""
+    if facts.inventory.guests:
         notes.warn(_PINS_UNKNOWN)
-    if not has_rules and any(resource.ha for resource in cluster.resources):
-        notes.warn(
-            "HA manages some guests, but its rules are not in the dump; "
-            "save it as resources.json in a folder with the files from /etc/pve/ha"
+    if not has_rules:
+        facts.ha.rules_unknown = (
+            "save the dump as resources.json in a folder with the files from /etc/pve/ha"
         )
-    return cluster
+    return build_cluster(facts, notes)

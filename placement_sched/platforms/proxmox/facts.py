@@ -26,3 +26,5 @@ class ProxmoxFacts:
     copy_local_disks: bool = False
     interchangeable_storages: Collection[str] = ()
     is_live: bool = False
+    # Whether Proxmox has said that it hides no guest from us.
+    sees_every_guest: bool = False

@@ -16,9 +16,7 @@ from placement_sched.platforms.proxmox.tags import ignore_tag, tag_labels
 from placement_sched.platforms.proxmox.values import amounts
 
 _STARTING = ("started", "request_start", "request_start_balance")
-# A reason that starts with "locked for" or "locked by" tells `apply` that it will pass.
 _HA_HOLDS = {
-    "freeze": "locked by HA, which has frozen it",
     "fence": "HA is fencing its node",
     "recovery": "HA is recovering it",
 }
@@ -50,9 +48,7 @@ class ResourceBuilder:
         facts, figures = self._facts, guest.figures
         managed = facts.ha.managed.get(guest.id, _UNMANAGED)
         service, detail = facts.ha.status.service(guest), facts.details.get(guest.id, _UNASKED)
-        known_to_ha = guest.id in facts.ha.managed or service.state is not None
-        ha = known_to_ha and not (managed.ignored or guest.ha_state == "ignored")
-        ha = ha and not facts.ha.status.disarmed
+        ha = facts.ha.state_of(guest) is not None
         state, cpu = _state(guest, service.state if ha else None), self._cpu(guest, detail)
         # A template never runs, so it takes nothing even where stopped guests count.
         sized = not guest.template
@@ -65,7 +61,7 @@ class ResourceBuilder:
         anchors = [*filter(None, [error]), *detail.anchors.values()]
         if unknown:
             anchors.append("its size is unknown")
-        holds = [*self._holds(guest, service.state, target), *detail.pins.values()]
+        holds = [*self._holds(guest, service.state), *detail.pins.values()]
         # Only HA can restart a running VM on another node.
         restarts = ha and bool(detail.restarts)
         pins = [*anchors, *holds, *(() if restarts else detail.restarts.values())]
@@ -79,6 +75,7 @@ class ResourceBuilder:
             ha=ha,
             mobility="pinned" if pins else "free" if balanced else "evacuate-only",
             pin_reason="; ".join(pins)[: fields.MAX_TEXT] or None,
+            lock=_lock(guest, service.state, target),
             recoverable=bool(pins) and not anchors,
             error=error,
             live_migration=not guest.is_container and not restarts,
@@ -112,14 +109,10 @@ class ResourceBuilder:
         cores = node.figures.cpu if node else None
         return 0 if guest.is_container and cpu and cores and cpu >= cores else cpu
 
-    def _holds(self, guest: Guest, ha_state: str | None, target: str | None) -> Iterator[str]:
+    def _holds(self, guest: Guest, ha_state: str | None) -> Iterator[str]:
         """Why the guest cannot be moved now, though it could restart after a failure."""
-        if target is None and (guest.lock == "migrate" or ha_state in MOVING):
-            yield "locked for a migration that is under way"
         if guest.lock == "suspended":
             yield "hibernated (lock suspended)"
-        elif guest.lock not in (None, "migrate"):
-            yield f"locked for {guest.lock}"
         if ha_state and self._facts.ha.status.disarmed == "freeze":
             yield "HA is disarmed, and has frozen it"
         elif ha_state in _HA_HOLDS:
@@ -162,6 +155,15 @@ class ResourceBuilder:
 def _shape(size: tuple[int | None, int | None], **rest: Any) -> Resource:
     """A resource to copy for every guest with these fields, so that they are checked only once."""
     return Resource("shape", amounts(*size), **rest)
+
+
+def _lock(guest: Guest, ha_state: str | None, target: str | None) -> str | None:
+    """What holds the guest for a while. A move whose target is known needs no lock to say so."""
+    if guest.lock not in (None, "migrate", "suspended"):
+        return guest.lock
+    if target is None and (guest.lock == "migrate" or ha_state in MOVING):
+        return "migrate"
+    return "freeze" if ha_state == "freeze" else None
 
 
 def _state(guest: Guest, ha_state: str | None) -> str:

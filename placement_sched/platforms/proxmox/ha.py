@@ -12,6 +12,7 @@ from placement_sched.platforms.proxmox.notes import Notes
 from placement_sched.platforms.proxmox.sections import Schema, Section
 from placement_sched.platforms.proxmox.values import node_name, optional, word
 from placement_sched.support.specs import as_truth
+from placement_sched.support.wording import printable
 
 MOVING = ("migrate", "relocate")
 IN_ERROR = "HA has it in the error state"
@@ -68,6 +69,8 @@ class HaStatus:
     # `freeze` or `ignore`, while HA is disarmed.
     disarmed: str | None = None
     quorate: bool = True
+    # The node on which the manager runs.
+    master: str | None = None
 
     def service(self, guest: Guest) -> HaService:
         """The guest's entry. Its state is None unless HA manages the guest."""
@@ -84,7 +87,8 @@ class HaStatus:
 class Managed:
     """A guest's entry in `resources.cfg`."""
 
-    ignored: bool = False
+    # What HA is asked to do with it: started, stopped, disabled or ignored.
+    state: str = "started"
     failback: bool = True
     auto_rebalance: bool = True
 
@@ -93,8 +97,13 @@ class Managed:
 class Crs:
     """The settings of Proxmox's own scheduler."""
 
-    weigher: str | None = None
+    # As written, even if we do not know the word; None if the setting could not be read.
+    mode: str | None = None
     auto_balance: bool = False
+
+    @property
+    def weigher(self) -> str | None:
+        return _WEIGHERS.get(self.mode or "")
 
 
 @dataclass
@@ -107,6 +116,22 @@ class HaSetup:
     managed: dict[str, Managed] = field(default_factory=dict)
     status: HaStatus = field(default_factory=HaStatus)
     crs: Crs = field(default_factory=Crs)
+    # Of the package pve-ha-manager.
+    version: str | None = None
+    # What would show the rules, if the source did not.
+    rules_unknown: str | None = None
+
+    def state_of(self, guest: Guest) -> str | None:
+        """Return `started`, `stopped`, `disabled` or `error`; None if HA does not manage it."""
+        seen, entry = self.status.service(guest).state, self.managed.get(guest.id)
+        asked = entry.state if entry else guest.ha_state
+        if self.status.disarmed or not (entry or seen) or "ignored" in (asked, guest.ha_state):
+            return None
+        if seen == "error":
+            return seen
+        return {"stopped": "stopped", "request_stop": "stopped", "disabled": "disabled"}.get(
+            asked or seen or "", "started"
+        )
 
 
 def parse_setup(
@@ -135,7 +160,7 @@ def parse_setup(
                 "so it binds nothing; is groups.cfg missing?"
             )
         setup.managed[sid] = Managed(
-            ignored=given.get("state") == "ignored",
+            state=given.get("state", "started").replace("enabled", "started"),
             failback=given.get("failback", True) and not (group and group.values.get("nofailback")),
             auto_rebalance=given.get("auto-rebalance", True),
         )
@@ -203,6 +228,7 @@ def parse_status(answer: Any) -> HaStatus:
         nodes = optional(data, "node_status", lambda v: fields.keyed(lambda _, s: word(s), v))
         asked = optional(data, "node_request", lambda v: fields.keyed(_wants_maintenance, v))
         services = optional(data, "service_status", lambda v: fields.keyed(_service, v, word))
+        master = optional(data, "master_node", node_name)
         disarm = optional(data, "disarm", fields.mapping)
         disarmed = (optional(disarm, "mode", word) or "freeze") if disarm else None
     except InvalidInput as error:
@@ -211,7 +237,7 @@ def parse_status(answer: Any) -> HaStatus:
     for name, wanted in (asked or {}).items():
         if wanted and states.get(name, "online") == "online":
             states[name] = "maintenance"
-    return HaStatus(states, services or {}, disarmed, quorate)
+    return HaStatus(states, services or {}, disarmed, quorate, master)
 
 
 def _wants_maintenance(_: str, request: object) -> bool:
@@ -238,9 +264,9 @@ def _service(_: str, given: object) -> HaService:
 def parse_crs(crs: object, place: str, notes: Notes) -> Crs:
     """Parse a `crs` setting; None gives Proxmox's defaults."""
     given = values.properties(crs or "", "ha")
-    mode = given.get("ha", "basic").lower()
+    mode = printable(given.get("ha", "basic").lower()[:80]) or "basic"
     if mode not in _WEIGHERS:
-        notes.warn(f"{place}: ignoring the unknown crs mode {mode[:80]!r}")
+        notes.warn(f"{place}: the crs mode {mode!r} is not one that we know")
     if balances := bool(as_truth(given.get("ha-auto-rebalance"))):
         notes.warn("Proxmox's automatic rebalancing is on, and may undo moves of HA guests")
-    return Crs(_WEIGHERS.get(mode), balances)
+    return Crs(mode, balances)

@@ -105,6 +105,11 @@ def _grouped(rules: _CheckedRules) -> Sequence[_AffinityGroup]:
     return groups
 
 
+def together_groups(rules: Iterable[Rule]) -> list[set[str]]:
+    """Return the sets of guests that Proxmox keeps together. Two of them may overlap."""
+    return [group.members for group in _grouped(_CheckedRules(Cluster((), (), rules)))]
+
+
 def _groups(rules: _CheckedRules) -> _Faults:
     for group in _grouped(rules):
         apart = rules.touching(group.members, AntiAffinity)

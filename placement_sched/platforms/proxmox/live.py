@@ -10,9 +10,9 @@ from oslo_config import cfg
 
 from placement_sched.model import Cluster, fields
 from placement_sched.platforms.proxmox import ha, mappings, replication, votes
-from placement_sched.platforms.proxmox.api import FORBIDDEN, NO_SUCH_PATH, Api, ApiError
+from placement_sched.platforms.proxmox.api import FORBIDDEN, WITHHELD, Api, ApiError
 from placement_sched.platforms.proxmox.build import build_cluster
-from placement_sched.platforms.proxmox.details import DetailCache
+from placement_sched.platforms.proxmox.details import REFRESH_READS, DetailCache
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
 from placement_sched.platforms.proxmox.inventory import Inventory, parse_inventory
 from placement_sched.platforms.proxmox.notes import Notes
@@ -23,19 +23,15 @@ from placement_sched.platforms.proxmox.values import flag, optional, rows
 from placement_sched.support.wording import listed
 
 T = TypeVar("T")
+_Granted = Mapping[str, Mapping[str, Any]]
 
 RESOURCES = ("cluster", "resources")
 STATUS = ("cluster", "ha", "status", "manager_status")
 _OPTIONS = ("cluster", "options")
 _REPLICATION = ("cluster", "replication")
-# A gateway may let only some paths through.
-_UNKNOWN_WITHOUT: dict[tuple[str, ...], str] = {
-    STATUS: "the targets of HA's moves are unknown",
-    _OPTIONS: "the crs mode is unknown",
-}
+_NEEDS_AUDIT = "check the permissions (Sys.Audit on /)"
 # Without these, Proxmox leaves things out of its answers and says nothing.
 _FILTERING = {
-    "VM.Audit": ("/vms", "some guests may be hidden, and their nodes look emptier than they are"),
     "Pool.Audit": ("/pool", "guests may lack the label pool, which rules can then not match"),
     "Datastore.Audit": ("/storage", "some storages may be hidden"),
     "Mapping.Audit": ("/mapping", "some mapped devices may be hidden"),
@@ -48,33 +44,32 @@ def read_live(url: str, conf: cfg.ConfigOpts | None = None) -> Cluster:
 
 
 class LiveReader:
-    """Reads one cluster again and again. It tells versions apart by the paths that they have."""
+    """Reads one cluster again and again."""
 
     def __init__(self, api: Api, notes: Notes) -> None:
         self._api, self._notes = api, notes
         self._details = DetailCache(api, notes)
         self._lock = threading.Lock()
-        # What the latest read for no particular move could not see.
-        self.gaps: list[str] = []
+        self._reads = 0
+        self._ha_version: str | None = None
 
     def read(self, movers: Collection[str] = ()) -> Cluster:
         """Read the cluster. The configurations of the guests `movers` are never remembered ones."""
         with self._lock:
-            cluster = build_cluster(self._facts(movers), self._notes)
-            gaps = self._notes.end_read()
-            if not movers:
-                self.gaps = gaps
-            return cluster
+            try:
+                return build_cluster(self._facts(movers), self._notes)
+            finally:
+                self._notes.end_read()
 
     def _facts(self, movers: Collection[str]) -> ProxmoxFacts:
         api = self._api
         if not api.option("verify_tls"):
             self._notes.warn(f"verify_tls is off, so anyone on the way can pose as {api.url}")
         inventory = api.read(parse_inventory, *RESOURCES)
-        api.read_if_served(self._check_privileges, "access", "permissions")
+        granted = api.read_if_served(_parse_permissions, "access", "permissions")
         facts = ProxmoxFacts(
             inventory,
-            self._ha_setup(),
+            self._ha_setup(inventory),
             self._replication(inventory),
             self._votes(inventory),
             self._mappings(),
@@ -83,6 +78,8 @@ class LiveReader:
             interchangeable_storages=api.option("interchangeable_storages"),
             is_live=True,
         )
+        if granted is not None:
+            self._check_privileges(granted, facts)
         if api.option("read_pins"):
             context = PinContext(
                 inventory.storages,
@@ -92,64 +89,92 @@ class LiveReader:
                 tuple(filter(None, api.option("on_every_node"))),
             )
             facts.details = self._details.read(inventory, context, movers)
-        elif inventory.guests:
-            self._notes.warn("read_pins is off, so local disks and passthrough are unknown")
+        else:
+            message = "read_pins is off, so local disks and passthrough are unknown"
+            self._notes.gap(message, "data", inventory.guests)
         self._warn_of_unknown_names(facts)
         return facts
 
-    def _check_privileges(self, answer: Any) -> None:
-        granted = fields.keyed(lambda _, privileges: fields.mapping(privileges), answer or {})
+    def _check_privileges(self, granted: _Granted, facts: ProxmoxFacts) -> None:
         for privilege, (path, effect) in _FILTERING.items():
             if lacking := _paths_without(privilege, path, granted):
-                say = self._notes.gap if privilege == "VM.Audit" else self._notes.warn
-                say(f"{effect}; check the permissions ({privilege} on {listed(lacking)})")
+                self._notes.warn(
+                    f"{effect}; check the permissions ({privilege} on {listed(lacking)})"
+                )
+        listed_guests = {f"/vms/{guest.vmid}" for guest in facts.inventory.guests.values()}
+        lacking = [p for p in _paths_without("VM.Audit", "/vms", granted) if p not in listed_guests]
+        facts.sees_every_guest = not lacking
+        # HA still says where its own guests are. Any other may be on any node.
+        homes = {f"/vms/{key[3:]}": s.node for key, s in facts.ha.status.services.items()}
+        nodes = [homes.get(path) for path in lacking]
+        self._notes.gap(
+            "some guests may be hidden, and their nodes look emptier than they are; "
+            f"check the permissions (VM.Audit on {listed(lacking)})",
+            "room",
+            filter(None, nodes) if all(nodes) else None,
+        )
 
-    def _ha_setup(self) -> ha.HaSetup:
-        rules = self._ha_sections("rules", "rule", ha.RULES, absent=NO_SUCH_PATH)
-        resources = self._ha_sections("resources", "sid", ha.RESOURCES)
-        groups = None
-        if any("group" in section.values for section in resources or ()):
-            # Version 9 answers 500 once it has turned the groups into rules.
-            groups = self._ha_sections("groups", "group", ha.GROUPS, [] if rules is None else [500])
+    def _ha_setup(self, inventory: Inventory) -> ha.HaSetup:
+        version = self._api.read_if_served(_parse_major_version, "version")
+        unread: list[str] = []
+
+        def sections(name: str, id_key: str, schema: Schema, absent: int = 0) -> list[Section]:
+            path = ("cluster", "ha", name)
+            try:
+                return self._api.read(self._section_parser(path, id_key, schema), *path)
+            except ApiError as error:
+                if error.status != absent:
+                    unread.append(_remedy(error))
+                return []
+
+        # Rules came with version 9, which answers 500 once it has turned the groups into rules.
+        # Where the version is withheld, Proxmox's own 501 shows that it has no rules.
+        old = version is not None and version < 9
+        rules = [] if old else sections("rules", "rule", ha.RULES, 0 if version else 501)
+        resources, groups = sections("resources", "sid", ha.RESOURCES), []
+        if any("group" in section.values for section in resources):
+            groups = sections(
+                "groups", "group", ha.GROUPS, 500 if rules or (version or 0) > 8 else 0
+            )
         with self._api.parsing("cluster", "ha"):
-            setup = ha.parse_setup(rules or [], resources or [], groups or [], self._notes)
-        setup.status = self._ha_part(ha.parse_status, STATUS) or setup.status
+            setup = ha.parse_setup(rules, resources, groups, self._notes)
+        try:
+            setup.status = self._api.read(ha.parse_status, *STATUS)
+        except ApiError as error:
+            message = f"the targets of HA's moves are unknown; {_remedy(error)}"
+            guests = inventory.guests.values()
+            self._notes.gap(message, "rules", (guest.id for guest in guests if guest.ha_state))
+            if any(guest.ha_state in ha.MOVING for guest in guests):
+                self._notes.gap(message, "room")
+        setup.rules_unknown = next(iter(unread), None)
         # Without Sys.Audit the options come without `crs`, which would pass for its default.
-        if resources is not None:
-            setup.crs = self._ha_part(self._parse_options, _OPTIONS) or setup.crs
+        if _NEEDS_AUDIT not in unread:
+            setup.crs = self._api.read_if_served(self._parse_options, *_OPTIONS) or setup.crs
+        if setup.crs.mode is None:
+            why = setup.rules_unknown or "/cluster/options is withheld"
+            self._notes.warn(f"the crs mode is unknown; {why}")
+        if setup.managed:
+            setup.version = self._read_ha_version(setup.status.master, inventory)
         return setup
+
+    def _read_ha_version(self, master: str | None, inventory: Inventory) -> str | None:
+        """The version on the node that runs the manager. Listing the packages is slow."""
+        up = inventory.reachable()
+        node = master if master in up else min(up, default=None)
+        if node and self._reads % REFRESH_READS == 0:
+            with contextlib.suppress(ApiError):
+                path = ("nodes", node, "apt", "versions")
+                self._ha_version = self._api.read(_parse_ha_version, *path)
+        self._reads += 1
+        return self._ha_version
 
     def _parse_options(self, answer: Any) -> ha.Crs:
         return ha.parse_crs(fields.mapping(answer).get("crs"), "/cluster/options", self._notes)
-
-    def _ha_sections(
-        self, name: str, id_key: str, schema: Schema, absent: Collection[int] = ()
-    ) -> list[Section] | None:
-        path = ("cluster", "ha", name)
-        return self._ha_part(self._section_parser(path, id_key, schema), path, absent)
 
     def _section_parser(
         self, path: tuple[str, ...], id_key: str, schema: Schema
     ) -> Callable[[Any], list[Section]]:
         return lambda answer: sections_of(answer, f"/{'/'.join(path)}", id_key, schema, self._notes)
-
-    def _ha_part(
-        self, parse: Callable[[Any], T], path: tuple[str, ...], absent: Collection[int] = ()
-    ) -> T | None:
-        """Read a path; None if we may not ask, or if the status is one that means `absent`."""
-        try:
-            return self._api.read(parse, *path)
-        except ApiError as error:
-            if error.status == FORBIDDEN:
-                self._notes.gap(
-                    "HA's rules, state or settings are unknown, so a move may break a rule; "
-                    "check the permissions (Sys.Audit on /)"
-                )
-            elif error.status in NO_SUCH_PATH and path in _UNKNOWN_WITHOUT:
-                self._notes.gap(f"{error}, so {_UNKNOWN_WITHOUT[path]}")
-            elif error.status not in absent:
-                raise
-        return None
 
     def _replication(self, inventory: Inventory) -> dict[str, replication.Replication]:
         parse = self._section_parser(_REPLICATION, "id", replication.JOBS)
@@ -214,7 +239,28 @@ class LiveReader:
                 self._notes.warn(f"interchangeable_storages: {name!r} is no local storage")
 
 
-def _paths_without(privilege: str, top: str, granted: Mapping[str, Mapping[str, Any]]) -> list[str]:
+def _remedy(error: ApiError) -> str:
+    """What to say of a path that was withheld. Any other failure is raised."""
+    if error.status not in WITHHELD:
+        raise error
+    return _NEEDS_AUDIT if error.status == FORBIDDEN else str(error)
+
+
+def _parse_permissions(answer: Any) -> _Granted:
+    return fields.keyed(lambda _, privileges: fields.mapping(privileges), answer or {})
+
+
+def _parse_major_version(answer: Any) -> int:
+    return fields.integer(1)(fields.text(fields.mapping(answer).get("version")).partition(".")[0])
+
+
+def _parse_ha_version(answer: Any) -> str | None:
+    """`OldVersion` is the installed one, and `Version` the one that an upgrade would bring."""
+    found = (row for row in rows(answer) if row.get("Package") == "pve-ha-manager")
+    return optional(next(found, {}), "OldVersion", fields.name)
+
+
+def _paths_without(privilege: str, top: str, granted: _Granted) -> list[str]:
     """Return `top` if the privilege is not handed down from there, or else the paths that lack it.
 
     `granted` has, by path, each privilege and whether it propagates. A role on a deeper path, such

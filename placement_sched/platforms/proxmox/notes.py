@@ -1,7 +1,10 @@
-"""Warnings about what a reader could not know, or had to leave out."""
+"""Warnings and gaps: what a reader could not know, or had to leave out."""
 
 import logging
+from collections.abc import Iterable
 
+from placement_sched.model import fields
+from placement_sched.model.source import Gap
 from placement_sched.support.wording import printable
 
 LOG = logging.getLogger(__name__)
@@ -17,21 +20,25 @@ class Notes:
         self._silent = already_told
         self._said: set[str] = set()
         self._said_last_time: set[str] = set()
-        self._gaps: list[str] = []
+        # Those of the read that is under way.
+        self.gaps: list[Gap] = []
 
-    def end_read(self) -> list[str]:
-        """Return the gaps of the read that has ended, and prepare for the next."""
-        gaps, self._gaps = self._gaps, []
+    def end_read(self) -> None:
+        self.gaps = []
         self._said_last_time, self._said, self._silent = self._said, set(), False
-        return gaps
 
     def warn(self, message: str) -> None:
         if message not in self._said and message not in self._said_last_time:
             LOG.log(logging.DEBUG if self._silent else logging.WARNING, "%s", printable(message))
         self._said.add(message)
 
-    def gap(self, message: str) -> None:
-        """Warn of something unseen that could make a move unsafe."""
-        if message not in self._said:
-            self._gaps.append(printable(message))
+    def gap(self, message: str, about: str, names: Iterable[str] | None = None) -> None:
+        """Record something unseen about the nodes or guests `names`, or with None about all."""
+        named = sorted(set(names or ()))
+        if names is not None and not named:
+            return
+        key = "hosts" if about == "room" else "resources"
+        gap = Gap(printable(message)[: fields.MAX_TEXT], about).edited({key: named})
+        if gap not in self.gaps:
+            self.gaps.append(gap)
         self.warn(message)

@@ -49,6 +49,8 @@ def objections(
         yield f"the state of {target} is {host.state}"
     if guest.mobility == "pinned":
         yield f"it is pinned ({guest.pin_reason})"
+    if guest.lock:
+        yield f"it is locked ({guest.lock})"
     is_vm = guest.id.startswith("vm:")
     if mode == "migrate" and is_vm and guest.state != "stopped" and not guest.live_migration:
         yield "it can no longer move live"

@@ -47,6 +47,12 @@ def usable_rules(
     return [rule if name in from_ha else matching(rule) for name, rule in rules.items()]
 
 
+def kept_by_ha(setup: HaSetup, hosts: Iterable[Host]) -> list[Rule]:
+    """Return the rules that the HA manager applies, even where we find them in conflict."""
+    dropped = ignored_rules(Cluster(hosts, (), setup.rules)).keys() | setup.rule_errors
+    return [rule for rule in setup.rules if rule.enabled and rule.name not in dropped]
+
+
 def _conflicts(rules: Sequence[Rule]) -> Iterator[tuple[str, list[str]]]:
     """Each anti-affinity rule that splits a group, with the rules that make the group."""
     index = RuleIndex({})

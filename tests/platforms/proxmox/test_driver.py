@@ -289,7 +289,7 @@ def test_gaps_in_the_api_are_told_to_one_who_read_a_file(proxmox, pve, configure
     load_driver("proxmox", conf, cluster=proxmox.url).observe()
     assert caplog.messages == []
     load_driver("proxmox", conf, cluster="cluster.yaml").observe()
-    assert "a move may break a rule" in caplog.text
+    assert "Sys.Audit on /" in caplog.text
 
 
 def test_the_command_moves_only_with_execute(proxmox, chain, pve, cli, tmp_path):

@@ -87,12 +87,12 @@ GUESTS = {
     "locked": (
         "vm:100",
         {"lock": "backup"},
-        {"mobility": "pinned", "pin_reason": "locked for backup"},
+        {"mobility": "free", "lock": "backup"},
     ),
     "moving to somewhere": (
         "vm:100",
         {"hastate": "migrate"},
-        {"host": "a", "target": None, "mobility": "pinned"},
+        {"host": "a", "target": None, "lock": "migrate"},
     ),
     "ProxLB ignores it": (
         "vm:100",
@@ -142,7 +142,7 @@ def test_what_a_dump_cannot_know_is_said_once(load, caplog):
     load([*NODES, *(guest_row(f"vm:{n}", "a", hastate="started") for n in range(100, 110))])
     pins, rules = caplog.messages
     assert "does not show what pins a guest" in pins
-    assert "its rules are not in the dump" in rules
+    assert "HA's rules are unknown" in rules
 
 
 def test_no_guests_suggests_permissions(load, caplog):

@@ -116,7 +116,10 @@ GAPS = {
     "hidden guest": ({"resources_cfg": "vm: 999"}, "HA manages vm:999"),
     "disarmed": ({"manager_status": {"disarm": {"mode": "freeze"}}}, "HA is disarmed"),
     "second balancer": ({"datacenter_cfg": "crs: ha-auto-rebalance=1"}, "automatic rebalancing"),
-    "unknown mode": ({"datacenter_cfg": "crs: ha=magic"}, "line 1: ignoring the unknown crs mode"),
+    "unknown mode": (
+        {"datacenter_cfg": "crs: ha=magic"},
+        "line 1: the crs mode 'magic' is not one",
+    ),
 }
 
 
@@ -149,7 +152,7 @@ def test_manager_status(read, nested):
 def test_a_guest_that_arrived_before_the_manager_noticed(read):
     status = {"service_status": {"vm:101": {"node": "a", "state": "migrate", "target": "b"}}}
     resource = by_key(read(ROWS, manager_status=status).resources)["vm:101"]
-    assert (resource.host, resource.target, resource.mobility) == ("b", None, "pinned")
+    assert (resource.host, resource.target, resource.lock) == ("b", None, "migrate")
 
 
 @pytest.mark.parametrize("status", ["", "{}"])

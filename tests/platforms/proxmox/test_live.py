@@ -17,6 +17,7 @@ def test_the_api_gives_what_the_folder_gives(proxmox, caplog):
     assert caplog.messages == []
     assert proxmox.posts == []
     saved = load_cluster(EXAMPLE).to_dict()
+    saved["platform"]["facts"]["ha_version"] = "5.2.0"
     for resource in saved["resources"]:
         resource["requires"] = ["storage:ceph"]
         if resource["id"] == "vm:132":  # its node rule is only a preference
@@ -175,7 +176,7 @@ def test_a_migration_outside_ha_holds_both_ends(proxmox, pve):
     pve.start_migration("vm:100", "c")
     moving, left_locked = load_cluster(proxmox.url).resources
     assert (moving.target, moving.mobility) == ("c", "free")
-    assert (left_locked.target, left_locked.mobility) == (None, "pinned")
+    assert (left_locked.target, left_locked.lock) == (None, "migrate")
 
 
 @pytest.mark.parametrize("privilege", sorted(AUDIT - {"Pool.Audit"}))
