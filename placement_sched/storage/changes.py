@@ -8,12 +8,14 @@ from placement_sched.storage.records import (
     CLAIM,
     POOL,
     RECEIPT,
+    REPLACED,
     REPORT,
     SERVICE,
     BackendService,
     Claim,
     Pool,
     Receipt,
+    Replaced,
     Report,
 )
 from placement_sched.storage.state import StorageState
@@ -21,6 +23,8 @@ from placement_sched.support.wording import quoted
 
 # Sums of fractional sizes are rounded to this many places, so that reverts match claims.
 _PLACES = 9
+# How many different sizes of replaced claims a pool remembers.
+_SIZES = 1000
 
 
 def report_time(last: float | None, given: float | None, now: float) -> float | None:
@@ -66,6 +70,9 @@ def _drop_pool(state: StorageState, name: str) -> None:
 
 
 def _drop_claim(state: StorageState, name: str) -> None:
+    if sizes := state.claims[name].sizes:
+        older = (state.get(REPLACED, name) or Replaced()).sizes
+        state.put(REPLACED, name, Replaced(tuple(dict.fromkeys(sizes + older))[:_SIZES]))
     state.put(CLAIM, name, None)
     for claim_id in sorted(state.receipts_of.get(name, ())):
         state.put(RECEIPT, claim_id, None)
@@ -106,9 +113,10 @@ def claim(
     if old is None:
         new = Claim(size, volumes, now)
     else:
-        new = Claim(
-            round(old.size + size, _PLACES), old.volumes + volumes, max(old.at, now), old.base
-        )
+        total = round(old.size + size, _PLACES)
+        new = Claim(total, old.volumes + volumes, max(old.at, now), old.base, old.sizes)
+    if claim_id is None and (rounded := round(size, _PLACES)) not in new.sizes:
+        new = new._replace(sizes=(rounded, *new.sizes[: _SIZES - 1]))
     state.put(CLAIM, pool.name, new)
     if claim_id is not None:
         state.put(RECEIPT, claim_id, Receipt(pool.name, size, volumes))
@@ -120,9 +128,7 @@ def revert(state: StorageState, part: Receipt, claim_id: str | None) -> bool:
         if not is_claimed(state, claim_id, part):
             return False
         state.put(RECEIPT, claim_id, None)
-    elif (
-        part.pool not in state.claims or round(_unnamed(state, part.pool) - part.size, _PLACES) < 0
-    ):
+    elif not _surely_stands(state, part):
         return False
     old = state.claims[part.pool]
     size, volumes = round(old.size - part.size, _PLACES), old.volumes - part.volumes
@@ -130,7 +136,13 @@ def revert(state: StorageState, part: Receipt, claim_id: str | None) -> bool:
     return True
 
 
-def _unnamed(state: StorageState, pool: str) -> float:
-    """How much of a pool's claim was made without an id."""
-    named = (state.receipts[claim_id].size for claim_id in state.receipts_of.get(pool, ()))
-    return state.claims[pool].size - math.fsum(round(size, _PLACES) for size in named)
+def _surely_stands(state: StorageState, part: Receipt) -> bool:
+    """Whether a claim without an id must be a standing one, and not one that a report replaced."""
+    if part.pool not in state.claims:
+        return False
+    replaced, size = state.get(REPLACED, part.pool), round(part.size, _PLACES)
+    if replaced and (size in replaced.sizes or size not in state.claims[part.pool].sizes):
+        return False
+    named = (state.receipts[claim_id].size for claim_id in state.receipts_of.get(part.pool, ()))
+    rest = state.claims[part.pool].size - math.fsum(round(each, _PLACES) for each in named)
+    return round(rest - part.size, _PLACES) >= 0

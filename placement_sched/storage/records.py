@@ -1,6 +1,6 @@
-"""The values that make up the storage state. `dump` gives the form that stores keep."""
+"""The values that make up the storage state, and the form in which stores keep them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ POOL = "storage_pool"
 CLAIM = "storage_claim"
 RECEIPT = "storage_receipt"
 BACKUP = "storage_backup"
+REPLACED = "storage_replaced"
 
 
 class BackendService(NamedTuple):
@@ -23,13 +24,6 @@ class BackendService(NamedTuple):
     zone: str | None = None
     state: str = "up"
 
-    def dump(self) -> dict[str, Any]:
-        return self._asdict()
-
-    @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "BackendService":
-        return cls(**data)
-
 
 class Report(NamedTuple):
     """The last accepted report of a backend: its time, and its pools' full names in order."""
@@ -37,13 +31,6 @@ class Report(NamedTuple):
     at: float
     pools: tuple[str, ...]
     lists_pools: bool
-
-    def dump(self) -> dict[str, Any]:
-        return self._asdict() | {"pools": list(self.pools)}
-
-    @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Report":
-        return cls(data["at"], tuple(data["pools"]), data["lists_pools"])
 
 
 class Pool(NamedTuple):
@@ -59,18 +46,6 @@ class Pool(NamedTuple):
     figures: PoolFigures
     fault: str | None = None
 
-    def dump(self) -> dict[str, Any]:
-        nested = {"capabilities": plain(self.capabilities), "figures": self.figures._asdict()}
-        return self._asdict() | nested
-
-    @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Pool":
-        nested = {
-            "capabilities": frozen(data["capabilities"]),
-            "figures": _figures(data["figures"]),
-        }
-        return cls(**{**data, **nested})
-
 
 class Claim(NamedTuple):
     """All that was placed on a pool and that no report covers yet; `at` is the latest time.
@@ -83,14 +58,8 @@ class Claim(NamedTuple):
     volumes: int
     at: float
     base: PoolFigures | None = None
-
-    def dump(self) -> dict[str, Any]:
-        return self._asdict() | {"base": self.base and self.base._asdict()}
-
-    @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Claim":
-        base = data["base"] and _figures(data["base"])
-        return cls(data["size"], data["volumes"], data["at"], base)
+    # The different sizes that were claimed without an id.
+    sizes: tuple[float, ...] = ()
 
 
 class Receipt(NamedTuple):
@@ -101,13 +70,6 @@ class Receipt(NamedTuple):
     # 0 for an extension.
     volumes: int
 
-    def dump(self) -> dict[str, Any]:
-        return self._asdict()
-
-    @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Receipt":
-        return cls(**data)
-
 
 class Backup(NamedTuple):
     """A backup service."""
@@ -117,21 +79,21 @@ class Backup(NamedTuple):
     zone: str | None
     driver: str | None
 
-    def dump(self) -> dict[str, Any]:
-        return self._asdict()
 
-    @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Backup":
-        return cls(**data)
+class Replaced(NamedTuple):
+    """The sizes of a pool's claims without an id that reports have replaced, the latest first."""
+
+    sizes: tuple[float, ...] = ()
 
 
-KINDS = {
+KINDS: dict[str, Any] = {
     SERVICE: BackendService,
     REPORT: Report,
     POOL: Pool,
     CLAIM: Claim,
     RECEIPT: Receipt,
     BACKUP: Backup,
+    REPLACED: Replaced,
 }
 
 
@@ -139,6 +101,31 @@ def _figures(data: Mapping[str, Any]) -> PoolFigures:
     # JSON does not promise that 5.0 comes back as a float.
     whole = {key: float(data[key]) for key in ("total", "free") if isinstance(data[key], int)}
     return PoolFigures(**{**data, **whole})
+
+
+# By name, the fields that are not one of JSON's own types.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("pools", "sizes"), tuple),
+    **dict.fromkeys(("figures", "base"), _figures),
+    "capabilities": frozen,
+}
+
+
+def _dump(record: Any) -> dict[str, Any]:
+    return {
+        name: value._asdict() if isinstance(value, PoolFigures) else plain(value)
+        for name, value in record._asdict().items()
+    }
+
+
+def _load(kind: Any, data: Mapping[str, Any]) -> Any:
+    nested = (name for name in _READERS if data.get(name) is not None)
+    return kind(**{**data, **{name: _READERS[name](data[name]) for name in nested}})
+
+
+# A named tuple cannot inherit methods.
+for _kind in KINDS.values():
+    _kind.dump, _kind.load = _dump, classmethod(_load)
 
 
 def iso_time(seconds: float) -> str:

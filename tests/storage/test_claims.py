@@ -56,6 +56,23 @@ def test_revert_gives_back_no_more_than_was_claimed():
         scheduler.revert(ONLY, -5)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "reverted", "room"),
+    [
+        pytest.param(70, 70, 70, 30, id="either of two"),
+        pytest.param(40, 70, 40, 30, id="the replaced one"),
+        pytest.param(40, 70, 70, 100, id="the standing one"),
+    ],
+)
+def test_a_revert_without_an_id_never_frees_a_later_claim(first, second, reverted, room):
+    scheduler = reported(space())
+    scheduler.place(first, now=at(11))
+    scheduler.report("h@a", space(), timestamp=at(12))
+    scheduler.place(second, now=at(13))
+    assert scheduler.revert(ONLY, reverted) is (room == 100)
+    assert takes_exactly(scheduler, room)
+
+
 def test_a_claim_that_a_report_covered_is_not_reverted():
     scheduler = reported(space())
     scheduler.place(10, now=at(11))

@@ -166,12 +166,12 @@ def test_bad_options_name_their_line(configured, name, value):
         StorageScheduler(configured(SECTION, **{name: value}))
 
 
-class Cool(filters.BaseFilter):
+class Cool(filters.PoolFilter):
     def host_passes(self, pool, request):
         return pool.capabilities["heat"] <= request.hints["most"] and pool.figures.free > 50
 
 
-class Hot(weighers.BaseWeigher):
+class Hot(weighers.PoolWeigher):
     opts = [cfg.FloatOpt("heat_multiplier", default=2.0)]
     multiplier_option = "heat_multiplier"
 
@@ -179,7 +179,7 @@ class Hot(weighers.BaseWeigher):
         return pools.number("heat")
 
 
-class Vandal(filters.BaseFilter):
+class Vandal(filters.PoolFilter):
     def filter_hosts(self, pools, request):
         pools.matching("heat", ">= 0")[:] = False
 

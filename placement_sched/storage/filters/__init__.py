@@ -4,7 +4,4 @@ from placement_sched.storage.filters.base import PoolFilter
 from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView
 
-# The same class, under the name that host plugins use for theirs.
-BaseFilter = PoolFilter
-
-__all__ = ["BaseFilter", "PoolFilter", "PoolTable", "PoolView", "VolumeRequest"]
+__all__ = ["PoolFilter", "PoolTable", "PoolView", "VolumeRequest"]

@@ -4,7 +4,4 @@ from placement_sched.storage.request import VolumeRequest
 from placement_sched.storage.table import PoolTable, PoolView
 from placement_sched.storage.weighers.base import PoolWeigher
 
-# The same class, under the name that host plugins use for theirs.
-BaseWeigher = PoolWeigher
-
-__all__ = ["BaseWeigher", "PoolTable", "PoolView", "PoolWeigher", "VolumeRequest"]
+__all__ = ["PoolTable", "PoolView", "PoolWeigher", "VolumeRequest"]
