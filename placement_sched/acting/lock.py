@@ -9,13 +9,13 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, Self
-from urllib.parse import urlsplit
 
 from oslo_config import cfg
 
 from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.conf import bad_option, option, prepared
-from placement_sched.drivers.routing import scheme_of
+from placement_sched.drivers import calls
+from placement_sched.drivers.routing import driver_name_of, load_driver, scheme_of
 from placement_sched.exceptions import Refused, ServiceError
 from placement_sched.framework.store import TryAgain
 from placement_sched.stores.settings import Settings
@@ -45,23 +45,38 @@ def state_store(conf: cfg.ConfigOpts) -> str | None:
 class ActingLock:
     """Keeps apart those who act on the cluster at these paths or URLs, or on `state_store`.
 
+    A cluster is also locked by its `identity`, so that all of its addresses share one lock. That
+    is asked of `driver`, or else of the driver that serves the URL.
+
     A PostgreSQL store is locked for every machine, and anything else for this machine. The lock
     ends with its process, however that ends. As a context manager it raises `Refused` if another
     holds it.
     """
 
-    def __init__(self, *sources: StrPath, conf: cfg.ConfigOpts | None = None) -> None:
+    def __init__(
+        self, *sources: StrPath, conf: cfg.ConfigOpts | None = None, driver: object = None
+    ) -> None:
         conf = prepared(conf)
         self._mutex = threading.Lock()
         self._parts: dict[object, _Part] = {}
         for source in filter(None, (*sources, state_store(conf))):
             part = _part_for(source, conf)
             self._parts.setdefault(part.key, part)
+        # The drivers that have yet to name their cluster, which may be away just now.
+        self._unasked = [driver]
+        if not calls.implements(driver, "identity"):
+            served = ((driver_name_of(source), str(source)) for source in sources)
+            self._unasked = [load_driver(name, conf, cluster=url) for name, url in served if name]
 
     def acquire(self) -> bool:
         """Take the lock, or check that it is still ours, without waiting. Return whether it is."""
         with self._mutex, contextlib.ExitStack() as on_failure:
             on_failure.callback(self._release)
+            while self._unasked:
+                if name := _identity(self._unasked[-1]):
+                    part = _named_lock(name)
+                    self._parts.setdefault(part.key, part)
+                self._unasked.pop()
             if not all(part.acquire() for part in self._parts.values()):
                 return False
             on_failure.pop_all()
@@ -106,8 +121,12 @@ def _part_for(source: StrPath, conf: cfg.ConfigOpts) -> _Part:
         return _AdvisoryLock(str(source), conf)
     if scheme == "sqlite":
         return _FileLock(Path(f"{_database_file(source)}-acting"))
+    return _named_lock(short_name(source))
+
+
+def _named_lock(name: str) -> _Part:
     # A cluster file's folder may be read-only, and an API has none.
-    return _FileLock(Path(tempfile.gettempdir(), f"placement-sched-{short_name(source)}.lock"))
+    return _FileLock(Path(tempfile.gettempdir(), f"placement-sched-{name}.lock"))
 
 
 def _database_file(url: StrPath) -> Path:
@@ -117,18 +136,27 @@ def _database_file(url: StrPath) -> Path:
     return path_of(str(url)).resolve()
 
 
-def short_name(source: StrPath) -> str:
-    """Return a name for a cluster's path or URL that is fit for a file and holds no secret."""
+def short_name(source: StrPath, driver: object = None) -> str:
+    """Return a name for a cluster that is fit for a file and holds no secret.
+
+    It goes by the driver's `identity` if there is one, and else by the path or URL.
+    """
+    if name := _identity(driver):
+        return name
     if scheme_of(source) is None:
-        identity = os.path.realpath(source)
-    elif scheme_of(source) == "sqlite":
-        identity = str(_database_file(source))
-    elif is_database(source):
-        identity = redacted(str(source))
-    else:
-        # proxmox://pve1 and https://pve1:8006/ are the same API.
-        identity = urlsplit(str(source)).netloc.rpartition("@")[2].lower().removesuffix(":8006")
-    return hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
+        return digest(os.path.realpath(source))
+    if scheme_of(source) == "sqlite":
+        return digest(str(_database_file(source)))
+    return digest(redacted(str(source)).rstrip("/"))
+
+
+def _identity(driver: object) -> str | None:
+    name = calls.ask(driver, "identity")
+    return digest(f"cluster {name}") if name else None
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 class _FileLock:

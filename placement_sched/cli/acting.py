@@ -13,7 +13,6 @@ from placement_sched.exceptions import InvalidInput
 if TYPE_CHECKING:
     from placement_sched.acting.lock import ActingLock
     from placement_sched.cluster.host_manager import HostManager
-    from placement_sched.drivers import BaseDriver
 
 
 def exit_code(status: str) -> int:
@@ -24,24 +23,33 @@ def add_driver(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--driver", metavar="NAME", help="instead of the configured driver")
 
 
-def driver_for(args: argparse.Namespace) -> BaseDriver | None:
-    """Build the driver for `args.cluster`. Without `args.execute` there need not be one."""
-    from placement_sched.conf import option
-    from placement_sched.drivers import load_driver
-    from placement_sched.drivers.opts import APPLY
-    from placement_sched.platforms.proxmox.access import is_api_url
+def driver_for(args: argparse.Namespace) -> object:
+    """Build the driver for `args.cluster`. Without `args.execute` there need not be one.
 
+    If another driver makes the moves, the one that serves the URL still does all else.
+    """
+    from placement_sched.conf import option
+    from placement_sched.drivers import calls, routing
+    from placement_sched.drivers.opts import APPLY
+
+    def load(name: str) -> object:
+        return routing.load_driver(name, args.conf, cluster=args.cluster)
+
+    own = routing.driver_name_of(args.cluster)
+    driver = args.reader = load(own) if own else None
     name = args.driver or option(args.conf, "driver", APPLY)
-    if not name and is_api_url(args.cluster):
-        name = "proxmox"
-    if option(args.conf, "move_command", APPLY) or (name and name != "command"):
-        return load_driver(name or "command", args.conf, cluster=args.cluster)
-    if args.execute:
+    if not name and not calls.implements(driver, "move"):
+        name = "command"
+    if name == "command" and not option(args.conf, "move_command", APPLY):
+        driver = None if args.execute else driver
+    elif name and name != own:
+        driver = calls.combined(load(name), driver) if own else load(name)
+    if args.execute and not calls.implements(driver, "move"):
         raise InvalidInput(
             f"--execute needs a driver: set move_command or driver under [{APPLY}] "
-            "in the --config-file, or give a Proxmox URL as CLUSTER"
+            "in the --config-file, or give a platform's URL as CLUSTER"
         )
-    return None
+    return driver
 
 
 def check_save(args: argparse.Namespace) -> None:
@@ -57,18 +65,13 @@ def check_save(args: argparse.Namespace) -> None:
 
 
 @contextlib.contextmanager
-def open_to_act(args: argparse.Namespace) -> Iterator[tuple[HostManager, ActingLock | None]]:
+def open_to_act(
+    args: argparse.Namespace, driver: object
+) -> Iterator[tuple[HostManager, ActingLock | None]]:
     """Yield a manager, and with `--execute` the acting lock, which is taken before the read."""
     from placement_sched.acting.lock import ActingLock
-    from placement_sched.conf import option
-    from placement_sched.platforms.proxmox.access import is_api_url
-    from placement_sched.platforms.proxmox.opts import GROUP
 
-    lock = None
-    if args.execute:
-        # Two saved dumps of one cluster are different files, but they lead to the same API.
-        api = None if is_api_url(args.cluster) else option(args.conf, "url", GROUP)
-        lock = ActingLock(*filter(None, (args.cluster, api)), conf=args.conf)
+    lock = ActingLock(args.cluster, conf=args.conf, driver=driver) if args.execute else None
     with (
         lock or contextlib.nullcontext(),
         common.open_manager(args, writes=args.execute) as manager,

@@ -36,13 +36,14 @@ def register(commands: common.Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from placement_sched.acting.execution.apply import Execution
     from placement_sched.acting.lock import objection_of
+    from placement_sched.cli import cautions
     from placement_sched.cluster.state import cluster_of
     from placement_sched.planning.plan import load_plan
     from placement_sched.scheduling.scheduler import Scheduler
 
     acting.check_save(args)
     plan, driver = load_plan(args.plan), acting.driver_for(args)
-    with acting.open_to_act(args) as (manager, lock):
+    with acting.open_to_act(args, driver) as (manager, lock):
         execution = Execution(
             plan,
             Scheduler(manager),
@@ -70,18 +71,8 @@ def run(args: argparse.Namespace) -> int:
                 _show(args, execution.result(), common.captioner(manager))
         status = execution.result().status
         if args.execute and not args.reverse and status in ("complete", "partial"):
-            for host in execution.left_open:
-                terminal.complain(_still_open(args, host))
+            terminal.warn(*cautions.on_open_hosts(manager, execution.left_open))
     return acting.exit_code(status)
-
-
-def _still_open(args: argparse.Namespace, host: str) -> str:
-    from placement_sched.platforms.proxmox.access import is_api_url
-
-    how = "give it 'state: maintenance' in the site file"
-    if is_api_url(args.cluster):
-        how = f"on a node, run 'ha-manager crm-command node-maintenance enable {host}'"
-    return f"warning: the cluster still shows {host} as online, so it may be filled again; {how}"
 
 
 def _show(args: argparse.Namespace, result: ApplyResult, caption: Callable[[str], str]) -> None:

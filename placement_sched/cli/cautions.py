@@ -4,12 +4,35 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from placement_sched import conf as options
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.drivers.routing import platform_words
 from placement_sched.model import Resource
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.units import format_amount
 from placement_sched.support.wording import listed
 
 _MOST_HOSTS = 3
+
+
+def on_platform(scheduler: Scheduler, resource: Resource, target: str) -> list[str]:
+    """Return what the cluster's platform says of a placement, or of a move if it has a host."""
+    return _words(scheduler.manager, "cautions", scheduler, resource, target)
+
+
+def on_open_hosts(manager: HostManager, names: Sequence[str]) -> list[str]:
+    """Return how to keep the cluster from filling drained hosts that it still shows as online."""
+    if not names:
+        return []
+    ways = _words(manager, "closing_advice", names)
+    return [
+        f"the cluster still shows {listed(names)} as online, so it may be filled again; {how}"
+        for how in ways or ["give it 'state: maintenance' in the site file"]
+    ]
+
+
+def _words(manager: HostManager, method: str, *arguments: object) -> list[str]:
+    platform = manager.session.state.settings.get("platform")
+    return platform_words(platform.value.name, method, *arguments) if platform else []
 
 
 def on_choice(scheduler: Scheduler, resource: Resource) -> Iterator[str]:

@@ -53,8 +53,7 @@ def add_command(
         parser.add_argument(
             "cluster",
             metavar="CLUSTER",
-            help="a cluster document, a saved 'pvesh get /cluster/resources' answer, "
-            "a folder of Proxmox files, or a URL",
+            help="a cluster document, a file or folder saved from a platform, or a URL",
         )
     if cluster and what_if:
         group = parser.add_argument_group(_WHAT_IF)
@@ -79,7 +78,8 @@ def add_command(
     common.add_argument("--format", type=str.lower, choices=("table", "json"), default="table")
     common.add_argument("--debug", action="store_true", help="log more, and show tracebacks")
     parser.set_defaults(config_paths=[], site=None, add_host=[], without=[])
-    parser.set_defaults(reading=None, supposing=None, shortfall=None)  # see `read_cluster`
+    # For these, see `read_cluster`.
+    parser.set_defaults(reader=None, reading=None, supposing=None, shortfall=None)
     return parser
 
 
@@ -210,13 +210,14 @@ class _Reading(NamedTuple):
 def read_cluster(args: argparse.Namespace) -> Cluster:
     """Read `args.cluster`, with the site file and the what-if flags applied.
 
+    `args.reader` is the URL's driver, if the command has built it already.
     If `--without` leaves something with nowhere to go, `args.shortfall` says so.
     """
     from placement_sched.cluster.site_overlay import overlay_of
     from placement_sched.drivers.routing import read_source
 
     overlay = overlay_of(args.conf)
-    cluster = read_source(args.cluster, args.conf)
+    cluster = read_source(args.cluster, args.conf, args.reader)
     args.reading = _Reading(cluster, overlay)
     if overlay:
         cluster = overlay.over_cluster(cluster)

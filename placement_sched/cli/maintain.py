@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -67,8 +66,9 @@ def run(args: argparse.Namespace) -> int:
     if args.save and not args.execute:
         raise InvalidInput("--save needs --execute: a schedule changes nothing")
     acting.check_save(args)
-    driver, journal = acting.driver_for(args), _journal(args)
-    with acting.open_to_act(args) as (manager, lock):
+    driver = acting.driver_for(args)
+    journal = _journal(args, driver)
+    with acting.open_to_act(args, driver) as (manager, lock):
         maintenance = MaintenanceRun(
             Scheduler(manager),
             driver,
@@ -99,9 +99,9 @@ def run(args: argparse.Namespace) -> int:
     return acting.exit_code(result.status)
 
 
-def _journal(args: argparse.Namespace) -> Path:
+def _journal(args: argparse.Namespace, driver: object) -> Path:
     """Return the journal's path. Each cluster has one, so a repeated command goes on from it."""
-    from placement_sched.acting.lock import short_name
+    from placement_sched.acting.maintenance.journal import default_path
 
     if args.journal:
         if any(
@@ -109,15 +109,7 @@ def _journal(args: argparse.Namespace) -> Path:
         ):
             raise InvalidInput(f"--journal needs a file of its own, not {args.journal}")
         return Path(args.journal)
-    folder = Path(
-        os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "placement-sched"
-    )
-    try:
-        if args.execute:
-            folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidInput(f"{folder}: {error.strerror}; name a file with --journal") from None
-    return folder / f"maintain-{short_name(args.cluster)}.json"
+    return default_path(args.cluster, driver, create=args.execute)
 
 
 def _show(

@@ -1,4 +1,4 @@
-"""What a driver must do, and how one is found."""
+"""What a driver may do."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +8,11 @@ from oslo_config import cfg
 
 from placement_sched import conf as options
 from placement_sched.drivers.opts import APPLY
-from placement_sched.exceptions import InvalidInput, PluginError, ServiceError
+from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.formats.data_file import DataFile
-from placement_sched.framework.plugin import Plugin, register_opts
+from placement_sched.framework.plugin import Plugin
 from placement_sched.model import Cluster, Resource
 from placement_sched.scheduling.scheduler import Scheduler
-from placement_sched.support import loader
-
-NAMESPACE = "placement_sched.drivers"
 
 
 class MoveFailed(ServiceError):
@@ -49,6 +46,9 @@ class BaseDriver(Plugin):
 
         Raise `InvalidInput` if the driver cannot work with it.
         """
+
+    def disconnect(self) -> None:
+        """Let go of connections. `load_cluster` calls it once it has read the cluster."""
 
     def identity(self) -> str | None:
         """Return the cluster's own name, which is the same through any of its addresses.
@@ -142,20 +142,3 @@ class BaseDriver(Plugin):
     def delete(self, resource: Resource) -> None:
         """Delete a member of a scaling group. One that is gone already is no error."""
         raise InvalidInput(f"{type(self).__name__} cannot delete resources")
-
-
-def load_driver(
-    name: str, conf: cfg.ConfigOpts | None = None, *, cluster: str | None = None
-) -> BaseDriver:
-    """Build the installed driver `name`, for the cluster at the path or URL `cluster`."""
-    conf, title = options.prepared(conf), f"driver {name!r}"
-    kind = loader.load_class(NAMESPACE, name, "driver")
-    if not callable(getattr(kind, "move", None)) or kind.move is BaseDriver.move:
-        raise PluginError(f"{title} has no move method")
-    with loader.blamed(title):
-        if hasattr(kind, "opt_group"):
-            register_opts(kind, conf)
-        driver: BaseDriver = kind(conf)
-    if cluster is not None and hasattr(driver, "use_cluster"):
-        driver.use_cluster(cluster)
-    return driver

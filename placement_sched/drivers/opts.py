@@ -9,8 +9,8 @@ _PLACEHOLDERS = "It runs without a shell. Placeholders: "
 OPTS: list[cfg.Opt] = [
     cfg.StrOpt(
         "driver",
-        help="The driver that makes moves. By default proxmox for a Proxmox URL, "
-        "and command if move_command is set.",
+        help="The driver that makes moves. By default the one that serves the cluster's URL, "
+        "or else command if move_command is set.",
     ),
     cfg.IntOpt("max_parallel", default=8, min=1, help="The most moves under way at once."),
     cfg.FloatOpt(

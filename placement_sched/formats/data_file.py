@@ -45,8 +45,6 @@ def read_data(path: StrPath, *, typed: bool = False) -> DataFile:
     name, text = str(path), read_text(path)
     if not text or text.isspace():
         raise InvalidInput(f"{name}: the file is empty")
-    if text.startswith(("┌", "+--")):
-        raise InvalidInput(f"{name}: this is a table drawn for people; save JSON instead")
     try:
         return DataFile(name, text, _parse(text, Path(name).suffix.lower(), typed))
     except InvalidInput as error:
@@ -54,12 +52,22 @@ def read_data(path: StrPath, *, typed: bool = False) -> DataFile:
 
 
 def _parse(text: str, suffix: str, typed: bool) -> Any:
-    if suffix == ".json":
-        return json_text.parse(text)
-    if _LOOKS_LIKE_JSON.match(text):
-        # YAML may start with a bracket too; if it is JSON, this is far quicker.
-        with contextlib.suppress(json_text.NotJson):
+    repeated = None
+    # YAML may start with a bracket too; if it is JSON, this is far quicker.
+    if suffix == ".json" or _LOOKS_LIKE_JSON.match(text):
+        try:
             return json_text.parse(text)
+        except json_text.RepeatedKey as error:
+            repeated = error
+        except json_text.NotJson:
+            if suffix == ".json":
+                raise
     from placement_sched.formats import yaml_text
 
-    return yaml_text.parse(text, typed=typed)
+    if repeated is None:
+        return yaml_text.parse(text, typed=typed)
+    try:
+        yaml_text.parse(text.replace("\t", " "))  # it reads JSON too, and knows lines
+    except InvalidInput as error:
+        repeated = error if isinstance(error, json_text.RepeatedKey) else repeated
+    raise repeated

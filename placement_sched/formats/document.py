@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import DataFile
 from placement_sched.model import Cluster
 from placement_sched.support.textfile import StrPath, write_text
@@ -16,8 +15,6 @@ _UNITS = (("TiB", 40), ("GiB", 30), ("MiB", 20))
 
 def parse_document(file: DataFile) -> Cluster:
     with file.blamed():
-        if not isinstance(file.data, dict):
-            raise InvalidInput("not a cluster document: expected a mapping with 'hosts'")
         return Cluster.from_dict(file.data)
 
 

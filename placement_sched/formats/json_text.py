@@ -28,8 +28,8 @@ class _Spelled(float):
         return self._text
 
 
-class _Repeated(Exception):
-    pass
+class RepeatedKey(InvalidInput):
+    """An object has a key twice. Python's parser cannot say where."""
 
 
 def _float(text: str) -> float:
@@ -43,7 +43,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen = set()
         for key, _ in pairs:
             if key in seen:
-                raise _Repeated(key)
+                raise RepeatedKey(f"key {quoted(key)} is repeated")
             seen.add(key)
     return result
 
@@ -55,10 +55,10 @@ def parse(text: str) -> Any:
     try:
         data = _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        place, hint = f"line {error.lineno}, column {error.colno}", _hint(text, error.pos)
-        raise NotJson(f"{place}: not valid JSON: {error.msg}{hint}") from None
-    except _Repeated as error:
-        raise _where_repeated(text, error.args[0]) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise NotJson(f"{place}: not valid JSON: {error.msg}") from None
+    except RepeatedKey:
+        raise
     except RecursionError:
         raise InvalidInput(f"nested more than {MAX_DEPTH} levels deep") from None
     except ValueError:
@@ -66,22 +66,6 @@ def parse(text: str) -> Any:
     if text.count("{") + text.count("[") > MAX_DEPTH:
         _check_depth(data)
     return data
-
-
-def _hint(text: str, at: int) -> str:
-    rest = text[at : at + 3]
-    if rest.startswith(("]", "}")) and text[max(at - 200, 0) : at].rstrip().endswith(","):
-        return " (remove the comma before it)"
-    if rest.startswith(("//", "/*", "#")):
-        return " (JSON has no comments; YAML does)"
-    return paste_hint(rest) if rest else " (the file ends early)"
-
-
-def paste_hint(line: str) -> str:
-    """Name what copying from a web page leaves in a line, which is hard to see."""
-    if line.startswith("```"):
-        return " (remove the ``` lines)"
-    return " (there is a no-break space; use a plain one)" if "\xa0" in line else ""
 
 
 def _check_depth(data: Any) -> None:
@@ -97,15 +81,3 @@ def _check_depth(data: Any) -> None:
         if not level:
             return
     raise InvalidInput(f"nested more than {MAX_DEPTH} levels deep")
-
-
-def _where_repeated(text: str, key: str) -> InvalidInput:
-    """Locate a repeated key with the YAML reader, which reads JSON too and knows lines."""
-    from placement_sched.formats import yaml_text
-
-    try:
-        yaml_text.parse(text.replace("\t", " "))
-    except InvalidInput as error:
-        if "is repeated" in str(error):
-            return error
-    return InvalidInput(f"key {quoted(key)} is repeated")

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.formats.json_text import MAX_DEPTH, paste_hint
+from placement_sched.formats.json_text import MAX_DEPTH, RepeatedKey
 from placement_sched.model.fields import Null
 from placement_sched.support.wording import quoted
 
@@ -44,7 +44,7 @@ def parse(text: str, *, typed: bool = False) -> Any:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         near = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
-        hint = " (YAML is indented with spaces, not tabs)" if "\t" in near else paste_hint(near)
+        hint = " (YAML is indented with spaces, not tabs)" if "\t" in near else ""
         raise InvalidInput(f"{place}not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInput(f"not valid YAML: {str(error).splitlines()[0]}") from None
@@ -137,7 +137,7 @@ class _Builder:
                         raise _at(event, "<< takes a mapping, or a list of mappings")
                     inherited = parent | inherited
             elif key in result:
-                raise _at(event, f"key {quoted(key)} is repeated")
+                raise RepeatedKey(*_at(event, f"key {quoted(key)} is repeated").args)
             else:
                 result[key] = value
         return inherited | result if inherited else result

@@ -103,33 +103,20 @@ def test_an_output_never_replaces_another_input(cli, monkeypatch, arguments):
 
 
 STRANGERS = {
-    "hypervisors": ("h.json", '[{"ID": 7, "Hypervisor Hostname": "k1"}]', "placement://"),
-    "their table": ("h.txt", "+--+\n| ID | Hypervisor Hostname |\n+--+\n", "placement://"),
-    "their CSV": ("h.csv", '"ID","Hypervisor Hostname"\n7,"k1"\n', "placement://"),
-    "their YAML": ("h.yaml", "- ID: 7\n  Networks: {}\n", "placement://"),
-    "providers": ("p.json", '{"resource_providers": []}', "placement://"),
-    "pools": ("p.json", '[{"Name": "a@b#c", "Capabilities": {}}]', "volume pools"),
-    "a plan": ("p.json", '{"status": "complete", "hosts": [], "moves": []}', "apply CLUSTER"),
-    "kubectl": ("k.json", '{"apiVersion": "v1", "items": []}', "Kubernetes"),
-    "qm list": ("q.txt", "  VMID NAME  STATUS\n   100 db    running\n", "pvesh get"),
-    "pvesh's table": ("t.txt", "┌────┬──────┐\n│ id │ type │\n", "pvesh get"),
-    "a spreadsheet": ("s.csv", "Our servers\nHost;Cores;RAM\na;8;64\n", "write a cluster document"),
-    "another table": ("s.txt", "+---+\n| Host | Cores |\n", "write a cluster document"),
-    "another list": ("s.json", '[{"host": "a", "cores": 8}]', "write a cluster document"),
-    "an ini file": ("a.conf", "# ours\n[placement_sched]\ncount_stopped = true\n", "--config-file"),
-    "HA rules": ("rules.cfg", "node-affinity: home\n\tnodes n1\n", "the folder"),
-    "a comment in a dump": ("d.json", '// ours\n[{"id": "node/a", "maxmem": 1}]', "no comments"),
+    "a listing": ("p.json", '{"resource_providers": []}', "a cluster is a JSON or YAML document"),
+    "a spreadsheet": ("s.csv", "Host;Cores;RAM\na;8;64\n", "a cluster is a JSON or YAML document"),
+    "a comment in a dump": ("d.json", '// ours\n[{"id": "node/a"}]', "line 1, column 1"),
+    "a slip in the first key": ("c.yaml", "hots: []\n", "did you mean 'hosts'"),
     "a slip in a document": ("c.yaml", "hosts:\n  - {name: a,  capacty: {}}\n", "line 2"),
     "a slip in its syntax": ("c.yaml", "# a, b\nhosts:\n\t- {name: a, x: b}\n", "line 3"),
 }
 
 
-@pytest.mark.parametrize(("name", "text", "advice"), STRANGERS.values(), ids=STRANGERS)
-def test_advice_fits_the_file(cli, name, text, advice):
+@pytest.mark.parametrize(("name", "text", "cause"), STRANGERS.values(), ids=STRANGERS)
+def test_a_file_that_is_no_cluster_gets_its_place_or_what_is_accepted(cli, name, text, cause):
     Path(name).write_text(text, encoding="utf-8")
     done = cli("show", name)
-    assert (done.code, advice in done.err) == (2, True), done.err
-    assert ("pvesh" in done.err) == ("pvesh" in advice)
+    assert (done.code, name in done.err, cause in done.err) == (2, True, True), done.err
 
 
 def test_a_save_that_ctrl_c_cut_short_is_not_taken_for_another_writer(tmp_path, monkeypatch):

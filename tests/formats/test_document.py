@@ -103,9 +103,9 @@ BAD = {
         "unknown key",
     ),
     "empty": (YAML, "\n", "the file is empty"),
-    "a drawn table": (YAML, "┌────┬──┐", "save JSON instead"),
-    "pasted with its fence": ("version: 1", "```yaml", "line 1.*remove the ``` lines"),
-    "no-break space": ("version: ", "version:\xa0", "no-break space"),
+    "a drawn table": (YAML, "┌────┬──┐", "not a cluster document"),
+    "pasted with its fence": ("version: 1", "```yaml", "line 1.*not valid YAML"),
+    "no-break space": ("version: ", "version:\xa0", "line .*not valid YAML"),
     "only comments": (YAML, "# soon", "holds no data"),
     "not a mapping": (YAML, "hello", "not a cluster document"),
     "alias bomb": (YAML, BOMB, "line .*aliases expand past the limit"),
@@ -132,7 +132,7 @@ def test_bad_documents(tmp_path, case):
 def test_unreadable_files(tmp_path):
     with pytest.raises(InvalidInput, match=r"c\.json: line 3, column 1: not valid JSON"):
         load(tmp_path, '{"hosts": [\n{"name": "a"},\n', "c.json")
-    with pytest.raises(InvalidInput, match="comma"):
+    with pytest.raises(InvalidInput, match="not valid JSON"):
         load(tmp_path, '{"hosts": [],\n}', "c.json")
     with pytest.raises(InvalidInput, match="line 3: not valid text; save the file as UTF-8"):
         load(tmp_path, YAML.encode("cp1252"))

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from placement_sched.acting.execution import observing
 from placement_sched.acting.execution.result import ApplyResult, MoveOutcome
 from placement_sched.acting.execution.wave import Mover, Wave
 from placement_sched.conf import option
+from placement_sched.drivers.calls import expect_driver
 from placement_sched.drivers.opts import APPLY
 from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.framework.session import Session
@@ -22,7 +22,7 @@ from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support import progress
 from placement_sched.support.errors import error_text
 from placement_sched.support.polling import polling
-from placement_sched.support.wording import counted, listed, quoted
+from placement_sched.support.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
 
@@ -58,10 +58,7 @@ def apply(
 
 
 def check_driver(driver: object, *, needed: bool) -> None:
-    if not callable(getattr(driver, "move", None)) and (needed or driver is not None):
-        raise InvalidInput(f"expected a driver with a move method, got {quoted(driver)}")
-    if inspect.iscoroutinefunction(getattr(driver, "move", None)):
-        raise InvalidInput("the driver's move must not be async: nothing would await it")
+    expect_driver(driver, to_move=needed)
 
 
 class _Ended(Exception):

@@ -5,8 +5,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
+from placement_sched.acting.lock import digest, is_database, short_name
+from placement_sched.drivers.routing import scheme_of
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
 from placement_sched.model import fields
@@ -15,6 +19,24 @@ from placement_sched.planning.plan import Move
 from placement_sched.support.textfile import StrPath, remove_with_drafts, write_text
 
 VERSION = 1
+
+
+def default_path(source: str, driver: object, *, create: bool) -> Path:
+    """Return where a cluster's journal is kept, whichever of its addresses `source` is."""
+    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    folder = Path(home, "placement-sched")
+    try:
+        if create:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"{folder}: {error.strerror}; name a file with --journal") from None
+    names = [short_name(source, driver), short_name(source)]
+    if scheme_of(source) and not is_database(source):
+        # Release 0.2 named a journal by the URL's host, with or without its port.
+        address = urlsplit(source).netloc.rpartition("@")[2].lower()
+        names += [digest(address), digest(address.rpartition(":")[0])]
+    paths = [folder / f"maintain-{name}.json" for name in names]
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def _names(given: object) -> list[str]:
