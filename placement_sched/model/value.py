@@ -28,7 +28,8 @@ class Value:
     """
 
     schema: ClassVar[Schema]
-    # Run-time facts that stores keep, and that documents and comparisons leave out.
+    # Run-time facts that stores keep, and that documents and comparisons leave out. Any value
+    # may also have `_sighting`: see `cluster/sighting.py`.
     _UNLISTED: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, noun: str | None = None, key: str | None = None) -> None:
@@ -114,13 +115,14 @@ class Value:
 
     def dump(self) -> dict[str, Any]:
         """Its form in a store."""
-        own = self.__dict__
-        return self.to_dict() | {key: own[key] for key in self._UNLISTED if key in own}
+        own, unlisted = self.__dict__, (*self._UNLISTED, "_sighting")
+        return self.to_dict() | {key: own[key] for key in unlisted if key in own}
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Self:
-        value = cls.from_dict({k: v for k, v in data.items() if k not in cls._UNLISTED})
-        value.__dict__.update({key: data[key] for key in cls._UNLISTED if key in data})
+        unlisted = (*cls._UNLISTED, "_sighting")
+        value = cls.from_dict({k: v for k, v in data.items() if k not in unlisted})
+        value.__dict__.update({key: data[key] for key in unlisted if key in data})
         return value
 
 
