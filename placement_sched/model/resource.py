@@ -22,7 +22,9 @@ class Resource(Value, noun="resource", key="id"):
     providers that meet them on its host, and `target_assignment` those on its target.
 
     `lock` names what holds it for a while, such as `backup`: a move waits for that to end.
-    `pin_reason` is only for people to read.
+    `pin_reason` is only for people to read. `live_within` names a host label, such as the CPU's
+    model, whose value a live move must not change. `stale_replicas` are hosts to which the copying
+    of its data fails.
     """
 
     id: str = field(fields.name, kw_only=False)
@@ -38,6 +40,7 @@ class Resource(Value, noun="resource", key="id"):
     pin_reason: str | None = field(fields.text, default=None)
     lock: str | None = field(fields.text, default=None)
     live_migration: bool = field(fields.boolean, default=True)
+    live_within: str | None = field(fields.name, default=None)
     failback: bool = field(fields.boolean, default=True)
     maintenance_host: str | None = field(fields.name, default=None)
     requires: NamesField = field(fields.names, default=())
@@ -49,6 +52,7 @@ class Resource(Value, noun="resource", key="id"):
     recoverable: bool = field(fields.boolean, default=False)
     local_data: bool | None = field(fields.boolean, default=None)
     replicas: NamesField = field(fields.names, default=())
+    stale_replicas: NamesField = field(fields.names, default=())
     error: str | None = field(fields.text, default=None)
     needs: NeedsField = field(provider.needs, default=NOTHING)
     assignment: AssignmentField = field(provider.assignment, default=NOTHING)
