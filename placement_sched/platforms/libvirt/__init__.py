@@ -1,0 +1,1 @@
+"""Plain KVM hosts, through libvirt. It uses documented names alone, as any other package would."""
