@@ -13,7 +13,8 @@ from placement_sched.model.value import AmountsField, LabelsField, NamesField, V
 class Host(Value, noun="host"):
     """A host. Amounts are cores and bytes; only an `online` host takes work.
 
-    For a class that `capacity` leaves out, it has the sum of its `providers`.
+    For a class that `capacity` leaves out, it has the sum of its `providers`. `overhead` is what
+    it uses beyond its resources; unless that is given, it follows from `usage`.
     """
 
     name: str = field(fields.name, kw_only=False)
@@ -28,6 +29,7 @@ class Host(Value, noun="host"):
     labels: LabelsField = field(fields.labels, default=NOTHING)
     votes: int = field(fields.integer(0), default=1)
     untracked: AmountsField = field(fields.amounts, default=NO_AMOUNTS)
+    overhead: AmountsField = field(fields.amounts, default=NO_AMOUNTS)
     providers: Parsed[tuple[Provider, ...], Iterable[Provider | Mapping[str, Any]]] = field(
         own_providers, default=()
     )
