@@ -1,7 +1,8 @@
 """What is wrong right now. A resource that is moving is judged at its target."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from placement_sched.cluster.rules.ties import Ties
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination
 from placement_sched.model import AntiAffinity, HostAffinity, Resource, Rule
+from placement_sched.model.fields import NOTHING
 from placement_sched.model.naming import caption
+from placement_sched.scheduling.violations import violations_of
 from placement_sched.support.specs import match_spec
 from placement_sched.support.units import describe, format_amount
 from placement_sched.support.wording import counted, listed
@@ -20,16 +23,24 @@ from placement_sched.support.wording import counted, listed
 _Placed = list[tuple[Resource, str]]
 
 
-def findings(state: ClusterState) -> Iterator[Finding]:
+def findings(state: ClusterState, filters: Mapping[str, Any] = NOTHING) -> Iterator[Finding]:
+    for gap in (*state.gaps("room"), *state.gaps("rules")):
+        yield Finding("error", "gap", gap.text)
     for rule in state.index.rules.values():
         if not rule.enabled:
             continue
-        if isinstance(rule, AntiAffinity):
+        if isinstance(rule, AntiAffinity) and rule.between is None:
             yield from _too_close(state, rule)
         elif isinstance(rule, HostAffinity):
             yield from _off_limits(state, rule)
-        else:
+        elif rule.kind == "affinity":
             yield from _split(state, rule)
+    for each in violations_of(filters, state):
+        level, ids = "error" if each.strict else "warning", tuple(each.resources)
+        hosts = tuple(dict.fromkeys(host for _, host in _placed(state, ids)))
+        yield Finding(
+            level, "violation", each.message, (each.rule,) if each.rule else (), ids, hosts
+        )
     yield from _overloads(state)
     yield from providers.findings(state)
     for resource in state.resources.values():

@@ -8,6 +8,10 @@ _REMEDIES = {"violation": _REPAIR, "overload": _REPAIR, "conflict": _EDIT, "neve
 
 
 def remedy_for(finding: Finding) -> str:
+    if finding.kind == "gap":
+        return "let the source show what is missing, then check again"
+    if finding.kind == "no-effect":
+        return "add the rule's filter to enabled_filters, or disable the rule"
     if finding.kind == "violation" and not finding.rules:
         return f"{_REPAIR} (a host whose state is unknown must first come back, or be fenced)"
     return _REMEDIES.get(finding.kind, "put that right in the cluster itself, since no plan can")

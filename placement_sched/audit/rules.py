@@ -1,7 +1,8 @@
 """What is wrong with the rules themselves, wherever the resources are."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,19 @@ from placement_sched.cluster.request import Request
 from placement_sched.cluster.rules.ties import Ties
 from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import RuleConflict
+from placement_sched.filters import ClusterView, RuleFilter
 from placement_sched.framework.table import Mask
 from placement_sched.model import AntiAffinity, HostAffinity, Resource, Rule
+from placement_sched.support.loader import blamed
 from placement_sched.support.units import describe
 from placement_sched.support.wording import counted, listed, suggestion
 
 # Past this many kinds of member, only the rule as a whole is checked for room.
 _MAX_SUBSETS = 64
+# The kinds of rule that this package checks itself, whichever filters are enabled.
+_JUDGED_HERE = ("affinity", "anti_affinity", "host_affinity")
+# The kinds of flaw that are errors in a strict rule.
+_ERRORS = ("conflict", "never-holds", "outage")
 
 
 def groups(state: ClusterState, rule: Rule | None = None) -> list[Ties]:
@@ -25,7 +32,9 @@ def groups(state: ClusterState, rule: Rule | None = None) -> list[Ties]:
     return list(dict.fromkeys(map(index.ties, index.members[rule.name] if rule else index.of)))
 
 
-def findings(state: ClusterState) -> Iterator[Finding]:
+def findings(state: ClusterState, filters: Mapping[str, Any]) -> Iterator[Finding]:
+    cluster = ClusterView(state)
+    judges = {p.kind: (name, p) for name, p in filters.items() if isinstance(p, RuleFilter)}
     for ties in groups(state):
         yield from _of_group(state, ties)
     for rule in state.index.rules.values():
@@ -34,8 +43,18 @@ def findings(state: ClusterState) -> Iterator[Finding]:
         if why := _idle(state, rule):
             message = f"rule {rule.name!r} has no effect: {why}"
             yield Finding("warning", "no-effect", message, (rule.name,))
-        elif isinstance(rule, AntiAffinity):
+        elif isinstance(rule, AntiAffinity) and rule.between is None:
             yield from _of_anti_affinity(state, rule)
+        elif rule.kind in judges:
+            name, judge = judges[rule.kind]
+            with blamed(f"filter {name!r}"):
+                flaws = list(judge.flaws(rule, cluster))
+            for kind, message in flaws:
+                level = severity(rule) if kind in _ERRORS else "warning"
+                yield Finding(level, kind, message, (rule.name,))
+        elif rule.kind not in _JUDGED_HERE and rule.kind not in filters:
+            message = f"rule {rule.name!r} is not enforced: enable the filter {rule.kind!r}"
+            yield Finding(severity(rule), "no-effect", message, (rule.name,))
 
 
 def _allowed(state: ClusterState, ties: Ties) -> Mask:
@@ -100,7 +119,7 @@ def _idle(state: ClusterState, rule: Rule) -> str | None:
     if not size:
         return "no resource has the labels that it matches"
     if not isinstance(rule, HostAffinity):
-        too_few = size <= getattr(rule, "max_per_domain", 1)
+        too_few = rule.kind in _JUDGED_HERE and size <= getattr(rule, "max_per_domain", 1)
         return f"it has only {counted(size, 'member')}" if too_few else None
     rows, priorities = state.rule_columns.listed(rule)
     if rule.avoid:

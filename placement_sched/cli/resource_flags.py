@@ -29,6 +29,7 @@ def add_resource_flags(parser: argparse.ArgumentParser) -> None:
             "add ,count=N ,requires=TRAIT or ,within=NAME",
         ),
         ("--require", "TRAIT", "a trait that the host must have, or with ! must not"),
+        ("--tolerate", "TAINT", "a taint that does not keep it off a host"),
         ("--host-label", "KEY=SPEC", "a label that the host must have"),
         ("--label", "KEY=VALUE", "a label of the resource, which rules can match"),
     ):
@@ -51,6 +52,7 @@ def described(args: argparse.Namespace) -> dict[str, Any]:
         "demand": demand,
         "needs": fields.argument("--need", _needs, args.need),
         "requires": list(dict.fromkeys(args.require)),
+        "tolerates": list(dict.fromkeys(args.tolerate)),
         "host_labels": pairs("--host-label", args.host_label),
         "labels": pairs("--label", args.label),
         "reservation": args.reservation,

@@ -1,7 +1,7 @@
 """What plugins see of the hosts: read-only columns, or one host at a time."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from placement_sched.cluster.account import Account
 from placement_sched.cluster.ledger import Ledger
 from placement_sched.cluster.providers.views import ProviderTable, ProviderView
-from placement_sched.framework.table import Floats, Mask, Rows, Table
+from placement_sched.framework.table import Floats, Mask, Rows, Table, read_only
 from placement_sched.model import Host, Resource
 from placement_sched.model.fields import Amounts
 from placement_sched.support import specs
+
+T = TypeVar("T")
 
 
 class HostView:
@@ -46,6 +48,14 @@ class HostView:
     @property
     def traits(self) -> frozenset[str]:
         return frozenset(self._account.host.traits)
+
+    @property
+    def taints(self) -> tuple[str, ...]:
+        return self._account.host.taints
+
+    @property
+    def soft_taints(self) -> tuple[str, ...]:
+        return self._account.host.soft_taints
 
     @property
     def capacity(self) -> Amounts:
@@ -89,6 +99,7 @@ class HostTable(Table):
         self.providers = ProviderTable(ledger.providers, ledger.matrices)
         # By label key, the number that stands for each value; 0 stands for none.
         self._codes: dict[str, dict[str | None, int]] = {}
+        self._taint_codes: dict[tuple[tuple[str, ...], ...], int] = {((), ()): 0}
 
     def views(self, rows: Iterable[int]) -> Iterator[HostView]:
         names = map(self.grid.names.__getitem__, rows)
@@ -159,6 +170,26 @@ class HostTable(Table):
             ("trait", name), lambda host: name in host.traits, np.bool_
         )
 
+    def untolerated(self, tolerates: Iterable[str], *, soft: bool = False) -> Rows | None:
+        """How many of each host's taints, or soft taints, are not these; None for none at all."""
+        if (column := self.remembered("taints", self._taints)) is None:
+            return None
+        counts = [len(set(both[soft]).difference(tolerates)) for both in self._taint_codes]
+        return np.take(counts, column) if any(counts) else None
+
+    def _taints(self) -> Rows | None:
+        codes = self._taint_codes
+        column = self._ledger.derived.column(
+            "taints",
+            lambda host: codes.setdefault((host.taints, host.soft_taints), len(codes)),
+            np.intp,
+        )
+        return column if column.any() else None
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What `compute` returns, kept until some host changes. It must not read what they hold."""
+        return self._ledger.derived.remembered(key, compute)
+
     def label(self, key: str) -> NDArray[Any]:
         """Each host's value of a label, or None."""
         return self._ledger.derived.column(
@@ -174,8 +205,13 @@ class HostTable(Table):
 
         return self._ledger.derived.column(("number", key), number, np.float64)
 
-    def domains(self, key: str) -> Rows:
-        """Equal numbers for hosts with equal values of a label; 0 for hosts without it."""
+    def domains(self, key: str | None) -> Rows:
+        """Equal numbers for hosts with equal values of a label; 0 for hosts without it.
+
+        With None, each host is a domain of its own.
+        """
+        if key is None:
+            return self.remembered("own domains", lambda: read_only(np.arange(1, len(self) + 1)))
         column: Hashable = ("domain", key)
         if column in self._ledger.derived.computed and len(self._codes[key]) > 2 * len(self) + 64:
             self._ledger.derived.discard(column)  # mostly values that no host has any more
@@ -185,6 +221,18 @@ class HostTable(Table):
         return self._ledger.derived.column(
             column, lambda host: codes.setdefault(host.labels.get(key), len(codes)), np.intp
         )
+
+    def by_domain(self, key: str | None, amounts: Mapping[str | None, float]) -> Floats:
+        """Amounts by a label's value, or by host name, as an array that `domains(key)` indexes."""
+        if key is None:
+            found = np.zeros(len(self) + 1)
+            found[[self.row(name or "") + 1 for name in amounts]] = list(amounts.values())
+        else:
+            self.domains(key)
+            codes = self._codes[key]
+            found = np.zeros(len(codes))
+            found[[codes[value] for value in amounts]] = list(amounts.values())
+        return found
 
     def label_matches(self, key: str, spec: str) -> Mask:
         """Where a label equals `spec`, or meets it if it has an operator such as `>= 2`."""

@@ -1,6 +1,6 @@
 """What plugins see of the question."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from placement_sched.cluster.arrival import Arrival, arrivals
@@ -11,7 +11,7 @@ from placement_sched.cluster.rule_view import MOVES, RuleView
 from placement_sched.cluster.rules.ties import NO_TIES
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import effective_mode
-from placement_sched.model import Resource
+from placement_sched.model import Gap, Resource
 from placement_sched.model.fields import NOTHING
 
 ACTIONS = ("select", "place", "start", "resize", "move", "plan")
@@ -50,7 +50,6 @@ class Request(RuleView):
         "hints",
         "mode",
         "now",
-        "resource",
         "source",
     )
 
@@ -81,6 +80,10 @@ class Request(RuleView):
     def holds(self) -> Holds:
         """What leases hold, for the `reservation` filter."""
         return self._state.holds
+
+    def gaps(self, about: str, among: Iterable[str] | None = None) -> list[Gap]:
+        """What the source could not see; with `among`, of these hosts or resources."""
+        return self._state.gaps(about, among)
 
     def arrivals(
         self, movers: Sequence[Resource] | None = None

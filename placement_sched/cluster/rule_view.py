@@ -1,13 +1,14 @@
 """What the rules say about each host, for the group of one request."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
 from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.rules.columns import places
 from placement_sched.cluster.rules.ties import Ties
+from placement_sched.cluster.rules.totals import Measure, Member, R, RuleTotals
 from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import HostAffinity, Resource, Rule
@@ -19,12 +20,13 @@ MOVES = ("move", "plan")
 class RuleView:
     """The half of a `Request` that the filters and weighers of rules use."""
 
-    __slots__ = ("_partners", "_state", "action", "hosts", "mates", "ties")
+    __slots__ = ("_partners", "_state", "action", "hosts", "mates", "resource", "ties")
     _partners: dict[str, dict[str | None, list[Resource]]] | None
     _state: ClusterState
     action: str
     hosts: HostTable
     mates: tuple[Resource, ...]
+    resource: Resource
     ties: Ties
 
     def votes(self) -> Counter[str]:
@@ -37,6 +39,21 @@ class RuleView:
 
     def host_state(self, name: str) -> str:
         return self._state.host(name).state
+
+    def own_members(self, rule: Rule) -> list[Member]:
+        """The rule's members in the request's group: its resource, and any that exist."""
+        state, own = self._state, self.resource
+        found = (
+            own if k == own.id else state.resources.get(k) for k in self.ties.members[rule.name]
+        )
+        return [Member(state, each, self.ties) for each in found if each is not None]
+
+    def totals(self, rule: R, measure: Measure[R]) -> dict[Hashable, int]:
+        """What `measure` counts, summed over the rule's members outside the request's group.
+
+        The sums are kept up to date, so this takes no longer for a rule with many members.
+        """
+        return self._state.watcher(RuleTotals).without(rule, measure, self.ties.group)
 
     def crowding(self, rule: Rule) -> Floats:
         """For each host, how many members of one of the group's rules share its domain."""

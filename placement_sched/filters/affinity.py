@@ -1,10 +1,11 @@
-"""Strict affinity."""
+"""Affinity on one host."""
 
 from placement_sched.cluster.rules.ties import binds_together
 from placement_sched.cluster.transitions import destination
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.base import ALL_BUT_RESIZE
-from placement_sched.framework.table import Mask
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.model import Affinity
 from placement_sched.support.wording import listed
 
 
@@ -14,6 +15,7 @@ class AffinityFilter(BaseFilter):
     actions = ALL_BUT_RESIZE
     moves_groups = True
     whole_group = True
+    rules_only = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         if not request.mates or request.action not in ("place", "start"):
@@ -27,6 +29,11 @@ class AffinityFilter(BaseFilter):
         groups = (members for rule, members in plan.rules if unplaced and binds_together(rule))
         if joining := unplaced & set().union(*groups):
             plan.ask(lambda resource: resource.id in joining)
+
+    @classmethod
+    def points(cls, rule: Affinity, request: Request) -> Floats:
+        """A point for each partner on a host, under a rule that is not strict."""
+        return request.crowding(rule)
 
     def reason(self, host: HostView, request: Request) -> str:
         rules = listed(repr(rule.name) for rule in request.ties.together)

@@ -1,11 +1,14 @@
-"""Strict anti-affinity."""
+"""Anti-affinity between members."""
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from placement_sched.cluster.rules.budgets import interrupts
 from placement_sched.filters import BaseFilter, Constraints, HostTable, HostView, Request
 from placement_sched.filters.base import ALL_BUT_RESIZE
-from placement_sched.framework.table import Mask
-from placement_sched.model import AntiAffinity, Resource
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.model import AntiAffinity, DisruptionBudget, Resource
 from placement_sched.support.wording import listed
 
 
@@ -14,6 +17,7 @@ class AntiAffinityFilter(BaseFilter):
 
     actions = ALL_BUT_RESIZE
     whole_group = True
+    rules_only = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         fits = None
@@ -23,10 +27,22 @@ class AntiAffinityFilter(BaseFilter):
         return fits
 
     def constraints(self, plan: Constraints) -> None:
+        budgeted = {
+            key for rule, ids in plan.rules if isinstance(rule, DisruptionBudget) for key in ids
+        }
         for rule, members in plan.rules:
-            if isinstance(rule, AntiAffinity) and rule.strict:
+            if not isinstance(rule, AntiAffinity):
+                continue
+            # Replicas are kept apart so as not to be down together. A budget says how many may.
+            plan.pace((key for key in members if key not in budgeted), 1, interrupts)
+            if rule.strict and rule.between is None:
                 name = f"rule {rule.name!r}"
                 plan.spread(name, members, rule.max_per_domain, across=rule.across, mend=True)
+
+    @classmethod
+    def points(cls, rule: AntiAffinity, request: Request) -> Floats:
+        """A point off for each partner too many, under a rule that is not strict."""
+        return np.minimum(max(_welcome(request, rule), 0) - request.crowding(rule), 0)
 
     def reason(self, host: HostView, request: Request) -> str:
         faults = []

@@ -6,9 +6,11 @@ from typing import ClassVar, Literal
 from placement_sched.cluster.host_table import HostTable, HostView
 from placement_sched.cluster.request import ACTIONS, Request
 from placement_sched.cluster.state import ClusterState
+from placement_sched.filters.cluster_view import ClusterView, Gang, Violation
 from placement_sched.filters.constraints import Constraints, Statement
 from placement_sched.framework.catalog import Catalog
 from placement_sched.framework.plugin import Filter
+from placement_sched.model.rule import FILTER_NAMESPACE
 from placement_sched.support.loader import failure
 
 
@@ -24,12 +26,25 @@ class BaseFilter(Filter[HostTable, HostView, Request]):
     moves_groups: ClassVar[bool] = False
     # While a filter with this is in the chain, only the highest host priorities are weighed.
     uses_priorities: ClassVar[bool] = False
+    # True if it never refuses a resource that is in no rule, and so need not be asked about one.
+    rules_only: ClassVar[bool] = False
 
     def constraints(self, plan: Constraints) -> None:
         """Override this to tell planners what the filter enforces. It is called once for a plan.
 
         Stating nothing says that the filter refuses no move in this cluster.
         """
+
+    def violations(self, cluster: ClusterView) -> Iterable[Violation]:
+        """Override this to name what is wrong now. `check` reports it, and `repair` mends it.
+
+        Planners ask again as they move resources, so judge only by `cluster`.
+        """
+        return ()
+
+    def gangs(self, cluster: ClusterView) -> Iterable[Gang]:
+        """Override this to say which resources share a domain, and so must change it together."""
+        return ()
 
     def blockers(self, host: HostView, request: Request) -> Iterable[tuple[str, str]]:
         """The resources that keep the request off a refused host, as (id, name of the rule)."""
@@ -74,7 +89,7 @@ def dependence_of(plugin: BaseFilter) -> str:
 
 
 FILTERS = Catalog(
-    "placement_sched.filters",
+    FILTER_NAMESPACE,
     "filter",
     BaseFilter,
     # Nova's class names.

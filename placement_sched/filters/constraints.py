@@ -1,17 +1,17 @@
 """How a filter tells the planners what it enforces, so that they can search and prove with it."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from placement_sched.cluster.holds.index import Holds
-from placement_sched.cluster.host_table import HostTable, HostView
+from placement_sched.cluster.host_table import HostView
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
+from placement_sched.filters.cluster_view import ClusterView
 from placement_sched.framework.table import Floats
-from placement_sched.model import Resource, Rule
+from placement_sched.model import Host, Resource
 
 
 class Allowance(NamedTuple):
@@ -51,10 +51,24 @@ class Question(NamedTuple):
     by_host: bool
 
 
-Statement = Allowance | RoomLimit | DomainLimit | Question
+class Circle(NamedTuple):
+    """What `Constraints.ask_among` stated."""
+
+    members: frozenset[str]
 
 
-class Constraints:
+class Pace(NamedTuple):
+    """What `Constraints.pace` stated."""
+
+    members: frozenset[str]
+    most: int
+    counts: Callable[[Resource, Host, Host], bool]
+
+
+Statement = Allowance | RoomLimit | DomainLimit | Question | Circle | Pace
+
+
+class Constraints(ClusterView):
     """The cluster before a plan, and the calls by which a filter states what it enforces.
 
     Together the statements must refuse exactly what the filter refuses. If the filter refuses
@@ -62,40 +76,8 @@ class Constraints:
     """
 
     def __init__(self, state: ClusterState, statements: list[Statement]) -> None:
-        self._state, self._statements = state, statements
-        # The time of planning, in seconds since 1970.
-        self.now: float = state.clock.seconds()
-
-    @property
-    def hosts(self) -> HostTable:
-        """The host table, as `filter_hosts` gets it."""
-        return self._state.hosts
-
-    @property
-    def classes(self) -> list[str]:
-        """The classes that hosts keep accounts of, but for those that shared providers offer."""
-        return sorted(self._state.ledger.classes.keys() - self._state.providers.shared_classes)
-
-    @property
-    def resources(self) -> Collection[Resource]:
-        """Every resource, placed or not."""
-        return self._state.resources.values()
-
-    @property
-    def rules(self) -> Iterator[tuple[Rule, Collection[str]]]:
-        """Each enabled rule, by name, with the ids of its members."""
-        index = self._state.index
-        return ((index.rules[name], index.members[name].keys()) for name in sorted(index.members))
-
-    @property
-    def holds(self) -> Holds:
-        """What leases hold, as in `Request.holds`."""
-        return self._state.holds
-
-    def request(self, resource: Resource) -> Request:
-        """The question that a plan would put about one resource alone, as things stand."""
-        action = "place" if resource.host is None else "plan"
-        return Request(self._state, resource, action, now=self.now)
+        super().__init__(state)
+        self._statements = statements
 
     def allow(
         self,
@@ -166,6 +148,22 @@ class Constraints:
         in this cluster it depends on the host alone, whatever its `depends_on` says.
         """
         self._statements.append(Question(about, by_host))
+
+    def ask_among(self, members: Iterable[str]) -> None:
+        """As `ask`, for resources whose answers depend on no other resource but one another.
+
+        So a refusal proves something for as long as the others cannot move.
+        """
+        self._statements.append(Circle(frozenset(members)))
+
+    def pace(
+        self, members: Iterable[str], most: int, counts: Callable[[Resource, Host, Host], bool]
+    ) -> None:
+        """A wave has at most `most` moves of these for which `counts(resource, source, target)`.
+
+        Those moves keep their order. This refuses nothing: what must move as one still does.
+        """
+        self._statements.append(Pace(frozenset(members), most, counts))
 
     def _column(self, given: ArrayLike) -> Floats:
         column = np.broadcast_to(np.asarray(given, np.float64), len(self.hosts))

@@ -14,6 +14,7 @@ class HostAffinityFilter(BaseFilter):
     actions = ALL_BUT_RESIZE
     uses_priorities = True
     whole_group = True
+    rules_only = True
 
     def filter_hosts(self, hosts: HostTable, request: Request) -> Mask | None:
         fits = None

@@ -15,6 +15,9 @@ class Host(Value, noun="host"):
 
     For a class that `capacity` leaves out, it has the sum of its `providers`. `overhead` is what
     it uses beyond its resources; unless that is given, it follows from `usage`.
+
+    It takes only resources that tolerate all of its `taints`. Those that do not tolerate its
+    `soft_taints` go elsewhere if they can.
     """
 
     name: str = field(fields.name, kw_only=False)
@@ -26,6 +29,8 @@ class Host(Value, noun="host"):
     overcommit: Mapping[str, float] = field(fields.ratios, default=NOTHING)
     usage: AmountsField = field(fields.amounts, default=NO_AMOUNTS)
     traits: NamesField = field(fields.names, default=())
+    taints: NamesField = field(fields.names, default=())
+    soft_taints: NamesField = field(fields.names, default=())
     labels: LabelsField = field(fields.labels, default=NOTHING)
     votes: int = field(fields.integer(0), default=1)
     untracked: AmountsField = field(fields.amounts, default=NO_AMOUNTS)

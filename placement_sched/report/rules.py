@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from placement_sched.audit import Finding
 from placement_sched.cluster.state import ClusterState
-from placement_sched.model import AntiAffinity, HostAffinity, Rule
+from placement_sched.model import Rule
 from placement_sched.model.naming import captions
 from placement_sched.report.hosts import natural
 from placement_sched.support.wording import listed
@@ -35,7 +35,8 @@ def rule_rows(state: ClusterState, findings: Iterable[Finding]) -> list[RuleRow]
         if rule.match:
             labels = ", ".join(f"{key}={value}" for key, value in rule.match.items())
             members = f"{labels}: {members}" if members else labels
-        rows.append(RuleRow(rule, _verdict(rule, about[name]), _in_words(rule), members))
+        wish = f"{'Keep' if rule.strict else 'Prefer'} {rule.in_words()}"
+        rows.append(RuleRow(rule, _verdict(rule, about[name]), wish, members))
     return sorted(rows, key=lambda row: (_ORDER.index(row.verdict), natural(row.rule.name)))
 
 
@@ -47,15 +48,3 @@ def _verdict(rule: Rule, findings: list[Finding]) -> str:
     if any(finding.kind == "violation" for finding in findings):
         return "not met"
     return "in doubt" if findings else "holds"
-
-
-def _in_words(rule: Rule) -> str:
-    verb = "Keep" if rule.strict else "Prefer"
-    if isinstance(rule, HostAffinity):
-        ranked = sorted(rule.hosts, key=lambda name: -rule.hosts[name])
-        return f"{verb} {'off' if rule.avoid else 'on'} {listed(ranked, 4) or 'no host'}"
-    if not isinstance(rule, AntiAffinity):
-        return f"{verb} together"
-    if rule.max_per_domain > 1:
-        return f"{verb} at most {rule.max_per_domain} per {rule.across or 'host'}"
-    return f"{verb} apart" + (f", one per {rule.across}" if rule.across else "")

@@ -14,6 +14,7 @@ from placement_sched.cluster.request import (
 )
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination
+from placement_sched.filters.base import is_inherited_blindly
 from placement_sched.framework.answers import FLOAT, call, checked
 from placement_sched.framework.chain import Chain, Follower
 from placement_sched.framework.explanation import Explanation, explain
@@ -38,6 +39,7 @@ class HostSelector:
         self.chain = chain
         # By action, the plugins that it concerns.
         self.chains = {action: _concerned(chain, action) for action in ACTIONS}
+        self._without_rules = {a: each.only(_needs_no_rule) for a, each in self.chains.items()}
         filters: list[Any] = list(chain.filters.values())
         self.moves_groups = any(plugin.moves_groups for plugin in filters)
         self.uses_priorities = any(plugin.uses_priorities for plugin in filters)
@@ -97,7 +99,8 @@ class HostSelector:
         self, request: Request, prefer: str = "best", left: Mask | None = None
     ) -> str | None:
         """The winning host, or None. If `left` is given, those hosts pass and no filter runs."""
-        hosts, chain, slow = request.hosts, self.chains[request.action], None
+        chains = self.chains if request.ties.group else self._without_rules
+        hosts, chain, slow = request.hosts, chains[request.action], None
         names = hosts.grid.names
         if left is None:
             followers = self.followers(request) if request.companions else ()
@@ -214,6 +217,10 @@ def _add_group(request: Request, state: ClusterState, batch: Mapping[str, Resour
 
 def _concerned(chain: Chain, action: str) -> Chain:
     return chain.only(lambda plugin: plugin.actions is None or action in plugin.actions)
+
+
+def _needs_no_rule(plugin: Any) -> bool:
+    return not getattr(plugin, "rules_only", False) or is_inherited_blindly(plugin, "rules_only")
 
 
 def _weighs_providers(weigher: Any) -> bool:

@@ -10,7 +10,7 @@ from placement_sched.support.wording import listed
 
 
 def binds_together(rule: Rule) -> bool:
-    return rule.strict and isinstance(rule, Affinity)
+    return rule.strict and isinstance(rule, Affinity) and rule.across is None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,10 +22,12 @@ class Ties:
     together: tuple[Rule, ...]
     apart: tuple[AntiAffinity, ...]
     host_rules: tuple[HostAffinity, ...]
-    # Affinity and anti-affinity that are not strict.
+    # Those that are not strict, but for host rules.
     soft: tuple[Rule, ...]
     # By rule name, the group's members that are in that rule.
     members: Mapping[str, tuple[str, ...]]
+    # All strict rules, by `Rule.kind`.
+    strict: Mapping[str, tuple[Rule, ...]]
 
     def check(self) -> None:
         """Raise `RuleConflict` if a strict rule would split the group."""
@@ -39,7 +41,7 @@ class Ties:
                 )
 
 
-NO_TIES = Ties((), (), (), (), (), NOTHING)
+NO_TIES = Ties((), (), (), (), (), NOTHING, NOTHING)
 
 
 def trace(
@@ -61,16 +63,25 @@ def trace(
                     group.update(joining)
                     waiting += joining
     together, apart, host_rules, soft = [], [], [], []
+    strict: dict[str, tuple[Rule, ...]] = {}
     for _, rule in sorted(rules.items()):
+        if rule.strict:
+            strict[rule.kind] = (*strict.get(rule.kind, ()), rule)
         if isinstance(rule, HostAffinity):
             host_rules.append(rule)
         elif not rule.strict:
             soft.append(rule)
-        elif isinstance(rule, AntiAffinity):
+        elif isinstance(rule, AntiAffinity) and rule.between is None:
             apart.append(rule)
-        else:
+        elif binds_together(rule):
             together.append(rule)
     inside = FrozenMap({name: tuple(sorted(ids)) for name, ids in members.items()})
     return Ties(
-        tuple(sorted(group)), tuple(together), tuple(apart), tuple(host_rules), tuple(soft), inside
+        tuple(sorted(group)),
+        tuple(together),
+        tuple(apart),
+        tuple(host_rules),
+        tuple(soft),
+        inside,
+        strict,
     )

@@ -7,8 +7,17 @@ import numpy as np
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.filters.base import dependence_of, is_easy, is_inherited_blindly, statements_of
-from placement_sched.filters.constraints import Allowance, DomainLimit, RoomLimit, Statement
+from placement_sched.filters.constraints import (
+    Allowance,
+    Circle,
+    DomainLimit,
+    Pace,
+    Question,
+    RoomLimit,
+    Statement,
+)
 from placement_sched.model import Resource
+from placement_sched.scheduling.gangs import gangs_of
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.support.loader import failure
 
@@ -34,6 +43,9 @@ class Declarations:
         self.dependence: dict[str, str] = {}
         # Each opaque filter, with a test for the resources that it concerns; None for all.
         self.questions: list[tuple[str, Callable[[Resource], bool] | None]] = []
+        # By id, the filters that `ask_among` a set which it is in, with that set.
+        self.circles: dict[str, list[tuple[str, frozenset[str]]]] = {}
+        self.paces: list[tuple[str, Pace]] = []
         stopped = {key for key in newcomers if state.resources[key].state == "stopped"}
         self._resting = set() if state.ledger.count_stopped else stopped
         actions = ("plan", "place") if newcomers else ("plan",)
@@ -43,13 +55,17 @@ class Declarations:
         for name, plugin in selector.chain.filters.items():
             self.dependence[name] = dependence_of(plugin)
             concerned = [name in chain for chain in chains]
-            if not all(concerned):
-                # What it states could not tell newcomers from resources that move.
-                if any(concerned):
-                    self.questions.append((name, None))
+            if not any(concerned):
                 continue
             statements = statements_of(name, plugin, state)
             binds = statements is not None and not is_inherited_blindly(plugin, "constraints")
+            only_asks = binds and all(
+                isinstance(s, Question | Circle | Pace) for s in statements or ()
+            )
+            if not all(concerned) and not only_asks:
+                # What it states could not tell newcomers from resources that move.
+                self.questions.append((name, None))
+                continue
             for statement in statements or ():
                 self._add(name, statement, binds=binds)
             if binds:
@@ -58,6 +74,12 @@ class Declarations:
                 self.fixed.append(name)
             else:
                 self.questions.append((name, None))
+
+        self.gangs = [
+            pair for pair in gangs_of(selector.chains["plan"].filters, state) if pair[1].strict
+        ]
+        for name in dict(self.gangs):
+            self.ask(name, {key for by, gang in self.gangs if by == name for key in gang.members})
 
     def _add(self, name: str, statement: Statement, *, binds: bool) -> None:
         if isinstance(statement, Allowance):
@@ -73,6 +95,11 @@ class Declarations:
         elif isinstance(statement, DomainLimit):
             if binds or statement.mend:
                 self.domain_limits.append((name, statement, binds))
+        elif isinstance(statement, Pace):
+            self.paces.append((name, statement))
+        elif isinstance(statement, Circle):
+            for key in statement.members if binds else ():
+                self.circles.setdefault(key, []).append((name, statement.members))
         elif binds:
             self.questions.append((name, statement.about))
             if statement.by_host:
@@ -83,7 +110,7 @@ class Declarations:
         self.questions.append((name, lambda resource: resource.id in ids))
 
     def asked_about(self, resource: Resource) -> list[str]:
-        """The opaque filters that concern a resource."""
+        """The opaque filters that concern a resource, apart from those of its `circles`."""
         found = []
         for name, about in self.questions:
             try:

@@ -80,7 +80,8 @@ class Layout:
             if unit.trail:
                 self._expect_arrival(unit)
         self.tallies = list(self._tallies(declared))
-        asked = {u.index: self._asked(u, declared) for u in self.units if declared.questions}
+        asks = declared.questions or declared.circles
+        asked = {unit.index: self._asked(unit, declared) for unit in self.units} if asks else {}
         # By unit, the opaque filters that concern it; and all that concern any.
         self._questions = {index: names for index, names in asked.items() if names}
         self.opaque = sorted(set().union(*self._questions.values()))
@@ -146,7 +147,9 @@ class Layout:
 
     @staticmethod
     def _asked(unit: Unit, declared: Declarations) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(n for m in unit.members for n in declared.asked_about(m)))
+        names = [name for member in unit.members for name in declared.asked_about(member)]
+        names += [name for m in unit.members for name, _ in declared.circles.get(m.id, ())]
+        return tuple(dict.fromkeys(names))
 
     def domains(self, label: str | None) -> Rows:
         """For each host, a number from 0 up that it shares with hosts of the same label value."""
