@@ -170,6 +170,11 @@ class HostTable(Table):
             ("trait", name), lambda host: name in host.traits, np.bool_
         )
 
+    @property
+    def is_tainted(self) -> bool:
+        """Whether any host has a taint, strict or soft."""
+        return self._ledger.derived.remembered("taints", self._taints) is not None
+
     def untolerated(self, tolerates: Iterable[str], *, soft: bool = False) -> Rows | None:
         """How many of each host's taints, or soft taints, are not these; None for none at all."""
         if (column := self.remembered("taints", self._taints)) is None:

@@ -25,12 +25,22 @@ def gangs_of(
     """Each gang with the name of its filter. `rules` narrows the question to some of them."""
     cluster, found = ClusterView(state, rules), []
     for name, plugin in filters.items():
-        if type(plugin).gangs is not BaseFilter.gangs:
+        if _names_gangs(plugin):
             with blamed(f"filter {name!r}"):
                 found += [
                     (name, g._replace(members=tuple(g.members))) for g in plugin.gangs(cluster)
                 ]
     return found
+
+
+def may_have_gangs(selector: HostSelector, state: ClusterState) -> bool:
+    """A quick test. False means that no filter can name a gang."""
+    naming = (p for p in selector.chain.filters.values() if _names_gangs(p))
+    return bool(state.index.rules) or not all(getattr(p, "rules_only", False) for p in naming)
+
+
+def _names_gangs(plugin: Any) -> bool:
+    return type(plugin).gangs is not BaseFilter.gangs
 
 
 def joined(state: ClusterState, gangs: Iterable[Gang]) -> list[Gang]:

@@ -14,7 +14,7 @@ class SoftRulesWeigher(BaseWeigher):
 
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats | None:
         taints = None
-        for resource in (request.resource, *request.companions):
+        for resource in (request.resource, *request.companions) if hosts.is_tainted else ():
             if (more := hosts.untolerated(resource.tolerates, soft=True)) is not None:
                 taints = more if taints is None else taints + more
         if taints is None and not request.ties.soft:
