@@ -69,6 +69,10 @@ def settled(
 ) -> Resource:
     """As `arrive`, with an assignment that is taken as it is."""
     now, there = state.clock.stamp(), assignment or None
+    if host in resource.replicas and resource.host and effective_mode(state, resource) != "recover":
+        # The copy becomes the original, and the original stays behind as the copy.
+        copies = {*resource.replicas, resource.host} - {host}
+        resource = resource.replaced(replicas=tuple(sorted(copies)))
     if resource.target is None and resource.maintenance_host is None:
         return resource.replaced(host=host, assignment=there, _arrived_at=now)
     away_from = None if resource.maintenance_host == host else resource.maintenance_host
