@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Protocol, Self
 from oslo_config import cfg
 
 from placement_sched.acting.controller.opts import CONTROL
+from placement_sched.cluster.host_manager import HostManager
 from placement_sched.conf import bad_option, option, prepared
 from placement_sched.drivers import calls
 from placement_sched.drivers.routing import driver_name_of, load_driver, scheme_of
@@ -20,6 +20,7 @@ from placement_sched.exceptions import Refused, ServiceError
 from placement_sched.framework.store import TryAgain
 from placement_sched.stores.settings import Settings
 from placement_sched.support import extras
+from placement_sched.support.file_lock import FileLock
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import redacted
 
@@ -50,8 +51,11 @@ class ActingLock:
 
     A PostgreSQL store is locked for every machine, and anything else for this machine. The lock
     ends with its process, however that ends. As a context manager it raises `Refused` if another
-    holds it.
+    holds it. While a program holds it, one call of `apply` or `maintain` at a time may borrow it.
     """
+
+    # Whether those calls may borrow it. One who acts under the lock itself turns this off.
+    lends = True
 
     def __init__(
         self, *sources: StrPath, conf: cfg.ConfigOpts | None = None, driver: object = None
@@ -77,10 +81,15 @@ class ActingLock:
                     part = _named_lock(name)
                     self._parts.setdefault(part.key, part)
                 self._unasked.pop()
-            if not all(part.acquire() for part in self._parts.values()):
+            if not all(map(self._take, self._parts.values())):
                 return False
             on_failure.pop_all()
             return True
+
+    def _take(self, part: "_Part") -> bool:
+        if (held := part.acquire()) and self.lends:
+            _lendable.setdefault(part.key, _Loan(part))
+        return held
 
     def release(self) -> None:
         """Let go of the lock, if it is held."""
@@ -88,7 +97,9 @@ class ActingLock:
             self._release()
 
     def _release(self) -> None:
-        for part in self._parts.values():
+        for key, part in self._parts.items():
+            if (loan := _lendable.get(key)) and loan.part is part:
+                del _lendable[key]
             part.release()
 
     def __enter__(self) -> Self:
@@ -98,6 +109,41 @@ class ActingLock:
 
     def __exit__(self, *exception: object) -> None:
         self.release()
+
+
+class CallLock(ActingLock):
+    """The lock for one call of the library. It borrows the parts that the program holds."""
+
+    lends = False
+
+    def __init__(self, manager: HostManager, driver: object) -> None:
+        super().__init__(*filter(None, [manager.session.url]), conf=manager.conf, driver=driver)
+        self._loans: dict[object, _Loan] = {}
+
+    def _take(self, part: "_Part") -> bool:
+        if part.key in self._loans:
+            return _lendable.get(part.key) is self._loans[part.key]
+        if (loan := _lendable.get(part.key)) is None:
+            return part.acquire()
+        if taken := loan.out.acquire(blocking=False):
+            self._loans[part.key] = loan
+        return taken
+
+    def _release(self) -> None:
+        while self._loans:
+            self._loans.popitem()[1].out.release()
+        super()._release()
+
+
+class _Loan:
+    def __init__(self, part: "_Part") -> None:
+        self.part, self.out = part, threading.Lock()
+
+
+# By key, the parts of the locks that this program holds. A forked child holds none of its own.
+_lendable: dict[object, _Loan] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_lendable.clear)
 
 
 def objection_of(lock: ActingLock | None) -> Callable[[], str | None]:
@@ -160,54 +206,18 @@ def digest(text: str) -> str:
 
 
 class _FileLock:
-    """A `flock` on a file that exists only while it is held, or after a crash."""
-
     def __init__(self, path: Path) -> None:
         self.key: object = path
-        self._path = path
-        self._descriptor: int | None = None
+        self._lock = FileLock(path)
 
     def acquire(self) -> bool:
-        if sys.platform == "win32":
-            return True
-        import fcntl
-
         try:
-            # Its last holder, or whatever cleans the folder, may remove the file at any moment.
-            while not self._is_current():
-                self.release()
-                self._descriptor = self._open()
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return self._lock.acquire()
         except OSError as error:
-            self._close()
-            if isinstance(error, BlockingIOError):
-                return False
-            raise ServiceError(f"{self._path}: cannot lock: {error.strerror}") from None
-        return True
-
-    def _open(self) -> int:
-        # In /tmp, Linux refuses O_CREAT on a file that another user has made.
-        with contextlib.suppress(FileNotFoundError):
-            return os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW)
-        return os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_CREAT, 0o644)
-
-    def _is_current(self) -> bool:
-        """Whether the file that we have open is still the one at the path."""
-        with contextlib.suppress(FileNotFoundError):
-            held = self._descriptor
-            return held is not None and os.path.samestat(os.fstat(held), os.stat(self._path))
-        return False
+            raise ServiceError(f"{self.key}: cannot lock: {error.strerror}") from None
 
     def release(self) -> None:
-        if self._is_current():
-            with contextlib.suppress(OSError):  # another user's; it does no harm where it is
-                self._path.unlink()
-        self._close()
-
-    def _close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+        self._lock.release()
 
 
 class _AdvisoryLock:

@@ -37,13 +37,17 @@ def run(args: argparse.Namespace) -> int:
     from placement_sched.acting.execution.apply import Execution
     from placement_sched.acting.lock import objection_of
     from placement_sched.cli import cautions
-    from placement_sched.cluster.state import cluster_of
     from placement_sched.planning.plan import load_plan
     from placement_sched.scheduling.scheduler import Scheduler
 
     acting.check_save(args)
     plan, driver = load_plan(args.plan), acting.driver_for(args)
     with acting.open_to_act(args, driver) as (manager, lock):
+
+        def save() -> None:
+            if args.save:
+                common.save_as(args, execution.snapshot(), args.save)
+
         execution = Execution(
             plan,
             Scheduler(manager),
@@ -52,26 +56,24 @@ def run(args: argparse.Namespace) -> int:
             reverse=args.reverse,
             max_parallel=args.max_parallel,
             on_move=(lambda outcome: terminal.complain(str(outcome))) if args.execute else None,
-            checkpoint=lambda: common.save(args, manager),
+            checkpoint=save,
             objection=objection_of(lock),
+            source=args.cluster,
         )
         if args.release:
             execution.release_open_moves()
         if args.execute:
-            common.save(args, manager)  # a path that cannot be written shows before any move
+            save()  # a path that cannot be written shows before any move
         try:
             execution.run()
         finally:
             try:
-                if args.execute:
-                    common.save(args, manager)
-                elif args.save:
-                    common.save_as(args, cluster_of(execution.state.items()), args.save)
+                save()
             finally:
                 _show(args, execution.result(), common.captioner(manager))
         status = execution.result().status
         if args.execute and not args.reverse and status in ("complete", "partial"):
-            terminal.warn(*cautions.on_open_hosts(manager, execution.left_open))
+            terminal.warn(*cautions.on_open_hosts(manager, execution.left_open()))
     return acting.exit_code(status)
 
 

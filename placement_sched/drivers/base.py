@@ -30,7 +30,8 @@ class MoveTimeout(ServiceError, TimeoutError):
 class BaseDriver(Plugin):
     """The door to a real cluster. `observe` alone makes a source, and with `move` it can act.
 
-    Every method is optional. A driver whose entry point is named like a URL's scheme serves it.
+    Every method is optional, and one that is set to None on an instance counts as left out.
+    A driver whose entry point is named like a URL's scheme serves that URL.
     `self.move_timeout` is the configured number of seconds to wait for an arrival.
     """
 
@@ -70,13 +71,19 @@ class BaseDriver(Plugin):
         """
         raise NotImplementedError
 
+    def check_move(self, resource: Resource, source: str, target: str, mode: str) -> None:
+        """Raise `InvalidInput` for a move that `move` is sure to refuse, without asking anyone.
+
+        It is called for each move before the first one begins, also in a dry run.
+        """
+
     def observe(self) -> Cluster | None:
         """Return the cluster as it is now, or None if the driver cannot tell.
 
-        It is called before each wave, and in each round of a controller. A resource that is on
-        its way should have its `target`. One that is held only for a while, as by a backup,
-        should have a `lock`: its move then waits. What cannot be seen goes in the cluster's
-        `gaps`. The service may call this while a move is under way.
+        It is called before each wave and each queued move, and in each round of a controller,
+        also while moves are under way. A resource that is on its way should have its `target`.
+        One that is held only for a while, as by a backup, should have a `lock`: its move then
+        waits. A move's own lock is `migrate`. What cannot be seen goes in the cluster's `gaps`.
         """
         return None
 

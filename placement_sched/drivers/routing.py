@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from oslo_config import cfg
 
+from placement_sched.cluster.sighting import as_reported
 from placement_sched.cluster.site_overlay import overlay_of
 from placement_sched.conf import prepared
 from placement_sched.drivers import calls
@@ -17,7 +18,7 @@ from placement_sched.formats.document import parse_document, write_document
 from placement_sched.framework.plugin import register_opts
 from placement_sched.model import Cluster, fields
 from placement_sched.support import loader
-from placement_sched.support.textfile import StrPath
+from placement_sched.support.textfile import StrPath, forget_reading
 from placement_sched.support.wording import quoted, redacted, suggestion
 
 NAMESPACE = "placement_sched.drivers"
@@ -107,16 +108,16 @@ def read_source(source: StrPath, conf: cfg.ConfigOpts | None, driver: object = N
                 calls.call(reader, "disconnect")
         if cluster is None:
             raise InvalidInput(f"{redacted(str(source))}: driver {name!r} cannot read a cluster")
-        return cluster
+        return as_reported(cluster)
     if scheme_of(source):
         from placement_sched.stores.transfer import read_cluster
 
         return read_cluster(str(source), conf)
     if os.path.isdir(source):
-        return _read_saved(Path(source)) or _refuse(source, "no driver reads this folder")
+        return _read_saved(Path(source), conf) or _refuse(source, "no driver reads this folder")
     file = read_data(source)
     keys = file.data.keys() if isinstance(file.data, dict) else set[Any]()
-    if "hosts" not in keys and (cluster := _read_saved(file)):
+    if "hosts" not in keys and (cluster := _read_saved(file, conf)):
         return cluster
     # One misspelt key is better named than the whole file refused.
     if not any(key in Cluster.schema.parsers or suggestion(key, ["hosts"]) for key in keys):
@@ -124,7 +125,7 @@ def read_source(source: StrPath, conf: cfg.ConfigOpts | None, driver: object = N
     return parse_document(file)
 
 
-def _read_saved(saved: Path | DataFile) -> Cluster | None:
+def _read_saved(saved: Path | DataFile, conf: cfg.ConfigOpts | None) -> Cluster | None:
     """Offer it to each driver. One that cannot be loaded matters only if no other reads it."""
     broken = None
     for name in loader.installed(NAMESPACE):
@@ -154,7 +155,8 @@ def save_cluster(
 ) -> None:
     """Write a cluster document atomically, or fill a store.
 
-    A store that already holds data is refused, unless `replace` is true.
+    Unless `replace` is true, it refuses a store that already holds data, and a file that someone
+    else has changed since this program read it.
     """
     fields.expect(cluster, Cluster)
     if is_store(destination):
@@ -164,4 +166,6 @@ def save_cluster(
     elif scheme_of(destination):
         raise InvalidInput("a cluster can be saved to a file or a database, not to a platform")
     else:
+        if replace:
+            forget_reading(destination)
         write_document(cluster, destination)

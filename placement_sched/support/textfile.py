@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from placement_sched.exceptions import InvalidInput
@@ -19,8 +20,8 @@ StrPath = str | os.PathLike[str]
 MAX_FILE_BYTES = 4 << 30
 _CHUNK = 1 << 24
 _SQLITE = b"SQLite format 3\0"
-# Set while a command runs. A program that uses the library decides for itself what to overwrite.
-_guards: list[FileGuard] = []
+# The first is a program's, and guards only the files that it has read. Each command adds its own.
+_guards = [FileGuard("load it again, or give replace=True")]
 
 
 @contextlib.contextmanager
@@ -53,8 +54,7 @@ def read_text(path: StrPath, *, limit: int = MAX_FILE_BYTES) -> str:
         raise InvalidInput(
             f"{redacted(str(path))}: cannot read: {error.strerror or error}"
         ) from None
-    if _guards:
-        _guards[-1].note_read(os.path.realpath(path), data)
+    _guards[-1].note_read(os.path.realpath(path), data)
     return decode(data, str(path))
 
 
@@ -83,15 +83,23 @@ def check_writable(path: StrPath) -> None:
                 raise InvalidInput(f"{title}: cannot write: it is a SQLite database")
 
 
-def write_text(path: StrPath, text: str) -> None:
-    """Replace the file whole or not at all, keeping its owner and mode, following links."""
+def forget_reading(path: StrPath) -> None:
+    """Let a program overwrite this file, whatever has become of it since it was read."""
+    _guards[0].forget(os.path.realpath(path))
+
+
+def write_text(path: StrPath, text: str, *, private: bool = False) -> None:
+    """Replace the file whole or not at all, keeping its owner and mode, following links.
+
+    It refuses a file that has changed since it was read. A `private` one is the owner's alone.
+    """
     check_writable(path)
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             # Such as /dev/stdout: renaming over it would replace the device.
             Path(path).write_text(text, encoding="utf-8")
         else:
-            _replace(Path(os.path.realpath(path)), text.encode())
+            _replace(Path(os.path.realpath(path)), text.encode(), private)
     except OSError as error:
         raise InvalidInput(
             f"{redacted(str(path))}: cannot write: {error.strerror or error}"
@@ -106,16 +114,16 @@ def remove_with_drafts(path: StrPath) -> None:
     Path(path).unlink(missing_ok=True)
 
 
-def _replace(target: Path, data: bytes) -> None:
+def _replace(target: Path, data: bytes, private: bool) -> None:
     new = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        with open(new, "xb") as file:
-            if target.exists():
+        with open(new, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
+            if target.exists() and not private:
                 _copy_access(target, new)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if _guards:
+        if len(_guards) > 1 or _guards[0].knows(str(target)):
             _guards[-1].replace(str(target), str(new), data)
         else:
             os.replace(new, target)

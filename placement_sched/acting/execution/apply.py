@@ -3,23 +3,30 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from placement_sched.acting.execution import bookkeeping as books
-from placement_sched.acting.execution import observing
 from placement_sched.acting.execution.result import ApplyResult, MoveOutcome
-from placement_sched.acting.execution.wave import Mover, Wave
+from placement_sched.acting.execution.wave import Mover, Postponed, Wave
+from placement_sched.acting.lock import CallLock, objection_of
+from placement_sched.acting.lookout import Lookout
+from placement_sched.acting.reconcile import NO_QUORUM, has_quorum, is_lagging
+from placement_sched.acting.record import SharedRecord
+from placement_sched.cluster.host_manager import HostManager
 from placement_sched.conf import option
-from placement_sched.drivers.calls import expect_driver
+from placement_sched.drivers import calls
 from placement_sched.drivers.opts import APPLY
-from placement_sched.exceptions import InvalidInput, PlacementError
-from placement_sched.framework.session import Session
-from placement_sched.model import Resource, fields
+from placement_sched.exceptions import InvalidInput, PlacementError, Refused
+from placement_sched.model import Cluster, Resource, fields
 from placement_sched.model.naming import captions
 from placement_sched.planning.plan import Move, Plan, as_plan
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support import progress
+from placement_sched.support.callbacks import finished
 from placement_sched.support.errors import error_text
 from placement_sched.support.polling import polling
 from placement_sched.support.wording import counted, listed
@@ -28,6 +35,10 @@ LOG = logging.getLogger(__name__)
 
 # In seconds: how often progress is reported while nothing happens, and a lock is looked at.
 _TICK, _LOCK_POLL = 0.5, 10.0
+# Seconds for which a look serves the moves that begin after it, unless one has ended meanwhile.
+_LOOK_LASTS = 1.0
+# By manager, the resources in the plans that this program is applying.
+_in_hand: weakref.WeakKeyDictionary[HostManager, set[str]] = weakref.WeakKeyDictionary()
 
 
 def apply(
@@ -42,23 +53,55 @@ def apply(
 ) -> ApplyResult:
     """Make the plan's moves with the driver, and record them in the scheduler's manager.
 
-    Each wave is checked again first. Moves that were made before are skipped, so a run that
+    Each move is checked again first. Moves that were made before are skipped, so a run that
     stopped can be repeated. A stale plan or a failed move ends the run, and the result says so.
     `on_move` is called, on this thread, whenever a move's status changes.
+    It raises `Refused` if someone else holds the acting lock of the store or the cluster.
     """
-    return Execution(
-        plan,
-        scheduler,
-        driver,
-        dry_run=dry_run,
-        reverse=reverse,
-        max_parallel=max_parallel,
-        on_move=on_move,
-    ).run()
+    plan, manager = as_plan(plan), fields.expect(scheduler, Scheduler).manager
+    calls.expect_driver(driver, to_move=not dry_run)
+    with contextlib.ExitStack() as stack:
+        lock = None
+        if not dry_run:
+            lock = stack.enter_context(CallLock(manager, driver))
+            stack.enter_context(_handling(manager, {move.resource for move in plan.moves}))
+        return Execution(
+            plan,
+            scheduler,
+            driver,
+            dry_run=dry_run,
+            reverse=reverse,
+            max_parallel=max_parallel,
+            on_move=on_move,
+            objection=objection_of(lock),
+        ).run()
+
+
+@contextlib.contextmanager
+def _handling(manager: HostManager, ids: set[str]) -> Iterator[None]:
+    """A manager in memory has no lock. A second run would ask again for the first one's moves."""
+    with manager.session.lock:
+        taken = _in_hand.setdefault(manager, set())
+        if shared := sorted(taken & ids):
+            raise Refused(f"another apply is moving {listed(shared)}; wait for that run to end")
+        taken |= ids
+    try:
+        yield
+    finally:
+        taken -= ids
 
 
 def check_driver(driver: object, *, needed: bool) -> None:
-    expect_driver(driver, to_move=needed)
+    calls.expect_driver(driver, to_move=needed)
+
+
+def refusal_of(driver: object, resource: Resource, move: Move) -> str | None:
+    """Return why the driver is sure to refuse a move, if it is."""
+    try:
+        calls.ask(driver, "check_move", resource, move.source, move.target, move.mode)
+    except InvalidInput as error:
+        return str(error)
+    return None
 
 
 class _Ended(Exception):
@@ -70,14 +113,15 @@ class Execution:
 
     `checkpoint` is called whenever the state has changed. `objection` is asked before each move:
     once it gives a reason, nothing more begins. `lock_wait` takes the place of `move_timeout`
-    for locks.
+    for locks. `lookout` is the caller's own, on the scheduler's manager; or else `source` is the
+    path or URL of the cluster, for finding the shared record.
     """
 
     def __init__(
         self,
         plan: Plan | Mapping[str, Any],
         scheduler: Scheduler,
-        driver: Mover | None,
+        driver: object,
         *,
         dry_run: bool = False,
         reverse: bool = False,
@@ -86,44 +130,54 @@ class Execution:
         checkpoint: Callable[[], object] = lambda: None,
         objection: Callable[[], str | None] = lambda: None,
         lock_wait: float | None = None,
+        lookout: Lookout | None = None,
+        source: str | None = None,
     ) -> None:
         plan = as_plan(plan)
         fields.expect(scheduler, Scheduler)
-        check_driver(driver, needed=not dry_run)
-        self._conf = conf = scheduler.manager.conf
+        calls.expect_driver(driver, to_move=not dry_run)
+        conf = scheduler.manager.conf
         if max_parallel is None:
             max_parallel = option(conf, "max_parallel", APPLY)
         self._lock_wait = option(conf, "move_timeout", APPLY) if lock_wait is None else lock_wait
         self._workers: int = fields.argument("max_parallel", fields.integer(1), max_parallel)
-        self._scheduler, self._driver, self._dry_run = scheduler, driver, dry_run
+        source = source or scheduler.manager.session.url
+        self._scheduler = scheduler = scheduler.fork() if dry_run else scheduler
+        self._driver, self._dry_run, self._owns_lookout = driver, dry_run, lookout is None
         self._on_move, self._checkpoint, self._objection = on_move, checkpoint, objection
-        self._session = session = scheduler.manager.session
-        if dry_run:
-            self._session = Session(session.read(session.state.copy))
-        # After a dry run, the cluster as it would be.
-        self.state = self._session.state
+        manager = scheduler.manager
+        self._lookout = lookout or Lookout(manager, driver, SharedRecord(manager, source, driver))
+        self._session, self._state = manager.session, manager.session.state
         self._hosts = plan.emptied
         self._switch = ("maintenance", "online") if reverse else ("online", "maintenance")
-        self._plan = self._session.read(books.backwards, plan, self.state) if reverse else plan
+        self._plan = self._session.read(books.backwards, plan, self._state) if reverse else plan
         self._outcomes = {move: MoveOutcome(move) for wave in self._plan.waves for move in wave}
-        # By id, what the driver last observed; None if it cannot observe.
-        self._seen: dict[str, Resource] | None = None
+        # When the last look began, in elapsed seconds, and how many moves had ended by then.
+        self._looking, self._looked = threading.Lock(), (0.0, 0)
         self._seen_is_fresh = False
-        # The emptied hosts that the driver last observed as online.
-        self.left_open: list[str] = []
+        # The moves whose target the platform would not have.
+        self.refused: set[Move] = set()
         self._settled = 0
         self._status, self._reason = "interrupted", "interrupted"
         self._stranded: tuple[str, ...] = ()
 
+    def snapshot(self) -> Cluster:
+        """Return the cluster without other actors' claims; after a dry run, as it would be."""
+        return self._lookout.record.without_claims(self._scheduler.manager.snapshot())
+
+    def left_open(self) -> list[str]:
+        """Return the emptied hosts that the driver last observed as online."""
+        return [name for name in self._hosts if self._lookout.host_states.get(name) == "online"]
+
     def release_open_moves(self) -> None:
         """Free the targets that earlier runs of this plan have left charged."""
-        self._session.write(books.release, self.state, self._plan.moves)
+        self._session.write(books.release, self._state, self._plan.moves)
 
     def run(self) -> ApplyResult:
         switched = None
         try:
             # Hosts close first: half empty, they would draw every new placement.
-            switched = self._session.write(books.switch, self.state, self._hosts, *self._switch)
+            switched = self._session.write(books.switch, self._state, self._hosts, *self._switch)
             self._run_waves()
         except _Ended as end:
             self._status, self._reason = end.args
@@ -139,7 +193,9 @@ class Execution:
             begun = any(outcome.status in underway for outcome in self._outcomes.values())
             if switched and not begun and self._status not in ("complete", "partial"):
                 with contextlib.suppress(PlacementError):  # the first error is the one to tell
-                    self._session.write(books.switch, self.state, switched, *self._switch[::-1])
+                    self._session.write(books.switch, self._state, switched, *self._switch[::-1])
+            if self._owns_lookout:
+                self._lookout.record.close()
         return self.result()
 
     def result(self) -> ApplyResult:
@@ -148,14 +204,18 @@ class Execution:
         return ApplyResult(self._status, outcomes, self._stranded, self._reason, self._dry_run)
 
     def _run_waves(self) -> None:
-        plan, state = self._plan, self.state
+        plan, state = self._plan, self._state
         if missing := self._session.read(lambda: [h for h in self._hosts if h not in state.hosts]):
             raise _Ended("blocked", f"the cluster has no host {listed(missing)}")
+        self._ask_driver_first()
         self._look(plan.moves)
+        self._seen_is_fresh = True
         made = self._session.read(books.already_made, plan, state)
         for wave in plan.waves:
             self._finish_wave(wave, made)
         self._stranded = self._session.read(self._left_behind)
+        if gaps := self._session.read(state.gaps, "room", plan.emptied):
+            raise _Ended("blocked", f"{listed(plan.emptied)} may not be empty: {gaps[0].text}")
         self._status, self._reason = "complete", ""
         if self._stranded:
             names = self._session.read(
@@ -163,13 +223,20 @@ class Execution:
             )
             self._status, self._reason = "partial", f"left behind: {names}"
 
-    def _look(self, moves: Iterable[Move]) -> None:
-        ids = (move.resource for move in moves)
-        cluster = observing.refresh(self._session, self._driver, self._conf, ids, self._workers)
-        self._seen = None if cluster is None else {r.id: r for r in cluster.resources}
-        self._seen_is_fresh = True
-        hosts = cluster.hosts if cluster else ()
-        self.left_open = [h.name for h in hosts if h.name in self._hosts and h.state == "online"]
+    def _ask_driver_first(self) -> None:
+        """A move that the driver is sure to refuse should not be found half way through."""
+        if not calls.implements(self._driver, "check_move"):
+            return
+        for move in self._plan.moves:
+            resource = self._session.read(lambda: self._state.resources).get(move.resource)
+            if resource and (why := refusal_of(self._driver, resource, move)):
+                self._note(MoveOutcome(move, "blocked", why))
+        self._end_if_troubled(self._plan.moves)
+
+    def _look(self, moves: Iterable[Move], ended: int = 0) -> None:
+        began = time.monotonic()
+        self._lookout.look(move.resource for move in moves)
+        self._looked = began, ended
 
     def _finish_wave(self, wave: Sequence[Move], made: set[Move]) -> None:
         """Make the moves that can begin, then wait for those that a lock holds back."""
@@ -177,6 +244,7 @@ class Execution:
         while left:
             if not self._seen_is_fresh and not self._dry_run:
                 self._look(left)
+                self._seen_is_fresh = True
             moves = self._session.write(self._not_made, left, made)
             for move in left:
                 if move not in moves:
@@ -184,13 +252,13 @@ class Execution:
             if not moves:
                 return
             self._check_may_go_on()
-            waiting = self._locked(moves)
+            waiting = self._delayed(moves)
             if ready := [move for move in moves if move not in waiting]:
                 self._run_moves(ready)
                 self._retry_if_locked(ready, retried)
             elif not self._await_any(waiting):
-                for move, lock in waiting.items():
-                    why = f"it is pinned now ({lock}), and {self._lock_wait:g} s did not free it"
+                for move, delay in waiting.items():
+                    why = f"it is {delay}, after {self._lock_wait:g} s of waiting"
                     self._note(MoveOutcome(move, "blocked", why))
             self._end_if_troubled(wave)
             left = [move for move in moves if self._outcomes[move].status == "pending"]
@@ -198,75 +266,99 @@ class Execution:
     def _check_may_go_on(self) -> None:
         if reason := self._objection():
             raise _Ended("interrupted", reason)
-        if not self._session.read(observing.has_quorum, self.state):
-            raise _Ended("blocked", observing.NO_QUORUM)
+        if not self._session.read(has_quorum, self._state):
+            raise _Ended("blocked", NO_QUORUM)
 
-    def _lock_on(self, move: Move) -> str:
-        seen = None if self._seen is None else self._seen.get(move.resource)
-        if seen is None or seen.target or observing.unlocked(seen).mobility == "pinned":
-            return ""
-        return observing.lock_on(seen)
+    def _delay(self, move: Move) -> str | None:
+        """Say what a move has to wait for, after "it is"."""
+        resource = self._state.resources.get(move.resource)
+        if resource is None or resource.mobility == "pinned":
+            return None
+        if is_lagging(resource):
+            return f"not shown on {resource.target} yet"
+        # A move under way may itself be what locks its resource.
+        seen = (self._lookout.seen or {}).get(resource.id)
+        if seen is None or not seen.lock or seen.target:
+            return None
+        return f"locked ({seen.lock})"
 
-    def _locked(self, moves: Iterable[Move]) -> dict[Move, str]:
-        """Return the moves that must wait, each with its lock. A group waits for any member."""
+    def _delayed(self, moves: Iterable[Move]) -> dict[Move, str]:
+        """Return the moves that must wait, and for what. A group waits for any member."""
         waiting: dict[Move, str] = {}
-        for convoy in self._session.read(books.convoys_of, self.state, moves):
-            if lock := next(filter(None, map(self._lock_on, convoy)), None):
-                waiting |= dict.fromkeys(convoy, lock)
+        for convoy in self._session.read(books.convoys_of, self._state, moves):
+            if delay := next(filter(None, map(self._delay, convoy)), None):
+                waiting |= dict.fromkeys(convoy, delay)
         if not self._dry_run:
             return waiting
-        for move in filter(self._lock_on, waiting):
+        for move in filter(self._delay, waiting):
             LOG.warning("%s is %s; a real run waits for that", self._caption(move), waiting[move])
-            resource = self.state.resources.get(move.resource)
-            self.state.put("resource", move.resource, resource and observing.unlocked(resource))
         return {}
 
     def _await_any(self, waiting: Mapping[Move, str]) -> bool:
         """Wait until one of these moves is free to begin, and return whether one is."""
-        for move in filter(self._lock_on, waiting):
+        for move in filter(self._delay, waiting):
             LOG.warning("%s is %s; waiting for that to end", self._caption(move), waiting[move])
         for _ in polling(self._lock_wait, slowest=_LOCK_POLL):
             self._look(waiting)
             self._check_may_go_on()
-            if len(self._locked(waiting)) < len(waiting):
+            if len(self._delayed(waiting)) < len(waiting):
                 return True
         return False
 
     def _retry_if_locked(self, moves: Sequence[Move], retried: set[Move]) -> None:
         """A lock may come between the look and the move. Such a move gets one more try."""
         failed = [m for m in moves if self._outcomes[m].status == "failed" and m not in retried]
-        if failed and self._seen is not None and self._lock_wait:
+        if failed and self._lookout.seen is not None and self._lock_wait:
             with contextlib.suppress(PlacementError):  # the failure is the one to tell
                 self._look(failed)
                 for move in failed:
-                    # A migration that fails may leave a lock of its own behind.
-                    if (lock := self._lock_on(move)) and "migra" not in lock:
+                    # A migration that fails may leave its own lock behind, which will not pass.
+                    seen = self._lookout.seen.get(move.resource)
+                    if seen and seen.lock not in (None, "migrate"):
                         retried.add(move)
                         self._outcomes[move] = MoveOutcome(move)
                         self._settled -= 1
 
     def _obstacle(self, move: Move) -> str | None:
-        """Say what the driver sees against a move that the state does not record."""
-        recorded = self.state.resources.get(move.resource)
-        if self._seen is None or recorded is None:
-            return None
-        if (seen := self._seen.get(move.resource)) is None:
+        """Say what stands against a move that no filter would see."""
+        resource = self._state.resources.get(move.resource)
+        if resource is not None and self._lookout.has_lost(move.resource):
             return "the driver no longer sees it"
-        if observing.unlocked(seen).mobility == "pinned" and not (seen.target or recorded.target):
-            return f"it is pinned now{f' ({seen.pin_reason})' if seen.pin_reason else ''}"
         return None
+
+    def _last_check(self, convoy: books.Convoy, ended: int) -> None:
+        """Raise unless a charged convoy may begin now. `ended` moves of its wave are over."""
+        for move in convoy:
+            self._lookout.record.begin(move.resource, move.target)
+        with self._looking:
+            began, ended_before = self._looked
+            if ended > ended_before or time.monotonic() - began > _LOOK_LASTS:
+                self._look(convoy, ended)
+            else:
+                self._lookout.take_record()
+        state, selector = self._state, self._scheduler.selector
+
+        def check() -> None:
+            arrived = any(books.has_arrived(state, move) for move in convoy)
+            if arrived or not has_quorum(state) or any(map(self._delay, convoy)):
+                raise Postponed
+            if why := next(filter(None, map(self._obstacle, convoy)), None):
+                raise books.Stale(dict.fromkeys(convoy, why))
+            books.book_again(selector, state, convoy, self._plan.emptied)
+
+        self._session.write(check)
 
     def _not_made(self, wave: Sequence[Move], made: set[Move]) -> dict[Move, None]:
         moves: dict[Move, None] = {}
         for move in wave:
-            if move not in made and not books.has_arrived(self.state, move):
+            if move not in made and not books.has_arrived(self._state, move):
                 moves[move] = None
-            elif move.source in self._plan.emptied and books.has_arrived(self.state, move):
-                books.record_arrival(self.state, move)
+            elif move.source in self._plan.emptied and books.has_arrived(self._state, move):
+                books.record_arrival(self._state, move)
         return moves
 
     def _run_moves(self, moves: Sequence[Move]) -> None:
-        state, selector = self.state, self._scheduler.selector
+        state, selector = self._state, self._scheduler.selector
         self._seen_is_fresh = False
 
         def book() -> tuple[list[books.Convoy], list[Move]]:
@@ -281,9 +373,13 @@ class Execution:
             for move, why in stale.reasons.items():
                 self._note(MoveOutcome(move, "blocked", why))
             return
-        if self._driver is not None and not self._dry_run:
-            wave = Wave(self._scheduler, self._driver, convoys, resumed, self._objection)
+        if not self._dry_run:
+            self._looked = self._looked[0], 0
+            wave = Wave(
+                self._scheduler, self._lookout, convoys, resumed, self._objection, self._last_check
+            )
             self._drive(wave, moves[0].wave)
+            self.refused |= wave.refused
             return
         for move in moves:
             self._session.write(books.record_arrival, state, move)
@@ -321,7 +417,7 @@ class Execution:
             raise wave.escaped
 
     def _caption(self, move: Move) -> str:
-        return captions(self.state.resources)(move.resource)
+        return captions(self._state.resources)(move.resource)
 
     def _note(self, outcome: MoveOutcome, *, tell: bool = True) -> None:
         outcome = dataclasses.replace(outcome, _caption=self._caption(outcome.move))
@@ -330,7 +426,7 @@ class Execution:
         if tell:
             LOG.info("%s", outcome)
             if self._on_move is not None:
-                self._on_move(outcome)
+                finished(self._on_move(outcome), "on_move")
 
     def _end_if_troubled(self, wave: Sequence[Move]) -> None:
         if troubled := [outcome for move in wave if (outcome := self._outcomes[move]).detail]:
@@ -338,7 +434,7 @@ class Execution:
             raise _Ended("blocked" if worst.status == "blocked" else "failed", str(worst))
 
     def _left_behind(self) -> tuple[str, ...]:
-        state, plan = self.state, self._plan
+        state, plan = self._state, self._plan
         left = {key for host in plan.emptied for key in state.ledger.accounts[host].residents}
         if not plan.emptied:
             left = {each.resource for each in plan.stranded if each.resource in state.resources}

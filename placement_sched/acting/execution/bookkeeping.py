@@ -20,6 +20,9 @@ class Stale(Refused):
         super().__init__(reasons)
         self.reasons = reasons
 
+    def __str__(self) -> str:
+        return "; ".join(dict.fromkeys(self.reasons.values()))
+
 
 def backwards(plan: Plan, state: ClusterState) -> Plan:
     """Return the way back. Each wave occupies the same hosts as before, so it is as safe."""
@@ -89,6 +92,20 @@ def book(
     for mover in resumed:
         state.put("resource", mover.id, mover)
     return convoys
+
+
+def book_again(
+    selector: HostSelector, state: ClusterState, convoy: Convoy, closed: Collection[str]
+) -> None:
+    """Check a convoy that is charged already as if it were not. Call it inside a write."""
+    # It keeps the providers that it was given, if they are still free.
+    moves = [
+        move.replaced(assignment=resource.target_assignment or None) if resource else move
+        for move in convoy
+        for resource in [state.resources.get(move.resource)]
+    ]
+    release(state, convoy)
+    book(selector, state, moves, closed)
 
 
 def convoys_of(state: ClusterState, moves: Iterable[Move]) -> list[Convoy]:

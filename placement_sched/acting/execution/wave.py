@@ -8,8 +8,15 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
-from placement_sched.acting.execution.bookkeeping import Convoy, record_arrival, release
+from placement_sched.acting.execution.bookkeeping import (
+    Convoy,
+    has_arrived,
+    record_arrival,
+    release,
+)
 from placement_sched.acting.execution.result import MoveOutcome
+from placement_sched.acting.lookout import Lookout
+from placement_sched.drivers import TargetRefused, calls
 from placement_sched.exceptions import OutcomeUnknown, Refused
 from placement_sched.groups.moves import around_move
 from placement_sched.model import Resource
@@ -26,8 +33,8 @@ class Mover(Protocol):
     def move(self, resource: Resource, source: str, target: str, mode: str, /) -> object: ...
 
 
-class _CalledOff(Exception):
-    """The wave stopped while a move was waiting for its group's policies."""
+class Postponed(Exception):
+    """A move is not to begin now. That is no failure."""
 
 
 class Wave:
@@ -36,18 +43,24 @@ class Wave:
     The workers record each outcome themselves, so Ctrl-C in the caller loses nothing. `resumed`
     are the moves that were charged before this run. They may still be under way, so they stay
     charged until they are seen to arrive. While `objection` gives a reason, no group begins.
+    `last_check` raises if a convoy must not begin; it is told how many moves have ended.
     """
 
     def __init__(
         self,
         scheduler: Scheduler,
-        driver: Mover,
+        lookout: Lookout,
         convoys: Sequence[Convoy],
         resumed: Collection[Move],
         objection: Callable[[], str | None],
+        last_check: Callable[[Convoy, int], None],
     ) -> None:
-        self._objection = objection
-        self._scheduler, self._driver, self._resumed = scheduler, driver, set(resumed)
+        self._objection, self._last_check = objection, last_check
+        self._scheduler, self._driver, self._record = scheduler, lookout.driver, lookout.record
+        self._convoys, self._resumed = convoys, set(resumed)
+        # Held while one member of a convoy checks it for all.
+        self._checking = [threading.Lock() for _ in convoys]
+        self._ended = 0
         self._session = scheduler.manager.session
         self._state = self._session.state
         self._convoy = {move: number for number, convoy in enumerate(convoys) for move in convoy}
@@ -56,9 +69,12 @@ class Wave:
         self._taken: set[Move] = set()
         self._begun: set[int] = set()
         self._broken: set[int] = set()
+        self._held_back: set[int] = set()
         self._halted = False
         # Every change of a move's status, in order.
         self.events: list[MoveOutcome] = []
+        # The moves whose target the platform would not have.
+        self.refused: set[Move] = set()
         # What a driver raised that is no error, such as SystemExit. The caller raises it again.
         self.escaped: BaseException | None = None
 
@@ -98,6 +114,7 @@ class Wave:
                 self._release([move])
             with self._changed:
                 if status != "pending":
+                    self._ended += 1
                     self.events.append(MoveOutcome(move, status, detail, time.monotonic() - began))
                 self._taken.remove(move)
                 self._changed.notify_all()
@@ -118,36 +135,67 @@ class Wave:
                     return "pending", ""
             if self._convoy[move] not in self._begun and self._objection():
                 return "pending", ""
-            resource = self._scheduler.manager.resource(move.resource)
-            with around_move(self._scheduler, resource, move.source, move.target, move.mode):
+            way = move.source, move.target, move.mode
+            with around_move(self._scheduler, self._resource(move), *way):
                 self._begin(move)
                 status = "failed"
-                self._driver.move(resource, move.source, move.target, move.mode)
+                calls.call(self._driver, "move", self._resource(move), *way)
                 status = "unknown"
                 self._session.write(record_arrival, self._state, move)
+                self._record.end(move.resource, arrived=True)
                 status = "moved"
-        except _CalledOff:
+        except Postponed:
             return "pending", ""
         except BaseException as error:
             with self._changed:
                 self._broken.add(self._convoy[move])
+                if isinstance(error, TargetRefused):
+                    self.refused.add(move)
                 if not isinstance(error, Exception):
                     self.escaped, self._halted = error, True
             return _verdict(status, error, resumed=move in self._resumed)
         return status, ""
 
+    def _resource(self, move: Move) -> Resource:
+        resource: Resource | None = self._session.read(
+            lambda: self._state.resources.get(move.resource)
+        )
+        if resource is None:
+            raise Refused("the cluster has no such resource")
+        return resource
+
     def _begin(self, move: Move) -> None:
-        with self._changed:
-            if not self._may_begin(move):
-                raise _CalledOff
-            self._begun.add(self._convoy[move])
-            self.events.append(MoveOutcome(move, "moving"))
-            self._changed.notify_all()
+        number = self._convoy[move]
+        with self._checking[number]:
+            convoy = self._convoys[number]
+            if number in self._held_back:
+                raise Postponed
+            if number not in self._begun and self._may_begin(move):
+                if self._resumed.isdisjoint(convoy):
+                    self._check(number)
+                else:
+                    for each in convoy:
+                        self._record.begin(each.resource, each.target)
+            with self._changed:
+                if not self._may_begin(move):
+                    raise Postponed
+                self._begun.add(number)
+                self.events.append(MoveOutcome(move, "moving"))
+                self._changed.notify_all()
+
+    def _check(self, number: int) -> None:
+        """Check a convoy once. If one member may not begin, none does."""
+        self._held_back.add(number)
+        self._last_check(self._convoys[number], self._ended)
+        self._held_back.remove(number)
 
     def _release(self, moves: Sequence[Move]) -> None:
         moves = [move for move in moves if move not in self._resumed]
         try:
             self._session.write(release, self._state, moves)
+            for move in moves:
+                arrived = self._session.read(has_arrived, self._state, move)
+                self._record.end(move.resource, arrived)
         except Exception as error:
             LOG.warning("a move that was not made stays charged: %s", error_text(error))
 

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
 
 from placement_sched.acting.controller.opts import CONTROL
-from placement_sched.acting.execution import bookkeeping, observing
+from placement_sched.acting.execution import bookkeeping
 from placement_sched.acting.execution.apply import Execution
+from placement_sched.acting.lookout import Lookout
 from placement_sched.acting.maintenance.journal import Journal
 from placement_sched.acting.maintenance.result import Halt
 from placement_sched.cluster import transitions
@@ -33,21 +33,23 @@ class ClusterAccess:
     def __init__(
         self,
         scheduler: Scheduler,
-        driver: Any,
+        lookout: Lookout,
         journal: Journal,
         tell: Callable[[str], object],
         checkpoint: Callable[[], object],
         objection: Callable[[], str | None],
     ) -> None:
-        self.scheduler, self.driver, self.journal, self.tell = scheduler, driver, journal, tell
+        self.scheduler, self.lookout, self.journal, self.tell = scheduler, lookout, journal, tell
+        self.driver = lookout.driver
         self.session, self.conf = scheduler.manager.session, scheduler.manager.conf
         self.state = self.session.state
         self._checkpoint, self._objection = checkpoint, objection
         # The hosts that are to stay in maintenance, whatever the source says of them.
         self.closed: list[str] = []
-        # What the driver last observed: resources by id, and the states of hosts.
-        self._seen: dict[str, Resource] | None = None
-        self._host_states: dict[str, str] = {}
+
+    @property
+    def _seen(self) -> dict[str, Resource] | None:
+        return self.lookout.seen
 
     @property
     def observes(self) -> bool:
@@ -56,32 +58,13 @@ class ClusterAccess:
     def look(self) -> None:
         if reason := self._objection():
             raise Halt(reason)
-        workers = option(self.conf, "max_parallel", APPLY)
-        ids = [*self.journal.homes, *self.journal.places]
-        cluster = observing.refresh(self.session, self.driver, self.conf, ids, workers)
-        if cluster is not None:
-            self._seen = {resource.id: resource for resource in cluster.resources}
-            self._host_states = {host.name: host.state for host in cluster.hosts}
-            if not observing.gaps_of(self.driver):
-                self.session.write(self._take_pins_and_deletions, self._seen)
+        self.lookout.look([*self.journal.homes, *self.journal.places])
         self.session.write(bookkeeping.switch, self.state, self.closed, "online", "maintenance")
-
-    def _take_pins_and_deletions(self, seen: dict[str, Resource]) -> None:
-        """A maintenance lasts for hours, in which resources are deleted and get new devices."""
-        # Of the resources on a host that is down, too little is known.
-        for host in (name for name in self.closed if self.host_state(name) != "unknown"):
-            for resource in list(self.state.ledger.accounts[host].residents.values()):
-                now = seen.get(resource.id)
-                if now is None:
-                    self.state.put("resource", resource.id, None)
-                elif observing.unlocked(now).mobility == "pinned" != resource.mobility:
-                    pin = {"mobility": "pinned", "pin_reason": now.pin_reason}
-                    self.state.put("resource", resource.id, resource.edited(pin))
 
     def host_state(self, name: str) -> str:
         """Return a host's state as its source gives it."""
         if self.observes:
-            return self._host_states.get(name, "unknown")
+            return self.lookout.host_states.get(name, "unknown")
         return self.scheduler.manager.host(name).state
 
     def residents(self, hosts: Iterable[str]) -> list[Resource]:
@@ -96,7 +79,7 @@ class ClusterAccess:
         return self.session.read(lambda: self.state.resources.get(key))
 
     def lock_on(self, resource: Resource) -> str:
-        return observing.lock_on((self._seen or {}).get(resource.id, resource))
+        return f"locked ({resource.lock})" if resource.lock and self.observes else ""
 
     def save(self) -> None:
         """Write the journal, and whatever else the caller keeps."""
@@ -190,6 +173,7 @@ class ClusterAccess:
             on_move=lambda outcome: self.tell(str(outcome)),
             checkpoint=self.save,
             objection=self._objection,
+            lookout=self.lookout,
         ).run()
         if result.status == "complete":
             return None
@@ -199,7 +183,7 @@ class ClusterAccess:
         """Whether a move went wrong only because its plan was out of date."""
         move, seen = outcome.move, (self._seen or {}).get(outcome.move.resource)
         if outcome.status == "blocked":
-            return not (seen and observing.lock_on(seen))
+            return not (seen and seen.lock)
         return seen is not None and (
             seen.host not in (move.source, move.target) or seen.target not in (None, move.target)
         )

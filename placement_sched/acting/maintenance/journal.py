@@ -98,7 +98,9 @@ class Journal:
     def write(self) -> None:
         if self.path is not None:
             data = {"version": VERSION} | {key: plain(getattr(self, key)) for key in _PARSERS}
-            write_text(self.path, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+            write_text(
+                self.path, json.dumps(data, indent=1, ensure_ascii=False) + "\n", private=True
+            )
 
     def end_batch(self, away: list[str]) -> None:
         self.done += self.batch

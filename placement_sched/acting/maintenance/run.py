@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable
 
 from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.execution.apply import check_driver
-from placement_sched.acting.execution.observing import gaps_of
 from placement_sched.acting.execution.wave import Mover
-from placement_sched.acting.lock import ActingLock, objection_of
+from placement_sched.acting.lock import ActingLock, CallLock, objection_of
+from placement_sched.acting.lookout import Lookout
 from placement_sched.acting.maintenance.cluster_access import ClusterAccess
 from placement_sched.acting.maintenance.hooks import Hook, HookLike
 from placement_sched.acting.maintenance.journal import Journal
 from placement_sched.acting.maintenance.result import Halt, HostBatch, MaintenanceResult
 from placement_sched.acting.maintenance.schedule import DrainPlanner
 from placement_sched.acting.maintenance.steps import BatchSteps, Hooks
+from placement_sched.acting.record import SharedRecord
 from placement_sched.cluster import transitions
 from placement_sched.conf import option
 from placement_sched.drivers import BaseDriver
@@ -75,8 +76,7 @@ def maintain(
     )
     if not execute:
         return maintenance.run()
-    manager = scheduler.manager
-    with ActingLock(*filter(None, [manager.session.url]), conf=manager.conf) as lock:
+    with CallLock(scheduler.manager, driver) as lock:
         return maintenance.run(lock)
 
 
@@ -86,7 +86,7 @@ class MaintenanceRun:
     def __init__(
         self,
         scheduler: Scheduler,
-        driver: Mover | None,
+        driver: object,
         hosts: Iterable[str],
         hooks: dict[str, HookLike | None],
         *,
@@ -139,8 +139,10 @@ class MaintenanceRun:
 
     def run(self, lock: ActingLock | None = None) -> MaintenanceResult:
         journal = self._open_journal()
+        manager = self._scheduler.manager
+        lookout = Lookout(manager, self._driver, SharedRecord(manager, None, self._driver))
         cluster = ClusterAccess(
-            self._scheduler, self._driver, journal, self._tell, self._checkpoint, objection_of(lock)
+            self._scheduler, lookout, journal, self._tell, self._checkpoint, objection_of(lock)
         )
         try:
             self._run(cluster, journal)
@@ -212,7 +214,7 @@ class MaintenanceRun:
 
     def _obstacle(self) -> str:
         blocked = (f"{listed(b.hosts)}: {b.reason}" for b in self._batches if b.status == "blocked")
-        return next(blocked, "") or ("" if self._abort else "; ".join(gaps_of(self._driver)))
+        return next(blocked, "")
 
     def _reconsidered(self, batch: HostBatch) -> HostBatch:
         """Halt before a host is closed if it cannot be drained any more."""

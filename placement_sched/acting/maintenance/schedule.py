@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from placement_sched.acting.controller.intake import doubts_about
 from placement_sched.acting.controller.proposals import carry_out, hold_still
 from placement_sched.acting.execution import bookkeeping
-from placement_sched.acting.execution.observing import lock_on, unlocked
 from placement_sched.acting.maintenance.result import HostBatch
+from placement_sched.acting.reconcile import doubts_about
 from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
@@ -21,18 +20,10 @@ from placement_sched.support import progress
 from placement_sched.support.wording import counted, listed
 
 
-def without_locks(scheduler: Scheduler) -> Scheduler:
-    """Return a copy of the cluster as it will be once its locks have passed."""
-    copy = scheduler.fork()
-    state = copy.manager.session.state
-    for resource in list(filter(lock_on, state.resources.values())):
-        state.put("resource", resource.id, unlocked(resource))
-    return copy
-
-
 def hazards(state: ClusterState, hosts: Collection[str]) -> Iterator[str]:
     """Say why these hosts must not go down now, whatever is on them."""
     yield from doubts_about(state)
+    yield from (gap.text for gap in state.gaps("room", hosts))
     for name in hosts:
         if (host := state.host(name)).state not in ("online", "maintenance"):
             yield f"{name} is {host.state}"
@@ -65,7 +56,7 @@ class DrainPlanner:
         stopped: Collection[str] = (),
     ) -> HostBatch:
         """Plan for these hosts. `stopped` are the resources that were stopped in order to stay."""
-        copy = without_locks(scheduler)
+        copy = scheduler.fork()
         state = copy.manager.session.state
         if reasons := list(hazards(state, hosts)):
             return HostBatch(tuple(hosts), status="blocked", reason="; ".join(reasons))
@@ -139,7 +130,7 @@ def _downtime(batch: HostBatch) -> set[tuple[str, bool]]:
 
 def way_back(scheduler: Scheduler, wishes: Iterable[tuple[str, str]]) -> Plan:
     """Return a plan with those of the (resource, host) wishes that the filters allow now."""
-    copy = without_locks(scheduler)
+    copy = scheduler.fork()
     state, conf = copy.manager.session.state, scheduler.manager.conf
     limits = [
         option(conf, f"max_{way}_per_host", planning_opts.GROUP) or len(state.resources)

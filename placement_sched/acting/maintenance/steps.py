@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from placement_sched.acting.controller.opts import CONTROL
-from placement_sched.acting.execution import bookkeeping, observing
+from placement_sched.acting.execution import bookkeeping
 from placement_sched.acting.maintenance.cluster_access import ClusterAccess
 from placement_sched.acting.maintenance.hooks import Hook
 from placement_sched.acting.maintenance.result import Halt, HostBatch
 from placement_sched.acting.maintenance.schedule import DrainPlanner, hazards, way_back
+from placement_sched.acting.reconcile import NO_QUORUM, has_quorum
 from placement_sched.conf import option
 from placement_sched.drivers.opts import APPLY
 from placement_sched.model import Resource
@@ -74,15 +75,15 @@ class BatchSteps:
     def _hazard(self) -> str | None:
         cluster = self._cluster
         found = cluster.session.read(lambda: list(hazards(cluster.state, self._hosts)))
-        return "; ".join([*observing.gaps_of(cluster.driver), *found]) or None
+        return "; ".join(found) or None
 
     def _down(self) -> str | None:
         cluster = self._cluster
         for host in self._hosts:
             if (state := cluster.host_state(host)) not in ("online", "maintenance"):
                 return f"{host} is not back: its state is {state}"
-        if not cluster.session.read(observing.has_quorum, cluster.state):
-            return observing.NO_QUORUM
+        if not cluster.session.read(has_quorum, cluster.state):
+            return NO_QUORUM
         return None
 
     def _unhealthy(self) -> str | None:

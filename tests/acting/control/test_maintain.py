@@ -13,7 +13,7 @@ from placement_sched.exceptions import InvalidInput
 from tests.acting.control.kit import APART, World
 
 PINNED = {"mobility": "pinned", "pin_reason": "passthrough device"}
-LOCKED = {"mobility": "pinned", "pin_reason": "locked for backup"}
+LOCKED = {"lock": "backup"}
 
 
 class Patcher:
@@ -202,7 +202,7 @@ def test_a_lock_that_stays_halts_before_the_command(configured):
     world = World(x=("a", 0, LOCKED), y=("a",))
     result, patched = patch(world, conf=configured("placement_sched_apply", move_timeout=0.05))
     assert (result.status, patched, len(world.moves)) == ("failed", [], 1)
-    assert "locked for backup" in result.reason
+    assert "locked (backup)" in result.reason
 
 
 FAILURES = {

@@ -153,7 +153,7 @@ def test_the_driver_looks_before_each_wave_and_cannot_reopen_a_drained_host():
     assert scheduler.manager.resource("y").maintenance_host == "a"
 
 
-BACKUP = {"mobility": "pinned", "pin_reason": "locked for backup"}
+BACKUP = {"lock": "backup"}
 
 
 @pytest.mark.parametrize("recorded", [{}, BACKUP], ids=["locked later", "locked when read"])
@@ -162,7 +162,9 @@ def test_a_locked_resource_is_awaited_while_the_others_go(recorded, rules):
     scheduler = scheduler_of(("x@a", recorded), "y@a", "z@a", rules=rules)
     y = "y@a" if rules else "y@b"
     locked, free = (cluster(("x@a", own), y, "z@b") for own in (BACKUP, {}))
-    driver = Watching(cluster(("x@a", BACKUP), "y@a", "z@a"), locked, locked, free)
+    start = cluster(("x@a", BACKUP), "y@a", "z@a")
+    before_z = [] if rules else [cluster(("x@a", BACKUP), "y@b", "z@a")]
+    driver = Watching(start, *before_z, locked, locked, free)
     result = apply(plan("x:a>b y:a>b z:a>b"), scheduler, driver, max_parallel=1)
     assert result.status == "complete"
     assert "".join(call[0] for call in driver.calls) == ("zxy" if rules else "yzx")
@@ -181,7 +183,7 @@ def test_a_lock_that_stays_blocks_only_a_real_run(configured, caplog, dry_run, e
         plan("x:a>b y:a>b", "z:a>b"), Scheduler(HostManager(start, conf)), driver, dry_run
     )
     assert statuses(result) == ends
-    assert "x is locked for backup" in caplog.text
+    assert "x is locked (backup)" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,55 @@
+"""One actor's view of the cluster: what its driver sees, and what other actors have promised."""
+
+import threading
+from collections.abc import Callable, Collection, Iterable
+
+from placement_sched.acting.reconcile import Reading, reconcile
+from placement_sched.acting.record import SharedRecord
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.model import Resource
+
+
+class Lookout:
+    """Keeps a manager in step with a driver and the shared record. Threads may share one.
+
+    `keep` and `mirror` are as for `reconcile`.
+    """
+
+    def __init__(
+        self,
+        manager: HostManager,
+        driver: object,
+        record: SharedRecord,
+        *,
+        keep: Callable[[Resource], bool] | None = None,
+        mirror: bool = False,
+    ) -> None:
+        self.manager, self.driver, self.record = manager, driver, record
+        self._keep, self._mirror = keep, mirror
+        self._one_at_a_time = threading.Lock()
+        # The hosts that this actor itself has closed in the record, and may still move things to.
+        self.own_hosts: Collection[str] = ()
+        # What the driver last observed: resources by id, or None if it cannot; states by host.
+        self.seen: dict[str, Resource] | None = None
+        self.host_states: dict[str, str] = {}
+
+    def look(self, locate: Iterable[str] = ()) -> Reading:
+        """Look now. A driver that cannot observe is asked where these resources are."""
+        with self._one_at_a_time:
+            reading = reconcile(
+                self.manager, self.driver, keep=self._keep, locate=locate, mirror=self._mirror
+            )
+            if (cluster := reading.cluster) is None:
+                self.seen, self.host_states = None, {}
+            else:
+                self.seen = {resource.id: resource for resource in cluster.resources}
+                self.host_states = {host.name: host.state for host in cluster.hosts}
+            self.take_record()
+        return reading
+
+    def take_record(self) -> None:
+        self.record.take(but=self.own_hosts)
+
+    def has_lost(self, resource_id: str) -> bool:
+        """Whether the driver observes, and did not see this resource in its last look."""
+        return self.seen is not None and resource_id not in self.seen
