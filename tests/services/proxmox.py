@@ -31,7 +31,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def serve(self):
-        server, url = self.server, urlsplit(self.path)
+        server, model, url = self.server, self.server.model, urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         path, params = (
             unquote(url.path).removeprefix("/api2/json"),
@@ -42,6 +42,9 @@ class Handler(BaseHTTPRequestHandler):
             server.requests.append((self.command, path, params))
             fault = server.take_fault(f"{self.command} {path}")
             reply = fault if isinstance(fault, tuple) else None
+            if server.node and (not model.is_up(server.node) or server.node in model.booting):
+                model.step()
+                fault = "hang-up"
             if fault in (None, "lose-reply"):
                 reply = self.reply_to(path, params)
         if fault == "hang":
@@ -88,7 +91,9 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self, model, certificate=None, commands=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.model, self.requests, self._faults = model, [], []
-        self._commands, self._obeyed = commands, 0
+        self._certificate, self._commands, self._obeyed = certificate, commands, 0
+        # The node whose API this is, and with which it goes down. With None it is always up.
+        self.node = None
         self.lock, self.closing = threading.Lock(), threading.Event()
         self.url = f"{'proxmox' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         if certificate:
@@ -97,6 +102,12 @@ class StandIn(ThreadingHTTPServer):
             self.socket = context.wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )
+
+    def on_node(self, node):
+        """The same cluster's API on another node, to use with `running`."""
+        other = StandIn(self.model, self._certificate)
+        other.node, other.lock, other.obey_commands = node, self.lock, self.obey_commands
+        return other
 
     def handle_error(self, request, client_address):
         """Clients hang up, and refuse the certificate, on purpose."""

@@ -1,4 +1,4 @@
-"""The cluster behind the Proxmox stand-in: its nodes, guests, tasks and HA manager.
+"""The cluster behind the Proxmox stand-in: its nodes, guests, storages and tasks.
 
 It imitates what Proxmox's source does, and has no clock: each read of `/cluster/resources` is one
 step, in which every task and the HA manager advance a little.
@@ -9,10 +9,16 @@ import json
 import re
 from collections import Counter, defaultdict
 
+from tests.services.proxmox_ha import HaManager
+
 GIB = 1 << 30
 KINDS = {"qemu": "vm", "lxc": "ct"}
-AUDIT = frozenset({"Sys.Audit", "VM.Audit", "Datastore.Audit", "Mapping.Audit", "Pool.Audit"})
-STEPS_TO_FENCE = 8
+AUDIT = frozenset(
+    {"Sys.Audit", "VM.Audit", "Datastore.Audit", "Mapping.Audit", "Pool.Audit", "SDN.Audit"}
+)
+# Without news from a node, Proxmox soon forgets its size and those of its guests.
+STEPS_TO_FORGET = 30
+STEPS_TO_HEAL = 6
 _VOLUME_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootfs")
 
 
@@ -49,7 +55,7 @@ def properties(text):
     return {key if equals else "": value if equals else key for key, equals, value in parts}
 
 
-class Model:
+class Model(HaManager):
     def __init__(self, version=9):
         self.version = version
         self.nodes, self.guests, self.storages = {}, {}, []
@@ -62,6 +68,16 @@ class Model:
         # Older HA managers take a move that breaks a node rule, and then undo it.
         self.checks_node_rules = True
         self.options, self.quorate, self.votes, self.qdevice = {}, True, {}, {}
+        # What the manager wrote of its nodes before it went idle.
+        self.last_node_status = None
+        self.name, self.ca_fingerprint = "lab", "5A:" * 31 + "01"
+        # By node, its CPU's model and its bridges. By mapping, how many of each type a card holds.
+        self.cpus, self.bridges, self.mdev_types = {}, {}, defaultdict(dict)
+        # The nodes with a monitor and an OSD, and those whose OSD is still catching up.
+        self.ceph_nodes, self.ceph_behind = [], set()
+        self.ceph_pool = {"pool_name": "ceph", "size": 3, "min_size": 2}
+        # Nodes that are listed as online, and whose API does not answer yet.
+        self.booting = set()
         self.without_conntrack = set()
         self.privileges = {*AUDIT, "VM.Migrate", "VM.PowerMgmt", "Sys.Console"}
         # By path below `/`, the privileges of the roles given there, each with whether it
@@ -73,7 +89,13 @@ class Model:
         self.fates = {}
         # ("began" | "arrived" | "stopped" | "started" | "crashed" | "recovered", guest), in order.
         self.history = []
+        # The judge's notes: guests that were down at any time, nodes that were ever past their
+        # memory, and whether Ceph ever had too few copies to serve its disks.
+        self.were_down, self.overloaded, self.ceph_stalled = set(), set(), False
+        self._workers, self._tried, self._resting = Counter(), {}, {}
         self._steps, self._down_for, self._queued = [], Counter(), set()
+        # By guest that HA took from a dead node, where its local disks are.
+        self._data_on = {}
         self._pids = itertools.count(4096)
 
     # Setting a cluster up
@@ -115,6 +137,9 @@ class Model:
             else:
                 self.guests[sid := f"{KINDS[row['type']]}:{row['vmid']}"] = row
                 self._configure(sid, {})
+        for path in folder.glob("nodes/*/*/*.conf"):
+            sid = f"{'ct' if path.parent.name == 'lxc' else 'vm'}:{path.stem}"
+            self.configs[sid] = dict(line.split(": ") for line in path.read_text().splitlines())
         for kind, name, keys in _sections(folder / "rules.cfg"):
             self.add_rule(name, kind, **keys)
         for kind, name, keys in _sections(folder / "resources.cfg"):
@@ -124,7 +149,7 @@ class Model:
     def _configure(self, sid, config):
         row = self.guests[sid]
         disk = f"ceph:vm-{row['vmid']}-disk-0,size=32G"
-        usual = {"scsi0": disk, "ide2": "none,media=cdrom", "net0": "virtio=BC:24:11:00:00:01"}
+        usual = {"scsi0": disk, "ide2": "none,media=cdrom", "net0": "virtio,bridge=vmbr0"}
         if row["type"] == "lxc":
             limited = row["maxcpu"] < 16
             usual = {"rootfs": disk} | ({"cores": row["maxcpu"]} if limited else {})
@@ -142,18 +167,70 @@ class Model:
 
     def power_off(self, node):
         self.nodes[node]["status"] = "offline"
-        for sid in self.guests:
-            if self.where(sid) == node and self.is_running(sid):
-                self.guests[sid]["status"] = "stopped"
-                self.history.append(("crashed", sid))
+        for sid in self.running_on(node):
+            self.halt(sid)
+            self.history.append(("crashed", sid))
+        if node in self.ceph_nodes:
+            self.ceph_behind.add(node)
+            copies = self.ceph_pool["size"] - len(self.ceph_behind)
+            self.ceph_stalled |= copies < self.ceph_pool["min_size"]
+        if not self.has_quorum():  # a node with running HA guests then resets itself
+            for other in {self.where(sid) for sid in self.services if self.is_running(sid)}:
+                if self.is_up(other):
+                    self.reboot(other)
 
-    def power_on(self, node):
+    def power_on(self, node, looks=0):
+        """Corosync is back first, and the node's API `looks` later."""
         self.nodes[node]["status"] = "online"
         del self._down_for[node]
+        if looks:
+            self.booting.add(node)
+            self._after(looks, self.booting.discard, node)
+        self._after(looks + STEPS_TO_HEAL, self._heal, node)
+
+    def _heal(self, node):
+        if self.is_up(node):
+            self.ceph_behind.discard(node)
+
+    def halt(self, sid):
+        if self.is_running(sid):
+            self.guests[sid]["status"] = "stopped"
+            self.were_down.add(sid)
+
+    def boot(self, sid):
+        """Start a guest if its node has what it needs. Nothing looks at free memory."""
+        node = self.where(sid)
+        home = self._data_on.get(sid, node)
+        copied = node == home or any(job["target"] == node for job in self.jobs(sid))
+        local = [v for v, _ in self.volumes(sid) if not self.is_shared(v) and v[0] != "/"]
+        if (local and not copied) or any(self._start_faults(sid, node)):
+            return False
+        if node != home:
+            self._carry_disks(sid, home, node, {})
+        self.guests[sid]["status"] = "running"
+        self._weigh(node)
+        return True
+
+    def _weigh(self, node):
+        held = sum(self.guests[sid].get("maxmem", 0) for sid in self.running_on(node))
+        if held > self.nodes[node].get("maxmem", held):
+            self.overloaded.add(node)
+
+    def _start_faults(self, sid, node):
+        for key, text in self.configs[sid].items():
+            bridge = key.startswith("net") and properties(text).get("bridge")
+            if bridge and bridge not in self.bridges_of(node):
+                yield f"bridge '{bridge}' does not exist"
+        for kind, given in self.devices(sid):
+            if self.free_devices(node, kind, given["mapping"], given.get("mdev")) < 1:
+                yield f"could not find a free device for mapping '{given['mapping']}'"
+        for volume, _ in self.volumes(sid):
+            if self.is_shared(volume) and not self.storage(volume.partition(":")[0], node):
+                yield f"storage of '{volume}' is not available on node '{node}'"
 
     def reboot(self, node, looks=3):
         self.power_off(node)
-        self._after(looks, self.power_on, node)
+        self._after(looks, self.power_on, node, 2)
 
     def lock(self, sid, name="backup", looks=None):
         self.guests[sid]["lock"] = name
@@ -183,8 +260,12 @@ class Model:
     def has_quorum(self):
         votes = {node: self.votes.get(node, 1) for node in self.nodes}
         present = sum(count for node, count in votes.items() if self.is_up(node))
-        extra = self.qdevice.get("State") == "Connected"
-        return self.quorate and 2 * (present + extra) > sum(votes.values()) + bool(self.qdevice)
+        expected = len(votes) - 1 if self.qdevice.get("Algorithm") == "LMS" else bool(self.qdevice)
+        extra = expected * (self.qdevice.get("State") == "Connected")
+        return self.quorate and 2 * (present + extra) > sum(votes.values()) + expected
+
+    def is_forgotten(self, node):
+        return self._down_for[node] >= STEPS_TO_FORGET
 
     def privileges_on(self, path):
         if path in self.acls:
@@ -193,14 +274,6 @@ class Model:
         if above is not None and all(above.values()):
             return above
         return dict.fromkeys(self.privileges, 1)
-
-    def under_ha(self, sid):
-        return sid in self.services and self.disarm != "ignore"
-
-    def ha_node_state(self, node):
-        if node in self.maintenance:
-            return "maintenance"
-        return self.nodes[node].get("hastate", "online" if self.is_up(node) else "unknown")
 
     def jobs(self, sid):
         return [job for job in self.replication if job["guest"] == int(sid[3:])]
@@ -220,15 +293,40 @@ class Model:
     def is_shared(self, volume):
         return (self.storage(volume.partition(":")[0]) or {}).get("shared")
 
-    def ha_blockers(self, sid, target):
-        """What the HA manager holds against a requested move."""
-        allowed, best = self._ha_nodes(sid)
-        found = []
-        kept_to = best if self._fails_back(sid) else allowed
-        if self.checks_node_rules and self.version == 9 and target not in kept_to:
-            found.append({"sid": sid, "cause": "node-affinity"})
-        in_the_way = (each for each in self._partners(sid, "negative") if self._at(each) == target)
-        return found + [{"sid": each, "cause": "resource-affinity"} for each in in_the_way]
+    def bridges_of(self, node):
+        return self.bridges.get(node, ["vmbr0"])
+
+    def cpu_of(self, node):
+        return self.cpus.get(node, "Intel(R) Xeon(R) Silver 4210")
+
+    def running_on(self, node):
+        return [sid for sid in self.guests if self.where(sid) == node and self.is_running(sid)]
+
+    def devices(self, sid):
+        """The kind and the properties of each mapped device."""
+        for key, text in self.configs[sid].items():
+            kind = {"hostpci": "pci", "usb": "usb"}.get(key.rstrip("0123456789"))
+            if kind and "mapping" in (given := properties(text)):
+                yield kind, given
+
+    def mapping(self, kind, name):
+        return next((row for row in self.mappings[kind] if row["id"] == name), {"map": []})
+
+    def free_devices(self, node, kind, name, mdev=None):
+        """A card serves mediated devices of one type at a time."""
+        entries = [e for e in self.mapping(kind, name)["map"] if properties(e).get("node") == node]
+        taken = [
+            given.get("mdev")
+            for sid in self.running_on(node)
+            for each, given in self.devices(sid)
+            if (each, given["mapping"]) == (kind, name)
+        ]
+        if mdev and len(entries) == 1 and set(taken) - {mdev}:
+            return 0
+        return len(entries) * (self.mdev_types[name].get(mdev, 0) if mdev else 1) - len(taken)
+
+    def osds_down(self):
+        return [node for node in self.ceph_nodes if not self.is_up(node)]
 
     # Tasks
 
@@ -266,10 +364,12 @@ class Model:
         return task
 
     def _finish_power(self, sid, on, task):
-        if self.fates.get(sid) == ("no-start" if on else "no-shutdown"):
+        doomed = self.fates.get(sid) == ("no-start" if on else "no-shutdown")
+        if doomed or (on and not self.is_running(sid) and not self.boot(sid)):
             outcome, state = "start failed" if on else "powerdown failed - got timeout", "error"
         else:
-            self.guests[sid]["status"] = "running" if on else "stopped"
+            if not on:
+                self.halt(sid)
             outcome, state = "OK", "started" if on else "stopped"
             self.history.append((state, sid))
         if self.under_ha(sid):
@@ -277,8 +377,11 @@ class Model:
         else:
             _end(task, outcome)
 
+    def migration_task(self, sid):
+        return self.task(sid, "qmigrate" if sid[:2] == "vm" else "vzmigrate")
+
     def start_migration(self, sid, target, with_disks=True, renames=()):
-        task = self.task(sid, "qmigrate" if sid[:2] == "vm" else "vzmigrate")
+        task = self.migration_task(sid)
         steps = self._migration(sid, target, task, with_disks, dict(renames))
         if next(steps, False) is None:
             self._steps.append(steps)
@@ -298,37 +401,81 @@ class Model:
         while self.fates.get(sid) == "stuck":
             yield
         outcome = "WARNINGS: 1" if fate == "slow" else "OK"
-        if fate in ("fails", "leaves-lock"):
+        live = sid[:2] == "vm" and self.is_running(sid)
+        if live and (faults := list(self._live_faults(sid, target))):
+            task["log"] += [*faults, "ERROR: online migrate failure - aborting"]
+            outcome = "migration problems"
+        elif fate in ("fails", "leaves-lock"):
             task["log"] += [f"migration active, transferred {n} MiB" for n in range(600)]
             task["log"].append(f"[{target}] kvm: cannot set up guest memory 'pc.ram'")
             task["log"].append("ERROR: online migrate failure - target ran out of memory")
             outcome = "migration problems"
         else:
+            restarts = not live and self.is_running(sid)
+            cannot_start = restarts and any(self._start_faults(sid, target))
             row["node"] = target
             self._carry_disks(sid, source, target, renames)
+            self._weigh(target)
+            if restarts:
+                self.were_down.add(sid)
             yield
             self.history.append(("arrived", sid))
-            if fate == "no-start" or (self.is_running(sid) and self._needs_its_node(sid)):
-                row["status"], outcome = "stopped", "startup for container failed"
+            if (
+                fate == "no-start"
+                or cannot_start
+                or (self.is_running(sid) and self._needs_its_node(sid))
+            ):
+                self.halt(sid)
+                outcome = "startup for container failed"
         _end(task, outcome)
         if fate != "leaves-lock":
             del row["lock"]
+
+    def _live_faults(self, sid, target):
+        """What shows only once QEMU starts on the target."""
+        yield from self._start_faults(sid, target)
+        cpu = properties(self.configs[sid].get("cpu", ""))
+        unlike = self.cpu_of(target) != self.cpu_of(self.where(sid))
+        if unlike and {cpu.get(""), cpu.get("cputype")} & {"host", "max"}:
+            yield "kvm: error: failed to set MSR"
 
     def _migration_faults(self, sid, target, with_disks, renames):
         live = sid[:2] == "vm" and self.is_running(sid)
         replicated = any(job["target"] == target for job in self.jobs(sid))
         if lock := self.guests[sid].get("lock"):
             yield f"ERROR: guest is locked ({lock})"
+        if not self.is_up(target):
+            yield "Can't connect to destination address using public key"
+        if any(job["target"] == target and job.get("fail_count", 0) > 9 for job in self.jobs(sid)):
+            yield "ERROR: replication failed"
+        for kind, given in self.devices(sid):
+            mapping = self.mapping(kind, given["mapping"])
+            if all(properties(entry).get("node") != target for entry in mapping["map"]):
+                yield f"can't migrate to '{target}': missing mapped devices {given['mapping']}"
+            elif live and not mapping.get("live-migration-capable"):
+                yield f"can't live migrate running VM with the mapped device {given['mapping']}"
+        for key, text in self.configs[sid].items() if live else ():
+            if key.startswith(("hostpci", "usb")) and "mapping" not in text and text != "spice":
+                yield f"can't migrate VM which uses local devices: {key}"
         for volume, given in self.volumes(sid):
+            name = volume.partition(":")[0]
+            if self.is_shared(volume) and not self.storage(name, target):
+                yield f"storage '{name}' is not available on node '{target}'"
             if self.is_shared(volume) or (volume[0] == "/" and given.get("shared") == "1"):
                 continue
-            name = volume.partition(":")[0]
+            mirrored = live and not re.search("unused|tpmstate|cloudinit", given["key"] + volume)
             storage = self.storage(renames.get(name, name), target) or {}
             keeps = storage.get("plugintype") == "zfspool" or (
                 sid[:2] == "vm" and volume.endswith(".qcow2")
             )
             if not storage:
                 cause = "local file/device"
+            elif {"vm": "images", "ct": "rootdir"}[sid[:2]] not in storage["content"]:
+                cause = f"its content type is not available on storage '{storage['storage']}'"
+            elif not mirrored and not _streams(self.storage(name), volume) & _streams(
+                storage, volume
+            ):
+                cause = "no matching import/export format found"
             elif "cloudinit" in volume:
                 continue
             elif re.search(r"base(vol)?-\d+-[^/]+/", volume):
@@ -349,6 +496,7 @@ class Model:
 
     def _carry_disks(self, sid, source, target, renames):
         replicated = False
+        self._data_on.pop(sid, None)
         for job in self.jobs(sid):
             job["source"] = target
             if job["target"] == target:
@@ -362,95 +510,15 @@ class Model:
                 if "disk" in row and not row["shared"] and given.get("size", "").endswith("G"):
                     row["disk"] = max(0, row["disk"] + sign * int(given["size"][:-1]) * GIB)
 
-    # The HA manager
 
-    def request_ha(self, sid, target, command="migrate"):
-        """The manager acts in a later round, and takes positive-affinity partners along."""
-        for each in sorted({sid, *self._partners(sid, "positive")}):
-            self._queued.add(each)
-            self._steps.append(self._ha_move(each, target, command))
-
-    def _ha_move(self, sid, target, command):
-        service, fate = self.services[sid], self.fates.get(sid)
-        yield from [None] * (6 if fate == "slow" else 1)
-        self._queued.discard(sid)
-        if fate == "dropped" or service["node"] == target or "target" in service or self.disarm:
-            return
-        for node in [target, service["node"]] if fate == "bounces" else [target]:
-            yield from self._ha_migration(sid, node, command)
-
-    def _ha_migration(self, sid, target, command):
-        service = self.services[sid]
-        resting = service["state"]
-        service.update(state=command, target=target)
-        yield from self._migration(sid, target, self.task(sid, "qmigrate"), True, {})
-        yield
-        del service["target"]
-        failed = resting == "started" and not self.is_running(sid)
-        service.update(state="error" if failed else resting, node=self.where(sid))
-
-    def _ha_round(self, sid):
-        """Recover it from a dead node, or move it off one in maintenance, or bring it back."""
-        service, node = self.services[sid], self.where(sid)
-        if service["state"] != "started" or sid in self._queued:
-            return
-        target = self._ha_choice(sid)
-        if not self.is_up(node):
-            if target and self._down_for[node] >= STEPS_TO_FENCE:
-                service["node"] = target
-                self.guests[sid].update(node=target, status="running")
-                self.history.append(("recovered", sid))
-        elif not self.is_running(sid) and self.fates.get(sid) != "no-start":
-            self.guests[sid]["status"] = "running"
-        elif target not in (None, node):
-            if node in self.maintenance:
-                service.setdefault("maintenance_node", node)
-            elif service.get("maintenance_node") == target:
-                del service["maintenance_node"]
-            steps = self._ha_migration(sid, target, "migrate" if sid[:2] == "vm" else "relocate")
-            next(steps)
-            self._steps.append(steps)
-
-    def _ha_choice(self, sid):
-        node, (allowed, best) = self.where(sid), self._ha_nodes(sid)
-        if node in allowed and not self._fails_back(sid):
-            return node
-        best -= {self._at(each) for each in self._partners(sid, "negative")}
-        home = self.services[sid].get("maintenance_node")
-        beside = (self._at(each) for each in self._partners(sid, "positive"))
-        if wished := [each for each in (home, node, *beside) if each in best]:
-            return wished[0]
-        load = Counter()
-        for each, row in self.guests.items():
-            load[self._at(each)] += row["maxmem"]
-        return min(sorted(best), key=load.__getitem__, default=None)
-
-    def _ha_nodes(self, sid):
-        """The online nodes that its node rule allows, and those of highest priority among them."""
-        online = [n for n in self.nodes if self.is_up(n) and self.ha_node_state(n) == "online"]
-        ranks = dict.fromkeys(online, -1)
-        for rule in self._rules_of(sid, "node-affinity"):
-            named = dict([*entry.split(":"), 0][:2] for entry in rule["nodes"].split(","))
-            if rule.get("affinity") == "negative":
-                named = {node: 0 for node in self.nodes if node not in named}
-            listed = {node: int(rank) for node, rank in named.items() if node in online}
-            ranks = listed if int(rule.get("strict", 0)) else ranks | listed
-        return set(ranks), {node for node, rank in ranks.items() if rank == max(ranks.values())}
-
-    def _rules_of(self, sid, kind):
-        rules = (rule for rule in self.rules if rule["type"] == kind and "errors" not in rule)
-        return [rule for rule in rules if sid in rule["resources"].split(",")]
-
-    def _partners(self, sid, affinity):
-        rules = [r for r in self._rules_of(sid, "resource-affinity") if r["affinity"] == affinity]
-        named = {each for rule in rules for each in rule["resources"].split(",")}
-        return sorted(named & self.services.keys() - {sid})
-
-    def _fails_back(self, sid):
-        return int(self.managed[sid].get("failback", 1))
-
-    def _at(self, sid):
-        return self.services.get(sid, {}).get("target") or self.where(sid)
+def _streams(storage, volume):
+    """The formats in which a storage sends and takes this volume, in an offline copy."""
+    if storage["plugintype"] == "zfspool":
+        return {"zfs"}
+    own = "qcow2" if volume.endswith(".qcow2") else "tar" if "subvol" in volume else "raw"
+    return {own} & {"dir": {"raw", "tar", "qcow2"}, "btrfs": {"raw", "tar"}}.get(
+        storage["plugintype"], {"raw"}
+    )
 
 
 def _end(task, outcome):

@@ -31,7 +31,11 @@ def answer(model, method, path, params):
                 raise Refusal(403, f"Permission check failed (/, {privilege})")
             if allowed is not None:
                 _verify(params, allowed)
-            if path.startswith("/nodes/") and not model.is_up(path.split("/")[2]):
+            node = path.split("/")[2] if path.startswith("/nodes/") else None
+            if node in model.booting:
+                model.step()
+                raise Refusal(595, "Connection refused")
+            if node and not model.is_up(node):
                 raise Refusal(595, "No route to host")
             return handler(model, *found.groups(), **params)
     raise Refusal(501, f"Method '{method} {path}' not implemented")
@@ -92,19 +96,100 @@ def resources(model, type=None):
             row = row | {"hastate": model.services[sid]["state"]}
         if not model.is_up(row["node"]):
             row = _without(row, *_USE) | {"status": "unknown"}
+        if model.is_forgotten(row["node"]):
+            row = _without(row, *_SIZES, "name", "template")
         rows.append(row if "Pool.Audit" in may else _without(row, "pool"))
     if type == "vm":
         return rows
     for name, row in model.nodes.items():
-        if name in model.maintenance:
-            row = row | {"hastate": "maintenance"}
+        if name in model.maintenance or model.last_node_status:
+            row = row | {"hastate": model.ha_node_state(name)}
         if not model.is_up(name):
-            row = _without(row, *_USE)
+            row = _without(row, *_USE, *(_SIZES if model.is_forgotten(name) else ()))
         rows.append(row if "Sys.Audit" in may else _without(row, *_USE, *_SIZES))
     for row in model.storages if "Datastore.Audit" in may else ():
         up = model.is_up(row["node"])
         rows.append(row if up else _without(row, *_USE, *_SIZES) | {"status": "unknown"})
     return rows
+
+
+@route("GET /cluster/status", "Sys.Audit")
+def cluster_status(model):
+    nodes = [{"type": "node", "name": n, "online": int(model.is_up(n))} for n in model.nodes]
+    return [{"type": "cluster", "name": model.name}, *nodes] if len(nodes) > 1 else nodes
+
+
+@route("GET /nodes/([^/]+)/certificates/info")
+def certificates(model, node):
+    return [
+        {"filename": "pve-root-ca.pem", "fingerprint": model.ca_fingerprint},
+        {"filename": "pve-ssl.pem", "fingerprint": node.encode().hex(":")},
+    ]
+
+
+@route("GET /nodes/([^/]+)/status", "Sys.Audit")
+def node_status(model, node):
+    return {"cpuinfo": {"model": model.cpu_of(node), "cpus": model.nodes[node].get("maxcpu")}}
+
+
+@route("GET /nodes/([^/]+)/network", parameters={"type"})
+def network(model, node, type):
+    """Bridges that the caller may not see are left out in silence."""
+    names = model.bridges_of(node) if "SDN.Audit" in model.privileges else ()
+    return [{"iface": name, "type": "bridge"} for name in names]
+
+
+@route("GET /nodes/([^/]+)/hardware/pci/([^/]+)/mdev", "Sys.Audit")
+def mediated_types(model, node, asked):
+    """Cards fill up in order. For a mapping, only its first card on the node is reported."""
+    for row in model.mappings["pci"]:
+        paths = [e["path"] for e in map(properties, row["map"]) if e["node"] == node]
+        if paths and asked in (row["id"], *paths):
+            later = len(paths) - 1 - (paths.index(asked) if asked in paths else 0)
+            return [
+                {"type": kind, "available": max(0, min(size, free - later * size))}
+                for kind, size in model.mdev_types[row["id"]].items()
+                for free in [model.free_devices(node, "pci", row["id"], kind)]
+            ]
+    return []
+
+
+def _need_ceph(model):
+    if not model.ceph_nodes:
+        raise Refusal(500, "binary not installed: /usr/bin/ceph-mon")
+
+
+@route("GET /cluster/ceph/status", "Sys.Audit")
+@route("GET /nodes/[^/]+/ceph/status", "Sys.Audit")
+def ceph_status(model):
+    _need_ceph(model)
+    model.step()
+    checks, states = {}, [{"state_name": "active+clean", "count": 100}]
+    if down := model.osds_down():
+        checks["OSD_DOWN"] = {"summary": {"message": f"{len(down)} osds down"}}
+    if model.ceph_behind:
+        checks["PG_DEGRADED"] = {"summary": {"message": "Degraded data redundancy"}}
+        states.append({"state_name": "active+recovering+degraded", "count": 28})
+    health = {"status": "HEALTH_WARN" if checks else "HEALTH_OK", "checks": checks}
+    return {"health": health, "pgmap": {"pgs_by_state": states}}
+
+
+@route("GET /cluster/ceph/metadata", "Sys.Audit", {"scope"})
+def ceph_metadata(model, scope="all"):
+    versions = {"node": {node: {"version": {"str": "19.2.3"}} for node in model.ceph_nodes}}
+    if scope == "versions":
+        return versions
+    _need_ceph(model)
+    return versions | {
+        "mon": {f"{node}@{node}": {"hostname": node} for node in model.ceph_nodes[:3]},
+        "osd": [{"id": n, "hostname": node} for n, node in enumerate(model.ceph_nodes)],
+    }
+
+
+@route("GET /nodes/[^/]+/ceph/pool", "Sys.Audit")
+def ceph_pools(model):
+    _need_ceph(model)
+    return [model.ceph_pool]
 
 
 @route("GET /cluster/options")
@@ -154,7 +239,7 @@ def ha_sections(model, what):
 @route("GET /cluster/ha/status/manager_status", "Sys.Audit")
 def ha_status(model):
     status = {"node_status": {}}
-    if model.services or model.maintenance:
+    if model.services or model.maintenance or model.last_node_status:
         status = {
             "node_status": {name: model.ha_node_state(name) for name in model.nodes},
             "node_request": {name: {"maintenance": 1} for name in model.maintenance},

@@ -63,8 +63,12 @@ class ProxmoxDriver(BaseDriver):
 
     def use_cluster(self, source: str) -> None:
         if is_api_url(source):
-            self._url, self._link, self._notes = source, None, Notes(already_told=True)
+            self._url, self._link, self._notes = source, None, Notes()
         self._require_url()
+
+    def disconnect(self) -> None:
+        if self._link:
+            self._link.api.close()
 
     def observe(self) -> Cluster:
         cluster = self._connect().reader.read()
@@ -75,7 +79,9 @@ class ProxmoxDriver(BaseDriver):
         return list(self._gaps)
 
     @classmethod
-    def read_saved(cls, saved: Path | DataFile) -> Cluster | None:
+    def read_saved(
+        cls, saved: Path | DataFile, conf: cfg.ConfigOpts | None = None
+    ) -> Cluster | None:
         return read_saved(saved)
 
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:

@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from oslo_config import cfg
-
 from placement_sched.model import Cluster, fields
 from placement_sched.platforms.proxmox import ha, mappings, replication, votes
 from placement_sched.platforms.proxmox.api import FORBIDDEN, WITHHELD, Api, ApiError
@@ -34,13 +32,9 @@ _NEEDS_AUDIT = "check the permissions (Sys.Audit on /)"
 _FILTERING = {
     "Pool.Audit": ("/pool", "guests may lack the label pool, which rules can then not match"),
     "Datastore.Audit": ("/storage", "some storages may be hidden"),
+    "SDN.Audit": ("/sdn", "some bridges may be hidden"),
     "Mapping.Audit": ("/mapping", "some mapped devices may be hidden"),
 }
-
-
-def read_live(url: str, conf: cfg.ConfigOpts | None = None) -> Cluster:
-    with contextlib.closing(Api(url, conf)) as api:
-        return LiveReader(api, Notes()).read()
 
 
 class LiveReader:

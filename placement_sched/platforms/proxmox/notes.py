@@ -11,13 +11,9 @@ LOG = logging.getLogger(__name__)
 
 
 class Notes:
-    """Says each thing once for as long as it holds, however often the cluster is read.
+    """Says each thing once for as long as it holds, however often the cluster is read."""
 
-    With `already_told`, the first read is silent, since another reader has just warned the user.
-    """
-
-    def __init__(self, *, already_told: bool = False) -> None:
-        self._silent = already_told
+    def __init__(self) -> None:
         self._said: set[str] = set()
         self._said_last_time: set[str] = set()
         # Those of the read that is under way.
@@ -25,11 +21,11 @@ class Notes:
 
     def end_read(self) -> None:
         self.gaps = []
-        self._said_last_time, self._said, self._silent = self._said, set(), False
+        self._said_last_time, self._said = self._said, set()
 
     def warn(self, message: str) -> None:
         if message not in self._said and message not in self._said_last_time:
-            LOG.log(logging.DEBUG if self._silent else logging.WARNING, "%s", printable(message))
+            LOG.warning("%s", printable(message))
         self._said.add(message)
 
     def gap(self, message: str, about: str, names: Iterable[str] | None = None) -> None:

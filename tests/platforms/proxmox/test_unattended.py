@@ -2,7 +2,7 @@
 
 import pytest
 
-from placement_sched import Resource, load_cluster
+from placement_sched import Resource
 from placement_sched.drivers import MoveFailed, load_driver
 from placement_sched.exceptions import ServiceError
 from placement_sched.model import Need
@@ -163,7 +163,6 @@ def test_partial_data_is_marked_on_every_read(proxmox, pve, driver, change, word
 def test_a_warning_is_given_once_for_as_long_as_it_holds(proxmox, pve, driver, caplog):
     pve.add_guest("vm:100", "a")
     pve.privileges.remove("Pool.Audit")
-    load_cluster(proxmox.url)
     for up in (True, False, False, True, False):
         (pve.power_on if up else pve.power_off)("c")
         driver.observe()
