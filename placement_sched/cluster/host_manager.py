@@ -1,6 +1,6 @@
 """The host manager: each host's state, and every change to it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from placement_sched.cluster.changes import (
 )
 from placement_sched.cluster.clock import Clock
 from placement_sched.cluster.ledger import Ledger
+from placement_sched.cluster.overhead import with_overhead
 from placement_sched.cluster.providers import assigning
 from placement_sched.cluster.site_store import StoreWithSite
 from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
@@ -216,7 +217,7 @@ class HostManager(StateOwner[ClusterState]):
                 merged = {**host.labels, **fields.argument("labels", fields.mapping, labels)}
                 changes["labels"] = {k: v for k, v in merged.items() if v is not None}
             host = facts.with_report(host.edited(changes), at, received, figures.get("usage", ()))
-            put_host(self._state, host)
+            put_host(self._state, self._measured(host, figures.get("usage", ())))
             return True
 
         return self.session.write(work)
@@ -228,9 +229,19 @@ class HostManager(StateOwner[ClusterState]):
             host = self._state.host(name).edited(changes)
             if "usage" in changes:
                 host = facts.with_measurement(host, host.usage, self._state.clock.stamp())
+                if "overhead" not in changes:
+                    host = self._measured(host, ["memory"])
             put_host(self._state, host)
 
         self.session.write(work)
+
+    def _measured(self, host: Host, classes: Container[str]) -> Host:
+        """The host, after these classes were measured anew."""
+        if "memory" not in classes:
+            return host
+        residents = self._state.ledger.accounts[host.name].residents.values()
+        shown = [each for each in residents if facts.is_measured(each, host, "memory")]
+        return with_overhead([host.replaced(overhead=None)], shown)[0]
 
     def set_host_state(self, name: str, state: str) -> None:
         """`online`, `maintenance`, `offline` (fenced: nothing runs there) or `unknown`."""
@@ -240,7 +251,7 @@ class HostManager(StateOwner[ClusterState]):
         def work() -> None:
             if fields.expect(host, Host).name in self._state.hosts:
                 raise InvalidInput(f"host {host.name!r} already exists")
-            put_host(self._state, host)
+            put_host(self._state, with_overhead([host], ())[0])
 
         self.session.write(work)
 

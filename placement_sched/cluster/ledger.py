@@ -26,7 +26,7 @@ def _not_online(host: Host | None) -> bool:
 
 
 def _sizes(host: Host) -> tuple[object, ...]:
-    return stated(host.capacity), host.reserved, host.overcommit, host.providers
+    return stated(host.capacity), host.reserved, host.overhead, host.overcommit, host.providers
 
 
 class Ledger:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from placement_sched.cluster.holds.index import Holds
 from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.ledger import Ledger
+from placement_sched.cluster.overhead import with_overhead, without_evident_overhead
 from placement_sched.cluster.rules.columns import RuleColumns
 from placement_sched.cluster.rules.index import RuleIndex
 from placement_sched.exceptions import InvalidInput
@@ -23,7 +24,8 @@ def changes_of(cluster: Cluster) -> Iterator[Change]:
         if value := getattr(cluster, key):
             yield "setting", key, Setting(value)
     for kind in KINDS:
-        for value in getattr(cluster, f"{kind}s"):
+        values = getattr(cluster, f"{kind}s")
+        for value in with_overhead(values, cluster.resources) if kind == "host" else values:
             yield kind, value.key, value
 
 
@@ -35,6 +37,7 @@ def cluster_of(changes: Iterable[Change]) -> Cluster:
             sections[key] = value.value
         else:
             sections[f"{kind}s"].append(value)
+    sections["hosts"] = without_evident_overhead(sections["hosts"], sections["resources"])
     return Cluster(**sections)
 
 

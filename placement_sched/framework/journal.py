@@ -96,8 +96,8 @@ class State(abc.ABC):
         journal = [] if outer is None else outer
         mark, undone = len(journal), False
         try:
-            self.journal = journal
             try:
+                self.journal = journal
                 result = work(*args)
             except Exception:
                 if not self.damaged:

@@ -54,6 +54,8 @@ class Resource(Value, noun="resource", key="id"):
     replicas: NamesField = field(fields.names, default=())
     stale_replicas: NamesField = field(fields.names, default=())
     error: str | None = field(fields.text, default=None)
+    priority: int = field(fields.integer(-(2**31), 2**31 - 1), default=0)
+    tolerates: NamesField = field(fields.names, default=())
     needs: NeedsField = field(provider.needs, default=NOTHING)
     assignment: AssignmentField = field(provider.assignment, default=NOTHING)
     target_assignment: AssignmentField = field(provider.assignment, default=NOTHING)

@@ -30,10 +30,16 @@ def _exactly(ratio: float) -> tuple[int, int]:
     return Fraction(repr(ratio)).as_integer_ratio()
 
 
+def _set_aside(owner: Host | Provider, cls: str) -> int:
+    """What is reserved. A host that is seen to use more for itself keeps that much."""
+    used = owner.overhead.exact.get(cls, 0) if isinstance(owner, Host) else 0
+    return max(owner.reserved.exact.get(cls, 0), used)
+
+
 def _bounds(owner: Host | Provider, ratios: Mapping[str, float]) -> dict[str, tuple[int, int, int]]:
     bounds = {}
     for cls, capacity in owner.capacity.exact.items():
-        usable = max(capacity - owner.reserved.exact.get(cls, 0), 0)
+        usable = max(capacity - _set_aside(owner, cls), 0)
         above, below = _exactly(owner.overcommit.get(cls) or ratios.get(cls, 1.0))
         bounds[cls] = (capacity, usable, usable * above // below)
     return bounds
@@ -79,6 +85,6 @@ def host_bounds(host: Host, own: Mapping[str, Supplier], ratios: Mapping[str, fl
     for cls in summed_classes(host) if own else ():
         parts = [supplier.bounds[cls] for supplier in own.values() if cls in supplier.bounds]
         capacity, usable, limit = map(sum, zip(*parts, strict=True))
-        left = max(usable - host.reserved.exact.get(cls, 0), 0)
+        left = max(usable - _set_aside(host, cls), 0)
         bounds[cls] = (capacity, left, limit * left // usable if usable else 0)
     return bounds
