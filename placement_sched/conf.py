@@ -1,9 +1,11 @@
 """Options, and the ini file that sets them."""
 
+import contextlib
 import copy
 import importlib
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
@@ -15,7 +17,7 @@ from placement_sched.support.reloading import notes_on, warn_once
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import suggestion
 
-__all__ = ["list_opts", "load_config"]
+__all__ = ["list_opts", "load_config", "option"]
 
 T = TypeVar("T")
 
@@ -103,22 +105,36 @@ _STAY_WITH_CINDER = (
 
 
 class _Loaded(cfg.ConfigOpts):
-    """Options from files that we read ourselves, for any encoding and for line numbers."""
+    """Options from files as people save them. oslo.config is given a tidied copy to read."""
 
     def __init__(self, paths: tuple[StrPath, ...]) -> None:
         super().__init__()
         self.paths, self.sections = tuple(map(os.path.abspath, paths)), ini.read_all(paths)
-        self([], default_config_files=[], default_config_dirs=[])
+        with self._tidied() as files:
+            self([], default_config_files=files, default_config_dirs=[])
 
-    def _parse_config_files(self) -> Any:
-        namespace = super()._parse_config_files()
-        for name, section in self.sections.items():
-            # oslo.config forgives a list's trailing comma, but not a mapping's.
-            trail = "," if name == GROUP else ""
-            values = {name: {k: [v.rstrip(trail) for v in o.values] for k, o in section.items()}}
-            path = next((option.path for option in section.values()), "")
-            namespace._add_parsed_config_file(path, values, values)  # noqa: SLF001 - oslo has no public way in for parsed text
-        return namespace
+    @contextlib.contextmanager
+    def _tidied(self) -> Iterator[list[str]]:
+        if not self.sections:
+            yield []
+            return
+        # It may hold passwords, so it is a file that never has a name.
+        with tempfile.TemporaryFile("w+") as file:
+            file.writelines(ini.tidied(self.sections))
+            file.seek(0)
+            yield [f"/dev/fd/{file.fileno()}"]
+
+    def reload_config_files(self) -> bool:
+        self.sections = ini.read_all(self.paths)
+        with self._tidied() as self.default_config_files:
+            return super().reload_config_files()
+
+    def get_location(self, name: str, group: Any = None) -> Any:
+        found = super().get_location(name, group)
+        setting = self.sections.get(getattr(group, "name", group) or "DEFAULT", {}).get(name)
+        if found and setting and found.location is cfg.Locations.user:
+            return cfg.LocationInfo(found.location, setting.path)
+        return found
 
     def mutate_config_files(self) -> Any:
         """Read the files again. If anything in them is wrong, raise and keep the old options."""
@@ -130,7 +146,8 @@ class _Loaded(cfg.ConfigOpts):
         logger = logging.getLogger(cfg.__name__)
         logger.addFilter(_tells_no_values)
         try:
-            return super().mutate_config_files()
+            with self._tidied() as self.default_config_files:
+                return super().mutate_config_files()
         finally:
             logger.removeFilter(_tells_no_values)
 
@@ -222,12 +239,20 @@ def _log_options() -> Iterator[str]:
             yield from ((each.name or "").replace("-", "_") for each in (opt, *opt.deprecated_opts))
 
 
-def warn_of_other_sections(conf: cfg.ConfigOpts) -> None:
-    """Name the sections that nothing has read. A command calls it once its work is done."""
+def warn_of_other_sections(conf: cfg.ConfigOpts, *, only_misspelt: bool = False) -> None:
+    """Name the sections that nothing has read, or only those that nearly name a plugin's.
+
+    A command asks for all once its work is done. A program may have sections of its own.
+    """
     for name, settings in _sections(conf).items():
         read = name in ("DEFAULT", *_NOVA_SECTIONS) or name in conf
         if settings and not read and not _plugin_opts_in(name):
-            warn_once(conf, f"{next(iter(settings.values())).path}: [{name}] was not read")
+            known = {group for group, _ in (*notes_on(conf).declared, *_plugin_opts())}
+            hint = suggestion(name, sorted(known), 0.8)
+            if hint or not only_misspelt:
+                warn_once(
+                    conf, f"{next(iter(settings.values())).path}: [{name}] was not read{hint}"
+                )
 
 
 def _sections(conf: cfg.ConfigOpts) -> Mapping[str, ini.Section]:

@@ -1,7 +1,8 @@
 """The host manager: each host's state, and every change to it."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, Self
 
 from oslo_config import cfg
@@ -22,11 +23,14 @@ from placement_sched.cluster.overhead import with_overhead
 from placement_sched.cluster.providers import assigning
 from placement_sched.cluster.site_store import StoreWithSite
 from placement_sched.cluster.state import ClusterState, changes_of, cluster_of
+from placement_sched.cluster.totals import LabelIndex
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import StateOwner, with_store
+from placement_sched.framework.subscribers import Update
 from placement_sched.model import Cluster, Host, Provider, Resource, Rule, fields
-from placement_sched.model.fields import AmountsLike, stated
+from placement_sched.model.fields import Amounts, AmountsLike, stated
 from placement_sched.support.reloading import on_reload
+from placement_sched.support.specs import match_spec
 from placement_sched.support.wording import UnknownName, listed
 
 
@@ -91,6 +95,45 @@ class HostManager(StateOwner[ClusterState]):
 
     def resource(self, resource_id: str) -> Resource:
         return self.session.read(self._state.resource, resource_id)
+
+    def hosts(self) -> list[Host]:
+        """Every host, by name."""
+        return self.session.read(
+            lambda: [self._state.host(name) for name in sorted(self._state.ledger.accounts)]
+        )
+
+    def resources(
+        self, *, host: str | None = None, match: Mapping[str, object] | None = None
+    ) -> list[Resource]:
+        """The resources on a host or moving to it, and whose labels meet `match`, by id."""
+        wanted = fields.argument("match", fields.wanted_labels, match or {})
+
+        def work() -> list[Resource]:
+            state = self._state
+            if host is None:
+                index = state.watcher(LabelIndex)
+                return index.resources(wanted) if wanted else list(state.resources.values())
+            residents = state.ledger.accounts[state.host(host).name].residents.values()
+            return [
+                each
+                for each in residents
+                if all(match_spec(each.labels.get(key), spec) for key, spec in wanted.items())
+            ]
+
+        return sorted(self.session.read(work), key=attrgetter("id"))
+
+    def total(self, *, match: Mapping[str, object] | None = None) -> Amounts:
+        """The demand of the placed resources whose labels meet `match`, stopped or not."""
+        wanted = fields.argument("match", fields.wanted_labels, match or {})
+        return self.session.read(lambda: self._state.watcher(LabelIndex).total(wanted))
+
+    def subscribe(self, callback: Callable[[Sequence[Update]], object]) -> Callable[[], None]:
+        """Call `callback(updates)` after each write, outside the lock. Return what ends that.
+
+        It runs on the writer's thread, and an error in it is only logged. On a store, other
+        processes' writes are told when this manager is next used.
+        """
+        return self.session.subscribers.add(callback)
 
     def consume(
         self,

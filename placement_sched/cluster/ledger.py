@@ -48,7 +48,7 @@ class Ledger:
             grid.define(key)
         self.providers = ProviderAccounts()
         self.matrices = ProviderMatrices(self.providers, grid)
-        self.unlimited = self.not_online = 0
+        self.unlimited = self.not_online = self.below_default_priority = 0
         self._attach_columns()
 
     def _attach_columns(self) -> None:
@@ -67,6 +67,7 @@ class Ledger:
         other.accounts = {name: account.copy(providers) for name, account in self.accounts.items()}
         other.classes, other.unlimited = self.classes.copy(), self.unlimited
         other.grid, other.not_online = self.grid.copy(), self.not_online
+        other.below_default_priority = self.below_default_priority
         other.matrices = self.matrices.copy(providers, other.grid)
         other._attach_columns()
         other.measured.stale = {cls: names.copy() for cls, names in self.measured.stale.items()}
@@ -158,6 +159,8 @@ class Ledger:
     def enter(self, resource: Resource, sign: int) -> None:
         """Book a placed resource at its host and target (`sign` 1), or take it out (-1)."""
         busy = resource.target is not None or resource.state == "starting"
+        if resource.priority < 0:
+            self.below_default_priority += sign
         for name in (resource.host, resource.target):
             if name is None:
                 continue

@@ -32,7 +32,8 @@ class Explanation(Result):
     """Why each host won or lost.
 
     `host` is the winner, if any. `hosts` has the best first, and the furthest miss last.
-    `refused` says how many hosts each filter refused; a host may count for several.
+    `refused` says how many hosts each filter refused; a host may count for several. `evicted` are
+    the resources that preemption would take off their host, where that would help.
     """
 
     resource: str
@@ -40,6 +41,7 @@ class Explanation(Result):
     summary: str
     refused: Mapping[str, int]
     hosts: tuple[Verdict, ...]
+    evicted: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.summary

@@ -1,6 +1,7 @@
 """State that changes one keyed value at a time, and can take changes back."""
 
 import abc
+import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -15,6 +16,10 @@ Entry = tuple[str, str, Any, Any]
 
 # After this many changes, moments that are still held get a copy of the state and stop growing.
 _MAX_REMEMBERED = 50_000
+
+
+class _TakeBack(Exception):
+    """Ends a trial."""
 
 
 class State(abc.ABC):
@@ -121,6 +126,18 @@ class State(abc.ABC):
                 del journal[mark:]
                 self.rebuild()
             raise
+
+    def trial(self, work: Callable[..., T], *args: Any) -> T:
+        """Call `work`, and take its changes back whatever comes of it."""
+        answers: list[T] = []
+
+        def attempt() -> None:
+            answers.append(work(*args))
+            raise _TakeBack
+
+        with contextlib.suppress(_TakeBack):
+            self.all_or_nothing(attempt)
+        return answers[0]
 
     def rebuild(self) -> None:
         """Build every index again from the values. If this is interrupted, call it again."""

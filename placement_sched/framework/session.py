@@ -14,6 +14,7 @@ from oslo_config import cfg
 from placement_sched.exceptions import InvalidInput, PluginError, Refused, StoreConflict
 from placement_sched.framework.journal import Change, Entry, S
 from placement_sched.framework.store import Store, TryAgain, open_store
+from placement_sched.framework.subscribers import Subscribers
 from placement_sched.support.wording import quoted
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class Session(Generic[S]):
         self._cursor: Any = None
         self._lost_at = self._wrote_at = -math.inf
         self._closed = False
+        self.subscribers = Subscribers()
 
     @property
     def found(self) -> bool:
@@ -65,9 +67,21 @@ class Session(Generic[S]):
         with self.lock:
             if self.state.damaged:
                 self.state.rebuild()
-            if self.store is None or self.state.journal is not None:
+            if self.state.journal is not None or (
+                self.store is None and not self.subscribers.callbacks
+            ):
                 return self.state.all_or_nothing(work, *args)
-        result: T = self._retrying(self.store, self._write, work, args)
+            if self.store is None:
+                result = self._noted(work, *args)
+        if self.store is not None:
+            return self._retrying(self.store, self._write, work, args)
+        self.subscribers.tell()
+        return result
+
+    def _noted(self, work: Callable[..., T], *args: Any) -> T:
+        """As `all_or_nothing`, and keep the changes for subscribers once they stand."""
+        result, journal = self.state.all_or_nothing(lambda: (work(*args), self.state.journal))
+        self.subscribers.note(journal or ())
         return result
 
     def fork(self) -> S:
@@ -90,6 +104,12 @@ class Session(Generic[S]):
             raise
 
     def _retrying(self, store: Store, attempt: Callable[..., T], *args: Any) -> T:
+        try:
+            return self._attempts(store, attempt, args)
+        finally:
+            self.subscribers.tell()  # even a refused write may have pulled others' changes
+
+    def _attempts(self, store: Store, attempt: Callable[..., T], args: Any) -> T:
         """Make attempts under the lock. Between them it is free, so that others can go on."""
         for failures in range(ATTEMPTS):
             with self.lock:
@@ -127,7 +147,7 @@ class Session(Generic[S]):
         if not failures and store.serial and time.monotonic() - self._wrote_at < _BACK_TO_BACK:
             # The push proves that nobody wrote meanwhile. Any answer without one is only a guess.
             with contextlib.suppress(Refused, InvalidInput, PluginError):
-                result, cursor = self.state.all_or_nothing(commit)
+                result, cursor = self._noted(commit)
                 if cursor is not self._cursor:
                     self._cursor = cursor
                     return result
@@ -136,7 +156,7 @@ class Session(Generic[S]):
         with store.turn() if failures else contextlib.nullcontext():
             if failures:
                 self._catch_up(store)
-            result, self._cursor = self.state.all_or_nothing(commit)
+            result, self._cursor = self._noted(commit)
         return result
 
     def _catch_up(self, store: Store) -> None:
@@ -147,7 +167,7 @@ class Session(Generic[S]):
             changes += [(*old[:2], None) for old in self.state.items() if old[:2] not in kept]
         if changes:
             try:
-                self.state.all_or_nothing(self.state.apply, changes)
+                self._noted(self.state.apply, changes)
             except KeyError as error:
                 raise InvalidInput(f"{store.name}: is damaged: it lacks {error}") from None
         self._cursor = news.cursor

@@ -24,7 +24,7 @@ class Resource(Value, noun="resource", key="id"):
     `lock` names what holds it for a while, such as `backup`: a move waits for that to end.
     `pin_reason` is only for people to read. `live_within` names a host label, such as the CPU's
     model, whose value a live move must not change. `stale_replicas` are hosts to which the copying
-    of its data fails.
+    of its data fails. Preemption evicts only a lower `priority`.
     """
 
     id: str = field(fields.name, kw_only=False)
@@ -61,8 +61,9 @@ class Resource(Value, noun="resource", key="id"):
     target_assignment: AssignmentField = field(provider.assignment, default=NOTHING)
 
     # When it began to run on its host, since usage measured before then leaves it out; and
-    # whether it stays stopped throughout its move, and so takes no room at its target.
-    _UNLISTED = ("_arrived_at", "_moves_at_rest")
+    # whether it stays stopped throughout its move, and so takes no room at its target; and
+    # whom its placement evicted, for a caller that has to ask again.
+    _UNLISTED = ("_arrived_at", "_moves_at_rest", "_evicted")
 
     def __post_init__(self) -> None:
         if self.target is not None and self.host is None:

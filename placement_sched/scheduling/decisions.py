@@ -5,24 +5,28 @@ from typing import Any
 
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.provider import Assignment
-from placement_sched.model.value import plain
+from placement_sched.model.value import Result
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(Result):
     """The host chosen for a resource, and the group members that must follow it there.
 
     `assignment` maps each of the resource's needs to the providers that meet it on that host.
+    `evicted` are the ids that preemption takes off it. The caller has to stop those.
     """
 
     resource: str
     host: str
     comigrated: tuple[str, ...] = ()
     assignment: Assignment = NOTHING
+    evicted: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        data = {"resource": self.resource, "host": self.host, "comigrated": list(self.comigrated)}
-        return data | {"assignment": plain(self.assignment)} if self.assignment else data
+        """Its fields as JSON's own types, without an empty `assignment` or `evicted`."""
+        return {
+            key: item for key, item in Result.to_dict(self).items() if item or key == "comigrated"
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from placement_sched.weighers.base import WEIGHERS
 def warn_of_idle_settings(conf: cfg.ConfigOpts, chain: Chain, hosts: HostTable) -> None:
     for name, group, cause in (*_idle_plugins(conf, chain), *_idle_names(conf, chain, hosts)):
         warn_once(conf, str(options.bad_option(conf, name, cause, group)))
+    options.warn_of_other_sections(conf, only_misspelt=True)
 
 
 def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str, str]]:

@@ -20,6 +20,7 @@ from placement_sched.framework.explanation import Explanation, Refusal, verdict_
 from placement_sched.model import Resource, fields
 from placement_sched.model.fields import NOTHING, AmountsLike
 from placement_sched.model.provider import Assignment, Need
+from placement_sched.scheduling import preemption
 from placement_sched.scheduling.arguments import (
     Hints,
     Limits,
@@ -98,12 +99,20 @@ class Scheduler:
         exclude: Iterable[str] = (),
         hints: Hints = None,
         among: Names = None,
+        preempt: bool = False,
     ) -> Decision:
-        """The best host for a new or known resource. Changes nothing."""
+        """The best host for a new or known resource. Changes nothing.
+
+        With `preempt`, a resource that is not placed gets the answer that `place` would give.
+        """
         prefer, limits = _preference(prefer), limits_of(hints, exclude, among)
 
         def work() -> Decision:
-            request = self._ask(as_recorded(self.manager.session.state, resource), "select", limits)
+            state = self.manager.session.state
+            given = as_recorded(state, resource)
+            if preempt:
+                return state.trial(self._place, _newcomer(given), limits, NOTHING, True)
+            request = self._ask(given, "select", limits)
             host = self._selector.choose(request, prefer) or self._refuse(request, prefer)
             return _decision(request, host, self._selector.assign(request, host))
 
@@ -137,6 +146,7 @@ class Scheduler:
         exclude: Iterable[str] = (),
         hints: Hints = None,
         among: Names = None,
+        preempt: bool = False,
     ) -> Explanation:
         """For each host, the filters that refuse it and why, or its scores.
 
@@ -145,9 +155,16 @@ class Scheduler:
         prefer, limits = _preference(prefer), limits_of(hints, exclude, among)
 
         def work() -> Explanation:
-            given = as_recorded(self.manager.session.state, resource)
+            state = self.manager.session.state
+            given = as_recorded(state, resource)
+            if preempt:
+                _newcomer(given)
             request = self._ask(given, "select" if given.host else "place", limits)
-            return self._selector.explain(request, prefer)
+            found = self._selector.explain(request, prefer)
+            if given.host or found.host:
+                return found
+            finish = preemption.explain if preempt else preemption.with_advice
+            return finish(self._selector, state, request, found)
 
         return self.manager.session.read(work)
 
@@ -158,10 +175,14 @@ class Scheduler:
         exclude: Iterable[str] = (),
         hints: Hints = None,
         among: Names = None,
+        preempt: bool = False,
     ) -> Decision:
-        """Select and consume, atomically. Nothing else moves."""
+        """Select and consume, atomically. Nothing else moves.
+
+        With `preempt`, if no host has room, resources of lower priority are evicted from one.
+        """
         return self.manager.session.write(
-            self._place, resource, limits_of(hints, exclude, among), NOTHING
+            self._place, resource, limits_of(hints, exclude, among), NOTHING, preempt
         )
 
     def place_all(
@@ -171,12 +192,16 @@ class Scheduler:
         exclude: Iterable[str] = (),
         hints: Hints = None,
         among: Names = None,
+        preempt: bool = False,
     ) -> list[Decision]:
-        """Place each in turn, or none. A group goes where all of it fits."""
+        """Place each in turn, or none. A group goes where all of it fits.
+
+        With `preempt`, evictions begin only if they do not all fit as things are.
+        """
         given = fields.argument("resources", as_tuple, resources)
         limits = limits_of(hints, exclude, among)
 
-        def work() -> list[Decision]:
+        def work(evicting: bool) -> list[Decision]:
             state = self.manager.session.state
             batch: dict[str, Resource] = {}
             for item in given:
@@ -190,12 +215,18 @@ class Scheduler:
                     if not self._placed_before(resource):
                         waiting = transitions.nowhere(unplaced(state, resource))
                         put_resource(state, waiting)
-            return [self._place(each, limits, batch) for each in batch.values()]
+            return [self._place(each, limits, batch, evicting) for each in batch.values()]
 
-        return self.manager.session.write(work)
+        def gently_first() -> list[Decision]:
+            try:
+                return self.manager.session.write(work, False)
+            except NoValidHost:
+                return work(True)
+
+        return self.manager.session.write(gently_first if preempt else partial(work, False))
 
     def _place(
-        self, given: Resource | str, limits: Limits, batch: Mapping[str, Resource]
+        self, given: Resource | str, limits: Limits, batch: Mapping[str, Resource], preempt: bool
     ) -> Decision:
         state = self.manager.session.state
         if self.manager.session.store is not None and (earlier := self._placed_before(given)):
@@ -203,17 +234,29 @@ class Scheduler:
         resource = unplaced(state, given)
         if resource.host is not None:
             resource = transitions.nowhere(resource)
-        return self._settle(resource, self._ask(resource, "place", limits, None, batch), "best")
+        request = self._ask(resource, "place", limits, None, batch)
+        if (host := self._selector.choose(request)) is not None:
+            return self._settle(resource, request, host)
+        search = preemption.VictimSearch(self._selector, state, request, batch) if preempt else None
+        if not search or (eviction := search.run()) is None:
+            self._refuse(request, "best")
+        eviction.carry_out(state)
+        request = self._selector.again(request, state)
+        return self._settle(resource, request, eviction.host, eviction.ids)
 
-    def _settle(self, resource: Resource, request: Request, prefer: str) -> Decision:
-        """Choose a host and its providers, and put the resource there."""
+    def _settle(
+        self, resource: Resource, request: Request, host: str, evicted: tuple[str, ...] = ()
+    ) -> Decision:
+        """Choose providers on the host, and put the resource there."""
         state = self.manager.session.state
-        host = self._selector.choose(request, prefer) or self._refuse(request, prefer)
         assignment: Assignment = NOTHING
         if state.providers.concerns(resource):
             assignment = self._selector.assign(request, host).get(resource.id, NOTHING)
-        state.put("resource", resource.id, transitions.settled(state, resource, host, assignment))
-        return Decision(resource.id, host, (), assignment)
+        placed = transitions.settled(state, resource, host, assignment)
+        if evicted or "_evicted" in placed.__dict__:
+            placed = placed.replaced(_evicted=list(evicted) or None)
+        state.put("resource", resource.id, placed)
+        return Decision(resource.id, host, (), assignment, evicted)
 
     def _placed_before(self, given: Resource | str) -> Decision | None:
         """A store outlives its callers, so there the same `place` may be repeated safely."""
@@ -229,7 +272,10 @@ class Scheduler:
             self.manager.session.state, resource, recorded.host, recorded.assignment
         ):
             return None
-        return Decision(recorded.id, recorded.host, (), recorded.assignment)
+        known = self.manager.session.state.resources
+        evicted = [key for key in vars(recorded).get("_evicted", ()) if key in known]
+        waiting = tuple(key for key in evicted if known[key].host is None)
+        return Decision(recorded.id, recorded.host, (), recorded.assignment, waiting)
 
     def start(
         self, resource_id: str, *, exclude: Iterable[str] = (), hints: Hints = None
@@ -244,7 +290,8 @@ class Scheduler:
             if resource.target is not None:
                 raise InvalidInput(f"resource {resource.id!r} is moving to {resource.target}")
             request = self._ask(resource, "start", limits)
-            return self._settle(resource.replaced(state=None), request, "stay")
+            host = self._selector.choose(request, "stay") or self._refuse(request, "stay")
+            return self._settle(resource.replaced(state=None), request, host)
 
         return self.manager.session.write(work)
 
@@ -408,11 +455,20 @@ class Scheduler:
         selector = self._selector
 
         def build(state: ClusterState, brief: bool) -> Explanation:
-            return selector.explain(selector.again(request, state), prefer, brief=brief)
+            again = selector.again(request, state)
+            found = selector.explain(again, prefer, brief=brief)
+            is_new = request.action in ("place", "select") and request.source is None
+            return preemption.with_advice(selector, state, again, found) if is_new else found
 
         raise NoValidHost(
             Refusal(self.manager.session.lock, self.manager.session.state.moment(), build)
         )
+
+
+def _newcomer(resource: Resource) -> Resource:
+    if resource.host is not None:
+        raise InvalidInput(f"only a placement can preempt, and {resource.id!r} is placed already")
+    return resource
 
 
 def _decision(request: Request, host: str, assignments: Mapping[str, Assignment]) -> Decision:

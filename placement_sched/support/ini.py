@@ -1,6 +1,7 @@
 """Read an ini file as people save it, with line numbers."""
 
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,6 +84,18 @@ def read(path: StrPath) -> dict[str, Section]:
                 )
             last.values.append(_unquoted(found[3]))
     return sections
+
+
+def tidied(sections: Mapping[str, Section]) -> Iterator[str]:
+    """The sections as lines that oslo.config reads in the same way."""
+    for name, section in sections.items():
+        yield f"[{name}]\n"
+        for key, option in section.items():
+            for value in option.values:
+                # oslo.config forgives a list's trailing comma, but not a mapping's.
+                first, *more = value.rstrip("," if name == "placement_sched" else "").split("\n")
+                yield f'{key} = "{first}"\n'
+                yield from (f" {line}\n" for line in more)
 
 
 def _without_comment(text: str, pattern: re.Pattern[str]) -> str:
