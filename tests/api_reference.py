@@ -1,11 +1,16 @@
 """Write docs/reference/api.md from the docstrings: `python -m tests.api_reference`."""
 
-import dataclasses
 import importlib
 import inspect
 from pathlib import Path
 
-from tests.test_public_api import MODULES, RESULTS, is_ours, signature
+from tests.test_public_api import (
+    MODULES,
+    has_public_constructor,
+    is_method,
+    shown_members,
+    signature,
+)
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "api.md"
 
@@ -17,7 +22,7 @@ def summary(thing):
 
 
 def one_line(thing):
-    return " ".join(summary(thing).split())
+    return " ".join(summary(thing).partition("\n\n")[0].split())
 
 
 def call(name, function):
@@ -25,23 +30,21 @@ def call(name, function):
 
 
 def members(kind):
-    owners = [owner for owner in reversed(kind.__mro__) if is_ours(owner)]
-    found = {name: member for owner in owners for name, member in vars(owner).items()}
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if field.name[0] != "_"]
-        if kind.__name__ in RESULTS:
-            yield f"- Fields: {', '.join(f'`{name}`' for name in names)}"
-    for name, member in found.items():
-        if name.startswith("_"):
-            continue
-        if isinstance(member, property):
-            yield f"- `{name}`: {one_line(member)}".rstrip(": ")
-        elif inspect.isroutine(bound := getattr(kind, name)):
-            yield f"- {call(name, bound)}: {one_line(bound)}".rstrip(": ")
+    """The attributes that need no words share a line. Each of the others has its own."""
+    bare, worded = [], []
+    for name in shown_members(kind):
+        member = getattr(kind, name, None)
+        if is_method(member):
+            worded.append(f"- {call(name, member)}: {one_line(member)}".rstrip(": "))
+        elif isinstance(member, property) and one_line(member):
+            worded.append(f"- `{name}`: {one_line(member)}")
+        elif not (has_public_constructor(kind) and name in inspect.signature(kind).parameters):
+            bare.append(f"`{name}`")
+    return [f"- {', '.join(bare)}", *worded] if bare else worded
 
 
 def lines():
-    yield "# API reference\n\nMade from the docstrings, by `python -m tests.api_reference`."
+    yield "# API reference\n\nThe names that the manual shows. Only these are promised."
     seen = {}
     for module in map(importlib.import_module, MODULES):
         yield f"## `{module.__name__}`\n\n{summary(module)}"
@@ -51,11 +54,11 @@ def lines():
             if (first := seen.setdefault(id(thing), title)) != title:
                 yield f"The same as `{first}`."
             elif inspect.isclass(thing):
-                if name not in RESULTS and is_ours(thing.__init__):
+                if has_public_constructor(thing):
                     yield call(name, thing.__init__)
-                yield from (summary(thing), "\n".join(members(thing)))
+                yield from (one_line(thing), "\n".join(members(thing)))
             elif callable(thing):
-                yield from (call(name, thing), summary(thing))
+                yield from (call(name, thing), one_line(thing))
 
 
 def page():

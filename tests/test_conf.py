@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from oslo_config import cfg
 
-from placement_sched import load_cluster, load_config
+from placement_sched import HostManager, Scheduler, load_cluster, load_config
 from placement_sched.exceptions import InvalidInput, NoValidHost
+from placement_sched.filters import BaseFilter
 from placement_sched.support import ini
 from placement_sched.testing import make_host as host
 from placement_sched.testing import make_resource as guest
@@ -251,3 +252,26 @@ def test_a_reload_logs_no_secret(tmp_path, caplog):
 def test_a_path_given_as_conf_is_refused_when_a_cluster_is_loaded():
     with pytest.raises(InvalidInput, match="conf must be a ConfigOpts"):
         load_cluster("examples/cluster.yaml", "my.conf")
+
+
+@pytest.mark.parametrize("command", ["show", "check", "convert", "resilience"])
+def test_every_command_warns_of_a_setting_without_effect(cli, tmp_path, command):
+    path = tmp_path / "a.conf"
+    path.write_text("[placement_sched]\novercommit = vcpu:16\nchance_seed = 1\n")
+    more = [tmp_path / "copy.yaml"] if command == "convert" else []
+    done = cli(command, ETC.parent / "examples/cluster.yaml", *more, "--config-file", path)
+    assert done.err.count("line 3: [placement_sched] chance_seed: has no effect") == 1
+    assert done.err.count("overcommit: no host has any vcpu") == (command != "convert")
+
+
+def test_a_section_that_nearly_names_a_plugin_s_is_named(tmp_path, caplog):
+    class Tenancy(BaseFilter):
+        opts, opt_group = [cfg.IntOpt("most", default=1)], "tenancy"
+
+        def host_passes(self, host, request):
+            return True
+
+    (tmp_path / "a.conf").write_text("[tenancyy]\nmost = 2\n[database]\nurl = x\n")
+    Scheduler(HostManager(conf=load_config(tmp_path / "a.conf")), filters=[Tenancy])
+    assert "[tenancyy] was not read; did you mean 'tenancy'" in caplog.text
+    assert "database" not in caplog.text

@@ -1,7 +1,10 @@
-"""Pin what is public. To record additions, run `python -m tests.test_public_api`."""
+"""Pin what is promised, which is what the manual shows.
+
+To record a change, run `python -m tests.test_public_api`.
+"""
 
 import argparse
-import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -10,8 +13,14 @@ from pathlib import Path
 
 from placement_sched.cli.main import build_parser
 from placement_sched.conf import list_opts
+from placement_sched.model.value import Value
 
 PINNED = Path(__file__).with_name("public_api.txt")
+DOCS = PINNED.parents[1] / "docs"
+# The page that is made from this list, and those for maintainers, promise nothing.
+NOT_THE_MANUAL = ("api.md", "architecture.md", "planners.md", "benchmarks.md")
+# Every value has these for the package's own use. The manual has the same words for other things.
+PLUMBING = {"dump", "key", "load"}
 MODULES = [
     f"placement_sched{name}"
     for name in (
@@ -38,6 +47,35 @@ MODULES = [
     )
 ]
 
+# Named in Nova's and Cinder's own settings. They import those packages, whose tests load them.
+CLASS_PATHS = (
+    "placement_sched.openstack.cinder.Scheduler",
+    "placement_sched.openstack.nova.SchedulerManager",
+)
+
+
+@functools.cache
+def pages():
+    """For each page of the manual, the words in its code spans and code blocks."""
+    paths = [path for path in DOCS.rglob("*.md") if path.name not in NOT_THE_MANUAL]
+    texts = [path.read_text("utf-8") for path in (DOCS.with_name("README.md"), *paths)]
+    code = [" ".join(re.findall(r"```(?s:.*?)```|`[^`]+`", text)) for text in texts]
+    return [{*re.findall(r"--[\w-]+", text), *re.findall(r"\w+", text)} for text in code]
+
+
+def shown_members(kind):
+    """A class's members that some page shows together with that class, or with a base of it."""
+    owners = [owner for owner in reversed(kind.__mro__) if is_ours(owner)]
+    titles = {owner.__name__ for owner in owners}
+    shown = set().union(*(words for words in pages() if words & titles))
+    names = [name for owner in owners for name in (*inspect.get_annotations(owner), *vars(owner))]
+    shown -= PLUMBING if issubclass(kind, Value) else set()
+    return [name for name in dict.fromkeys(names) if name in shown and not name.startswith("_")]
+
+
+def has_public_constructor(kind):
+    return kind.__name__ not in RESULTS and is_ours(kind.__init__)
+
 
 def signature(function):
     """Without annotations, which no caller depends on."""
@@ -63,15 +101,15 @@ def describe(title, thing):
         yield f"{title}: {', '.join(base.__name__ for base in thing.__bases__)}"
     else:
         yield title
-    members = (
-        {f.name: None for f in dataclasses.fields(thing)} if dataclasses.is_dataclass(thing) else {}
-    )
-    for owner in filter(is_ours, reversed(thing.__mro__)):
-        members |= dict.fromkeys(vars(owner).get("__annotations__", ())) | vars(owner)
-    for name in sorted(members):
+    if has_public_constructor(thing):
+        yield f"{title}.__init__{signature(thing.__init__)}"
+    for name in sorted(shown_members(thing)):
         member = getattr(thing, name, None)
-        if not name.startswith("_") or (name == "__init__" and thing.__name__ not in RESULTS):
-            yield f"{title}.{name}{signature(member) if inspect.isroutine(member) else ''}"
+        yield f"{title}.{name}{signature(member) if is_method(member) else ''}"
+
+
+def is_method(member):
+    return inspect.isfunction(member) or inspect.ismethod(member)
 
 
 # The library makes these, so their constructors are not part of the promise.
@@ -114,6 +152,7 @@ def surface():
                 yield from describe(title, thing)
             else:
                 yield f"{title} = {first}"
+    yield from CLASS_PATHS
     for section, opts in list_opts():
         yield from (f"option [{section}] {opt.dest} = {opt.default!r}" for opt in opts)
     package = distribution("placement-sched")
@@ -125,13 +164,11 @@ def surface():
 def test_the_public_surface_is_as_pinned():
     pinned, now = set(PINNED.read_text().splitlines()), set(surface())
     assert not pinned - now, "these have changed or gone"
-    assert not now - pinned, "these are new, and public for good once they are released"
+    assert not now - pinned, "these are new, and promised once they are released"
 
 
 def test_every_public_name_option_and_flag_is_documented():
-    pages = [page for page in (PINNED.parents[1] / "docs").rglob("*.md") if page.name != "api.md"]
-    manual = "".join(page.read_text("utf-8") for page in pages)
-    words = set(re.findall(r"--[\w-]+|\w+", manual))
+    words = set().union(*pages())
     names = [name for module in MODULES for name in importlib.import_module(module).__all__]
     names += [opt.dest for _, opts in list_opts() for opt in opts]
     names += re.findall(r"--[\w-]+", " ".join(flags(build_parser())))

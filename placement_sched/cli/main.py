@@ -179,7 +179,8 @@ def _configuration(args: argparse.Namespace) -> cfg.ConfigOpts:
         conf.set_override("site_file", args.site.replace("$", "$$"), GROUP)
     if args.config_paths:
         from placement_sched.scheduling.configured_chain import build_chain
+        from placement_sched.scheduling.idle_settings import warn_of_idle_settings
 
         # A mistake in the file is reported even by a command that would not trip over it.
-        build_chain(conf, None, None, None)
+        warn_of_idle_settings(conf, build_chain(conf, None, None, None), None)
     return conf

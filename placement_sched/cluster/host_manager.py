@@ -18,6 +18,7 @@ from placement_sched.cluster.changes import (
     unplaced,
 )
 from placement_sched.cluster.clock import Clock
+from placement_sched.cluster.host_table import HostTable
 from placement_sched.cluster.ledger import Ledger
 from placement_sched.cluster.overhead import with_overhead
 from placement_sched.cluster.providers import assigning
@@ -29,7 +30,7 @@ from placement_sched.framework.session import StateOwner, with_store
 from placement_sched.framework.subscribers import Update
 from placement_sched.model import Cluster, Host, Provider, Resource, Rule, fields
 from placement_sched.model.fields import Amounts, AmountsLike, stated
-from placement_sched.support.reloading import on_reload
+from placement_sched.support.reloading import on_reload, warn_once
 from placement_sched.support.specs import match_spec
 from placement_sched.support.wording import UnknownName, listed
 
@@ -368,7 +369,17 @@ def build_state(cluster: Cluster, conf: cfg.ConfigOpts, clock: Clock | None = No
     state = ClusterState(Ledger(*_accounting(conf), clock or Clock(), room))
     state.apply(changes_of(cluster))
     mend_assignments(state, ())
+    warn_of_idle_ratios(conf, state.hosts)
     return state
+
+
+def warn_of_idle_ratios(conf: cfg.ConfigOpts, hosts: HostTable) -> None:
+    """Warn of an overcommit ratio for a class that no host has."""
+    if len(hosts) and not options.is_default(conf, "overcommit"):
+        for cls, ratio in options.option(conf, "overcommit", parse=_overcommit).items():
+            if options.DEFAULT_OVERCOMMIT.get(cls) != ratio and not hosts.capacity(cls).any():
+                cause = f"no host has any {cls}"
+                warn_once(conf, str(options.bad_option(conf, "overcommit", cause)))
 
 
 def _accounting(conf: cfg.ConfigOpts) -> tuple[dict[str, float], bool]:

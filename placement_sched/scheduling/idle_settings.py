@@ -6,20 +6,26 @@ from collections.abc import Iterator
 from oslo_config import cfg
 
 from placement_sched import conf as options
+from placement_sched.cluster.host_manager import warn_of_idle_ratios
 from placement_sched.cluster.host_table import HostTable
 from placement_sched.filters.base import FILTERS
 from placement_sched.framework.chain import Chain
-from placement_sched.model import fields
 from placement_sched.scheduling.configured_chain import configured_multipliers, scorers_named
 from placement_sched.support import loader
 from placement_sched.support.reloading import warn_once
 from placement_sched.weighers.base import WEIGHERS
 
 
-def warn_of_idle_settings(conf: cfg.ConfigOpts, chain: Chain, hosts: HostTable) -> None:
-    for name, group, cause in (*_idle_plugins(conf, chain), *_idle_names(conf, chain, hosts)):
+def warn_of_idle_settings(conf: cfg.ConfigOpts, chain: Chain, hosts: HostTable | None) -> None:
+    for name, group, cause in _idle_plugins(conf, chain):
         warn_once(conf, str(options.bad_option(conf, name, cause, group)))
     options.warn_of_other_sections(conf, only_misspelt=True)
+    if hosts is not None and len(hosts):
+        warn_of_idle_ratios(conf, hosts)
+        label = scorers_named("metric", chain.weighers) and options.option(conf, "metric_label")
+        if label and not hosts.domains(label).any():
+            cause = f"no host has the label {label!r}"
+            warn_once(conf, str(options.bad_option(conf, "metric_label", cause)))
 
 
 def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str, str]]:
@@ -51,18 +57,3 @@ def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str
                             group,
                             f"has no effect, as the {catalog.noun} {name} is not enabled",
                         )
-
-
-def _idle_names(
-    conf: cfg.ConfigOpts, chain: Chain, hosts: HostTable
-) -> Iterator[tuple[str, str, str]]:
-    if not len(hosts):
-        return
-    if not options.is_default(conf, "overcommit"):
-        for cls, ratio in fields.ratios(options.option(conf, "overcommit") or {}).items():
-            if options.DEFAULT_OVERCOMMIT.get(cls) != ratio and not hosts.capacity(cls).any():
-                yield "overcommit", options.GROUP, f"no host has any {cls}"
-    if scorers_named("metric", chain.weighers):
-        label = options.option(conf, "metric_label")
-        if not hosts.domains(label).any():
-            yield "metric_label", options.GROUP, f"no host has the label {label!r}"
