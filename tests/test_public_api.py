@@ -36,6 +36,7 @@ MODULES = [
         ".groups.schema",
         ".planning",
         ".proxmox",
+        ".replay",
         ".report",
         ".reservations",
         ".storage",
@@ -128,7 +129,16 @@ RESULTS = {
         "HostBatch",
         "Packing",
     ),
-    *("MaintenanceResult", "ProviderTable", "ProviderView", "Round", "Ties", "Verdict"),
+    *(
+        "Replay",
+        "Workload",
+        "MaintenanceResult",
+        "ProviderTable",
+        "ProviderView",
+        "Round",
+        "Ties",
+        "Verdict",
+    ),
 }
 
 

@@ -28,6 +28,7 @@ COMMANDS = (
     "move",
     "plans",
     "capacity",
+    "replay",
     "apply",
     "maintain",
     "serve",
@@ -46,7 +47,7 @@ _TASKS = {
     "Plan moves, and carry them out": ("evacuate", "repair", "rebalance", "apply"),
     "Leave it running": ("maintain", "serve"),
     "Storage and reservations": ("volume", "lease"),
-    "Set up": ("convert", "plugins"),
+    "Set up": ("convert", "plugins", "replay"),
 }
 _EPILOG = """\
 Start with 'placement-sched show CLUSTER'. Each command has its own --help.

@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 
@@ -94,6 +94,11 @@ def format_amount(cls: str, amount: float, digits: int = 2) -> str:
 def describe(cls: str, amount: float) -> str:
     """`8 GiB memory` or `2 cpu`."""
     return f"{format_amount(cls, amount)} {cls}"
+
+
+def describe_all(amounts: Mapping[str, float]) -> str:
+    """`2 cpu, 8 GiB memory`."""
+    return ", ".join(describe(cls, amounts[cls]) for cls in in_order(amounts) if amounts[cls])
 
 
 def describe_lack(cls: str, needed: float, there: float, state: str = "free") -> str:
