@@ -1,4 +1,4 @@
-"""For the tests of plugins: small builders, and one check of a plugin's good behaviour."""
+"""For the tests of plugins and drivers: small builders, and checks of their good behaviour."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from oslo_config import cfg
 
+from placement_sched.acting.contract import check_driver
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.request import Request
 from placement_sched.cluster.state import ClusterState
@@ -23,7 +24,7 @@ from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.weighers import BaseWeigher
 
-__all__ = ["check_plugin", "make_host", "make_resource", "make_scheduler"]
+__all__ = ["check_driver", "check_plugin", "make_host", "make_resource", "make_scheduler"]
 
 # `check_plugin` tests a declaration on this many hosts, and crowds a host with this many guests.
 _HOSTS_TRIED, _CROWD = 4, 32

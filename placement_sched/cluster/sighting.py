@@ -13,7 +13,7 @@ from placement_sched.model.value import V, Value
 # The fields that are a collection of separate facts, one for each key or name.
 COLLECTIONS = frozenset(
     {"capacity", "reserved", "overcommit", "usage", "untracked", "demand", "needs"}
-    | {"labels", "host_labels", "traits", "requires", "taints", "tolerates"}
+    | {"labels", "host_labels", "traits", "requires", "taints", "soft_taints", "tolerates"}
 )
 
 

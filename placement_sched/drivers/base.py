@@ -128,7 +128,7 @@ class BaseDriver(Plugin):
         return []
 
     @classmethod
-    def read_saved(cls, saved: Path | DataFile) -> Cluster | None:
+    def read_saved(cls, saved: Path | DataFile, conf: cfg.ConfigOpts) -> Cluster | None:
         """Read a folder or a parsed file that was saved from this platform; None if it is not."""
         return None
 

@@ -9,6 +9,7 @@ from oslo_config import cfg
 from placement_sched.conf import option
 from placement_sched.drivers.base import BaseDriver, MoveFailed, MoveTimeout
 from placement_sched.drivers.command_line import CommandLine, Unfinished
+from placement_sched.drivers.keeper import Keeper
 from placement_sched.drivers.opts import APPLY
 from placement_sched.exceptions import ServiceError
 from placement_sched.model import Resource
@@ -31,6 +32,9 @@ class CommandDriver(BaseDriver):
         self._stop = self._command("stop", "host")
         self._start = self._command("start", "host")
         self._timeout: float = option(self.conf, "command_timeout", APPLY)
+        for verb in ("locate", "stop", "start"):
+            if not getattr(self, f"_{verb}").words:
+                setattr(self, verb, None)
 
     def _command(self, verb: str, *placeholders: str) -> CommandLine:
         name, keys = f"{verb}_command", ("resource", *placeholders)
@@ -38,18 +42,22 @@ class CommandDriver(BaseDriver):
             self.conf, name, APPLY, parse=lambda text: CommandLine(name, text or "", keys)
         )
 
+    def check_move(self, resource: Resource, source: str, target: str, mode: str) -> None:
+        self._move.arguments(**_move_values(resource, source, target, mode))
+        self._locate.arguments(resource=resource.id, host=source)
+
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
         deadline = time.monotonic() + self.move_timeout
+        values = _move_values(resource, source, target, mode)
+        keeper = Keeper.for_command(self._move.arguments(**values))
+        if not keeper.is_free():
+            LOG.warning("%s: the move_command of an earlier run is still running", resource.id)
+            if not keeper.is_free(self.move_timeout):
+                raise MoveTimeout("the move_command of an earlier run is still running")
+            if self._whereabouts(resource) == target:
+                return
         try:
-            self._move.run(
-                self.move_timeout,
-                resource=resource.id,
-                source=source,
-                target=target,
-                mode=mode,
-                state=resource.state,
-                assignment=_spelled(resource.target_assignment),
-            )
+            self._move.run(self.move_timeout, keeper, **values)
         except ServiceError as error:
             where = self._whereabouts(resource)
             if where == target:
@@ -65,14 +73,12 @@ class CommandDriver(BaseDriver):
 
     def _whereabouts(self, resource: Resource) -> str | None:
         try:
-            return self.locate(resource)
+            return self.locate(resource) if self._locate.words else None
         except ServiceError as error:
             LOG.warning("%s: %s", resource.id, error)
             return None
 
     def locate(self, resource: Resource) -> str | None:
-        if not self._locate.words:
-            return None
         host = resource.host or ""
         return self._locate.run(self._timeout, resource=resource.id, host=host) or None
 
@@ -88,6 +94,17 @@ class CommandDriver(BaseDriver):
 
     def start(self, resource: Resource) -> None:
         self._start.run(self._timeout, resource=resource.id, host=resource.host or "")
+
+
+def _move_values(resource: Resource, source: str, target: str, mode: str) -> dict[str, str]:
+    return {
+        "resource": resource.id,
+        "source": source,
+        "target": target,
+        "mode": mode,
+        "state": resource.state,
+        "assignment": _spelled(resource.target_assignment),
+    }
 
 
 def _spelled(assignment: Mapping[str, Sequence[str]]) -> str:

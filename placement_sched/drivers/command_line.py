@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Collection, Mapping
 from typing import IO
 
+from placement_sched.drivers.keeper import Keeper
 from placement_sched.drivers.opts import APPLY
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.support.wording import quoted, redacted, suggestion
@@ -51,14 +52,20 @@ class CommandLine:
         """Return the words with these values filled in. Raise for a value that is not safe."""
         return [self._filled(word, values) for word in self.words]
 
-    def run(self, timeout: float, **values: str) -> str:
+    def run(self, timeout: float, keeper: Keeper | None = None, /, **values: str) -> str:
         """Run the command, and return the last line that it printed."""
         if not self.words:
             raise InvalidInput(f"[{APPLY}] {self._name} is not set")
         arguments = self.arguments(**values)
         # Files, not pipes: nothing blocks on a child that outlives the program, or on us.
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            code = self._wait(arguments, out, err, timeout)
+        with contextlib.ExitStack() as stack:
+            out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            stdin = subprocess.DEVNULL
+            if keeper is not None:
+                arguments, stdin = stack.enter_context(keeper.keeping(arguments))
+            code = self._wait(arguments, stdin, out, err, timeout)
+            if keeper is not None and 128 < code < 128 + signal.NSIG:
+                code = 128 - code  # how the keeper's shell reports a signal
             if code == 0:
                 return _last_line(out)
             said = redacted(_last_line(err) or _last_line(out))[:300]
@@ -66,11 +73,13 @@ class CommandLine:
         kind = Unfinished if code < 0 or code in _LOST_SIGHT else ServiceError
         raise kind(f"{self._name} {how}{said and f': {said}'}")
 
-    def _wait(self, arguments: list[str], out: IO[bytes], err: IO[bytes], timeout: float) -> int:
+    def _wait(
+        self, arguments: list[str], stdin: int, out: IO[bytes], err: IO[bytes], timeout: float
+    ) -> int:
         try:
             # In a session of its own, so that Ctrl-C does not break off a migration.
             process = subprocess.Popen(
-                arguments, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
+                arguments, stdin=stdin, stdout=out, stderr=err, start_new_session=True
             )
         except (OSError, ValueError) as error:
             raise ServiceError(f"{self._name} could not be started: {error}") from None

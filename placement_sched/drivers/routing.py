@@ -135,7 +135,7 @@ def _read_saved(saved: Path | DataFile, conf: cfg.ConfigOpts | None) -> Cluster 
             broken = error
             continue
         with loader.blamed(f"driver {name!r}"):
-            if (cluster := calls.call(kind, "read_saved", saved)) is not None:
+            if (cluster := calls.call(kind, "read_saved", saved, prepared(conf))) is not None:
                 return fields.expect(cluster, Cluster)
     if broken:
         raise broken

@@ -31,11 +31,11 @@ class FileLock:
         try:
             # Its last holder, or whatever cleans the folder, may remove or replace the file.
             while not self._is_current():
-                self._close()
+                self.leave()
                 self.descriptor = self._open()
                 fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            self._close()
+            self.leave()
             if isinstance(error, BlockingIOError):
                 return False
             raise
@@ -62,9 +62,10 @@ class FileLock:
         if self._is_lock_file and self._is_current():
             with contextlib.suppress(OSError):  # another user's; it does no harm where it is
                 os.unlink(self.path)
-        self._close()
+        self.leave()
 
-    def _close(self) -> None:
+    def leave(self) -> None:
+        """Let go, and leave the lock to any child process that has inherited it."""
         descriptor, self.descriptor = self.descriptor, None
         if descriptor is not None:
             os.close(descriptor)

@@ -155,8 +155,6 @@ class Execution:
         # When the last look began, in elapsed seconds, and how many moves had ended by then.
         self._looking, self._looked = threading.Lock(), (0.0, 0)
         self._seen_is_fresh = False
-        # The moves whose target the platform would not have.
-        self.refused: set[Move] = set()
         self._settled = 0
         self._status, self._reason = "interrupted", "interrupted"
         self._stranded: tuple[str, ...] = ()
@@ -379,7 +377,6 @@ class Execution:
                 self._scheduler, self._lookout, convoys, resumed, self._objection, self._last_check
             )
             self._drive(wave, moves[0].wave)
-            self.refused |= wave.refused
             return
         for move in moves:
             self._session.write(books.record_arrival, state, move)

@@ -12,13 +12,15 @@ class MoveOutcome:
     """What came of one move.
 
     `status` is `moved`, `ready` (in a dry run), `skipped` (done before), `blocked`, `failed`,
-    `unknown` (both ends stay charged), `moving` or `pending` (not begun).
+    `unknown` (both ends stay charged), `moving` or `pending` (not begun). `error` is what was
+    raised, such as `TargetRefused`.
     """
 
     move: Move
     status: str = "pending"
     detail: str = ""
     seconds: float = 0.0
+    error: BaseException | None = field(default=None, repr=False, compare=False)
     # The resource's id with its name, for messages.
     _caption: str = field(default="", repr=False, compare=False)
 

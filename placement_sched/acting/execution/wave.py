@@ -16,7 +16,7 @@ from placement_sched.acting.execution.bookkeeping import (
 )
 from placement_sched.acting.execution.result import MoveOutcome
 from placement_sched.acting.lookout import Lookout
-from placement_sched.drivers import TargetRefused, calls
+from placement_sched.drivers import calls
 from placement_sched.exceptions import OutcomeUnknown, Refused
 from placement_sched.groups.moves import around_move
 from placement_sched.model import Resource
@@ -26,7 +26,8 @@ from placement_sched.support.errors import error_text
 
 LOG = logging.getLogger(__name__)
 
-_OPEN_ENDED = (TimeoutError, subprocess.TimeoutExpired, OutcomeUnknown)
+# Errors after which a move may still happen.
+OPEN_ENDED = (TimeoutError, subprocess.TimeoutExpired, OutcomeUnknown)
 
 
 class Mover(Protocol):
@@ -73,8 +74,6 @@ class Wave:
         self._halted = False
         # Every change of a move's status, in order.
         self.events: list[MoveOutcome] = []
-        # The moves whose target the platform would not have.
-        self.refused: set[Move] = set()
         # What a driver raised that is no error, such as SystemExit. The caller raises it again.
         self.escaped: BaseException | None = None
 
@@ -109,13 +108,14 @@ class Wave:
                     return
                 self._taken.add(move := self._waiting.popleft())
             began = time.monotonic()
-            status, detail = self._attempt(move)
+            status, detail, error = self._attempt(move)
             if status not in ("moved", "unknown"):
                 self._release([move])
             with self._changed:
                 if status != "pending":
                     self._ended += 1
-                    self.events.append(MoveOutcome(move, status, detail, time.monotonic() - began))
+                    seconds = time.monotonic() - began
+                    self.events.append(MoveOutcome(move, status, detail, seconds, error))
                 self._taken.remove(move)
                 self._changed.notify_all()
 
@@ -126,15 +126,15 @@ class Wave:
             return False
         return not self._broken or convoy in self._begun
 
-    def _attempt(self, move: Move) -> tuple[str, str]:
+    def _attempt(self, move: Move) -> tuple[str, str, BaseException | None]:
         # What the move would come to if an error came now.
         status = "blocked"
         try:
             with self._changed:
                 if not self._may_begin(move):
-                    return "pending", ""
+                    return "pending", "", None
             if self._convoy[move] not in self._begun and self._objection():
-                return "pending", ""
+                return "pending", "", None
             way = move.source, move.target, move.mode
             with around_move(self._scheduler, self._resource(move), *way):
                 self._begin(move)
@@ -145,16 +145,14 @@ class Wave:
                 self._record.end(move.resource, arrived=True)
                 status = "moved"
         except Postponed:
-            return "pending", ""
+            return "pending", "", None
         except BaseException as error:
             with self._changed:
                 self._broken.add(self._convoy[move])
-                if isinstance(error, TargetRefused):
-                    self.refused.add(move)
                 if not isinstance(error, Exception):
                     self.escaped, self._halted = error, True
-            return _verdict(status, error, resumed=move in self._resumed)
-        return status, ""
+            return *_verdict(status, error, resumed=move in self._resumed), error
+        return status, "", None
 
     def _resource(self, move: Move) -> Resource:
         resource: Resource | None = self._session.read(
@@ -205,7 +203,7 @@ def _verdict(status: str, error: BaseException, *, resumed: bool) -> tuple[str, 
     why = error_text(error)
     if status == "unknown":
         return status, f"it arrived, but that could not be recorded: {why}"
-    if status == "failed" and (isinstance(error, _OPEN_ENDED) or not isinstance(error, Exception)):
+    if status == "failed" and (isinstance(error, OPEN_ENDED) or not isinstance(error, Exception)):
         return "unknown", why
     if status == "failed" and resumed:
         # The earlier request may be the very thing that made this one fail.
