@@ -17,6 +17,7 @@ from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.cluster import transitions
 from placement_sched.cluster.changes import take_in
 from placement_sched.cluster.host_manager import HostManager
+from placement_sched.cluster.overhead import with_overhead
 from placement_sched.cluster.sighting import (
     COLLECTIONS,
     Sighting,
@@ -82,6 +83,8 @@ def reconcile(
         _locate(manager, driver, [before[key] for key in dict.fromkeys(locate) if key in before])
         return Reading(None)
     cluster = with_site(cluster, manager.conf)
+    # A host's measurement goes with the resources of the same read, not with those that we keep.
+    cluster = cluster.replaced(hosts=with_overhead(cluster.hosts, cluster.resources))
     max_age = option(manager.conf, "max_age", CONTROL)
 
     def work() -> tuple[str, ...]:

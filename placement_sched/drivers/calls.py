@@ -38,13 +38,13 @@ def call(driver: object, method: str, *arguments: object) -> Any:
 
 
 def ask(driver: object, method: str, *arguments: object) -> Any:
-    """As `call`, for a method that only looks. Whatever goes wrong is one of our own errors."""
+    """As `call`, but whatever goes wrong is one of our own errors."""
     try:
         return call(driver, method, *arguments)
     except PlacementError:
         raise
     except Exception as error:
-        raise ServiceError(f"the driver could not look: {error_text(error)}") from error
+        raise ServiceError(f"the driver's {method} failed: {error_text(error)}") from error
 
 
 def observe(driver: object) -> Cluster | None:

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.execution import bookkeeping as books
 from placement_sched.acting.execution.result import ApplyResult, MoveOutcome
 from placement_sched.acting.execution.wave import Mover, Postponed, Wave
@@ -148,13 +149,15 @@ class Execution:
         manager = scheduler.manager
         self._lookout = lookout or Lookout(manager, driver, SharedRecord(manager, source, driver))
         self._session, self._state = manager.session, manager.session.state
-        self._hosts = plan.emptied
+        self._hosts, self._reverse = plan.emptied, reverse
         self._switch = ("maintenance", "online") if reverse else ("online", "maintenance")
         self._plan = self._session.read(books.backwards, plan, self._state) if reverse else plan
         self._outcomes = {move: MoveOutcome(move) for wave in self._plan.waves for move in wave}
         # When the last look began, in elapsed seconds, and how many moves had ended by then.
         self._looking, self._looked = threading.Lock(), (0.0, 0)
         self._seen_is_fresh = False
+        # The hosts that this run has put into the platform's maintenance mode.
+        self._closed: list[str] = []
         self._settled = 0
         self._status, self._reason = "interrupted", "interrupted"
         self._stranded: tuple[str, ...] = ()
@@ -165,7 +168,11 @@ class Execution:
 
     def left_open(self) -> list[str]:
         """Return the emptied hosts that the driver last observed as online."""
-        return [name for name in self._hosts if self._lookout.host_states.get(name) == "online"]
+        return [
+            name
+            for name in self._hosts
+            if self._lookout.host_states.get(name) == "online" and name not in self._closed
+        ]
 
     def release_open_moves(self) -> None:
         """Free the targets that earlier runs of this plan have left charged."""
@@ -192,6 +199,8 @@ class Execution:
             if switched and not begun and self._status not in ("complete", "partial"):
                 with contextlib.suppress(PlacementError):  # the first error is the one to tell
                     self._session.write(books.switch, self._state, switched, *self._switch[::-1])
+                    for name in self._closed:
+                        calls.ask(self._driver, "reopen_host", name)
             if self._owns_lookout:
                 self._lookout.record.close()
         return self.result()
@@ -208,18 +217,50 @@ class Execution:
         self._ask_driver_first()
         self._look(plan.moves)
         self._seen_is_fresh = True
+        self._tell_platform_first()
         made = self._session.read(books.already_made, plan, state)
         for wave in plan.waves:
             self._finish_wave(wave, made)
         self._stranded = self._session.read(self._left_behind)
         if gaps := self._session.read(state.gaps, "room", plan.emptied):
             raise _Ended("blocked", f"{listed(plan.emptied)} may not be empty: {gaps[0].text}")
+        if not self._stranded:
+            self._close(self.left_open())
         self._status, self._reason = "complete", ""
         if self._stranded:
             names = self._session.read(
                 lambda: listed(map(captions(state.resources), self._stranded))
             )
             self._status, self._reason = "partial", f"left behind: {names}"
+
+    def _tell_platform_first(self) -> None:
+        """Close the hosts that are to be emptied, or reopen those that are to be filled."""
+        if not self._reverse:
+            # An HA manager would begin to move what it manages, and not as the plan says.
+            manager = self._scheduler.manager
+            unmanaged = (
+                h for h in self.left_open() if not any(r.ha for r in manager.resources(host=h))
+            )
+            self._close(list(unmanaged))
+        elif calls.implements(self._driver, "reopen_host"):
+            shut = [h for h in self._hosts if self._lookout.host_states.get(h) != "online"]
+            if self._dry_run:
+                self._session.write(books.switch, self._state, shut, *self._switch)
+                return
+            for name in shut:
+                calls.ask(self._driver, "reopen_host", name)
+            for _ in polling(
+                option(self._scheduler.manager.conf, "settle_time", CONTROL), slowest=5
+            ):
+                if all(self._lookout.host_states.get(h, "online") == "online" for h in shut):
+                    return
+                self._look(())
+
+    def _close(self, names: Sequence[str]) -> None:
+        if not (self._dry_run or self._reverse) and calls.implements(self._driver, "close_host"):
+            for name in names:
+                calls.ask(self._driver, "close_host", name)
+                self._closed.append(name)
 
     def _ask_driver_first(self) -> None:
         """A move that the driver is sure to refuse should not be found half way through."""
