@@ -36,7 +36,7 @@ def register(commands: common.Commands) -> None:
 
     summary = "plan moves that empty as many hosts as can be switched off"
     parser = common.add_command(commands, "consolidate", summary, _consolidate)
-    plans.add_plan_flags(parser, survive=1)
+    plans.add_plan_flags(parser)
 
     summary = "plan the fewest moves after which a new resource fits"
     parser = common.add_command(commands, "make-room", summary, _make_room)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import itertools
 import uuid
 from collections import Counter
@@ -11,9 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import common, resource_flags, terminal
+from placement_sched.cli.plan_view import becoming_fatal
 from placement_sched.cli.plans import add_survive_flags
 from placement_sched.cli.refusals import print_refusal, remedy
-from placement_sched.exceptions import InvalidInput, NoValidHost, Refused
+from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.support.shares import share_of
 from placement_sched.support.units import in_order
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.framework.explanation import Explanation
     from placement_sched.model import Resource
+    from placement_sched.planning.planners.place_surviving import Placed
     from placement_sched.scheduling.decisions import Decision
     from placement_sched.scheduling.scheduler import Scheduler
 
@@ -37,7 +38,7 @@ def register(commands: common.Commands) -> None:
     _add_request(place)
     place.add_argument("--id", help="a new or waiting resource; with --count, ID-1, ID-2...")
     place.add_argument("--dry-run", action="store_true", help="do not write to a store")
-    add_survive_flags(place, 0)
+    add_survive_flags(place)
     common.add_save(place)
     summary = "say why each host wins or loses a resource"
     explain = common.add_command(commands, "explain", summary, run_explain)
@@ -107,45 +108,23 @@ class _Placing:
     def __init__(self, args: argparse.Namespace, scheduler: Scheduler) -> None:
         self._args, self._scheduler = args, scheduler
         self.resources: list[Resource] = []
-        self.decisions: list[Decision] = []
+        self.placed: list[Placed] = []
 
     def run(self, resources: Callable[[], Iterator[Resource]]) -> None:
+        from placement_sched.planning.planners.place_surviving import place_all_surviving
 
-        ask = _asked(self._args, self._scheduler.manager)
+        args, ask = self._args, _asked(self._args, self._scheduler.manager)
 
         def work() -> None:
             # A store may run this again.
-            waiting, self.resources, self.decisions = resources(), [], []
+            waiting, self.resources, self.placed = resources(), [], []
             while batch := list(itertools.islice(waiting, _BATCH)):
                 self.resources += batch
-                if self._args.survive or self._args.by:
-                    self._place_surviving(batch, ask)
-                else:
-                    self.decisions += self._scheduler.place_all(batch, **ask)
+                self.placed += place_all_surviving(
+                    self._scheduler, batch, args.survive, args.by, time_limit=_CHECK_SECONDS, **ask
+                )
 
         self._scheduler.manager.session.write(work)
-
-    def _place_surviving(self, batch: list[Resource], ask: dict[str, Any]) -> None:
-        from placement_sched.planning import resilience
-        from placement_sched.planning.planners.place_surviving import place_surviving
-
-        scheduler, survive, by = self._scheduler, self._args.survive, self._args.by
-
-        def all_at_once() -> list[Decision]:
-            decisions = scheduler.place_all(batch, **ask)
-            if resilience(scheduler, survive, by, _CHECK_SECONDS).status != "safe":
-                raise Refused
-            return decisions
-
-        # One check often does for the whole batch. If not, each resource gets its own.
-        if len(batch) > 1 and survive > 0:
-            with contextlib.suppress(Refused):
-                self.decisions += scheduler.manager.session.write(all_at_once)
-                return
-        for resource in batch:
-            self.decisions.append(
-                place_surviving(scheduler, resource, survive, by, time_limit=_CHECK_SECONDS, **ask)
-            )
 
     def fitting(self, refusal: NoValidHost) -> int:
         """Return how many had found a host before the refusal."""
@@ -167,7 +146,9 @@ def run_place(args: argparse.Namespace) -> int:
             print_refusal(args, refusal, placing.fitting(refusal), count)
             return common.NO
         common.save(args, manager)
-        resources, decisions = placing.resources, placing.decisions
+        resources, decisions = placing.resources, [each.decision for each in placing.placed]
+        fatal = [loss for each in placing.placed for loss in each.becomes_fatal]
+        notes = list(dict.fromkeys(note for each in placing.placed for note in each.notes))
         arrivals = [(r, decision.host) for r, decision in zip(resources, decisions, strict=True)]
         terminal.warn(*cautions.on_choice(scheduler, resources[0]))
         terminal.warn(*cautions.on_memory(scheduler, arrivals))
@@ -175,9 +156,14 @@ def run_place(args: argparse.Namespace) -> int:
             placements = [decision.to_dict() for decision in decisions]
             for placement in placements:
                 del placement["comigrated"]
-            common.emit_json({"placements": placements})
+            losses = [loss.to_dict() for loss in fatal]
+            common.emit_json({"placements": placements, "becomes_fatal": losses, "notes": notes})
         else:
             _print_placements(manager, decisions, resources[0])
+            if notes:
+                terminal.say("", *terminal.notes(notes))
+            if fatal:
+                terminal.say(f"placed {len(decisions):,}{becoming_fatal(fatal)}")
     return common.YES
 
 

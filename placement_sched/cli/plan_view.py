@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import terminal
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.cluster.host_table import HostView
     from placement_sched.planning import Plan, Resilience
+    from placement_sched.planning.plan import FatalLoss
 
 # In a larger cluster, hosts that a plan leaves alone are left out.
 _ALL_HOSTS = 32
@@ -35,7 +36,9 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
         )
         terminal.say("")
     terminal.say(*terminal.notes(plan.notes), _summary(plan))
-    if plan.status == "gave-up" and plan.cut_short:
+    if plan.status == "unknown":
+        terminal.say_next("let the source show what the notes name, and plan again")
+    elif plan.status == "gave-up" and plan.cut_short:
         terminal.say_next("plan again with a longer --time-limit")
     elif any("raise overcommit" in note for note in plan.notes) and plan.status != "complete":
         terminal.say_next("raise overcommit, add a host, or stop some resources, and plan again")
@@ -103,7 +106,13 @@ def _summary(plan: Plan) -> str:
         text = f"{counted(len(plan.stranded), 'resource')} {verb}{rest * bool(plan.moves)}"
     before, after = plan.imbalance["before"], plan.imbalance["after"]
     change = f"{before:.3f} to {after:.3f}" if plan.moves else f"{before:.3f}"
-    return f"{plan.status}: {text}; imbalance {change}"
+    return f"{plan.status}: {text}; imbalance {change}{becoming_fatal(plan.becomes_fatal)}"
+
+
+def becoming_fatal(losses: Sequence[FatalLoss]) -> str:
+    """The end of a summary that names these losses, if there are any."""
+    names = listed(("+".join(loss.lost) for loss in losses), _MAX_FAILURES)
+    return f"; no longer survives the loss of {names}" * bool(losses)
 
 
 def show_resilience(result: Resilience, manager: HostManager) -> None:

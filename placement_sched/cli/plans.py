@@ -71,14 +71,17 @@ def add_time_limit(parser: argparse.ArgumentParser, seconds: int) -> None:
 
 
 def add_survive_flags(
-    parser: argparse.ArgumentParser, default: int, when: str = "end in a state that survives"
+    parser: argparse.ArgumentParser,
+    default: int | None = None,
+    when: str = "end in a state that survives",
 ) -> None:
+    usual = "no worse than now, if that can be had" if default is None else default
     parser.add_argument(
         "--survive",
         type=int,
         default=default,
         metavar="N",
-        help=f"{when} the loss of any N hosts (default: %(default)s)",
+        help=f"{when} the loss of any N hosts; 0 for no check (default: {usual})",
     )
     _add_by(parser)
 
@@ -89,7 +92,7 @@ def _add_by(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_plan_flags(parser: argparse.ArgumentParser, survive: int = 0) -> None:
+def add_plan_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags of every command that plans moves."""
     common.add_list(
         parser, "--exclude", "HOST", "a host that takes nothing and is left out of the balance"
@@ -97,7 +100,7 @@ def add_plan_flags(parser: argparse.ArgumentParser, survive: int = 0) -> None:
     parser.add_argument(
         "--no-restarts", action="store_true", help="make no move that restarts a running resource"
     )
-    add_survive_flags(parser, survive)
+    add_survive_flags(parser)
     add_time_limit(parser, 10)
     parser.add_argument("--output", metavar="FILE", help="also save the plan, for 'apply'")
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
+from placement_sched.cluster import transitions
+from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
 from placement_sched.model import fields, provider
@@ -14,6 +16,7 @@ from placement_sched.model.resource import AssignmentField
 from placement_sched.model.schema import Parsed, field
 from placement_sched.model.value import NamesField, Value, one_of, plain
 from placement_sched.support.textfile import StrPath, write_text
+from placement_sched.support.wording import listed
 
 VERSION = 1
 
@@ -65,6 +68,17 @@ class Stranded(_Record, noun="resource", key="resource"):
     reason: str = field(fields.text, default="", kw_only=False)
 
 
+class FatalLoss(_Record, noun="loss"):
+    """Hosts whose loss the cluster survives now, and will not after a change."""
+
+    lost: NamesField = field(fields.names, kw_only=False)
+    stranded: NamesField = field(fields.names, default=(), kw_only=False)
+    reason: str = field(fields.text, default="", kw_only=False)
+
+    def __str__(self) -> str:
+        return f"losing {listed(self.lost)} becomes fatal ({self.reason})"
+
+
 class HostUse(_Record, noun="host"):
     """By class, the share of a host's capacity that is taken before and after a plan."""
 
@@ -74,12 +88,16 @@ class HostUse(_Record, noun="host"):
 
 
 class Plan(_Record):
-    """Moves in waves. `status` is `complete`, `impossible` (proved) or `gave-up`.
+    """Moves in waves. `status` is `complete`, `impossible` (proved), `gave-up` or `unknown`.
 
+    `unknown` means that the answer depends on something that the source could not see.
+    `becomes_fatal` has each loss that the cluster survives now and will not afterwards.
     `emptied` names the hosts that it empties. `imbalance` has `before` and `after`.
     """
 
-    status: str = field(fields.choice("complete", "impossible", "gave-up"), kw_only=False)
+    status: str = field(
+        fields.choice("complete", "impossible", "gave-up", "unknown"), kw_only=False
+    )
     moves: Parsed[tuple[Move, ...], Iterable[Move]] = field(
         partial(fields.each, one_of(Move)), default=(), kw_only=False
     )
@@ -96,6 +114,9 @@ class Plan(_Record):
     cut_short: bool = field(fields.boolean, default=False)
     notes: NamesField = field(partial(fields.each, fields.text), default=())
     disk_to_copy: int = field(fields.integer(0, 2**80), default=0)
+    becomes_fatal: Parsed[tuple[FatalLoss, ...], Iterable[FatalLoss]] = field(
+        partial(fields.each, one_of(FatalLoss)), default=()
+    )
 
     @property
     def waves(self) -> tuple[tuple[Move, ...], ...]:
@@ -128,6 +149,14 @@ class Plan(_Record):
             if earlier and earlier.target != move.source:
                 cause = f"wave {earlier.wave} leaves {move.resource!r} on {earlier.target!r}"
                 raise FieldError(cause, ("moves", index, "source"))
+
+
+def carry_out(state: ClusterState, moves: Iterable[Move]) -> None:
+    """Put the resources of a copy of the cluster where these moves would leave them."""
+    for move in moves:
+        resource = state.resources[move.resource]
+        arrived = transitions.arrive(state, resource, move.target, assignment=move.assignment)
+        state.put("resource", resource.id, arrived)
 
 
 def as_plan(given: Plan | Mapping[str, Any]) -> Plan:

@@ -135,7 +135,7 @@ NOTES = {
 
 @pytest.mark.parametrize(("items", "text"), NOTES.values(), ids=NOTES)
 def test_notes_on_an_evacuation(items, text):
-    plan, _ = checked("evacuate", cluster("A", *items), ["A"])
+    plan, _ = checked("evacuate", cluster("A", *items), ["A"], survive=0)
     assert any(text in note for note in plan.notes) if text else plan.notes == ()
 
 

@@ -64,23 +64,17 @@ N_PLUS_ONE = cluster(
 )
 
 
-def test_balancing_that_ends_survival_says_so():
-    plan, replay = checked("rebalance", N_PLUS_ONE)
-    assert not survives(replay)
-    assert any(
-        note.startswith("warning: the cluster will no longer survive") for note in plan.notes
-    )
-
-
-def test_balancing_with_survive_goes_as_far_as_is_safe():
-    plan, replay = checked("rebalance", N_PLUS_ONE, survive=1)
+@pytest.mark.parametrize("survive", [None, 1])
+def test_balancing_goes_as_far_as_is_safe(survive):
+    assert not survives(checked("rebalance", N_PLUS_ONE, survive=0)[1])
+    plan, replay = checked("rebalance", N_PLUS_ONE, survive=survive)
     assert (plan.status, len(plan.moves), survives(replay)) == ("complete", 2, True)
 
 
 def test_a_single_move_is_the_best_that_survives():
     hosts = [host("A", 32), host("B", 32), host("C", 32)]
     guests = [vm("db", "A", 20), vm("big", "B", 13), vm("mid", "B", 10), vm("s", "B", 8)]
-    assert routes(checked("rebalance", cluster(*hosts, *guests), 0, 1)[0]) == ["big>C"]
+    assert routes(checked("rebalance", cluster(*hosts, *guests), 0, 1, survive=0)[0]) == ["big>C"]
     plan, replay = checked("rebalance", cluster(*hosts, *guests), 0, 1, survive=1)
     assert (routes(plan), survives(replay)) == (["mid>C"], True)
 
@@ -91,7 +85,7 @@ def test_an_evacuation_keeps_a_refuge_free(by_trying_all, monkeypatch):
         monkeypatch.setattr(safe_ending, "_FEW_STATES", 0)
     guests = [vm("x", "A", 5), vm("y", "A", 5), vm("db", "B", 12)]
     document = cluster(*"ABCD", *guests)
-    assert not survives(checked("evacuate", document, ["A"])[1])
+    assert not survives(checked("evacuate", document, ["A"], survive=0)[1])
     plan, replay = checked("evacuate", document, ["A"], survive=1)
     assert (plan.status, len(plan.moves), survives(replay)) == ("complete", 2, True)
 
@@ -153,7 +147,10 @@ def test_an_evacuation_that_survives_is_found_if_there_is_one(document):
         ({"exclude": ["AA"]}, "unknown host 'AA'; did you mean 'A'"),
         ({"survive": -1}, "survive: expected a whole number"),
         ({"survive": 1, "by": "rak"}, "no host has the label 'rak'; did you mean 'rack'"),
-        ({"by": "rack"}, "survive must be at least 1"),
+        ({"by": "rack", "survive": 0}, "survive must be at least 1"),
+        ({"lose": 2, "survive": 1}, "lose: leave it out"),
+        ({"hold": {"nobody": "busy"}}, "hold: unknown resource 'nobody'"),
+        ({"cancel": True}, "cancel: expected a threading.Event"),
         ({"restarts": "maybe"}, "restarts: "),
     ],
 )

@@ -6,20 +6,22 @@ they may touch, and turns down what is not worth a move.
 
 import itertools
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from placement_sched.acting.controller.load import HostLoads, LoadTracker, Outlier
 from placement_sched.acting.controller.policy import ControlPolicy
-from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
-from placement_sched.model import Resource
 from placement_sched.model.fields import Amounts
-from placement_sched.planning import Move, Resilience, rebalance, repair, resilience
+from placement_sched.planning import Move, rebalance, repair
+from placement_sched.planning.plan import carry_out
+from placement_sched.planning.problem import restrictions
+from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.search.no_worse import NoWorse
+from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.units import describe, format_amount
 from placement_sched.support.wording import counted, listed
@@ -38,71 +40,31 @@ class Proposal(NamedTuple):
     note: str = ""
 
 
-def carry_out(state: ClusterState, moves: Iterable[Move]) -> None:
-    """Put the resources of a copy of the cluster where these moves would leave them."""
-    for move in moves:
-        resource = state.resources[move.resource]
-        arrived = transitions.arrive(state, resource, move.target, assignment=move.assignment)
-        state.put("resource", resource.id, arrived)
-
-
-class SurvivalGuard:
-    """Tells whether moves would cost a cluster its survival of a loss."""
-
-    def __init__(self, scheduler: Scheduler, policy: ControlPolicy) -> None:
-        self._scheduler, self._policy = scheduler, policy
-
-    def _check(self, scheduler: Scheduler) -> Resilience:
-        policy = self._policy
-        return resilience(scheduler, policy.survive, policy.survive_by, policy.time_limit)
-
-    @cached_property
-    def _before(self) -> Resilience | None:
-        return self._check(self._scheduler) if self._policy.survive else None
-
-    def planner_arguments(self) -> dict[str, Any]:
-        """A planner that is asked for survival gives no plan for a cluster that lacks it."""
-        if self._before is None or self._before.status != "safe":
-            return {}
-        return {"survive": self._policy.survive, "by": self._policy.survive_by}
-
-    def allows(self, moves: Sequence[Move]) -> bool:
-        before = self._before
-        if before is None or before.status == "unsafe":
-            return True
-        moved = self._scheduler.fork()
-        carry_out(moved.manager.session.state, moves)
-        after = self._check(moved)
-        # A cluster that is not proved safe may still be so, and must not get worse.
-        no_more_doubt = after.losses - after.decided <= before.losses - before.decided
-        return after.status in ("safe", before.status) and no_more_doubt
-
-    def __str__(self) -> str:
-        return f"the loss of {counted(self._policy.survive, self._policy.survive_by or 'host')}"
+def _restrictions(policy: ControlPolicy, hold: Mapping[str, str] | None) -> dict[str, Any]:
+    """Return the arguments that every plan of a round gets."""
+    survival = (
+        {"lose": policy.survive, "by": policy.survive_by} if policy.survive else {"survive": 0}
+    )
+    return {"time_limit": policy.time_limit, "exclude": policy.exclude, "hold": hold, **survival}
 
 
 def hold_still(scheduler: Scheduler, ids: Iterable[str], why: str) -> None:
     """Pin resources in a copy of the cluster, without changing what a failure does to them."""
     state = scheduler.manager.session.state
-    for resource in filter(None, map(state.resources.get, ids)):
-        if resource.mobility != "pinned":
-            pinned = resource.replaced(mobility="pinned", pin_reason=why, recoverable=True)
-            state.put("resource", resource.id, pinned)
+    restrictions.hold_still(state, {key: why for key in ids if key in state.resources})
 
 
-def propose_repairs(scheduler: Scheduler, policy: ControlPolicy, budget: int) -> Proposal:
-    """Return as much of `repair`'s plan as the budget pays for."""
-    guard = SurvivalGuard(scheduler, policy)
-    arguments: dict[str, Any] = {"restarts": policy.restart_to_repair, "exclude": policy.exclude}
-    plan = repair(scheduler, policy.time_limit, **arguments)
+def propose_repairs(
+    scheduler: Scheduler, policy: ControlPolicy, budget: int, hold: Mapping[str, str] | None = None
+) -> Proposal:
+    """Return as much of `repair`'s plan as the budget pays for. `hold` says what stays, and why."""
+    plan = repair(scheduler, restarts=policy.restart_to_repair, **_restrictions(policy, hold))
     moves = _within(scheduler.manager.session.state, plan.moves, budget)
-    if moves and not guard.allows(moves):
-        safer = repair(scheduler, policy.time_limit, **arguments, **guard.planner_arguments())
-        moves = _within(scheduler.manager.session.state, safer.moves, budget)
-        if not moves or not guard.allows(moves):
-            wanted = listed(dict.fromkeys(move.resource for move in plan.moves))
-            note = f"{wanted} should move, but the cluster would no longer survive {guard}"
-            return Proposal("repair", note=note)
+    if moves and policy.survive and _does_harm(scheduler, policy, moves):
+        wanted = listed(dict.fromkeys(move.resource for move in plan.moves))
+        loss = counted(policy.survive, policy.survive_by or "host")
+        note = f"{wanted} should move, but the cluster would no longer survive the loss of {loss}"
+        return Proposal("repair", note=note)
     if plan.moves and not moves:
         return Proposal("repair", note="the next repair takes more moves than the budget has left")
     if plan.stranded:
@@ -110,6 +72,22 @@ def propose_repairs(scheduler: Scheduler, policy: ControlPolicy, budget: int) ->
         note = f"{first.resource}{f' and {more:,} more' * bool(more)} cannot be repaired"
         return Proposal("repair", moves, f"{note}: {first.reason}")
     return Proposal("repair", moves)
+
+
+def _does_harm(scheduler: Scheduler, policy: ControlPolicy, moves: Sequence[Move]) -> bool:
+    """Whether these first moves of a plan end the survival of a cluster that has it."""
+    before, deadline = (
+        scheduler.manager.session.state,
+        Deadline("Checking losses", policy.time_limit),
+    )
+    judge = NoWorse(
+        Survival(scheduler.selector, deadline, policy.survive, policy.survive_by), before
+    )
+    after = before.copy()
+    carry_out(after, moves)
+    # What is down already must come back, whatever that does to the next loss.
+    recovers = any(move.mode == "recover" for move in moves)
+    return not recovers and judge.check(after).status != "safe" and judge.is_safe_now
 
 
 def _within(state: ClusterState, moves: Sequence[Move], budget: int) -> list[Move]:
@@ -137,33 +115,22 @@ class OutlierRelief:
         tracker: LoadTracker,
         resting: Collection[str],
         left: Collection[tuple[str, str]],
+        hold: Mapping[str, str] | None = None,
     ) -> None:
-        self._scheduler, self._state, self._policy = (
-            scheduler,
-            scheduler.manager.session.state,
-            policy,
-        )
+        self._scheduler, self._state = scheduler, scheduler.manager.session.state
+        self._policy, self._restrictions = policy, _restrictions(policy, hold)
         self._tracker, self._loads, self._left = tracker, tracker.loads, left
-        self._guard = SurvivalGuard(scheduler.fork(), policy)
         self._moves: list[Move] = []
+        balanced = [r for r in self._state.resources.values() if r.host in self._loads.rows]
         self._movable = {
             resource.id
-            for resource in self._state.resources.values()
+            for resource in balanced
             if resource.mobility == "free" and resource.id not in resting and not resource.target
         }
-        self._use_averages()
-
-    def _use_averages(self) -> None:
-        state, tracker = self._state, self._tracker
-        for resource in list(state.resources.values()):
-            if resource.host in self._loads.rows and resource.state != "stopped":
-                usage = Amounts(iter(tracker.usage(resource.id).items()))
-                state.put("resource", resource.id, resource.replaced(usage=usage))
-        # The planner adds up resources, so what a host uses by itself stands there as one.
-        for host in self._loads.rows:
-            if any((overhead := tracker.overhead(host)).values()):
-                own = Resource(f"({host})", host=host, mobility="pinned", expendable=True)
-                state.put("resource", own.id, own.replaced(usage=Amounts(iter(overhead.items()))))
+        self._averages: dict[str, Any] = {
+            "loads": {r.id: Amounts(iter(tracker.usage(r.id).items())) for r in balanced},
+            "overhead": {h: Amounts(iter(tracker.overhead(h).items())) for h in self._loads.rows},
+        }
 
     def propose(self, outliers: Iterable[Outlier], budget: int) -> Proposal:
         deadline, stuck = time.monotonic() + self._policy.time_limit, []
@@ -200,13 +167,14 @@ class OutlierRelief:
         self, outlier: Outlier, turned_down: Collection[str], budget: int
     ) -> Iterator[Sequence[Move]]:
         """Yield the planner's best step for all classes, then for the outlier's class alone."""
-        loads, policy = self._loads, self._policy
-        offsets = loads.offsets()[loads.cell(outlier)[0]]
-        sources, exclude = {outlier.host}, list(policy.exclude)
+        loads, state = self._loads, self._state
+        offsets, sources = loads.offsets()[loads.cell(outlier)[0]], {outlier.host}
         if outlier.side < 0:
             sources = {host for host, row in loads.rows.items() if offsets[row] > 0}
         for classes in dict.fromkeys([tuple(loads.classes), (outlier.cls,)]):
-            largest = self._free_only(sources, turned_down)
+            free = self._movable.difference(turned_down)
+            movable = [key for key in free if state.resources[key].host in sources]
+            largest = max((len(state.index.ties(key).group) or 1 for key in movable), default=0)
             for most in sorted({1, min(largest, budget)}) if largest else ():
                 plan = rebalance(
                     self._scheduler,
@@ -214,26 +182,14 @@ class OutlierRelief:
                     max_moves=most,
                     classes=classes,
                     basis="usage",
-                    time_limit=policy.time_limit,
                     restarts=False,
-                    exclude=exclude,
-                    **self._guard.planner_arguments(),
+                    movable=movable,
+                    **self._averages,
+                    **self._restrictions,
                 )
                 if plan.moves:
                     yield plan.moves
                     break
-
-    def _free_only(self, sources: Collection[str], turned_down: Collection[str]) -> int:
-        """Let balancing move only what is on these hosts. Return the size of its largest group."""
-        state, largest = self._state, 0
-        for resource in list(state.resources.values()):
-            free = resource.host in sources and resource.id in self._movable
-            if free := free and resource.id not in turned_down:
-                largest = max(largest, len(state.index.ties_for(resource).group), 1)
-            if resource.mobility == ("evacuate-only" if free else "free"):
-                changed = resource.replaced(mobility=None if free else "evacuate-only")
-                state.put("resource", resource.id, changed)
-        return largest
 
     def _loads_after(self, moves: Sequence[Move]) -> HostLoads:
         loads, used = self._loads, self._loads.used.copy()
@@ -257,14 +213,10 @@ class OutlierRelief:
             return crowding(loads) + float((spare**2).sum()) + loads.distance(outlier) ** 2
 
         return (
-            all(
-                m.resource in self._movable and (m.resource, m.target) not in self._left
-                for m in moves
-            )
+            all((move.resource, move.target) not in self._left for move in moves)
             and self._loads.distance(outlier) - after.distance(outlier) >= _LEAST_GAIN * margin
             and unevenness(after) < unevenness(before)
             and (outlier.side > 0 or crowding(after) <= crowding(before))
-            and self._guard.allows([*self._moves, *moves])
         )
 
     def _accept(self, moves: Sequence[Move], outlier: Outlier, after: HostLoads) -> None:

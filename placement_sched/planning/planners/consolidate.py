@@ -1,11 +1,13 @@
 """Empty as many hosts as possible, so that they can be switched off."""
 
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 
 from placement_sched.planning.plan import Plan
 from placement_sched.planning.planners.plan_builder import PlanBuilder, fork, refusal_if_unsafe
-from placement_sched.planning.problem import advice, reasons
+from placement_sched.planning.problem import advice, blind_spots, reasons
 from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.search.consolidation import Consolidation
@@ -15,23 +17,29 @@ from placement_sched.support.wording import counted
 
 def consolidate(
     scheduler: Scheduler,
-    survive: int = 1,
+    survive: int | None = None,
     by: str | None = None,
     time_limit: float = 10,
     *,
     exclude: Iterable[str] = (),
     restarts: bool = True,
+    lose: int = 1,
+    hold: Mapping[str, str] | None = None,
+    cancel: threading.Event | None = None,
 ) -> Plan:
     """Plan the moves that empty the most hosts. The plan's `emptied` can then be switched off.
 
-    Without them, the cluster keeps its quorum and survives the loss of any `survive` hosts, or
-    values of the host label `by`.
+    Without them, the cluster keeps its quorum, and survives every loss that it survives now. With
+    `survive`, that is the loss of any so many hosts, or values of the host label `by`.
     """
-    deadline, state = Deadline("Consolidating", time_limit), fork(scheduler)
-    restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
+    deadline, state = Deadline("Consolidating", time_limit, cancel), fork(scheduler, hold)
+    restrictions = Restrictions.parse(state, exclude, restarts, survive, by, lose)
     if refusal := refusal_if_unsafe(scheduler, state, restrictions, deadline):
         return refusal
     layout = Layout(scheduler.selector, state, restrictions)
+    if restrictions.survive and (hidden := blind_spots.hiding_failovers(layout)):
+        plan = PlanBuilder(scheduler, Goal(layout), deadline).finish()
+        return plan.replaced(status="unknown", notes=[gap.text for gap in hidden])
     search = Consolidation(layout, deadline)
     # Checking thousands of moves and putting them in waves takes the rest of the time.
     with deadline.share(0.5):
@@ -46,6 +54,8 @@ def consolidate(
     emptied = layout.names_of(sorted(search.emptied))
     # The search has checked survival, and in a large cluster there is no time to do it again.
     plan = builder.finish(emptied=emptied, known_to_survive=True)
+    if not emptied and (hidden := state.gaps("room") + state.gaps("rules")):
+        return plan.replaced(status="unknown", notes=[*(gap.text for gap in hidden), *plan.notes])
     # Part of the moves would empty other hosts than those that were checked.
     return plan.replaced(emptied=()) if plan.stranded else plan
 

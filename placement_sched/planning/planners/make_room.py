@@ -1,6 +1,7 @@
 """The fewest moves after which a new resource fits."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Mapping
 
 from placement_sched.model import Resource
 from placement_sched.model.naming import caption
@@ -21,16 +22,19 @@ def make_room(
     *,
     exclude: Iterable[str] = (),
     restarts: bool = True,
-    survive: int = 0,
+    survive: int | None = None,
     by: str | None = None,
+    lose: int = 1,
+    hold: Mapping[str, str] | None = None,
+    cancel: threading.Event | None = None,
 ) -> Plan:
     """Plan the fewest moves after which a new or waiting resource can be placed.
 
     The plan does not place it; a note names the host that will have the room. With `survive`, the
     cluster survives that loss once the resource is there.
     """
-    deadline, state = Deadline("Making room", time_limit), fork(scheduler)
-    restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
+    deadline, state = Deadline("Making room", time_limit, cancel), fork(scheduler, hold)
+    restrictions = Restrictions.parse(state, exclude, restarts, survive, by, lose)
     newcomers = add_newcomers(state, [resource])
     if refusal := refusal_if_unsafe(scheduler, state, restrictions, deadline):
         return refusal

@@ -1,6 +1,7 @@
 """`evacuate` and `repair`. Neither changes the manager."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Mapping
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.planning.plan import Plan
@@ -20,14 +21,17 @@ def evacuate(
     *,
     exclude: Iterable[str] = (),
     restarts: bool = True,
-    survive: int = 0,
+    survive: int | None = None,
     by: str | None = None,
+    lose: int = 1,
+    hold: Mapping[str, str] | None = None,
+    cancel: threading.Event | None = None,
 ) -> Plan:
     """Empty these hosts with the fewest moves. Other resources move only to make room."""
-    deadline, state = Deadline("Planning the evacuation", time_limit), fork(scheduler)
+    deadline, state = Deadline("Planning the evacuation", time_limit, cancel), fork(scheduler, hold)
     if not (names := host_names(state, "hosts", hosts)):
         raise InvalidInput("hosts: name at least one")
-    restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
+    restrictions = Restrictions.parse(state, exclude, restarts, survive, by, lose)
     layout = Layout(scheduler.selector, state, restrictions)
     builder = PlanBuilder(scheduler, Goal(layout, names), deadline)
     builder.mend()
@@ -40,15 +44,18 @@ def repair(
     *,
     exclude: Iterable[str] = (),
     restarts: bool = True,
-    survive: int = 0,
+    survive: int | None = None,
     by: str | None = None,
+    lose: int = 1,
+    hold: Mapping[str, str] | None = None,
+    cancel: threading.Event | None = None,
 ) -> Plan:
     """End broken strict rules and overload with the fewest moves.
 
     It also empties hosts that are offline or in maintenance, and does what failback would do.
     """
-    deadline, state = Deadline("Planning repairs", time_limit), fork(scheduler)
-    restrictions = Restrictions.parse(state, exclude, restarts, survive, by)
+    deadline, state = Deadline("Planning repairs", time_limit, cancel), fork(scheduler, hold)
+    restrictions = Restrictions.parse(state, exclude, restarts, survive, by, lose)
     layout = Layout(scheduler.selector, state, restrictions)
     builder = PlanBuilder(scheduler, repair_goal(layout), deadline)
     builder.mend()

@@ -1,19 +1,33 @@
-"""Place a resource only where the cluster still survives a loss."""
+"""Place a resource where it leaves the cluster able to survive a loss."""
 
+import contextlib
 import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from placement_sched.exceptions import NoValidHost
 from placement_sched.framework.explanation import NEAREST, Explanation, Verdict
 from placement_sched.model import Resource
 from placement_sched.planning.failures import Resilience
+from placement_sched.planning.plan import FatalLoss
 from placement_sched.planning.problem.advice import failure_of
+from placement_sched.planning.problem.blind_spots import unforeseen
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.restrictions import Restrictions, names
+from placement_sched.planning.search.cushion import Cushion
 from placement_sched.planning.search.headroom_search import SURVIVE
+from placement_sched.planning.search.no_worse import NoWorse
 from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.decisions import Decision
 from placement_sched.scheduling.scheduler import Scheduler
+
+# Unless survival is demanded, a placement settles for the least harmful of this many hosts.
+_MOST_TRIED = 16
+
+
+class _Unproved(Exception):
+    """Takes back a placement that the cushion does not cover."""
 
 
 class _Unsafe(Exception):
@@ -36,57 +50,198 @@ class _WordedRefusal:
         return self.worded.summary
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Placed:
+    """A placement, the losses that it makes fatal, and warnings of those or of doubts."""
+
+    decision: Decision
+    becomes_fatal: tuple[FatalLoss, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        fatal = [loss.to_dict() for loss in self.becomes_fatal]
+        return self.decision.to_dict() | {"becomes_fatal": fatal, "notes": list(self.notes)}
+
+
 def place_surviving(
     scheduler: Scheduler,
     resource: Resource | str,
-    survive: int,
+    survive: int | None = None,
     by: str | None = None,
     *,
     time_limit: float = 10,
     **place_arguments: Any,
-) -> Decision:
-    """`Scheduler.place`, on the best host with which the cluster survives the loss.
+) -> Placed:
+    """`Scheduler.place`, on the best host with which no loss does more harm than now.
 
-    In the explanation of a `NoValidHost`, `survive` stands beside the filters.
+    If there is none, it places all the same and says which losses become fatal. With `survive` it
+    raises `NoValidHost` instead, in whose explanation `survive` stands beside the filters.
     """
-    session, deadline = scheduler.manager.session, Deadline("Checking losses", time_limit)
-    exclude = names(place_arguments.pop("exclude", ()))
-    restrictions = session.read(lambda: Restrictions.parse(session.state, survive=survive, by=by))
-    if not restrictions.survive:
-        return scheduler.place(resource, exclude=exclude, **place_arguments)
-    survival = Survival(scheduler.selector, deadline, restrictions.survive, restrictions.by)
+    session = scheduler.manager.session
+    if survive == 0 and by is None:
+        return Placed(scheduler.place(resource, **place_arguments))
 
-    def attempt(unsafe: dict[str, str]) -> Decision:
-        decision = scheduler.place(resource, exclude=(*exclude, *unsafe), **place_arguments)
-        if (result := survival.check(session.state)).status != "safe":
-            raise _Unsafe(decision.host, result)
-        return decision
+    def on_cushion() -> Placed:
+        decision = scheduler.place(resource, **place_arguments)
+        if not session.state.watcher(Cushion).stands(scheduler.selector):
+            raise _Unproved
+        return Placed(decision)
 
-    def work() -> Decision:
-        unsafe: dict[str, str] = {}
-        cause = f"the cluster would not survive {survival}"
-        while True:
+    def work() -> Placed:
+        if (
+            survive is None
+            and by is None
+            and session.state.watcher(Cushion).stands(scheduler.selector)
+        ):
+            with contextlib.suppress(_Unproved):
+                return session.write(on_cushion)
+        with _Search(scheduler, survive, by, time_limit, place_arguments) as search:
+            return search.place(resource)
+
+    return session.write(work)
+
+
+def place_all_surviving(
+    scheduler: Scheduler,
+    resources: Sequence[Resource],
+    survive: int | None = None,
+    by: str | None = None,
+    *,
+    time_limit: float = 10,
+    **place_arguments: Any,
+) -> list[Placed]:
+    """As `place_surviving`, for `Scheduler.place_all`. The last one tells what all of them do."""
+    if survive == 0 and by is None:
+        return list(map(Placed, scheduler.place_all(resources, **place_arguments)))
+
+    def work() -> list[Placed]:
+        with _Search(scheduler, survive, by, time_limit, place_arguments) as search:
+            return (
+                search.place_all(resources) if resources[1:] else list(map(search.place, resources))
+            )
+
+    return scheduler.manager.session.write(work)
+
+
+class _Search(contextlib.AbstractContextManager["_Search"]):
+    """Tries placements in the scheduler's order, within a write, and takes back the harmful."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        survive: int | None,
+        by: str | None,
+        time_limit: float,
+        arguments: dict[str, Any],
+    ) -> None:
+        self._scheduler, self._session = scheduler, scheduler.manager.session
+        self._state, self._deadline = self._session.state, Deadline("Checking losses", time_limit)
+        self._exclude, self._arguments = names(arguments.get("exclude", ())), arguments
+        asked = Restrictions.parse(self._state, survive=survive, by=by)
+        survival = Survival(scheduler.selector, self._deadline, asked.survive, asked.by)
+        self._judge, self._is_hard = NoWorse(survival, self._state.copy()), asked.hard
+
+    def __exit__(self, *exception: object) -> None:
+        self._deadline.finish()
+
+    def _checked(self, place: Callable[[], list[Decision]]) -> list[Placed]:
+        """Make placements, and raise `_Unsafe` in their place if they do harm."""
+        judge, state = self._judge, self._state
+
+        def attempt() -> list[Placed]:
+            decisions = place()
+            if self._is_hard:
+                result = judge.check_strictly(state)
+            elif self._is_cushioned():
+                return [Placed(each, notes=self._doubts()) for each in decisions]
+            else:
+                result = judge.check(state, first_only=False)
+            if result.status != "safe":
+                raise _Unsafe(decisions[0].host, result)
+            return [Placed(each, notes=self._doubts()) for each in decisions]
+
+        return self._session.write(attempt)
+
+    def _is_cushioned(self) -> bool:
+        judge, state = self._judge, self._state
+        if judge.survival.by or "platform" in state.settings or state.gaps("room"):
+            return False
+        return state.watcher(Cushion).renew(
+            judge.survival.layout_of(judge.lost_anyway.excused(state))
+        )
+
+    def _doubts(self) -> tuple[str, ...]:
+        return tuple(map(unforeseen, self._state.gaps("room")))
+
+    def _harmful(self, decision: Decision, result: Resilience) -> Placed:
+        warnings = (*self._judge.warnings(result), *self._doubts())
+        return Placed(decision, tuple(self._judge.fatal_losses(result)), warnings)
+
+    def place(self, resource: Resource | str, *, or_least_harm: bool = True) -> Placed:
+        judge, unsafe = self._judge, dict[str, Resilience]()
+        cause = f"the cluster would not survive {judge.survival}"
+
+        def place(**more: Any) -> list[Decision]:
+            return [self._scheduler.place(resource, **self._arguments | more)]
+
+        while self._is_hard or len(unsafe) < _MOST_TRIED:
             try:
-                return session.write(attempt, unsafe)
+                return self._checked(partial(place, exclude=(*self._exclude, *unsafe)))[0]
             except NoValidHost:
                 if not unsafe:
                     raise
                 break
             except _Unsafe as found:
-                unsafe[found.host] = failure_of(found.result)
-            if deadline.is_up():
-                cause = f"none was found in time with which the cluster survives {survival}"
+                unsafe[found.host] = found.result
+            if self._deadline.is_up():
+                cause = f"none was found in time with which the cluster survives {judge.survival}"
                 break
-            if len(unsafe) == 1 and (now := survival.check(session.state)).status != "safe":
-                cause, unsafe = survival.why_not_now(now), {}
+            is_first = self._is_hard and len(unsafe) == 1
+            if is_first and (now := judge.check_strictly(self._state)).status != "safe":
+                cause, unsafe = judge.survival.why_not_now(now), {}
                 break
-        explanation = scheduler.explain(resource, exclude=exclude, **place_arguments)
-        raise NoValidHost(_WordedRefusal(_refused(explanation, unsafe, cause)))
+        if self._is_hard:
+            explanation = self._scheduler.explain(resource, **self._arguments)
+            reasons = {host: failure_of(result) for host, result in unsafe.items()}
+            raise NoValidHost(_WordedRefusal(_refused(explanation, reasons, cause)))
+        host = min(unsafe, key=lambda host: _harm(unsafe[host]))
+        if not or_least_harm:
+            raise _Unsafe(host, unsafe[host])
+        return self._harmful(place(among=[host])[0], unsafe[host])
 
-    try:
-        return session.write(work)
-    finally:
-        deadline.finish()
+    def place_all(self, resources: Sequence[Resource]) -> list[Placed]:
+        place = partial(self._scheduler.place_all, resources, **self._arguments)
+        try:
+            return self._checked(place)
+        except NoValidHost:
+            if not self._is_hard:
+                raise
+            return self._in_halves(resources)  # the first to be refused may be an earlier one
+        except _Unsafe as found:
+            if self._is_hard:
+                return self._in_halves(resources)
+            result = found.result
+        with contextlib.suppress(_Unsafe, NoValidHost):
+            return self._session.write(self._in_halves, resources)
+        *others, last = place()
+        return [*map(Placed, others), self._harmful(last, result)]
+
+    def _in_halves(self, resources: Sequence[Resource]) -> list[Placed]:
+        """One check often does for many. Where it does not, each resource gets its own."""
+        placed, middle = list[Placed](), len(resources) // 2
+        for half in (resources[:middle], resources[middle:]):
+            if len(half) == 1:
+                placed.append(self.place(half[0], or_least_harm=False))
+                continue
+            try:
+                placed += self._checked(partial(self._scheduler.place_all, half, **self._arguments))
+            except (_Unsafe, NoValidHost):
+                placed += self._in_halves(half)
+        return placed
+
+
+def _harm(result: Resilience) -> int:
+    return len(result.failures) + result.losses - result.decided
 
 
 def _refused(explanation: Explanation, unsafe: dict[str, str], cause: str) -> Explanation:

@@ -3,25 +3,27 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
-from placement_sched.model import fields
+from placement_sched.model import Gap, fields
 from placement_sched.planning import opts
 from placement_sched.planning.failures import Resilience
-from placement_sched.planning.plan import HostUse, Plan, Stranded
+from placement_sched.planning.plan import FatalLoss, HostUse, Plan, Stranded
 from placement_sched.planning.planners.move_list import MoveList
-from placement_sched.planning.problem import advice, reasons
+from placement_sched.planning.problem import advice, blind_spots, reasons
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
-from placement_sched.planning.problem.imbalance import ImbalanceMeter
+from placement_sched.planning.problem.imbalance import BY_DEMAND, ImbalanceMeter, Measure
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.restrictions import Restrictions
+from placement_sched.planning.problem.loss import must_return
+from placement_sched.planning.problem.restrictions import Restrictions, hold_still
 from placement_sched.planning.problem.unit import NOWHERE, Step
 from placement_sched.planning.search import greedy, preferences
+from placement_sched.planning.search.no_worse import NoWorse
 from placement_sched.planning.search.ordering import shortened
-from placement_sched.planning.search.safe_ending import SafeEnding
+from placement_sched.planning.search.safe_ending import SafeEnding, judge_for
 from placement_sched.planning.search.strategy import Strategy
 from placement_sched.planning.search.survival import Survival
 from placement_sched.planning.search.waves import Limits, in_waves
@@ -30,15 +32,19 @@ from placement_sched.support.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
 
-CLASSES = ("cpu", "memory")
 # With `survive`, a search leaves the rest of its time for checking its end state.
 _SEARCH_SHARE = 0.6
+# Nobody asked for "no worse than now" in so many words, so it gets less time and a fixed effort.
+_SEARCH_SHARE_IF_NOT_HARD, _EFFORT_IF_NOT_HARD = 0.8, 12_000
+# A cancelled planner has the time to check and write out this many steps.
+_STEPS_IF_CANCELLED = 100
 
 
-def fork(scheduler: Scheduler) -> ClusterState:
-    """A copy of the manager's state, to plan on."""
-    fields.expect(scheduler, Scheduler)
-    return scheduler.manager.session.fork()
+def fork(scheduler: Scheduler, hold: Mapping[str, str] | None = None) -> ClusterState:
+    """A copy of the manager's state to plan on, in which the resources of `hold` stay put."""
+    state = fields.expect(scheduler, Scheduler).manager.session.fork()
+    hold_still(state, hold)
+    return state
 
 
 def warn_of(notes: Iterable[str]) -> None:
@@ -64,18 +70,48 @@ class PlanBuilder:
         # Whether something is left undone that no stranded resource shows.
         self.gave_up = False
         self._strategy = Strategy(goal, deadline)
-        self._ending = SafeEnding(goal, deadline) if self.layout.restrictions.survive else None
+        judge = judge_for(self.layout, deadline)
+        self._ending = SafeEnding(goal, deadline, judge) if judge else None
+        self._is_hard = isinstance(judge, Survival)
+        self._share = _SEARCH_SHARE if self._is_hard else _SEARCH_SHARE_IF_NOT_HARD if judge else 1
+        # Under "no worse than now": the steps that were last judged, if they make anything worse.
+        self._harm: tuple[list[Step], Resilience] | None = None
 
     def mend(self) -> None:
         """Begin with the best way to end the goal's faults."""
         strategy = self._strategy
         # Each faulty resource ends up as a move or, more cheaply, as a stranded one.
         self.deadline.moves_to_finish = strategy.stranded // 2
-        with self.deadline.share(_SEARCH_SHARE if self._ending else 1):
+        with self.deadline.share(self._share):
             strategy.try_quickly((greedy.by_weighers, greedy.tightest))
             strategy.try_exactly()
             self.steps = preferences.with_better_targets(self.goal, strategy.steps, self.deadline)
         self.reasons = reasons.for_steps(self.goal, self.steps)
+        if self._ending and not self._is_hard and self.steps:
+            self._do_least_harm(self._ending)
+
+    def _do_least_harm(self, ending: SafeEnding) -> None:
+        """Look for another way to the goal, if this one makes a loss fatal. Else accept that."""
+        planned, layout = self.steps, self.layout
+        with self.deadline.grace():
+            result = ending.check(planned, whole=True)
+        if result.status == "safe":
+            return
+        ending.effort = _EFFORT_IF_NOT_HARD
+        with self.deadline.share(0.5):
+            steps = ending.retargeted(planned)
+            if not (self._strategy.stranded or ending.survives(steps, quick=True)):
+                ending.effort = _EFFORT_IF_NOT_HARD
+                found = ending.by_trying_all(layout.cost(planned))
+                if found and ending.survives(found.steps) and not self.goal.faults():
+                    steps = found.steps
+        if steps != planned:
+            self.steps, result = steps, ending.check(steps, whole=True)
+            self.reasons = reasons.for_steps(self.goal, steps, f"keeps room for {ending.survival}")
+        if result.status != "safe":
+            self._harm = steps.copy(), result
+            ending.accept(result.failures)
+        layout.replay(steps)
 
     def fail_back(self) -> bool:
         """Add what failback would do, and mend what that lets be mended. True if anything moved."""
@@ -98,26 +134,41 @@ class PlanBuilder:
 
         A step that ends survival is banned, and the work is taken up again from just before it.
         """
-        ending, notes = self._ending, self.notes.copy()
-        if ending is None or not ending.survives(self.steps):
+        # Nobody should wait for a backup to end for the sake of such a move.
+        locked = {u.index for u in self.layout.units for member in u.members if member.lock}
+        locked -= self.goal.frozen
+        self.goal.frozen |= locked
+        self._add_while_safe(work)
+        self.goal.frozen -= locked
+        self.steps = shortened(self.goal, self.steps)
+
+    def _add_while_safe(self, work: Callable[[], object]) -> None:
+        ending, notes, quick = self._ending, self.notes.copy(), not self._is_hard
+        if ending is None or (self._is_hard and not ending.survives(self.steps)):
             self.layout.replay(self.steps)
-            with self.deadline.share(_SEARCH_SHARE if ending else 1):
+            with self.deadline.share(self._share):
                 work()
             return
         while True:
-            known, self.notes = len(self.steps), notes.copy()
-            self.layout.replay(self.steps)
-            with self.deadline.share(_SEARCH_SHARE):
+            safe, self.notes = self.steps.copy(), notes.copy()
+            self.layout.replay(safe)
+            with self.deadline.share(self._share):
                 work()
-            if len(self.steps) <= known or ending.survives(self.steps):
-                break
-            safe = ending.last_safe(self.steps, known)
-            self.goal.ban(self.steps[safe])
-            del self.steps[safe:]
+            self._cut_if_cancelled()
+            with self.deadline.grace():
+                if len(self.steps) <= len(safe) or ending.survives(self.steps, quick=quick):
+                    break
+                kept = ending.last_safe(self.steps, len(safe), quick=quick)
+            self.goal.ban(self.steps[kept])
+            del self.steps[kept:]
         if self.goal.bans:
             self.notes.append(f"some moves are left out, to survive {ending.survival}")
         self.goal.bans.clear()
-        self.steps = shortened(self.goal, self.steps)
+
+    def _cut_if_cancelled(self) -> None:
+        if self.deadline.is_cancelled and len(self.steps) > _STEPS_IF_CANCELLED:
+            self.steps = self.steps[:_STEPS_IF_CANCELLED]
+            self.gave_up = self.deadline.cut_short = True
 
     @property
     def moves_left(self) -> float:
@@ -136,28 +187,33 @@ class PlanBuilder:
         *,
         emptied: Sequence[str] = (),
         known_to_survive: bool = False,
-        classes: Sequence[str] = CLASSES,
-        basis: str = "demand",
+        measure: Measure = BY_DEMAND,
     ) -> Plan:
         """Check the steps with the real chain, put them into waves, and write out the plan."""
         layout, goal = self.layout, self.goal
-        refusal = None if known_to_survive else self._ensure_survival()
+        self._cut_if_cancelled()
+        with self.deadline.grace():
+            refusal = self._ensure_survival() if self._is_hard and not known_to_survive else None
         waves = in_waves(layout, self.steps, self._limits)
         if sum(map(len, waves)) < len(self.steps):
             self.gave_up = True
             self.notes.append("a filter refused a move that it had allowed, so the plan ends there")
             waves = [] if self._ending else waves  # only the whole plan is known to survive
-            layout.replay(itertools.chain(*waves))
+            self.steps = list(itertools.chain(*waves))
+            layout.replay(self.steps)
+        fatal, warnings = self._worsened()
         obstacle = "no plan was found that survives" if refusal else ""
         stranded = list(reasons.stranded(goal, self.deadline, obstacle))
         status, notes = refusal or self._verdict(stranded)
-        notes += [*self.notes, *advice.on_end_state(goal, waves, emptied, stranded)]
+        if hidden := blind_spots.behind_plan(goal) or (refusal and _hiding_survival(layout)):
+            status, notes = "unknown", [gap.text for gap in hidden]
+        notes += [*self.notes, *warnings, *advice.on_end_state(goal, waves, emptied, stranded)]
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
         warn_of(gaps := reasons.gaps_in(layout))
 
         layout.replay(())
-        meter = ImbalanceMeter(layout, classes, basis, goal.open)
+        meter = ImbalanceMeter(layout, measure, goal.open)
         before = meter.imbalance_over(layout.online & ~layout.excluded)
         shares = meter.shares()
         real = ([s for s in wave if layout.units[s.unit].origin != NOWHERE] for wave in waves)
@@ -174,7 +230,23 @@ class PlanBuilder:
             restarts=listing.restarts,
             cut_short=self.deadline.cut_short,
             notes=map(reasons.clipped, [*notes, *self.deadline.finish(), *gaps]),
+            becomes_fatal=fatal,
         )
+
+    def _worsened(self) -> tuple[list[FatalLoss], list[str]]:
+        """Under "no worse than now", the losses that the steps make fatal, and warnings of them."""
+        ending = self._ending
+        if ending is None or not isinstance(judge := ending.judge, NoWorse) or not self.steps:
+            return [], []
+        doubts = list(map(blind_spots.unforeseen, blind_spots.hiding_failovers(self.layout)))
+        if self._harm is None:
+            return [], doubts
+        steps, result = self._harm
+        if steps != self.steps:
+            ending.accept(())
+            with self.deadline.grace():
+                result = ending.check(self.steps, whole=True)
+        return judge.fatal_losses(result), [*judge.warnings(result), *doubts]
 
     def _ensure_survival(self) -> tuple[str, list[str]] | None:
         """Make the steps survive. If that fails, drop them all, and give the status and why."""
@@ -227,14 +299,24 @@ def refusal_if_unsafe(
 ) -> Plan | None:
     """If the cluster fails `survive` as it is, a plan without moves that says why."""
     survival = Survival(scheduler.selector, deadline, restrictions.survive, restrictions.by)
-    if not survival.lose or (now := survival.check(state)).status == "safe":
+    if not (survival.lose and restrictions.hard) or (now := survival.check(state)).status == "safe":
         return None
     builder = PlanBuilder(scheduler, Goal(Layout(scheduler.selector, state)), deadline)
+    if hidden := _hiding_survival(builder.layout):
+        builder.notes += [gap.text for gap in hidden]
+        return builder.finish().replaced(status="unknown")
     builder.notes.append(survival.why_not_now(now))
     if proof := survival.why_never(builder.goal):
         builder.notes.append(f"no arrangement does: {proof}")
     builder.notes += _remedy(now)
     return builder.finish().replaced(status="impossible" if proof else "gave-up")
+
+
+def _hiding_survival(layout: Layout) -> list[Gap]:
+    """The gaps that keep a cluster from being known to survive."""
+    running = (m.id for unit in layout.units for m in unit.members if must_return(layout, m))
+    ids, state = list(running), layout.state
+    return blind_spots.hiding_failovers(layout) + state.gaps("rules", ids) + state.gaps("data", ids)
 
 
 def _why_unsafe(

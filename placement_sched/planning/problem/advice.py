@@ -12,7 +12,7 @@ from placement_sched.planning.plan import Stranded
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import quorum_after
-from placement_sched.planning.problem.reasons import rule_names
+from placement_sched.planning.problem.reasons import named_obstacle, rule_names
 from placement_sched.planning.problem.unit import Step, Unit
 from placement_sched.support.shares import percent
 from placement_sched.support.units import describe, format_amount
@@ -42,6 +42,23 @@ def on_end_state(
     yield from list(_undone_by_failback(goal))[:MOST_NOTES]
     if emptied and not (quorum := quorum_after(layout.state, emptied)).holds:
         yield f"warning: with {listed(emptied)} switched off, {quorum.why}"
+
+
+def what_cannot_leave(goal: Goal, host: int) -> tuple[str, bool]:
+    """What runs on a host that no other would take even if empty, and whether that is all of it."""
+    layout = goal.layout
+    units = (layout.units[index] for index in sorted(layout.residents[host]))
+    running = [unit for unit in units if any(m.state != "stopped" for m in unit.members)]
+    stuck = [unit for unit in running if not (goal.suitable(unit) & ~layout.only(host)).any()]
+    if not stuck:
+        return "", False
+    is_all = len(stuck) == len(running)
+    names = listed((caption(member) for unit in stuck for member in unit.members), 4)
+    what = "nothing can" if is_all else f"{names} cannot"
+    return (
+        f"{what} leave {layout.names[host]}, the fullest host: {named_obstacle(goal, stuck[0])}",
+        is_all,
+    )
 
 
 def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterator[str]:
@@ -124,7 +141,7 @@ def on_soft_rules(layout: Layout) -> list[str]:
     """The rules that are not strict and that are broken where the layout is."""
     rules = layout.state.index.rules.values()
     soft = {rule.name for rule in rules if rule.enabled and not rule.strict}
-    findings = present.findings(layout.forked.state) if soft else ()
+    findings = present.findings(layout.forked.state, layout.selector.chain.filters) if soft else ()
     broken = [finding.message for finding in findings if soft.intersection(finding.rules)]
     if len(broken) > MOST_NOTES:
         broken[MOST_NOTES:] = [f"and {len(broken) - MOST_NOTES:,} more"]

@@ -13,6 +13,8 @@ from placement_sched.support import progress
 from placement_sched.support.wording import quoted
 
 _SECONDS_TO_FINISH_A_MOVE = 0.0003
+# Seconds that a stopped planner has to check its best plan. A person at a terminal can wait longer.
+_GRACE_AFTER_CANCEL, _GRACE_AFTER_INTERRUPT = 0.06, 3.0
 
 _stop: ContextVar[threading.Event | None] = ContextVar("stop_planning", default=None)
 
@@ -41,7 +43,11 @@ class Deadline:
     input gives the same plan unless it is cut short.
     """
 
-    def __init__(self, title: str, time_limit: float) -> None:
+    def __init__(
+        self, title: str, time_limit: float, cancel: threading.Event | None = None
+    ) -> None:
+        if cancel is not None and not callable(getattr(cancel, "is_set", None)):
+            raise InvalidInput(f"cancel: expected a threading.Event, got {quoted(cancel)}")
         self.title = title
         self.limit = fields.argument("time_limit", not_negative, time_limit)
         # Whether any search was told that time is up.
@@ -52,12 +58,30 @@ class Deadline:
         self.moves_to_finish = 0
         self._ends, self._is_up = self.limit, False
         self._began = self._reported = time.monotonic()
-        self._stop = _stop.get() or threading.Event()
+        self._interrupt = _stop.get() or threading.Event()
+        self._cancel = cancel or threading.Event()
+        # When a stop was first noticed, and whether work may go on for a moment after that.
+        self._stopped_at, self._in_grace = math.inf, False
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._cancel.is_set()
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._ends - (time.monotonic() - self._began), 0)
+
+    def _is_stopped(self, now: float) -> bool:
+        if not (self._cancel.is_set() or self._interrupt.is_set()):
+            return False
+        self._stopped_at = min(self._stopped_at, now)
+        grace = _GRACE_AFTER_CANCEL if self.is_cancelled else _GRACE_AFTER_INTERRUPT
+        return not self._in_grace or now - self._stopped_at >= grace
 
     def is_up(self) -> bool:
         now = time.monotonic()
         reserve = self.moves_to_finish * _SECONDS_TO_FINISH_A_MOVE
-        if self._stop.is_set() or now - self._began + reserve >= self._ends:
+        if self._is_stopped(now) or now - self._began + reserve >= self._ends:
             self._is_up = self.cut_short = True
         elif now - self._reported > 0.1:
             self._reported = now
@@ -76,6 +100,15 @@ class Deadline:
             self._ends, self._is_up = ends, False
 
     @contextlib.contextmanager
+    def grace(self) -> Iterator[None]:
+        """Meanwhile a stop takes a moment to count, so that the best plan can still be checked."""
+        outer, self._in_grace, self._is_up = self._in_grace, True, False
+        try:
+            yield
+        finally:
+            self._in_grace = outer
+
+    @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """Time spent meanwhile does not count."""
         before = time.monotonic()
@@ -89,5 +122,8 @@ class Deadline:
         progress.report(self.title, 1, 1)
         if not self.cut_short:
             return []
-        cause = "an interrupt" if self._stop.is_set() else f"the time limit of {self.limit:g} s"
+        cause = (
+            "an interrupt" if self._interrupt.is_set() else f"the time limit of {self.limit:g} s"
+        )
+        cause = "the caller" if self.is_cancelled else cause
         return [f"the search was cut short by {cause}"]

@@ -4,13 +4,14 @@ A class's squared coefficient of variation is n * Q / S^2 - 1, where S is the su
 shares and Q the sum of their squares. A move changes two shares, so it is judged in constant time.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
+from placement_sched.model.fields import NO_AMOUNTS, NOTHING, Amounts
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.unit import NOWHERE, SPLIT
 
@@ -25,6 +26,20 @@ LEAST_GAP = 0.05
 _BUSY = 0.5
 
 
+class Measure(NamedTuple):
+    """What counts as load: the resources' `demand` or their `usage`, in these classes."""
+
+    classes: Sequence[str] = ("cpu", "memory")
+    basis: str = "demand"
+    # By id, figures that take the place of a running resource's own.
+    loads: Mapping[str, Amounts] = NOTHING
+    # By host, what it carries beyond its resources and its untracked use.
+    overhead: Mapping[str, Amounts] = NOTHING
+
+
+BY_DEMAND = Measure()
+
+
 class ImbalanceMeter:
     """The imbalance of a layout over the `counted` hosts. Call `move` after each move of a unit.
 
@@ -34,8 +49,9 @@ class ImbalanceMeter:
     Arrays are class by host, or class by unit.
     """
 
-    def __init__(self, layout: Layout, classes: Sequence[str], basis: str, counted: Mask) -> None:
-        self.layout, self.classes, self._by_usage = layout, classes, basis == "usage"
+    def __init__(self, layout: Layout, measure: Measure, counted: Mask) -> None:
+        self.layout, self._measure = layout, measure
+        self.classes = classes = measure.classes
         capacity = np.array(
             [[h.capacity[cls] for h in layout.hosts] for cls in classes], np.float64
         )
@@ -55,16 +71,25 @@ class ImbalanceMeter:
             ],
             np.intp,
         )
-        untracked = [[host.untracked[cls] for host in layout.hosts] for cls in classes]
+        own = [
+            (host.untracked, measure.overhead.get(host.name, NO_AMOUNTS)) for host in layout.hosts
+        ]
+        untracked = [[first[cls] + second[cls] for first, second in own] for cls in classes]
         self._untracked = np.array(untracked, np.float64)
         self.loads = self._summed(self._owners, len(layout.units))
         self.read()
 
     def _amounts_of(self, members: list[Resource], cls: str) -> list[float]:
-        if self._by_usage:
-            return [(m.state != "stopped") * m.usage.get(cls, m.demand[cls]) for m in members]
-        always = self.layout.count_stopped
-        return [m.demand[cls] if always or m.state != "stopped" else 0 for m in members]
+        if self._measure.basis == "usage":
+            amounts = [(m.state != "stopped") * m.usage.get(cls, m.demand[cls]) for m in members]
+        else:
+            always = self.layout.count_stopped
+            amounts = [m.demand[cls] if always or m.state != "stopped" else 0 for m in members]
+        if loads := self._measure.loads:
+            for n, member in enumerate(members):
+                if member.id in loads and member.state != "stopped":
+                    amounts[n] = loads[member.id].get(cls, amounts[n])
+        return amounts
 
     def _summed(self, keys: Rows, size: int) -> Floats:
         return np.array([np.bincount(keys, dim, size) for dim in self._amounts], np.float64)

@@ -1,6 +1,6 @@
 """What the caller forbids a plan to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 from placement_sched.cluster.state import ClusterState
@@ -19,6 +19,8 @@ class Restrictions(NamedTuple):
     # The end state survives the loss of this many hosts, or values of the host label `by`.
     survive: int = 0
     by: str | None = None
+    # If not `hard`, it need only survive those of these losses that the cluster survives now.
+    hard: bool = True
 
     @classmethod
     def parse(
@@ -26,15 +28,23 @@ class Restrictions(NamedTuple):
         state: ClusterState,
         exclude: Iterable[str] = (),
         restarts: bool = True,
-        survive: int = 0,
+        survive: int | None = 0,
         by: str | None = None,
+        lose: int = 1,
     ) -> Self:
-        """Check a caller's arguments against the cluster."""
+        """Check a caller's arguments against the cluster.
+
+        A `survive` of None asks for no worse than now, in the loss of `lose` hosts.
+        """
+        lose = fields.argument("lose", fields.integer(1), lose)
+        if survive is not None and lose != 1:
+            raise InvalidInput("lose: leave it out with survive, which says how many hosts fail")
         restrictions = cls(
             host_names(state, "exclude", exclude),
             fields.argument("restarts", fields.boolean, restarts),
-            fields.argument("survive", fields.integer(0), survive),
+            lose if survive is None else fields.argument("survive", fields.integer(0), survive),
             host_label(state, by),
+            hard=survive is not None,
         )
         if restrictions.by is not None and not restrictions.survive:
             raise InvalidInput("by: it says what fails together, so survive must be at least 1")
@@ -42,6 +52,19 @@ class Restrictions(NamedTuple):
 
 
 NO_RESTRICTIONS = Restrictions()
+
+
+def hold_still(state: ClusterState, hold: Mapping[str, str] | None) -> None:
+    """Pin resources on a planner's fork, each for its reason. A failover still restarts them."""
+    reasons = fields.argument("hold", _reasons, {} if hold is None else hold)
+    for key, why in reasons.items():
+        if (resource := fields.argument("hold", state.resource, key)).mobility != "pinned":
+            pinned = resource.replaced(mobility="pinned", pin_reason=why, recoverable=True)
+            state.put("resource", key, pinned)
+
+
+def _reasons(given: object) -> Mapping[str, str]:
+    return fields.keyed(lambda _, why: fields.text(why), given)
 
 
 def names(given: object) -> tuple[str, ...]:

@@ -58,7 +58,8 @@ class BalanceCandidates:
             unit
             for unit, place in zip(layout.units, layout.places, strict=True)
             if loaded[unit.index] and unit.mobility == "free" and not unit.trail
-            if place >= 0 and is_open[place]
+            if place >= 0 and is_open[place] and unit.index not in goal.frozen
+            if goal.repairs or goal.may_leave(unit)
         ]
         figures = itertools.chain.from_iterable(map(layout.burden, units))
         burdens = np.fromiter(figures, np.float64).reshape(-1, 2)

@@ -22,11 +22,16 @@ from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search.balance_candidates import NOTHING, BalanceCandidates
 from placement_sched.planning.search.ordering import in_order
 
-# A round makes moves down to this share of its best gain, and stops after so many that fall short.
-_NEARLY, _MISSES = 0.9, 6
-# How many moves one attempt takes back, and how many rounds all attempts together may use.
-_TAKEN_BACK, _ROUNDS_TO_REFINE = 6, 780
-_FRUITLESS_ATTEMPTS, _OUTLIERS = 120, 8
+# A round makes the moves that gain at least this share of what its best one does.
+_SHARE_OF_BEST = 0.9
+# It ends once this many candidates have turned out to gain less.
+_MOST_LETDOWNS = 6
+# One attempt to refine the plan takes back up to this many moves.
+_TAKEN_BACK = 6
+# Refining ends after this many rounds in all, or this many attempts in a row that gain nothing.
+_ROUNDS_TO_REFINE, _FRUITLESS_ATTEMPTS = 780, 120
+# How many of the fullest hosts a shake tries.
+_OUTLIERS = 8
 # The share of the score that an attempt must gain if it adds moves that do not help by themselves.
 _WORTH_A_DETOUR = 0.01
 # And the share that it must gain to spend a limited number of moves on dearer units.
@@ -186,9 +191,9 @@ class BalanceSearch:
         self._ceilings[:] = np.inf
         self._rounds += 1
         if upset():
-            for candidates.cap in (1 + _OVERFILL * self._enough**0.5, None) if gently else (None,):
-                self._descend(thorough=False)
-                self._ceilings[:] = np.inf
+            if gently:
+                self._descend_below(1 + _OVERFILL * self._enough**0.5)
+            self._descend_below(None)
         after = self._standing()
         worthwhile = (
             after.score <= before.score * (1 - least_gain) or after.shortfall == self._enough
@@ -202,34 +207,43 @@ class BalanceSearch:
         del candidates.steps[mark:]
         return False
 
+    def _descend_below(self, cap: float | None) -> None:
+        """Descend, by moves that fill no host past `cap` times the mean share, if that is given."""
+        self.candidates.cap = cap
+        self._descend(thorough=False)
+        self._ceilings[:] = np.inf
+
     def _round(self) -> bool:
         """False if the estimates promise nothing more."""
         self._rounds += 1
         estimates = self._estimates()
         if (top := estimates.max()) <= NOTHING:
             return False
-        order = np.flatnonzero(estimates >= max(top * _NEARLY, NOTHING))
+        order = np.flatnonzero(estimates >= max(top * _SHARE_OF_BEST, NOTHING))
         order = order[np.argsort(-estimates[order], kind="stable")]
         gain, n, host = self._best_of(order, estimates)
         # If even the best falls well short, ceilings are down and the next round knows better.
-        if gain >= top * _NEARLY * _NEARLY:
+        if gain >= top * _SHARE_OF_BEST**2:
             source = self.candidates.places.item(n)
             self.candidates.move(n, host)
             if self.candidates.exact:
                 self._ceilings[:] = np.inf
             else:
-                self._follow_up(order, gain * _NEARLY, {source, host})
+                self._follow_up(order, gain * _SHARE_OF_BEST, {source, host})
         return True
 
     def _best_of(self, order: Rows, estimates: Floats) -> tuple[float, int, int]:
         """The gain, candidate and host of the best move among the first few of these."""
-        best, most_asked = (0.0, 0, 0), 10 * _MISSES if self.candidates.exact else _MISSES
+        best, most_asked = (
+            (0.0, 0, 0),
+            10 * _MOST_LETDOWNS if self.candidates.exact else _MOST_LETDOWNS,
+        )
         for asked, n in enumerate(self.candidates.distinct(order)):
             settled = estimates[n] < best[0] - NOTHING or asked >= most_asked
             if (best[0] and settled) or self.deadline.is_up():
                 break
             gain, host = self.candidates.best_move(n)
-            if gain < estimates[n] * _NEARLY or gain <= NOTHING:
+            if gain < estimates[n] * _SHARE_OF_BEST or gain <= NOTHING:
                 self._ceilings[n] = gain
             if gain > best[0] + NOTHING or (gain > max(best[0] - NOTHING, NOTHING) and n < best[1]):
                 best = gain, n, host
@@ -241,7 +255,7 @@ class BalanceSearch:
         for n in order.tolist():
             if (source := self.candidates.places.item(n)) in touched:
                 continue
-            if misses == _MISSES or self._is_done():
+            if misses == _MOST_LETDOWNS or self._is_done():
                 return
             touched.add(source)
             gain, host = self.candidates.best_move(n)

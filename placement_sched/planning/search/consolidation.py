@@ -18,7 +18,7 @@ from placement_sched.planning.problem.quorum import Votes
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import greedy, preferences
 from placement_sched.planning.search.ordering import shortened
-from placement_sched.planning.search.safe_ending import SafeEnding
+from placement_sched.planning.search.safe_ending import SafeEnding, judge_for
 from placement_sched.planning.search.strategy import Strategy
 
 # The search ends after this many single hosts in a row could not be emptied.
@@ -43,7 +43,7 @@ class Consolidation:
         # By host, why it stays on whatever the others do; and why the last try at one failed.
         self.held: dict[int, str] = {}
         self.failed: dict[int, str] = {}
-        self._votes = Votes(layout.state)
+        self._votes, self._judge = Votes(layout.state), judge_for(layout, deadline)
         running = np.flatnonzero(layout.in_state("online", "maintenance")).tolist()
         for host in running:
             if why := self._why_held(host):
@@ -65,6 +65,8 @@ class Consolidation:
         state = layout.state
         if layout.unsized[host]:
             return "it has no figures"
+        for gap in state.gaps("room", [value.name]):
+            return gap.text
         if any(value.untracked.values()):
             return "something runs there that is not tracked"
         for lease in state.holds.leases_on(value.name, state.clock.now()):
@@ -72,6 +74,8 @@ class Consolidation:
         for resource in state.ledger.accounts[value.name].residents.values():
             if resource.target is not None:
                 return f"{caption(resource)} is moving to {resource.target}"
+            if resource.lock:
+                return f"{caption(resource)} is locked for now ({resource.lock})"
         others = layout.open & ~layout.only(host)
         for unit in map(layout.units.__getitem__, sorted(layout.residents[host])):
             if not (layout.suitable(unit) & others).any():
@@ -204,7 +208,7 @@ class Consolidation:
         layout.replay(())
         goal, why = self.goal(hosts), "no way was found to empty it"
         off, is_small = layout.names_of(hosts), len(layout.units) <= _SMALL
-        ending = SafeEnding(goal, deadline, off) if layout.restrictions.survive else None
+        ending = SafeEnding(goal, deadline, self._judge, off) if self._judge else None
         for steps in self._ways(goal, hosts):
             layout.replay(steps)
             if left := [min(layout.residents[host]) for host in hosts if layout.residents[host]]:

@@ -2,17 +2,19 @@
 
 import bisect
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from placement_sched.planning.failures import Resilience
+from placement_sched.planning.failures import Failure, Resilience
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import quorum_after
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import best_first, greedy, proofs
-from placement_sched.planning.search.ordering import shortened
+from placement_sched.planning.search.no_worse import NoWorse
+from placement_sched.planning.search.ordering import in_order, shortened
 from placement_sched.planning.search.survival import Survival
 from placement_sched.support.wording import listed
 
@@ -20,16 +22,31 @@ from placement_sched.support.wording import listed
 _FEW_STATES, _EFFORT = 3_000, 200_000
 # How many hosts to try clearing for a resource that a loss would strand, and for how many.
 _HOSTS_TO_CLEAR, _UNITS_TO_HELP = 3, 2
+# However small the cluster, a check costs as much as looking at this many units.
+_EFFORT_OF_ANY_CHECK = 30
+
+
+def judge_for(layout: Layout, deadline: Deadline) -> Survival | NoWorse | None:
+    """What end states must satisfy under the layout's restrictions. It must be at its start."""
+    asked = layout.restrictions
+    if not asked.survive:
+        return None
+    survival = Survival(layout.selector, deadline, asked.survive, asked.by)
+    return survival if asked.hard else NoWorse(survival, layout.forked.state.copy())
 
 
 class SafeEnding:
     """Checks and improves the end states of one goal's plans. `off` hosts will be switched off."""
 
-    def __init__(self, goal: Goal, deadline: Deadline, off: Collection[str] = ()) -> None:
+    def __init__(
+        self, goal: Goal, deadline: Deadline, judge: Survival | NoWorse, off: Collection[str] = ()
+    ) -> None:
         self.goal, self.layout, self.deadline, self._off = goal, goal.layout, deadline, off
-        asked = self.layout.restrictions
-        self.survival = Survival(self.layout.selector, deadline, asked.survive, asked.by)
+        self.judge = judge
+        self.survival = judge.survival if isinstance(judge, NoWorse) else judge
         self._safe: dict[frozenset[Step], Resilience] = {}
+        # The searches for a better end give up once checks have looked at this many units.
+        self.effort = math.inf
 
     def check(self, steps: list[Step], *, quick: bool = False, whole: bool = False) -> Resilience:
         """Judge the state after these steps. With `whole`, go on after the first failure."""
@@ -38,24 +55,33 @@ class SafeEnding:
         key = frozenset(layout.positions())
         if (known := self._safe.get(key)) is not None:
             return known
+        self.effort -= len(layout.units) + _EFFORT_OF_ANY_CHECK
         closed = layout.names_of(np.flatnonzero(self.goal.emptied))
-        result = self.survival.check(
+        result = self.judge.check(
             layout.forked.state, closed, self._off, quick=quick, first_only=not whole
         )
         if result.status == "safe":
             self._safe[key] = result
         return result
 
+    def accept(self, failures: Iterable[Failure]) -> None:
+        """Under "no worse than now", hold just these losses against no plan from here on."""
+        assert isinstance(self.judge, NoWorse)
+        self.judge.accept(failures)
+        self._safe.clear()
+
     def survives(self, steps: list[Step], *, quick: bool = False) -> bool:
         return self.check(steps, quick=quick).status == "safe"
 
-    def last_safe(self, steps: list[Step], known: int) -> int:
+    def last_safe(self, steps: list[Step], known: int, *, quick: bool) -> int:
         """The index of a step that turns a state that survives into one that does not.
 
         The state must survive after the first `known` steps, and not after all of them.
         """
         counts = range(known + 1, len(steps))
-        return known + bisect.bisect_left(counts, True, key=lambda n: not self.survives(steps[:n]))
+        return known + bisect.bisect_left(
+            counts, True, key=lambda count: not self.survives(steps[:count], quick=quick)
+        )
 
     def why_never(self) -> str | None:
         """A proof that no end state survives, if counting gives one."""
@@ -92,6 +118,9 @@ class SafeEnding:
         statuses = set[str]()
 
         def accepts() -> bool:
+            if self.effort < 0:
+                statuses.add("unknown")
+                return True  # that ends the search, and the caller checks what it found
             statuses.add(status := self.check(layout.positions()).status)
             return status == "safe"
 
@@ -99,6 +128,40 @@ class SafeEnding:
             goal, list(reach), self.deadline, effort=_EFFORT, below=most_moves + 1, accepts=accepts
         )
         return found._replace(proved=found.proved and "unknown" not in statuses)
+
+    def retargeted(self, steps: list[Step]) -> list[Step]:
+        """The same moves to targets that leave fewer losses fatal, as far as any are found."""
+        goal, layout = self.goal, self.layout
+        harm, tried = _harm(self.check(steps, quick=True, whole=True)), {tuple(steps)}
+
+        def try_instead(other: list[Step]) -> None:
+            nonlocal steps, harm
+            if tuple(other) not in tried and layout.cost(other) <= layout.cost(steps):
+                tried.add(tuple(other))
+                after = _harm(self.check(other, quick=True, whole=True))
+                if after[0] < harm[0] and not self.deadline.is_up():
+                    steps, harm = other, after
+
+        layout.replay(steps)
+        stranded = goal.count(goal.faults())
+        for pick in (greedy.tightest, greedy.roomiest):
+            if harm[0] and self.effort > 0:
+                layout.replay(())
+                other = greedy.Greedy(goal, self.deadline, pick).mend()
+                if goal.count(goal.faults()) <= stranded:
+                    try_instead(shortened(goal, other))
+        for index, _ in sorted(steps, key=lambda step: -layout.units[step.unit].load.sum()):
+            for host in np.flatnonzero(layout.suitable(layout.units[index]) & goal.open).tolist():
+                if not harm[0] or self.effort < 0 or self.deadline.is_up():
+                    return steps
+                self.effort -= len(steps)
+                layout.replay(())
+                other, stuck = in_order(
+                    goal, map(Step._make, (dict(steps) | {index: host}).items())
+                )
+                if not stuck and goal.count(goal.faults()) <= stranded:
+                    try_instead(other)
+        return steps
 
     def improved(self, steps: list[Step], most_moves: float) -> list[Step] | None:
         """These steps and a few more that make them survive, if a greedy search finds any."""
@@ -124,7 +187,7 @@ class SafeEnding:
                 layout.replay(steps)
                 refuges = [host for host in greedy.nearest_misses(goal, unit) if not lost[host]]
                 for refuge in (*refuges[:_HOSTS_TO_CLEAR], None):
-                    if self.deadline.is_up():
+                    if self.deadline.is_up() or self.effort < 0:
                         return
                     layout.replay(steps)
                     if refuge is None:

@@ -176,7 +176,12 @@ FULL = cluster("a", "b", vm("x", "a", 12), vm("y", "b", 12))
 
 
 @pytest.mark.parametrize(
-    "ask", [consolidate, lambda planner: make_room(planner, new(1), survive=1)], ids=["c", "m"]
+    "ask",
+    [
+        lambda planner: consolidate(planner, 1),
+        lambda planner: make_room(planner, new(1), survive=1),
+    ],
+    ids=["consolidate", "make_room"],
 )
 def test_a_cluster_that_is_unsafe_already_gets_no_plan(ask):
     plan = ask(scheduler(FULL))
@@ -201,7 +206,7 @@ def test_place_surviving_leaves_the_only_refuge_free():
     )
     planner = scheduler(document)
     assert planner.select(new(4)).host == "b"
-    assert place_surviving(planner, new(4), 1).host == "c"
+    assert place_surviving(planner, new(4), 1).decision.host == "c"
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_place_surviving_finds_a_safe_host_if_there_is_one(world, guest, loss):
     safe = {each.where[guest].name for each in world.packings([guest]) if each.survives(*loss)}
 
     if safe:
-        assert place_surviving(scheduler, guest.resource(), *loss).host in safe
+        assert place_surviving(scheduler, guest.resource(), *loss).decision.host in safe
         assert guest.id in scheduler.manager
     else:
         with pytest.raises(NoValidHost):
