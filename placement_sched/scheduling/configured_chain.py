@@ -15,6 +15,7 @@ from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.plugin import Weigher, check_choice
 from placement_sched.model import fields
+from placement_sched.scheduling.gaps import GAPS, GapFilter
 from placement_sched.support.loader import blamed
 from placement_sched.support.wording import quoted
 from placement_sched.weighers.base import WEIGHERS
@@ -37,7 +38,7 @@ def build_chain(
     disabled = _disabled(conf)
     wanted = FILTERS.configured(conf, "enabled_filters") if filters is None else []
     names = [name for name in (*options.DEFAULT_FILTERS, *wanted) if name not in disabled]
-    chosen = {INHERENT: InherentFilter(conf)} | FILTERS.build(names, conf)
+    chosen = {INHERENT: InherentFilter(conf), GAPS: GapFilter(conf)} | FILTERS.build(names, conf)
     if filters is not None:
         chosen |= FILTERS.build(filters, conf)
     for name in _REPLACES.keys() & chosen.keys():
