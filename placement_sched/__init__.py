@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         Affinity,
         AntiAffinity,
         Cluster,
+        DisruptionBudget,
         Gap,
         Host,
         HostAffinity,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
         Provider,
         Quorum,
         Resource,
+        Spread,
     )
     from placement_sched.scheduling.decisions import Candidate, Decision
     from placement_sched.scheduling.move_checks import MoveCheck
@@ -31,6 +33,7 @@ __all__ = [
     "Candidate",
     "Cluster",
     "Decision",
+    "DisruptionBudget",
     "Explanation",
     "Gap",
     "Host",
@@ -43,6 +46,7 @@ __all__ = [
     "Quorum",
     "Resource",
     "Scheduler",
+    "Spread",
     "Verdict",
     "load_cluster",
     "load_config",

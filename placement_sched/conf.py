@@ -36,6 +36,11 @@ DEFAULT_FILTERS = (
     "affinity",
     "reservation",
     "providers",
+    "taints",
+    "gang",
+    "partition",
+    "spread",
+    "disruption_budget",
 )
 DEFAULT_WEIGHERS = ("static", "soft_rules")
 DEFAULT_MULTIPLIERS = {"soft_rules": 10.0}
@@ -127,7 +132,7 @@ class _Loaded(cfg.ConfigOpts):
     def reload_config_files(self) -> bool:
         self.sections = ini.read_all(self.paths)
         with self._tidied() as self.default_config_files:
-            return super().reload_config_files()
+            return bool(super().reload_config_files())
 
     def get_location(self, name: str, group: Any = None) -> Any:
         found = super().get_location(name, group)

@@ -74,7 +74,7 @@ class Session(Generic[S]):
             if self.store is None:
                 result = self._noted(work, *args)
         if self.store is not None:
-            return self._retrying(self.store, self._write, work, args)
+            result = self._retrying(self.store, self._write, work, args)
         self.subscribers.tell()
         return result
 

@@ -15,12 +15,13 @@ import numpy as np
 from placement_sched.cluster import transitions
 from placement_sched.cluster.evictable import EvictableColumns, evictable_on
 from placement_sched.cluster.request import Request
+from placement_sched.cluster.rules.budgets import over_budget
 from placement_sched.cluster.state import ClusterState
 from placement_sched.filters.base import BaseFilter, dependence_of
 from placement_sched.filters.capacity import CapacityFilter
 from placement_sched.framework.explanation import Explanation
 from placement_sched.framework.table import Floats
-from placement_sched.model import Resource
+from placement_sched.model import DisruptionBudget, Resource
 from placement_sched.model.naming import caption
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.support.wording import listed
@@ -81,6 +82,9 @@ class VictimSearch:
         self._chain = selector.chains[request.action]
         self._sets_left, self._trials_left = 0, MAX_TRIALS
         self._lacking = self._lacking_room()
+        self._has_budgets = (
+            bool(state.index.rules) and "disruption_budget" in selector.chain.filters
+        )
 
     def run(self) -> Eviction | None:
         """The best eviction, or None if none would help."""
@@ -128,7 +132,9 @@ class VictimSearch:
         candidates = [
             each
             for each in evictable_on(self._state.ledger.accounts[host])
-            if each.priority < self._request.resource.priority and each.id not in self._spared
+            if each.priority < self._request.resource.priority
+            and each.id not in self._spared
+            and self._within_budgets([each])
         ]
         # Among equals the smaller go first, so that no more is stopped than must be.
         candidates.sort(key=lambda each: (each.priority, *self._frees(each), each.id))
@@ -159,7 +165,8 @@ class VictimSearch:
                 return victims
         if self._sets_left > 0 and len(allowed) <= _MOST_VICTIMS:
             return None
-        for spare in reversed(allowed):
+        # What a budget covers is spared first, since only so many of those may go.
+        for spare in sorted(reversed(allowed), key=lambda each: not self._is_budgeted(each)):
             if len(allowed) > 1 and self._passes(host, _but(allowed, spare)):
                 allowed = _but(allowed, spare)
         return tuple(allowed) if self._will_do(host, allowed) else None
@@ -198,7 +205,14 @@ class VictimSearch:
         return [resource.demand[cls] if occupies else 0.0 for cls in self._lacking]
 
     def _will_do(self, host: str, victims: Sequence[Resource]) -> bool:
-        return self._passes(host, victims)
+        return self._within_budgets(victims) and self._passes(host, victims)
+
+    def _is_budgeted(self, resource: Resource) -> bool:
+        rules = self._state.index.of.get(resource.id, ())
+        return any(isinstance(rule, DisruptionBudget) for rule in rules)
+
+    def _within_budgets(self, victims: Sequence[Resource]) -> bool:
+        return not self._has_budgets or not over_budget(self._state, (v.id for v in victims))
 
     def _passes(self, host: str, victims: Sequence[Resource]) -> bool:
         """Whether every filter would let the newcomer onto the host without these."""

@@ -20,7 +20,7 @@ from placement_sched.framework.explanation import Explanation, Refusal, verdict_
 from placement_sched.model import Resource, fields
 from placement_sched.model.fields import NOTHING, AmountsLike
 from placement_sched.model.provider import Assignment, Need
-from placement_sched.scheduling import preemption
+from placement_sched.scheduling import gangs, preemption
 from placement_sched.scheduling.arguments import (
     Hints,
     Limits,
@@ -31,6 +31,7 @@ from placement_sched.scheduling.arguments import (
     limits_of,
     resized,
 )
+from placement_sched.scheduling.batch import Batch
 from placement_sched.scheduling.configured_chain import build_chain
 from placement_sched.scheduling.decisions import Candidate, Decision
 from placement_sched.scheduling.idle_settings import warn_of_idle_settings
@@ -194,14 +195,14 @@ class Scheduler:
         among: Names = None,
         preempt: bool = False,
     ) -> list[Decision]:
-        """Place each in turn, or none. A group goes where all of it fits.
+        """Place each in turn, or none. A group or a gang goes where all of it fits.
 
         With `preempt`, evictions begin only if they do not all fit as things are.
         """
         given = fields.argument("resources", as_tuple, resources)
         limits = limits_of(hints, exclude, among)
 
-        def work(evicting: bool) -> list[Decision]:
+        def work() -> list[Decision]:
             state = self.manager.session.state
             batch: dict[str, Resource] = {}
             for item in given:
@@ -209,21 +210,21 @@ class Scheduler:
                 if resource.id in batch:
                     raise InvalidInput(f"resource {resource.id!r} is repeated")
                 batch[resource.id] = resource
-            if state.index.rules:
+            if gangs.may_have_gangs(self.selector, state):
                 # Known but not placed, so that the first of a group sees the rest.
                 for resource in batch.values():
                     if not self._placed_before(resource):
                         waiting = transitions.nowhere(unplaced(state, resource))
                         put_resource(state, waiting)
-            return [self._place(each, limits, batch, evicting) for each in batch.values()]
+            return Batch(
+                self.selector,
+                state,
+                batch,
+                lambda within, each: self._ask(each, "place", within, batch=batch),
+                lambda each, within, evicting: self._place(each, within, batch, evicting),
+            ).run(limits, preempt)
 
-        def gently_first() -> list[Decision]:
-            try:
-                return self.manager.session.write(work, False)
-            except NoValidHost:
-                return work(True)
-
-        return self.manager.session.write(gently_first if preempt else partial(work, False))
+        return self.manager.session.write(work)
 
     def _place(
         self, given: Resource | str, limits: Limits, batch: Mapping[str, Resource], preempt: bool

@@ -10,6 +10,7 @@ from placement_sched import (
     Affinity,
     AntiAffinity,
     Cluster,
+    DisruptionBudget,
     Host,
     HostManager,
     Provider,
@@ -123,6 +124,28 @@ def test_a_gang_evicts_for_all_of_it_or_for_none():
     assert s.manager.snapshot() == before
     decisions = s.place_all(gang[:2], preempt=True)
     assert [(each.host, each.evicted) for each in decisions] == [("a", ("x", "y")), ("a", ())]
+
+
+def test_a_gang_takes_the_rack_where_evicting_costs_least():
+    hosts = [
+        Host(name, {"memory": "8G"}, labels={"rack": name[0]})
+        for name in ("a1", "a2", "b1", "b2", "c1", "c2")
+    ]
+    ranks = {"a1": 0, "a2": 9, "b1": 1, "b2": 3, "c1": 2, "c2": 2}
+    held = [vm(f"on-{host}", 8, host, priority) for host, priority in ranks.items()]
+    rule = Affinity("gang", match={"job": "7"}, across="rack")
+    s = Scheduler(HostManager(Cluster(hosts, held, [rule])))
+    gang = [vm(f"g{n}", 8, priority=5, labels={"job": "7"}) for n in range(2)]
+    assert [each.evicted for each in s.place_all(gang, preempt=True)] == [("on-c1",), ("on-c2",)]
+
+
+def test_victims_stay_within_their_budget():
+    web = [vm(f"web{n}", 4, host, labels={"app": "web"}) for n, host in enumerate("aab")]
+    rule = DisruptionBudget("web", match={"app": "web"}, max_unavailable=1)
+    s = scheduler(*web, vm("db", 4, "b", 5), rules=[rule])
+    assert s.place(URGENT, preempt=True).evicted == ("db", "web2")
+    with pytest.raises(NoValidHost):
+        s.place(vm("next", 4, priority=9), preempt=True)
 
 
 def test_a_batch_does_not_evict_its_own():
