@@ -166,7 +166,7 @@ class VictimSearch:
         if self._sets_left > 0 and len(allowed) <= _MOST_VICTIMS:
             return None
         # What a budget covers is spared first, since only so many of those may go.
-        for spare in sorted(allowed[::-1], key=lambda each: not self._is_budgeted(each)):
+        for spare in sorted(allowed, key=self._is_budgeted)[::-1]:
             if len(allowed) > 1 and self._passes(host, _but(allowed, spare)):
                 allowed = _but(allowed, spare)
         return tuple(allowed) if self._will_do(host, allowed) else None
