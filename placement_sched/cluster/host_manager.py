@@ -72,8 +72,8 @@ class HostManager(StateOwner[ClusterState]):
         def take_over() -> None:
             with self.session.lock:
                 ledger = self._state.ledger
-                if accounting != (ledger.ratios, ledger.count_stopped):
-                    ledger.ratios, ledger.count_stopped = accounting
+                if accounting != (ledger.ratios, ledger.option_counts_stopped):
+                    ledger.ratios, ledger.option_counts_stopped = accounting
                     self._state.rebuild()
 
         return take_over

@@ -35,7 +35,8 @@ class Ledger:
     def __init__(
         self, ratios: Mapping[str, float], count_stopped: bool, clock: Clock, room: int = 0
     ) -> None:
-        self.ratios, self.count_stopped, self.clock = ratios, count_stopped, clock
+        self.ratios, self.option_counts_stopped, self.clock = ratios, count_stopped, clock
+        self.platform_counts_stopped = False
         # When we learned of each host. One that never reports has been silent since then.
         self.known_since: dict[str, float] = {}
         self.accounts: dict[str, Account] = {}
@@ -51,6 +52,10 @@ class Ledger:
         self.unlimited = self.not_online = self.below_default_priority = 0
         self._attach_columns()
 
+    @property
+    def count_stopped(self) -> bool:
+        return self.option_counts_stopped or self.platform_counts_stopped
+
     def _attach_columns(self) -> None:
         self.derived = DerivedColumns(self.grid, self.accounts)
         self.measured = MeasuredColumns(self.grid, self.accounts)
@@ -61,7 +66,8 @@ class Ledger:
         self._counts: Any = self.grid.data["count"].data
 
     def copy(self) -> "Ledger":
-        other = Ledger(self.ratios, self.count_stopped, self.clock)
+        other = Ledger(self.ratios, self.option_counts_stopped, self.clock)
+        other.platform_counts_stopped = self.platform_counts_stopped
         other.known_since, other._holders = self.known_since.copy(), self._holders.copy()
         other.providers = providers = self.providers.copy()
         other.accounts = {name: account.copy(providers) for name, account in self.accounts.items()}
@@ -77,7 +83,7 @@ class Ledger:
 
     def emptied(self) -> "Ledger":
         """A ledger with the same settings, ready to take the same hosts again."""
-        other = Ledger(self.ratios, self.count_stopped, self.clock, len(self.known_since))
+        other = Ledger(self.ratios, self.option_counts_stopped, self.clock, len(self.known_since))
         other.known_since = self.known_since
         return other
 

@@ -151,6 +151,19 @@ class ClusterState(State):
             self._sections()[kind].pop(key, None)
         else:
             self._sections()[kind][key] = value
+        if kind == "setting" and key == "platform":
+            self._follow_platform(counts_stopped=value is not None and value.value.counts_stopped)
+
+    def _follow_platform(self, *, counts_stopped: bool) -> None:
+        if counts_stopped == self.ledger.platform_counts_stopped:
+            return
+        placed = [resource for resource in self.resources.values() if resource.host is not None]
+        for sign in (-1, 1):  # out of the books as they were counted, and in again
+            for resource in placed:
+                self.ledger.enter(resource, sign)
+                if resource.reservation is not None:
+                    self.holds.enter(resource, sign)
+            self.ledger.platform_counts_stopped = counts_stopped
 
     def _put_host(self, name: str, host: Host | None) -> None:
         old = self.ledger.put_host(name, host)

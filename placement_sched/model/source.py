@@ -14,7 +14,8 @@ class Platform(Value, noun="platform"):
     """The product that runs the cluster. `name` is that of its driver.
 
     `facts` are for that platform's own plugins, such as how its HA manager is set up. `rules` are
-    those that its own manager keeps, which knows nothing of the cluster's other rules.
+    those that its own manager keeps, which knows nothing of the cluster's other rules. With
+    `counts_stopped` a stopped resource keeps its room there, whatever the option `count_stopped`.
     """
 
     name: str = field(fields.name, kw_only=False)
@@ -22,6 +23,7 @@ class Platform(Value, noun="platform"):
     rules: Parsed[tuple[Rule, ...], Iterable[Rule]] = field(
         partial(fields.each, one_of(Rule)), default=()
     )
+    counts_stopped: bool = field(fields.boolean, default=False)
 
 
 class Gap(Value, noun="gap", key="text"):
