@@ -32,7 +32,10 @@ Assignment = Mapping[str, tuple[str, ...]]
 
 
 class Provider(Value, noun="provider"):
-    """A NUMA cell, a device or a storage: part of one host, or shared by the `hosts` it lists."""
+    """A NUMA cell, a device or a storage: part of one host, or shared by the `hosts` it lists.
+
+    A plain demand for cpu or memory floats over a host's providers, unless `floats` is false.
+    """
 
     name: str = field(fields.name, kw_only=False)
     capacity: AmountsField = field(fields.amounts, default=NO_AMOUNTS, kw_only=False)
@@ -41,6 +44,7 @@ class Provider(Value, noun="provider"):
     overcommit: Mapping[str, float] = field(fields.ratios, default=NOTHING)
     traits: NamesField = field(fields.names, default=())
     hosts: NamesField = field(fields.names, default=())
+    floats: bool = field(fields.boolean, default=True)
 
 
 class Need(Value):

@@ -39,16 +39,16 @@ def to_exact(cls: str, value: object) -> int:
     number, unit = _split(cls, value)
     if number < 0:
         raise InvalidInput(f"{quoted(value)} is negative")
-    if cls not in BYTE_CLASSES:
-        if unit:
-            raise InvalidInput(f"{quoted(value)} has a unit, which only memory and disk take")
-        number *= 1000
-    elif unit:
+    if unit and cls == "cpu":
+        raise InvalidInput(f"{quoted(value)} has a unit, but cpu is counted in cores")
+    if unit:
         number *= 1024 ** (_PREFIXES.find(unit[0].upper()) + 1)
-    elif 0 < number < MIB:
+    elif cls in BYTE_CLASSES and 0 < number < MIB:
         raise InvalidInput(f"{value} would be bytes; add a unit, such as {value}GiB or {value}MiB")
+    number *= scale_of(cls)
     if number > MAX_EXACT:
-        raise InvalidInput(f"{quoted(value)} is over the limit of {describe(cls, largest(cls))}")
+        most = format_amount("memory" if unit else cls, largest(cls))
+        raise InvalidInput(f"{quoted(value)} is over the limit of {most} {cls}")
     return max(round(number), 1) if number else 0
 
 
@@ -81,8 +81,8 @@ def from_exact(cls: str, exact: int) -> float:
 
 
 def format_amount(cls: str, amount: float, digits: int = 2) -> str:
-    """`5.5 GiB` or `2.5`."""
-    if cls not in BYTE_CLASSES:
+    """`5.5 GiB` or `2.5`. In a class of the user's own, a whole number of MiB is a size."""
+    if cls not in BYTE_CLASSES and (not amount or amount % MIB):
         return f"{amount:.3f}".rstrip("0").rstrip(".")
     power = min((int(abs(amount)).bit_length() - 1) // 10, len(_PREFIXES))
     if power <= 0:

@@ -1,5 +1,7 @@
 """What each provider has given out, and which hosts reach it."""
 
+import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -16,11 +18,14 @@ from placement_sched.model.fields import NOTHING
 
 # The class that a stopped resource still takes from its providers: its data stays where it is.
 STORAGE = "disk"
+# A plain demand for these floats over a host's own providers, such as its NUMA cells.
+FLOATING = frozenset({"cpu", "memory"})
 # Stands for the host of a shared provider.
 SHARED = ""
 
 # The host or `SHARED`, the provider, and the class.
 Key = tuple[str, str, str]
+Pair = tuple[str, str]
 # Whether a resource takes room on one of its hosts.
 Occupies = Callable[[Resource, str], bool]
 
@@ -36,6 +41,10 @@ class ProviderAccounts:
         # need a provider, each with the number of hosts and shared providers that make it so.
         self.shared_classes: frozenset[str] = frozenset()
         self.assigned_classes = Counter[str]()
+        # Pairs of classes, such as a GPU's cores and memory, that every host with both has on one
+        # provider. Plain demands for them are met together.
+        self.paired: frozenset[Pair] = frozenset()
+        self._pairs = Counter[tuple[Pair, bool]]()
         # What has changed since the matrices last looked, or None if none are kept.
         self.changed_use: set[Key] | None = None
         self.changed_hosts: set[str] = set()
@@ -92,7 +101,13 @@ class ProviderAccounts:
         else:
             self._own.pop(name, None)
         self.in_use = bool(self._own or self._shared)
-        self._count(*(summed_classes(host) if host else () for host in (old, new)))
+        self._count(*(summed_classes(host) - floating(host) if host else () for host in (old, new)))
+        before, after = (_pairs(host.providers if host else ()) for host in (old, new))
+        if before is not after:
+            self._pairs = self._pairs + after - before
+            self.paired = frozenset(
+                pair for pair, on_one in self._pairs if on_one and (pair, False) not in self._pairs
+            )
         self.changed_hosts.add(name)
 
     def put_shared(self, name: str, new: Provider | None, ratios: Mapping[str, float]) -> None:
@@ -147,3 +162,16 @@ class ProviderAccounts:
                 for cls, amount in resource.all_needs[need].demand.exact.items():
                     demand[cls] -= shared * amount
         return demand
+
+
+def floating(host: Host) -> frozenset[str]:
+    """The classes for which a plain demand takes from the host as a whole, and from no provider."""
+    return FLOATING if all(each.floats for each in host.providers) else frozenset()
+
+
+@functools.lru_cache(maxsize=1024)  # hosts come in a few builds
+def _pairs(providers: tuple[Provider, ...]) -> Counter[tuple[Pair, bool]]:
+    """Each pair of classes that these offer, with whether any one of them offers both."""
+    offers = {frozenset(c for c, n in each.capacity.items() if n) - FLOATING for each in providers}
+    pairs = itertools.combinations(sorted(frozenset().union(*offers)), 2)
+    return Counter((pair, any(each.issuperset(pair) for each in offers)) for pair in pairs)

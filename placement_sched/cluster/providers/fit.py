@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placement_sched.cluster.providers.accounts import SHARED, STORAGE
+from placement_sched.cluster.providers.accounts import SHARED, STORAGE, floating
 from placement_sched.cluster.providers.host_fit import Applicant, HostFit, Scores
 from placement_sched.cluster.providers.screen import Screen, Screened
 from placement_sched.cluster.providers.search import MAX_WORK, GaveUp
@@ -115,9 +115,9 @@ class ProviderFit:
         own = self._accounts.own(resource.host or "")
         return tuple(name for name in resource.assignment.get(need, ()) if name not in own)
 
-    def _question(self) -> "_FitKey":
+    def _question(self) -> "_Wanted":
         self._matrices.refresh()
-        table, question = self.state.hosts, _FitKey([], [], set(), set())
+        table, question = self.state.hosts, _Wanted([], [], set(), set())
         for resource, resting in self._movers:
             wants, numbers = wants_of(resource, resting, self._accounts), dict[str | None, int]()
             nested = any(want.need.within for want in wants)
@@ -159,7 +159,7 @@ class ProviderFit:
         charges = self._accounts.charges(recorded, self.state.ledger.occupies)
         return all(((SHARED, provider, cls), want.name) in charges for cls in want.takes)
 
-    def _host_room(self, question: "_FitKey") -> tuple[dict[str, Floats], Mask | bool]:
+    def _host_room(self, question: "_Wanted") -> tuple[dict[str, Floats], Mask | bool]:
         """What each host has of the shared classes after the plain demands, and if those fit."""
         table = self.state.hosts
         classes = {cls for each in question.wanted for cls in each.want.from_host}
@@ -176,7 +176,7 @@ class ProviderFit:
         large: Mask = self.state.hosts.capacity(want.name) >= want.need.demand[want.name]
         return large
 
-    def _leased(self, question: "_FitKey") -> Iterable[int]:
+    def _leased(self, question: "_Wanted") -> Iterable[int]:
         """The rows of the hosts on which leases have slots that may need the same devices."""
         if not self.state.holds.on:
             return ()
@@ -209,10 +209,12 @@ def assigning_hosts(state: ClusterState, cls: str) -> Mask:
         ("states", cls), lambda host: cls in stated(host.capacity), np.bool_
     )
     assigning: Mask = ledger.matrices.offering(cls) & ~states
+    if cls not in state.providers.shared_classes:
+        assigning &= ~ledger.derived.column(("floats", cls), lambda h: cls in floating(h), np.bool_)
     return assigning
 
 
-class _FitKey(NamedTuple):
+class _Wanted(NamedTuple):
     """The movers' wants as most hosts see them, and the rows of the hosts that differ."""
 
     wanted: list[Screened]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from placement_sched.cluster.providers.accounts import SHARED, STORAGE
+from placement_sched.cluster.providers.accounts import SHARED, STORAGE, floating
 from placement_sched.cluster.providers.limits import NO_BOUNDS, Supplier
 from placement_sched.cluster.providers.search import MAX_WORK, AssignmentSearch, Free, Pick
 from placement_sched.cluster.providers.wants import Want, wants_of
@@ -90,7 +90,9 @@ class HostFit:
     def _assigns(self, cls: str) -> bool:
         """Whether a plain demand for this class needs a provider here."""
         offered = (each.provider.capacity[cls] for each in self.suppliers)
-        return cls not in stated(self._account.host.capacity) and any(offered)
+        host = self._account.host
+        floats = cls in floating(host) and cls not in self._accounts.shared_classes
+        return cls not in stated(host.capacity) and not floats and any(offered)
 
     def _held(self, resource: Resource) -> dict[str, tuple[int, ...]]:
         """By need, the lines that meet it here, and the shared ones that it would bring along."""

@@ -93,6 +93,10 @@ def assignments(cluster, resource, host):
         held = resource.get("assignment", {}).get(name, ())
         kept = {p for p in held if before[p][0] is None and p in providers}
         offered = any(name in provider["capacity"] for _, provider in providers.values())
+        own = host_of(cluster, host).get("providers", ())
+        shared = any(name in provider["capacity"] for provider in cluster.get("providers", ()))
+        if name == "cpu" and not shared and all(each.get("floats", True) for each in own):
+            offered = False
         if name in resource.get("needs", {}) or kept or (offered and name not in stated):
             able = [
                 key

@@ -81,9 +81,9 @@ def test_without_providers_a_need_is_refused_and_a_plain_demand_is_as_ever():
 
 def test_devices_are_filled_up_and_cells_are_shared_out():
     scheduler = scheduler_for(Cluster([Host("h", providers=CELLS)]))
-    demand = {"cpu": 3, "gpu": 0.4}
-    found = [scheduler.place(Resource(key, demand)).assignment for key in "abc"]
-    assert [each["gpu"] + each["cpu"] for each in found] == [
+    needs = {"cell": {"demand": {"cpu": 3}}}
+    found = [scheduler.place(Resource(key, {"gpu": 0.4}, needs=needs)).assignment for key in "abc"]
+    assert [each["gpu"] + each["cell"] for each in found] == [
         ("gpu0", "numa0"),
         ("gpu0", "numa0"),
         ("gpu1", "numa1"),
