@@ -101,6 +101,10 @@ class BaseDriver(Plugin):
         """
         return None
 
+    def flavor(self, name: str) -> Resource:
+        """Return an unplaced resource of one of the platform's named sizes, with all it asks."""
+        raise InvalidInput(f"{type(self).__name__} has no flavors")
+
     def stop(self, resource: Resource) -> None:
         """Shut a resource down, and return once it is stopped. It may be stopped already."""
         raise InvalidInput(f"{type(self).__name__} cannot stop resources")
