@@ -86,7 +86,7 @@ BAD = {
     "negative": ("0.5", "-0.5", "line 7: .*demand.cpu .*negative"),
     "huge": ("4GiB", "1e99G", "line 5: .*over the limit of 8 PiB"),
     "decimal comma": ("4GiB", "'4,5G'", "line 5: .*not a size such as 4GiB"),
-    "unit on cores": ("cpu: 8", "cpu: 8G", "line 5: .*only memory and disk"),
+    "unit on cores": ("cpu: 8", "cpu: 8G", "line 5: .*counted in cores"),
     "unlisted host": ("host: nœud", "host: noeud", "line 7: .*'noeud' is not listed; did you mean"),
     "state": ("maintenance", "maintainance", "line 4: .*did you mean 'maintenance'"),
     "cramped spec": ("ha: false", "host_labels: {gen: '>=2'}", "line 7: .*write >= 2"),
