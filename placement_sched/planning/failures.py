@@ -1,37 +1,104 @@
-"""The answer to whether a cluster survives the loss of hosts."""
+"""The answers to what happens when hosts are lost, and whether a cluster survives that."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from placement_sched.model.value import Result
+from placement_sched.planning.plan import Move
+
+
+@dataclass(frozen=True)
+class Failover(Result):
+    """What would happen if the `lost` hosts died. `status` is `safe`, `unsafe` or `unknown`.
+
+    `placements` are the choices of `manager`, the cluster's own, or of our recovery plan if that
+    is None. It leaves the `stranded` down, or sends them where they cannot start, and puts the
+    `overloaded` hosts past a limit. Nothing restarts the `manual` resources, and those that are
+    also `homeless` would not fit anywhere afterwards. `reason` says why it is unsafe, and
+    `reasons` explain the stranded and the homeless. `before` and `after` are, by host and class,
+    the shares of its limit in use.
+    """
+
+    status: str
+    lost: tuple[str, ...]
+    manager: str | None
+    placements: Mapping[str, str]
+    stranded: tuple[str, ...]
+    overloaded: tuple[str, ...]
+    manual: tuple[str, ...]
+    homeless: tuple[str, ...]
+    reason: str
+    reasons: Mapping[str, str]
+    before: Mapping[str, Mapping[str, float]]
+    after: Mapping[str, Mapping[str, float]]
+    cut_short: bool
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Failure(Result):
-    """A loss that the cluster is proved not to survive."""
+    """A loss that the cluster is proved not to survive.
+
+    `excess` adds up how far the `overloaded` hosts end past their limits, as shares of those.
+    """
 
     lost: tuple[str, ...]
     stranded: tuple[str, ...]
     reason: str
+    overloaded: tuple[str, ...] = ()
+    excess: float = 0.0
+
+
+@dataclass(frozen=True)
+class Remedy(Result):
+    """One change that was tried on a fork, after those before it. It leaves `left` losses fatal.
+
+    `kind` is `setting`, `rule`, `moves`, `hosts`, or the kind of the cause that it removes.
+    """
+
+    kind: str
+    text: str
+    left: int
+    commands: tuple[str, ...] = ()
+    moves: tuple[Move, ...] = ()
 
 
 @dataclass(frozen=True)
 class Cause(Result):
-    """One thing that makes `losses` losses fatal, the resources it strands, and what would mend it.
+    """One thing that makes `losses` losses fatal, and the resources that suffer from it.
 
-    `kind` is `quorum`, `data`, `pinned`, `unsuitable`, `rule`, `filter` or `capacity`.
+    `kind` is `quorum`, `data`, `pinned`, `unsuitable`, `misdirected`, `rule`, `filter`, `overload`
+    or `capacity`.
     """
 
     kind: str
     losses: int
     resources: tuple[str, ...]
-    remedy: str
+    _remedies: Callable[[], tuple[Remedy, ...]] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    @property
+    def remedy(self) -> str:
+        """What would mend it, in words. See `Resilience.remedies`."""
+        if self._remedies is None:
+            return "run 'resilience' to learn what would mend it"
+        steps = self._remedies()
+        own = [step for step in steps if step.kind == self.kind]
+        general = [step for step in steps if step.kind in ("setting", "rule", "moves", "hosts")]
+        return "; then ".join(step.text for step in own or general) or "nothing that was tried"
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"remedy": self.remedy}
 
 
 @dataclass(frozen=True)
 class Resilience(Result):
     """`status` is `safe`, `unsafe` or `unknown`. Of all `losses`, `decided` have an answer.
 
-    `manual` lists the resources that would fit elsewhere, but that nothing restarts.
+    `manual` lists the resources that would fit elsewhere, but that nothing restarts. The
+    `doubtful` losses depend on something that the source does not show.
     """
 
     status: str
@@ -42,3 +109,16 @@ class Resilience(Result):
     notes: tuple[str, ...]
     causes: tuple[Cause, ...] = ()
     manual: tuple[str, ...] = ()
+    doubtful: tuple[tuple[str, ...], ...] = ()
+    _remedies: Callable[[], tuple[Remedy, ...]] = field(default=tuple, repr=False, compare=False)
+
+    @property
+    def remedies(self) -> tuple[Remedy, ...]:
+        """The cheapest changes that were found to mend the failures, to be made in this order.
+
+        The search for them runs when they are first read, in what is left of the time limit.
+        """
+        return self._remedies()
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"remedies": [step.to_dict() for step in self.remedies]}

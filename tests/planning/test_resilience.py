@@ -26,6 +26,8 @@ QUORUMS = {
     "there is none now": ("ABC", {"quorate": False}, 1, "unsafe"),
     "a host is down already": (["A", "B", host("C", state="offline")], {}, 1, "unsafe"),
     "a host in maintenance votes": (["A", "B", host("C", state="maintenance")], {}, 1, "safe"),
+    "votes are expected and absent": ("ABC", {"extra_votes": 0, "absent_votes": 2}, 1, "unsafe"),
+    "few are absent": ("ABCD", {"extra_votes": 0, "absent_votes": 1}, 1, "safe"),
     "one host has most votes": (["A", "B", host("C", votes=3)], {}, 1, "unsafe"),
 }
 
@@ -36,6 +38,18 @@ def test_quorum(hosts, quorum, lose, status):
     assert result.status == status
     assert [cause.kind for cause in result.causes] == ["quorum"] * (status == "unsafe")
     assert any("extra_votes" in note for note in result.notes) == (status == "unknown")
+
+
+TIES = {
+    "the first decides": ("AB", "A"),
+    "or the next, if that is down": ([host("A", state="offline", votes=0), "B", "C"], "B"),
+}
+
+
+@pytest.mark.parametrize(("hosts", "fatal"), TIES.values(), ids=TIES)
+def test_the_half_with_the_tie_breaker_carries_on(hosts, fatal):
+    result = check(*hosts, quorum={"extra_votes": 0, "tie_breakers": ["A", "B", "C"]})
+    assert [failure.lost for failure in result.failures] == [(fatal,)]
 
 
 def test_a_cluster_without_a_quorum_setting_needs_none():
@@ -85,8 +99,8 @@ def test_failures_are_grouped_and_the_remedy_mends_them():
     guests = [vm("a", "A", 10), vm("b", "B", 12), vm("c", "C", 9), vm("d", "C", local_data=True)]
     capacity, data = check(*"ABC", *guests).causes
     assert (capacity.losses, capacity.resources, data.resources) == (3, ("a", "b", "c"), ("d",))
-    assert "add a host with 12 GiB memory" in capacity.remedy
-    assert [cause.kind for cause in check(*"ABC", host("new", 12), *guests).causes] == ["data"]
+    assert (capacity.remedy, data.remedy[:19]) == ("add 1 host like A", "move the disks of d")
+    assert [cause.kind for cause in check(*"ABC", "new", *guests).causes] == ["data"]
 
 
 def test_what_nothing_restarts_is_listed_and_still_needs_room():

@@ -1,12 +1,17 @@
 """Whether the cluster survives the loss of any few hosts, or racks."""
 
 import dataclasses
+import functools
+import threading
+from collections.abc import Iterator
 
+from placement_sched.cluster.ha_manager import HaManager, manager_of
 from placement_sched.cluster.state import ClusterState
-from placement_sched.model import fields
+from placement_sched.model import HostAffinity, Resource, fields
 from placement_sched.model.naming import captions
-from placement_sched.planning.failures import Resilience
-from placement_sched.planning.planners.plan_builder import fork, warn_of
+from placement_sched.planning.failures import Remedy, Resilience
+from placement_sched.planning.planners.plan_builder import warn_of
+from placement_sched.planning.planners.remedies import RemedySearch
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.restrictions import host_label
 from placement_sched.planning.search.survival import Survival
@@ -15,30 +20,64 @@ from placement_sched.support.wording import listed
 
 
 def resilience(
-    scheduler: Scheduler, lose: int = 1, by: str | None = None, time_limit: float = 60
+    scheduler: Scheduler,
+    lose: int = 1,
+    by: str | None = None,
+    time_limit: float = 60,
+    *,
+    cancel: threading.Event | None = None,
 ) -> Resilience:
     """Try the failover after every loss of `lose` hosts, or of `lose` values of the label `by`."""
-    deadline, state = Deadline("Checking losses", time_limit), fork(scheduler)
-    lose = fields.argument("lose", fields.integer(1), lose)
-    survival = Survival(scheduler.selector, deadline, lose, host_label(state, by))
-    result = survival.check(state, first_only=False)
+    fields.expect(scheduler, Scheduler)
+    deadline, copy = Deadline("Checking losses", time_limit, cancel), scheduler.fork()
+    state = copy.manager.session.state
+    lose, by = fields.argument("lose", fields.integer(1), lose), host_label(state, by)
+    result = Survival(scheduler.selector, deadline, lose, by).check(state, first_only=False)
     warn_of(result.notes)
-    notes = [*result.notes, *deadline.finish()]
-    if manual := _manual(state, result):
+    notes, manager = [*result.notes, *deadline.finish()], manager_of(state)
+    if manual := _manual(state, manager, result):
         names = listed(map(captions(state.resources), manual))
         notes.append(f"nothing restarts {names} after a loss: turn on ha, or start them by hand")
-    return dataclasses.replace(result, notes=tuple(notes), manual=manual)
+    if manager and (unknown := listed(map(repr, _unknown_to(manager, state)))):
+        notes.append(f"HA does not know rule {unknown}, and may break it: 'failover' shows where")
+    result = dataclasses.replace(result, notes=tuple(notes), manual=manual)
+    if not result.failures:
+        return result
+    seconds = deadline.seconds_left
+
+    @functools.cache
+    def remedies() -> tuple[Remedy, ...]:
+        return RemedySearch(lose, by, seconds, cancel).find(copy)
+
+    causes = tuple(dataclasses.replace(each, _remedies=remedies) for each in result.causes)
+    return dataclasses.replace(result, causes=causes, _remedies=remedies)
 
 
-def _manual(state: ClusterState, result: Resilience) -> tuple[str, ...]:
+def _manual(state: ClusterState, manager: HaManager | None, result: Resilience) -> tuple[str, ...]:
     """The running resources that no loss strands, but that the cluster would not restart."""
     stranded = {key for cause in result.causes if cause.kind != "quorum" for key in cause.resources}
+
+    def restarts(resource: Resource) -> bool:
+        return manager.manages(resource) if manager else resource.ha and not resource.error
+
     return tuple(
         sorted(
             resource.id
             for resource in state.resources.values()
-            if not resource.ha or resource.error
+            if not restarts(resource)
             if resource.host and resource.state != "stopped" and not resource.expendable
             if resource.id not in stranded
         )
     )
+
+
+def _unknown_to(manager: HaManager, state: ClusterState) -> Iterator[str]:
+    """The strict rules that bind what the manager restarts, but are not its own."""
+    own = {rule.name: rule for rule in state.settings["platform"].value.rules}
+    for name, members in sorted(state.index.members.items()):
+        rule = state.index.rules[name]
+        if rule.strict and own.get(name) != rule:
+            bound = [r for r in map(state.resources.get, members) if r and manager.manages(r)]
+            # A host rule that only says where the data is adds nothing: that has been checked.
+            if any(not (isinstance(rule, HostAffinity) and each.local_data) for each in bound):
+                yield name

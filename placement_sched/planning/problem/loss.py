@@ -1,6 +1,6 @@
 """The goal of a failover: restart what ran on the lost hosts, and move nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
 
@@ -40,11 +40,20 @@ def fullness(layout: Layout) -> Floats:
 
 
 class Loss(Goal):
-    """The `emptied` hosts are lost. The layout should be one that is `recovering`."""
+    """The `emptied` hosts are lost. The layout should be one that is `recovering`.
+
+    The resources that are `seen_to` are left to the cluster's own manager.
+    """
 
     moves_bystanders = False
 
+    def __init__(self, layout: Layout, lost: Iterable[str], seen_to: Container[str] = ()) -> None:
+        self._seen_to = seen_to
+        super().__init__(layout, lost)
+
     def misplaced(self, unit: Unit) -> list[int]:
+        if unit.members[0].id in self._seen_to:
+            return []
         return [n for n in super().misplaced(unit) if must_return(self.layout, unit.members[n])]
 
     def open_to(self, unit: Unit) -> Mask:

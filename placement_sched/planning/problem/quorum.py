@@ -1,10 +1,12 @@
 """Whether a cluster that needs a majority of votes keeps it when some hosts go down."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from placement_sched.cluster.ha_manager import HaManager, manager_class
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Quorum
+from placement_sched.support.wording import counted, listed
 
 
 class QuorumAnswer(NamedTuple):
@@ -19,39 +21,58 @@ class Votes:
 
     def __init__(self, state: ClusterState) -> None:
         setting = state.settings.get("quorum")
-        self._quorum: Quorum | None = setting.value if setting else None
-        hosts = [account.host for account in state.ledger.accounts.values() if self._quorum]
+        self.matter = setting is not None
+        self._quorum = quorum = setting.value if setting else Quorum()
+        self.arbiter = (manager_class(state) or HaManager).arbiter
+        hosts = [account.host for account in state.ledger.accounts.values() if self.matter]
         self._live = {host.name: host.votes for host in hosts if host.state != "offline"}
-        extra = (self._quorum and self._quorum.extra_votes) or 0
-        self._total = sum(host.votes for host in hosts) + extra
+        self._unsure = [host.name for host in hosts if host.state == "unknown"]
+        extra = quorum.extra_votes or 0
+        self._total = sum(host.votes for host in hosts) + extra + quorum.absent_votes
         self._present = sum(self._live.values()) + extra
 
-    @property
-    def matter(self) -> bool:
-        return self._quorum is not None
+    def of(self, hosts: Iterable[str]) -> float:
+        """The votes that the loss of these hosts would take away. Deciding a tie is half a one."""
+        names = set(hosts)
+        return sum(self._live.get(name, 0) for name in names) + (self._decider() in names) / 2
 
-    def of(self, hosts: Iterable[str]) -> int:
-        """The votes that the loss of these hosts would take away."""
-        return sum(self._live.get(name, 0) for name in hosts)
+    def _decider(self, down: Collection[str] = ()) -> str | None:
+        """The host whose side wins a tie."""
+        live = (name for name in self._quorum.tie_breakers if name in self._live)
+        return next((name for name in live if name not in down), None)
 
     def after(self, lost: Iterable[str]) -> QuorumAnswer:
-        if self._quorum is None:
+        if not self.matter:
             return QuorumAnswer(True)
         if not self._quorum.quorate:
             return QuorumAnswer(False, "the cluster has no quorum now")
-        left, needed = self._present - self.of(lost), self._total // 2 + 1
-        if left >= needed:
+        answer = self._without(names := set(lost), ())
+        unsure = [name for name in self._unsure if name not in names]
+        if answer.holds and unsure and not (worst := self._without(names, unsure)).holds:
+            return QuorumAnswer(None, f"unless {listed(unsure)} still votes, {worst.why}")
+        return answer
+
+    def _without(self, lost: set[str], down: Collection[str]) -> QuorumAnswer:
+        """The answer if the hosts that are `down` went before these were lost."""
+        left = self._present - sum(self._live.get(name, 0) for name in lost.union(down))
+        needed, decider = self._total // 2 + 1, self._decider(down)
+        is_tie = 2 * left == self._total
+        if left >= needed or (is_tie and decider and decider not in lost):
             return QuorumAnswer(True)
         why = f"{left} of {self._total} votes would be left, and a quorum needs {needed}"
-        if 2 * left == self._total and self._quorum.extra_votes is None:
+        if absent := self._quorum.absent_votes:
+            why += f" ({self.arbiter} with {counted(absent, 'vote')} is not connected)"
+        elif is_tie and decider:
+            why += f", or half of them with {decider}"
+        elif is_tie and self._quorum.extra_votes is None:
             return QuorumAnswer(
                 None,
-                f"{why}. A QDevice would keep it, but the source does not show whether there is "
-                "one: state 'quorum: {extra_votes: 1}', or 0, in the site file or the document",
+                f"{why}; {self.arbiter} would keep it, but the source does not show whether there "
+                "is one: state 'quorum: {extra_votes: 1}', or 0, in the site file or the document",
             )
         return QuorumAnswer(False, why)
 
 
 def quorum_after(state: ClusterState, lost: Iterable[str]) -> QuorumAnswer:
     """Whether the cluster has its quorum once these hosts are down too."""
-    return Votes(state).after(set(lost))
+    return Votes(state).after(lost)

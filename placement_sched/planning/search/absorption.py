@@ -2,9 +2,8 @@
 
 Put the lost units anywhere they fit, in any order. A unit gets stuck only if every host that would
 take it today has been lost, closed to it by a limit per domain, or filled by other lost units.
-To fill a host takes a certain share of all that a loss can displace, in some dimension.
-If those shares
-add up to more than there is, some host is always left, and no unit gets stuck.
+To fill a host takes a certain share of all that a loss can displace, in some dimension. If those
+shares add up to more than there is, some host is always left, and no unit gets stuck.
 
 A filter that depends on what a host holds may close it to the next unit as soon as one arrives.
 Then each lost unit counts as filling a host.
@@ -15,6 +14,7 @@ from collections.abc import Hashable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from placement_sched.cluster.ha_manager import has_manager
 from placement_sched.framework.table import Floats
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
@@ -24,7 +24,8 @@ from placement_sched.planning.problem.unit import SPLIT, Unit
 
 def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline: Deadline) -> bool:
     """True if the loss of any `lose` domains is proved harmless. False leaves it open."""
-    if not layout.opaque_by_host or not domains:
+    # A cluster's own manager does not put resources where they fit.
+    if not layout.opaque_by_host or not domains or has_manager(layout.state):
         return False
     owners = np.full(len(layout.names), len(domains))
     for number, hosts in enumerate(domains):

@@ -5,17 +5,19 @@ from collections.abc import Collection
 import numpy as np
 
 from placement_sched.cluster import transitions
+from placement_sched.cluster.ha_manager import HaManager, has_manager, manager_of
 from placement_sched.cluster.state import ClusterState
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.loss import displaced, must_return
-from placement_sched.planning.problem.reasons import gaps_in
+from placement_sched.planning.problem.loss import must_return
+from placement_sched.planning.problem.loss_doubts import BlindSpots
 from placement_sched.planning.search.loss_check import LossCheck
+from placement_sched.planning.search.loss_trial import LossTrial
 from placement_sched.scheduling.selector import HostSelector
-from placement_sched.support.wording import counted, listed
+from placement_sched.support.wording import counted
 
 
 class Survival:
@@ -39,20 +41,44 @@ class Survival:
         verdict = "does not" if now.failures else "is not known to"
         return f"the cluster {verdict} survive {self} as it is: {failure_of(now)}"
 
+    @staticmethod
+    def is_ours(state: ClusterState) -> bool:
+        """Whether the failover is our own recovery plan, and not that of an HA manager."""
+        return not has_manager(state)
+
     def layout_of(
         self, state: ClusterState, closed: Collection[str] = (), off: Collection[str] = ()
     ) -> Layout:
         """The layout of a copy of the state, as a failover would find it."""
-        state = state.copy()
-        moving = [resource for resource in state.resources.values() if resource.target]
-        for resource in moving:
-            arrived = transitions.arrive(state, resource, resource.target or "")
-            state.put("resource", resource.id, arrived)
+        return self._prepared(state, closed, off)[0]
+
+    def trial_of(
+        self,
+        state: ClusterState,
+        closed: Collection[str] = (),
+        off: Collection[str] = (),
+        *,
+        assume: bool = False,
+    ) -> LossTrial:
+        """What tries single losses on a copy of the state. The arguments are those of `check`."""
+        layout, manager = self._prepared(state, closed, off)
+        gaps = setting.value if (setting := state.settings.get("gaps")) else ()
+        blind = BlindSpots(layout, None if assume else gaps)
+        return LossTrial(layout, manager, blind, self._deadline, assume=assume)
+
+    def _prepared(
+        self, state: ClusterState, closed: Collection[str], off: Collection[str]
+    ) -> tuple[Layout, HaManager | None]:
+        state = with_moves_finished(state)
         for names, closure in ((closed, "maintenance"), (off, "offline")):
             for host in map(state.host, names):
                 if host.state in ("online", "maintenance"):
                     state.put("host", host.name, host.replaced(state=closure))
-        return Layout(self._selector, state, recovering=True)
+        # The filters would refuse what they cannot see, and a doubt would pass for a proof.
+        state.put("setting", "gaps", None)
+        if manager := manager_of(state):
+            _free_from_rules(state, manager)
+        return Layout(self._selector, state, recovering=True), manager
 
     def check(
         self,
@@ -62,32 +88,31 @@ class Survival:
         *,
         quick: bool = False,
         first_only: bool = True,
-        most_losses: int | None = None,
+        assume: bool = False,
+        skip: Collection[tuple[str, ...]] = (),
     ) -> Resilience:
         """Judge a state, without changing it. Moves under way count as finished.
 
         `closed` hosts take nothing in a failover, and hosts that are `off` do not vote either.
-        A `quick` check does without the solver.
+        A `quick` check does without the solver. With `assume` nothing is in doubt: what cannot
+        be seen is taken to be harmless, but every HA manager that the cluster may have must do
+        no harm. The losses in `skip` count as survived.
         """
-        layout = self.layout_of(state, closed, off)
-        check = LossCheck(layout, self._deadline, self.lose, self.by)
-        check.run(
-            solver=not quick, first_only=first_only, suspect=self._suspect, most_losses=most_losses
-        )
+        check = LossCheck(self.trial_of(state, closed, off, assume=assume), self.lose, self.by)
+        check.run(solver=not quick, first_only=first_only, suspect=self._suspect, skip=skip)
         self._suspect = check.failures[0].lost if check.failures else self._suspect
-        doubts = gaps_in(layout) + _awaiting_recovery(layout)
-        notes = check.notes + doubts
+        notes = check.notes
         if moving := sum(1 for resource in state.resources.values() if resource.target):
             notes.append(f"{counted(moving, 'move')} under way counted as finished")
-        complete = check.decided == check.total and not doubts
         return Resilience(
-            "unsafe" if check.failures else "safe" if complete else "unknown",
+            "unsafe" if check.failures else "safe" if check.decided == check.total else "unknown",
             tuple(sorted(check.failures, key=lambda failure: failure.lost)),
             check.total,
             check.decided,
             self._deadline.cut_short,
             tuple(notes),
-            check.causes.causes(),
+            check.causes(),
+            doubtful=tuple(sorted(check.doubtful)),
         )
 
     def why_never(self, goal: Goal) -> str | None:
@@ -119,8 +144,23 @@ class Survival:
         return None
 
 
-def _awaiting_recovery(layout: Layout) -> list[str]:
-    """Resources on offline hosts have yet to take their room on the others."""
-    offline = np.flatnonzero(layout.in_state("offline")).tolist()
-    down = layout.names_of(host for host in offline if any(displaced(layout, host)))
-    return [f"what is still on {listed(down)} needs room too: repair first"] if down else []
+def with_moves_finished(state: ClusterState) -> ClusterState:
+    """A copy of the state in which every move under way has ended."""
+    state = state.copy()
+    for resource in [each for each in state.resources.values() if each.target]:
+        state.put(
+            "resource", resource.id, transitions.arrive(state, resource, resource.target or "")
+        )
+    return state
+
+
+def _free_from_rules(state: ClusterState, manager: HaManager) -> None:
+    """Take what the manager restarts out of every rule. It keeps its own, and knows no others."""
+    for name, rule in list(state.index.rules.items()):
+        if rule.enabled:
+            known = [key for key in state.index.members[name] if key in state.resources]
+            others = tuple(key for key in known if not manager.manages(state.resources[key]))
+            if len(others) < len(known):
+                state.put(
+                    "rule", name, rule.replaced(resources=others, match=None) if others else None
+                )

@@ -1,0 +1,74 @@
+"""`failover`: what happens if these hosts die."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from placement_sched.cli import common, plans, terminal
+from placement_sched.support.shares import percent
+from placement_sched.support.wording import counted, listed
+
+if TYPE_CHECKING:
+    from placement_sched.planning import Failover
+
+
+def register(commands: common.Commands) -> None:
+    summary = "show where everything would restart if these hosts died"
+    parser = common.add_command(commands, "failover", summary, run)
+    parser.add_argument("hosts", metavar="HOST", nargs="+", help="a host that is lost")
+    plans.add_time_limit(parser, 10)
+
+
+def run(args: argparse.Namespace) -> int:
+    from placement_sched.planning import failover
+
+    with plans.planning(args) as scheduler:
+        result = failover(scheduler, args.hosts, args.time_limit)
+    if args.format == "json":
+        common.emit_json(result.to_dict())
+    else:
+        _show(result, common.captioner(scheduler.manager))
+    return common.YES if result.status == "safe" else common.NO
+
+
+def _show(result: Failover, named: Callable[[str], str]) -> None:
+    terminal.say(f"If {listed(result.lost)} died, by {result.manager or 'our recovery plan'}:", "")
+    if keys := list(dict.fromkeys((*result.placements, *result.stranded, *result.manual))):
+        rows = ((named(key), result.placements.get(key, "-"), _fate(result, key)) for key in keys)
+        terminal.table(("RESOURCE", "NEW HOST", "OUTCOME"), rows)
+        terminal.say("")
+    if result.after:
+        _show_hosts(result)
+    restarted = result.placements.keys() - {*result.stranded, *result.manual}
+    counts = [f"{counted(len(restarted), 'resource')} moved"]
+    counts += [f"{len(result.stranded):,} stranded"] * bool(result.stranded)
+    counts += [f"{len(result.manual):,} to start by hand"] * bool(result.manual)
+    counts += [f"{listed(result.overloaded)} overloaded"] * bool(result.overloaded)
+    terminal.say(*terminal.notes(result.notes), f"{result.status}: {', '.join(counts)}")
+    if result.status == "unsafe":
+        terminal.say(result.reason)
+        terminal.say_next("'resilience' tries every loss, and says what would mend them")
+
+
+def _fate(result: Failover, key: str) -> str:
+    if key in result.stranded or key in result.homeless:
+        return f"stays down: {result.reasons[key]}"
+    if key in result.manual:
+        return "down until it is started by hand"
+    return "on an overloaded host" if result.placements[key] in result.overloaded else "recovered"
+
+
+def _show_hosts(result: Failover) -> None:
+    classes = sorted({cls for shares in result.after.values() for cls in shares})
+
+    def change(host: str, cls: str) -> str:
+        before, after = result.before[host].get(cls), result.after[host].get(cls)
+        if before is None or after is None:
+            return "-"
+        return terminal.bar(after) + f" (was {percent(before)})" * (after != before)
+
+    rows = ((host, *(change(host, cls) for cls in classes)) for host in result.after)
+    terminal.table(("HOST", *(cls.upper() for cls in classes)), rows)
+    terminal.say("")

@@ -1,0 +1,70 @@
+"""What the source could not see, and which losses that leaves in doubt."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from placement_sched.model import Gap
+from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.loss import displaced
+from placement_sched.planning.problem.reasons import CHECK_PERMISSIONS
+from placement_sched.support.wording import listed
+
+
+class BlindSpots:
+    """`hosts` may hold more than they show. Each method returns the doubts, in words."""
+
+    def __init__(self, layout: Layout, gaps: Sequence[Gap] | None) -> None:
+        """Without `gaps`, everything is taken to be as it looks."""
+        self._layout = layout
+        self._gaps = [] if gaps is None else [*gaps, *_missing_figures(layout)]
+        self._running = set(layout.names_of(np.flatnonzero(~layout.in_state("offline"))))
+        self._room = [g for g in self._gaps if g.about == "room" and g.concerns(self._running)]
+        self.hosts = np.zeros(len(layout.names), np.bool_)
+        for gap in self._room:
+            self.hosts |= layout.among(gap.hosts or layout.names)
+        down = np.flatnonzero(layout.in_state("offline", "unknown")).tolist()
+        # What is on a host that is down has yet to take its room on the others.
+        self._waiting = [h for h in down if gaps is not None and any(displaced(layout, h))]
+
+    def __bool__(self) -> bool:
+        return bool(self._gaps or self._waiting)
+
+    def of_loss(self, lost: Collection[int], ids: set[str]) -> list[str]:
+        """Those about the lost hosts and the resources that they held, wherever these go."""
+        layout, names = self._layout, set(self._layout.names_of(lost)) & self._running
+        doubts = [
+            gap.text for gap in self._gaps if gap.concerns(names if gap.about == "room" else ids)
+        ]
+        for state, advice in (("offline", "repair first"), ("unknown", CHECK_PERMISSIONS)):
+            waiting = [h for h in self._waiting if h not in lost and layout.hosts[h].state == state]
+            if down := listed(layout.names_of(waiting)):
+                silent = f"no state or figures for {down}, and " * (state == "unknown")
+                doubts.append(f"{silent}what is still on {down} needs room too; {advice}")
+        return doubts
+
+    def of_room(self) -> list[str]:
+        """Those of a failover that counts on the room of any of `hosts`."""
+        return [gap.text for gap in self._room]
+
+    def of_choices(self, ids: set[str]) -> list[str]:
+        """Those that hide where a manager, which weighs all hosts, sends these resources."""
+        online = set(self._layout.names_of(np.flatnonzero(self._layout.online)))
+        return [
+            gap.text
+            for gap in self._gaps
+            if gap.about != "data" and gap.concerns(online if gap.about == "room" else ids)
+        ]
+
+
+def _missing_figures(layout: Layout) -> list[Gap]:
+    found = []
+    if hosts := layout.names_of(np.flatnonzero(layout.online & layout.unsized)):
+        found.append(
+            Gap(f"no state or figures for {listed(hosts)}; {CHECK_PERMISSIONS}", hosts=hosts)
+        )
+    unsized = [m for unit in layout.units for m in unit.members if m.demand_unknown]
+    if unsized := [m for m in unsized if layout.count_stopped or m.state != "stopped"]:
+        text = f"no size for {listed(m.id for m in unsized)}; {CHECK_PERMISSIONS}"
+        found.append(Gap(text, hosts=sorted({m.host or "" for m in unsized})))
+    return found
