@@ -35,6 +35,7 @@ class Provider(Value, noun="provider"):
     """A NUMA cell, a device or a storage: part of one host, or shared by the `hosts` it lists.
 
     A plain demand for cpu or memory floats over a host's providers, unless `floats` is false.
+    `usage` is what was measured on it, such as how full a storage is. It decides no placement.
     """
 
     name: str = field(fields.name, kw_only=False)
@@ -45,6 +46,7 @@ class Provider(Value, noun="provider"):
     traits: NamesField = field(fields.names, default=())
     hosts: NamesField = field(fields.names, default=())
     floats: bool = field(fields.boolean, default=True)
+    usage: AmountsField = field(fields.amounts, default=NO_AMOUNTS)
 
 
 class Need(Value):

@@ -211,6 +211,8 @@ class HostFit:
         if len(fixed) < want.need.count:
             cls = next(iter(want.size))
             lines.sort(key=self.free[cls].__getitem__, reverse=cls in _SPREAD)
+            if cls == STORAGE:  # a disk on a shared storage outlives its host
+                lines.sort(key=self.shared_from.__gt__)
             if scores is not None and (scored := scores(entry.resource, want.name)) is not None:
                 lines.sort(key=scored.__getitem__, reverse=True)
             picks += [Pick(number, lines, *rest)] * (want.need.count - len(fixed))
