@@ -1,6 +1,7 @@
 """How many more resources of one size fit, and how many hosts it takes to fit more."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,8 +24,8 @@ from placement_sched.support import units
 class Headroom(Result):
     """`count` more fit, as `hosts` shows. It is proved that no more than `at_most` do.
 
-    `limited_by` names what runs out first: a class, a filter, or `survive`. `at_most` is None if
-    no filter states a limit that it could rest on.
+    `limited_by` names what runs out first: a class, a filter, `survive` or `gaps`. `at_most` is
+    None if no filter states a limit that it could rest on, or if a gap may hide more room.
     """
 
     count: int
@@ -43,13 +44,14 @@ def headroom(
     time_limit: float = 10,
     *,
     exclude: Iterable[str] = (),
+    cancel: threading.Event | None = None,
 ) -> Headroom:
     """Count how many more like this resource fit, with nothing moved.
 
     With all of them placed, the cluster still survives the loss of any `survive` hosts, or values
-    of the host label `by`.
+    of the host label `by`. No room is kept for a resource that no other host could restart anyway.
     """
-    deadline = Deadline("Counting the room", time_limit)
+    deadline = Deadline("Counting the room", time_limit, cancel)
     return _count(scheduler, resource, survive, by, exclude, deadline)
 
 
@@ -64,6 +66,7 @@ def _count(
 ) -> Headroom:
     scheduler = fields.expect(scheduler, Scheduler).fork()
     state = scheduler.manager.session.state
+    survive = fields.argument("survive", fields.integer(0), survive)
     restrictions = Restrictions.parse(state, exclude, survive=survive, by=by)
     search = HeadroomSearch(scheduler, _as_new(state, resource), restrictions, deadline, enough)
     search.run()

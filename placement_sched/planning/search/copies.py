@@ -1,5 +1,6 @@
 """Fill a cluster with copies of one resource, by arithmetic where the filters allow that."""
 
+import bisect
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -55,23 +56,37 @@ def block(size: Resource, key: str, copies: int) -> Resource:
 class CountedFilling:
     """For copies whose constraints all are stated as room: each host takes its whole allowance.
 
-    A large number of them is shown to the state as blocks of up to `largest_block` copies.
+    A large number of them is shown to the state as blocks of up to `largest_block` copies. The
+    first copies fill one host after another or, if `evenly`, go where the most room is left.
     """
 
     def __init__(
-        self, state: ClusterState, size: Resource, allowances: dict[str, float], largest_block: int
+        self,
+        state: ClusterState,
+        size: Resource,
+        allowances: dict[str, float],
+        largest_block: int,
+        *,
+        evenly: bool,
     ) -> None:
+        self._evenly = evenly
         self._state, self._size, self._largest_block = state, size, largest_block
         self._allowances = {name: int(allowance) for name, allowance in allowances.items()}
         self.count = sum(self._allowances.values())
 
     def by_host(self, count: int) -> dict[str, int]:
         """How many of the first `count` each host takes."""
-        taken = {}
-        for name, allowance in self._allowances.items():
-            if share := min(allowance, count):
-                taken[name], count = share, count - share
-        return taken
+        room, taken = np.array(list(self._allowances.values()), np.int64), {}
+        if self._evenly and len(room):
+            # Every host is filled down to one level of room, and the rest go one to a host.
+            level = bisect.bisect_left(
+                range(room.max()), True, key=lambda left: (room - left).clip(0).sum() <= count
+            )
+            taken = dict(zip(self._allowances, (room - level).clip(0).tolist(), strict=True))
+            room, count = (room >= level) * min(level, 1), count - sum(taken.values())
+        for name, most in zip(self._allowances, room.tolist(), strict=True):
+            taken[name], count = taken.get(name, 0) + min(most, count), max(count - most, 0)
+        return {name: copies for name, copies in taken.items() if copies}
 
     def state_with(self, count: int) -> ClusterState:
         """A new state that holds the first `count`."""
@@ -87,7 +102,7 @@ class CountedFilling:
 
 
 class PlacedFilling:
-    """For any copies: the scheduler places them on a fork, host by host, until it refuses."""
+    """For any copies: the scheduler places them on a fork, in that order, until it refuses."""
 
     def __init__(
         self,
@@ -96,7 +111,10 @@ class PlacedFilling:
         allowances: dict[str, float],
         most: float,
         deadline: Deadline,
+        *,
+        evenly: bool,
     ) -> None:
+        self._evenly = evenly
         self._state = scheduler.manager.session.state
         self._copies: list[Resource] = []
         self.scheduler = scheduler.fork()
@@ -111,17 +129,21 @@ class PlacedFilling:
         ids = unused_ids(state, size.id)
         while before < len(self._copies):  # a copy on one host may open another
             before = len(self._copies)
-            for name in allowances:
-                while allowances[name]:
-                    if len(self._copies) >= most or deadline.is_up():
-                        return False
-                    copy = size.replaced(id=next(ids))
-                    try:
-                        self.scheduler.place(copy, among=[name])
-                    except NoValidHost:
-                        break
-                    self._copies.append(state.resources[copy.id])
-                    allowances[name] -= 1
+            waiting = [name for name in allowances if allowances[name]]
+            while waiting:
+                if len(self._copies) >= most or deadline.is_up():
+                    return False
+                name = max(waiting, key=allowances.__getitem__) if self._evenly else waiting[0]
+                copy = size.replaced(id=next(ids))
+                try:
+                    self.scheduler.place(copy, among=[name])
+                except NoValidHost:
+                    waiting.remove(name)
+                    continue
+                self._copies.append(state.resources[copy.id])
+                allowances[name] -= 1
+                if not allowances[name]:
+                    waiting.remove(name)
         return True
 
     def by_host(self, count: int) -> dict[str, int]:

@@ -18,7 +18,7 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.framework.table import Floats
 from placement_sched.model import Resource
 from placement_sched.planning.problem.layout import Layout
-from placement_sched.planning.problem.loss import must_return
+from placement_sched.planning.problem.loss import displaced_room, failure_domains, must_return
 from placement_sched.planning.problem.unit import Unit
 from placement_sched.planning.search import greedy
 from placement_sched.scheduling.selector import HostSelector
@@ -60,76 +60,27 @@ class Cushion:
 
     def renew(self, layout: Layout) -> bool:
         """Try to prove the state safe from the layout of its failovers, which this then owns."""
-        proof = _Proof(layout)
-        self._proof = proof if proof.holds() else None
+        margins = Margins(layout, failure_domains(layout, None), 1, _GROWTH)
+        self._proof = _Proof(margins) if margins.least > 0 else None
         self._expires = self._state.clock.seconds() + _LIFETIME
         return self._proof is not None
 
 
 class _Proof:
-    """For the loss of one host."""
+    """The margins for the loss of one host, and what arrivals have spent of them."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        units = [u for u in layout.units if any(must_return(layout, m) for m in u.members)]
-        # Dimension by host: what its loss displaces, and what it has free after all arrivals.
-        self._displaced = np.zeros_like(layout.free)
-        self._free = layout.free
-        for unit in units:
-            self._displaced[:, unit.origin] += unit.load
-        self._most: Floats = np.maximum(self._displaced.max(axis=1, initial=0) * _GROWTH, 1)
-        self._units, self._margins = units, dict[Hashable, float]()
-        self._examples = {
-            _sort_of(unit.members[0]): unit
-            for unit in units
-            if not unit.ties.group and not unit.apart
-        }
-        self._indexes = itertools.count(len(layout.units))
-        self._least, self._spent = np.inf, 0.0
-
-    def holds(self) -> bool:
-        layout = self.layout
-        if any(unit.origin < 0 or layout.is_asked(unit) for unit in self._units):
-            return False
-        loose = []
-        for unit, margin in [(unit, self._margin(unit)) for unit in self._units]:
-            if margin >= _TIGHT:
-                loose.append(unit)
-            elif not self._set_room_aside(unit):
-                return False
-        self._margins.clear()
-        self._free = layout.free.copy()
-        self._least = min(map(self._margin, loose), default=np.inf)
-        return self._least > 0
-
-    def _set_room_aside(self, unit: Unit) -> bool:
-        layout = self.layout
-        if not (refuges := layout.fits(unit) & layout.open).any():
-            return False
-        host = greedy.roomiest(layout, unit, refuges)
-        layout.free[:, host] -= unit.load
-        for tally in unit.apart:
-            tally.count(unit, host, 1)
-        return True
-
-    def _margin(self, unit: Unit) -> float:
-        layout, suitable = self.layout, self.layout.suitable(unit)
-        if (margin := self._margins.get(key := (id(suitable), id(unit.load)))) is None:
-            asked = unit.load > 0
-            spare = (layout.free[asked] - unit.load[asked, None]) / self._most[asked, None]
-            shares = spare.min(axis=0, initial=1).clip(0) * (suitable & layout.open)
-            margin = self._margins[key] = shares.sum() - shares.max() - asked.sum() - 1e-6
-        for (
-            tally
-        ) in unit.apart:  # a partner closes the host that it is on, and one that it comes to
-            per_host = tally.across is None and tally.weights[unit.index] <= tally.most
-            margin -= 2 * sum(tally.counts.values()) if per_host else np.inf
-        return float(margin)
+    def __init__(self, margins: "Margins") -> None:
+        self.layout, self._margins = margins.layout, margins
+        self._free, self._displaced = margins.free.copy(), margins.displaced.copy()
+        plain = (unit for unit in margins.units if not (unit.ties.group or unit.apart))
+        self._examples = {_sort_of(unit.members[0]): unit for unit in plain}
+        self._indexes = itertools.count(len(self.layout.units))
+        self._least, self._spent = margins.least, 0.0
 
     def admits(self, resource: Resource) -> bool:
         """Count an arrival, and say whether the proof still stands."""
-        layout, example = self.layout, self._examples.get(_sort_of(resource))
-        if example is None or resource.target:
+        layout, most = self.layout, self._margins.most
+        if (example := self._examples.get(_sort_of(resource))) is None:
             return False
         host, load = layout.numbers[resource.host or ""], layout.load_of(resource)
         unit = dataclasses.replace(
@@ -138,6 +89,97 @@ class _Proof:
         free, displaced = self._free[:, host], self._displaced[:, host]
         free -= load
         displaced += load
-        self._spent += (load / self._most).max(initial=0)
-        self._least = min(self._least, self._margin(unit))
-        return self._spent < self._least and not ((free < 0) | (displaced > self._most)).any()
+        self._spent += (load / most).max(initial=0)
+        self._least = min(self._least, self._margins.of(unit))
+        return self._spent < self._least and not ((free < 0) | (displaced > most)).any()
+
+
+class Margins:
+    """If `least` is above 0, any `lose` of the domains can be lost. The layout stays as it is.
+
+    `displaced` and `free` are dimension by host: what the host's loss displaces, and what it has
+    left beside the room that is set aside. `most` is the most that a loss may come to displace.
+    """
+
+    def __init__(
+        self, layout: Layout, domains: list[list[int]], lose: int, growth: float = 1
+    ) -> None:
+        self.layout, self._lose = layout, lose
+        self._owners = np.full(len(layout.names), len(domains))
+        for number, hosts in enumerate(domains):
+            self._owners[hosts] = number
+        held = (layout.units[index] for index in sorted(set[int]().union(*layout.residents)))
+        self.units = [unit for unit in held if any(must_return(layout, m) for m in unit.members)]
+        self.free, self.displaced = layout.free.copy(), displaced_room(layout)
+        self.most = self._most_of(self.displaced * growth)
+        self._known: dict[Hashable, float] = {}
+        # Of units that are alike but for their partners, the one that has the most.
+        self._kinds: dict[Hashable, Unit] = {}
+        self.least = -np.inf
+        if (
+            not any(unit.origin < 0 or layout.is_asked(unit) for unit in self.units)
+            and self._sort()
+        ):
+            self._known.clear()
+            self.least = min(map(self.of, self._kinds.values()), default=np.inf)
+
+    def _sort(self) -> bool:
+        """Find the kinds of unit, and set room aside for the tight ones. False if that fails."""
+        layout, tight = self.layout, []
+        for unit in self.units:
+            key = id(layout.suitable(unit)), id(unit.load)
+            if self.of(unit) < _TIGHT:
+                tight.append(unit)
+            elif key not in self._kinds or _closed(unit) > _closed(self._kinds[key]):
+                self._kinds[key] = unit
+        free, refuges = layout.free.copy(), []
+        for unit in tight if self._lose == 1 else ():
+            hosts = layout.fits(unit) & layout.open & (self._owners != self._owners[unit.origin])
+            if not hosts.any():
+                break
+            refuges.append(greedy.roomiest(layout, unit, hosts))
+            layout.free[:, refuges[-1]] -= unit.load
+            for tally in unit.apart:
+                tally.count(unit, refuges[-1], 1)
+        self.free, layout.free[:] = layout.free.copy(), free
+        for unit, host in zip(tight, refuges, strict=False):
+            for tally in unit.apart:
+                tally.count(unit, host, -1)
+        return len(refuges) == len(tight)
+
+    def _largest(self, by_host: Floats) -> float:
+        """The most of these values that one loss takes away."""
+        return float(np.sort(np.bincount(self._owners, by_host))[-self._lose :].sum())
+
+    def _most_of(self, displaced: Floats) -> Floats:
+        return np.array([max(self._largest(dim), 1) for dim in displaced])
+
+    def _margin(self, unit: Unit, free: Floats, most: Floats) -> float:
+        layout, asked = self.layout, unit.load > 0
+        spare = (free[asked] - unit.load[asked, None]) / most[asked, None]
+        shares = spare.min(axis=0, initial=1).clip(0) * (layout.suitable(unit) & layout.open)
+        return float(shares.sum() - self._largest(shares) - asked.sum() - 1e-6)
+
+    def of(self, unit: Unit) -> float:
+        key = id(self.layout.suitable(unit)), id(unit.load)
+        if key not in self._known:
+            self._known[key] = self._margin(unit, self.free, self.most)
+        return self._known[key] - _closed(unit)
+
+    def allow(self, copy: Unit, counts: Floats) -> bool:
+        """Whether the proof holds with so many more like this unit on each host."""
+        added = copy.load[:, None] * counts
+        free, most = self.free - added, self._most_of(self.displaced + added)
+        kinds = (*self._kinds.values(), copy)
+        return not (free[added > 0] < 0).any() and all(
+            self._margin(unit, free, most) > _closed(unit) for unit in kinds
+        )
+
+
+def _closed(unit: Unit) -> float:
+    """How many hosts its partners may close to it: where each is, and where each comes to."""
+    closed = 0.0
+    for tally in unit.apart:
+        per_host = tally.across is None and tally.weights[unit.index] <= tally.most
+        closed += 2 * sum(tally.weights.values()) if per_host else np.inf
+    return closed

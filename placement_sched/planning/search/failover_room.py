@@ -1,7 +1,9 @@
 """The room that failovers need, counted in copies of one resource."""
 
+import bisect
 import dataclasses
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,7 +21,8 @@ from placement_sched.planning.problem.loss import (
     must_return,
 )
 from placement_sched.planning.problem.unit import Unit
-from placement_sched.planning.search.copies import block, slots_of, unused_ids
+from placement_sched.planning.search.copies import block, slots_by_row, slots_of, unused_ids
+from placement_sched.planning.search.cushion import Margins
 from placement_sched.planning.search.greedy import Greedy
 from placement_sched.planning.search.survival import Survival
 
@@ -104,6 +107,27 @@ class FailoverRoom:
             left = spare[dim].sum() * (1 + 1e-12) - gone[self._largest(gone)].sum()
             bounds.append((max(left // load[dim], 0), layout.dimensions[dim].name))
         return min(bounds, key=lambda bound: bound[0])
+
+    def surely_safe(self) -> Floats | None:
+        """Copies for each host that sums alone prove to be safe. None if they prove nothing."""
+        margins = Margins(self._layout, self._domains, self._lose)
+        if margins.least <= 0:
+            return None
+        room = np.minimum(self._slots, slots_by_row(margins.free, self._copy.load).min(axis=0))
+        order = np.argsort(room, kind="stable")
+        before = (np.cumsum(room[order]) - room[order])[np.argsort(order)]
+        total = int(room.sum())
+
+        def most_of(share: Callable[[int], Floats]) -> Floats:
+            def is_too_many(count: int) -> bool:
+                return not margins.allow(self._copy, share(count))
+
+            return share(bisect.bisect_left(range(1, total + 1), True, key=is_too_many))
+
+        # Filling host after host leaves large pieces. Filling all alike spares rare refuges.
+        in_turn = most_of(lambda count: (count - before).clip(0, room))
+        alike = most_of(lambda count: room * count // max(total, 1))
+        return in_turn if in_turn.sum() >= alike.sum() else alike
 
     def keep_for_likeliest(self) -> None:
         """Keep room for the largest loss, for resources with few refuges, and for large losses."""

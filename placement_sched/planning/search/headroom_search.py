@@ -12,8 +12,11 @@ from placement_sched.framework.table import Floats
 from placement_sched.model import Resource
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
+from placement_sched.planning.problem.blind_spots import hiding_failovers, hiding_room
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
+from placement_sched.planning.problem.quorum import Votes
+from placement_sched.planning.problem.reasons import gaps_in
 from placement_sched.planning.problem.restrictions import Restrictions
 from placement_sched.planning.problem.unit import NOWHERE
 from placement_sched.planning.search.copies import (
@@ -27,7 +30,9 @@ from placement_sched.planning.search.copies import (
     unused_ids,
 )
 from placement_sched.planning.search.failover_room import FailoverRoom
+from placement_sched.planning.search.no_worse import NoWorse
 from placement_sched.planning.search.survival import Survival
+from placement_sched.scheduling.gaps import GAPS
 from placement_sched.scheduling.scheduler import Scheduler
 
 # What `limited_by` says when the cluster would not survive even one copy.
@@ -62,6 +67,9 @@ class HeadroomSearch:
         self._state = state = scheduler.manager.session.state
         selector = scheduler.selector
         self._survival = Survival(selector, deadline, restrictions.survive, restrictions.by)
+        self._judge = NoWorse(self._survival, state)
+        # An HA manager does not look for room, so under one no host may be filled before the rest.
+        self._is_ours = not restrictions.survive or self._survival.is_ours(state)
         probed, probe = state.copy(), size.replaced(id=next(unused_ids(state, size.id)))
         probed.put("resource", probe.id, probe)
         self.layout = layout = Layout(selector, probed, restrictions, newcomers=[probe.id])
@@ -88,10 +96,46 @@ class HeadroomSearch:
             filling = self._fill(self._slots, self._enough)
             self._learn_limit(filling)
             self.by_host = filling.by_host(filling.count)
-        elif self._survives_now():
+        elif hiding_failovers(self.layout):
+            self.limited_by = GAPS
+        else:
             self._run_with_failovers()
+        # What is hidden may be empty.
+        if hidden := hiding_room(self.layout, self.layout.open) or (
+            hiding_failovers(self.layout) if self._restrictions.survive else []
+        ):
+            self.at_most, self.notes = math.inf, [*(gap.text for gap in hidden), *self.notes]
 
     def _run_with_failovers(self) -> None:
+        lost = self._judge.lost_anyway
+        room = self._failover_room() if self._slots and self._is_ours else None
+        if not (room and self._begin_with_sums(room)):
+            excused = len(lost.ids)
+            if not self._survives_now():
+                return
+            room = room if len(lost.ids) == excused else None
+        self._search(room)
+        self.notes += lost.notes()
+
+    def _failover_room(self) -> FailoverRoom:
+        state = self._judge.lost_anyway.excused(self._state)
+        return FailoverRoom(self._survival, state, self._size, self._slots, self._deadline)
+
+    def _begin_with_sums(self, room: FailoverRoom) -> bool:
+        """Take a count that needs no search, so that there is one however soon time runs out.
+
+        True if that also shows the cluster to survive as it is.
+        """
+        layout = self.layout
+        if not self._is_counted or (counts := room.surely_safe()) is None:
+            return False
+        is_plain = layout.online.all() and not (gaps_in(layout) or Votes(self._state).matter)
+        if is_plain or self._survives_now():
+            self.by_host = {n: int(c) for n, c in zip(layout.names, counts, strict=True) if c}
+            return True
+        return False
+
+    def _search(self, room: FailoverRoom | None) -> None:
         filling = None
         # Placing many copies one by one is too slow to do twice.
         if self._is_counted or self.at_most <= _MANY_COPIES:
@@ -100,10 +144,11 @@ class HeadroomSearch:
             self._learn_limit(filling)
             if not filling.count:
                 return
-        room = FailoverRoom(self._survival, self._state, self._size, self._slots, self._deadline)
-        self._largest_block = room.largest_block
-        with self._deadline.share(0.3):
-            room.keep_for_likeliest()
+        room = room or self._failover_room()
+        if self._is_ours:
+            self._largest_block = room.largest_block
+            with self._deadline.share(0.3):
+                room.keep_for_likeliest()
         within_allowances = self._fill_around(room)
         if filling is None:
             self._learn_limit(within_allowances, room.allowances)
@@ -139,7 +184,7 @@ class HeadroomSearch:
         return min(bounds)
 
     def _survives_now(self) -> bool:
-        now = self._survival.check(self._state)
+        now = self._judge.check_strictly(self._state)
         if now.status != "safe":
             self.limited_by, self.notes = SURVIVE, [self._survival.why_not_now(now)]
             self.at_most = 0 if now.failures else self.at_most
@@ -150,9 +195,10 @@ class HeadroomSearch:
         sign = -1 if self._unit.ties.together else 1  # but a group has to start on a large host
         order = sorted(self._slots, key=lambda name: sign * self._slots[name])
         allowances = {name: min(allowances[name], self._slots[name]) for name in order}
+        size, evenly = self._size, not self._is_ours
         if self._is_counted:
-            return CountedFilling(self._state, self._size, allowances, self._largest_block)
-        return PlacedFilling(self._scheduler, self._size, allowances, most, self._deadline)
+            return CountedFilling(self._state, size, allowances, self._largest_block, evenly=evenly)
+        return PlacedFilling(self._scheduler, size, allowances, most, self._deadline, evenly=evenly)
 
     def _learn_limit(self, filling: Filling, allowances: dict[str, float] | None = None) -> None:
         """Find what ends the filling: a filter that refuses hosts with room, or else the room."""
@@ -214,8 +260,8 @@ class HeadroomSearch:
         """Judge the first copies of a filling, and keep them if they are safe."""
         state = filling.state_with(count)
         with self._deadline.share(0.8):
-            result = self._survival.check(state, quick=len(state.resources) > _SMALL)
-        if result.status == "safe":
+            result = self._judge.check_strictly(state, quick=len(state.resources) > _SMALL)
+        if result.status == "safe" and count > self.count:
             self.by_host = filling.by_host(count)
         return result
 
@@ -229,16 +275,18 @@ class HeadroomSearch:
             precision = max(1, top * tolerance)
             if too_many - self.count <= precision + (precision > 1):
                 break
-            if too_many <= top:  # the answer is usually near the top: step down ever faster
+            if not self._is_ours and too_many <= top:
+                margin = math.inf
+            elif too_many <= top:  # the answer is usually near the top: step down ever faster
                 margin = max(4 * (top - too_many), precision)
             else:
                 margin = self._margin(room, top, precision)
-            count = max(top - int(margin), (self.count + int(too_many)) // 2)
+            count = max(top - int(min(margin, top)), (self.count + int(too_many)) // 2)
             count = min(count, int(too_many) - 1)
             if (result := self._check(filling, count)).status == "safe":
                 continue
             failed = result
-            if result.failures and room.keep_for(result.failures[0].lost):
+            if self._is_ours and result.failures and room.keep_for(result.failures[0].lost):
                 filling = self._fill_around(room)
             else:
                 too_many = count
