@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from placement_sched.cli import capacity_view, common, plans, resource_flags, terminal
@@ -10,8 +11,9 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.support.wording import counted, listed
 
 if TYPE_CHECKING:
-    from placement_sched.model import Resource
+    from placement_sched.model import Cluster, Resource
     from placement_sched.planning import Headroom
+    from placement_sched.planning.planners.headroom import Purchase
     from placement_sched.scheduling.scheduler import Scheduler
 
 MAX_BATCH = 100_000
@@ -24,6 +26,12 @@ def register(commands: common.Commands) -> None:
     text = "count more like this resource; with no ID and no size, the commonest sizes"
     parser.add_argument("id", metavar="ID", nargs="?", help=text)
     resource_flags.add_resource_flags(parser)
+    parser.add_argument("--flavor", metavar="NAME", help="take the size from a flavor of the cloud")
+    parser.add_argument(
+        "--per",
+        metavar="LABEL",
+        help="also count for each value of this host label (default with --flavor: zone)",
+    )
     parser.add_argument("--want", type=int, metavar="N", help="exit 1 unless N more fit")
     parser.add_argument(
         "--host-size",
@@ -83,37 +91,63 @@ def _one_resource(args: argparse.Namespace, scheduler: Scheduler) -> Resource | 
     return scheduler.manager.resource(common.resource_id(scheduler.manager, args.id))
 
 
+def _flavor(args: argparse.Namespace, scheduler: Scheduler) -> Resource:
+    """A new resource of the size that the cluster's platform has under this name."""
+    from placement_sched.drivers import calls, routing
+    from placement_sched.model import Resource, fields
+    from placement_sched.planning.search.copies import unused_ids
+
+    if args.id is not None or resource_flags.described(args):
+        raise InvalidInput("--flavor: it gives the size, so leave out the ID and the size's flags")
+    name = routing.driver_name_of(args.cluster)
+    driver = routing.load_driver(name, args.conf, cluster=args.cluster) if name else None
+    try:
+        if not calls.implements(driver, "flavor"):
+            raise InvalidInput("--flavor: this cluster has no flavors; give --cpu and --memory")
+        size = fields.expect(calls.ask(driver, "flavor", args.flavor), Resource)
+    finally:
+        calls.call(driver, "disconnect")
+    key = next(unused_ids(scheduler.manager.session.state, "new"))
+    return _with_site_facts(args, [size.replaced(id=key)])[0]
+
+
 def _headroom(args: argparse.Namespace) -> int:
     from placement_sched.model import fields
-    from placement_sched.planning import headroom
+    from placement_sched.planning.planners.headroom import headroom, headroom_per
 
     want = 1 if args.want is None else fields.argument("--want", fields.integer(1), args.want)
     if args.host_size is not None and args.want is None:
         raise InvalidInput("--host-size: say with --want how many more resources must fit")
     with plans.planning(args) as scheduler:
-        if (size := _one_resource(args, scheduler)) is None:
+        size = (_one_resource if args.flavor is None else _flavor)(args, scheduler)
+        if size is None:
             return _headroom_table(args, scheduler)
         asked = args.survive, args.by, args.time_limit
         answer = headroom(scheduler, size, *asked, exclude=args.exclude)
-        to_buy, then = None, None
-        if args.host_size is not None:
-            to_buy, then = _hosts_to_buy(args, scheduler, size, answer)
+        has_zones = args.flavor and any("zone" in h.labels for h in scheduler.manager.hosts())
+        per = args.per or ("zone" if has_zones else None)
+        parts = headroom_per(scheduler, size, per, *asked, exclude=args.exclude) if per else {}
+        purchase = None if args.host_size is None else _purchase(args, scheduler, size, answer)
     if args.format == "json":
-        extra = {} if args.want is None else {"want": want}
-        purchase = {"hosts_to_buy": to_buy, "then": then.to_dict()} if then else {}
-        common.emit_json(_as_data(size, answer) | extra | purchase)
+        data = _as_data(size, answer) | ({} if args.want is None else {"want": want})
+        if per:
+            data |= {"per": per, "zones": {value: part.count for value, part in parts.items()}}
+        common.emit_json(data | (purchase.to_dict() if purchase else {}))
     else:
+        if per:
+            capacity_view.show_parts(per, parts)
         capacity_view.show_headroom(args, size, answer)
         if args.want is not None:
-            capacity_view.show_purchase(args, answer, to_buy, then, MAX_HOSTS_TO_BUY)
+            capacity_view.show_purchase(args, answer, purchase, MAX_HOSTS_TO_BUY)
     return common.YES if answer.count >= want else common.NO
 
 
 def _headroom_table(args: argparse.Namespace, scheduler: Scheduler) -> int:
     from placement_sched.planning.planners.headroom import commonest_sizes, headroom_by_size
 
-    if args.want is not None:
-        raise InvalidInput("--want: give a size too, such as --cpu 2 --memory 4G, or an ID")
+    for flag, given in (("--want", args.want), ("--per", args.per)):
+        if given is not None:
+            raise InvalidInput(f"{flag}: give a size too, such as --cpu 2 --memory 4G, or an ID")
     if not (sizes := commonest_sizes(scheduler)):
         raise InvalidInput("the cluster holds nothing to take sizes from: give --cpu and --memory")
     asked = args.survive, args.by, args.time_limit
@@ -130,28 +164,56 @@ def _as_data(size: Resource, answer: Headroom) -> dict[str, Any]:
     return {"demand": dict(size.demand)} | answer.to_dict()
 
 
-def _hosts_to_buy(
+def _purchase(
     args: argparse.Namespace, scheduler: Scheduler, size: Resource, now: Headroom
-) -> tuple[int | None, Headroom]:
+) -> Purchase:
     from placement_sched.cli import what_if
     from placement_sched.cluster.host_manager import HostManager
-    from placement_sched.planning.planners.headroom import hosts_to_add
+    from placement_sched.planning.planners.headroom import Purchase, hosts_to_add
     from placement_sched.scheduling.scheduler import Scheduler
 
     cluster = scheduler.manager.snapshot()
     if len(what_if.new_hosts(args.host_size, cluster, "--host-size")) > 1:
         raise InvalidInput("--host-size: leave out the count, which is what this works out")
     if now.count >= args.want:
-        return 0, now
+        return Purchase(0, now)
 
     def with_hosts(number: int) -> Scheduler:
         grown = what_if.with_hosts(cluster, [f"{args.host_size},count={number}"], "--host-size")
-        return Scheduler(HostManager(grown, args.conf))
+        old, new = grown.hosts[:-number], grown.hosts[-number:]
+        if values := _where_to_add(args, cluster, number):
+            labels = (
+                {**host.labels, args.by: value} for host, value in zip(new, values, strict=True)
+            )
+            new = tuple(
+                host.edited({"labels": each}) for host, each in zip(new, labels, strict=True)
+            )
+        return Scheduler(HostManager(grown.edited({"hosts": old + new}), args.conf))
 
     # One host for each resource, and enough to outvote every old one, is all that could help.
-    most = min(args.want + 2 * args.survive + len(cluster.hosts) + 1, MAX_HOSTS_TO_BUY)
-    asked = args.survive, args.by, args.time_limit
-    return hosts_to_add(with_hosts, size, args.want, most, *asked, exclude=args.exclude)
+    most = (args.want + 2 * args.survive + len(cluster.hosts) + 1) * (2 if args.by else 1)
+    asked = min(most, MAX_HOSTS_TO_BUY), args.survive, args.by, args.time_limit
+    number, then = hosts_to_add(with_hosts, size, args.want, *asked, exclude=args.exclude)
+    return Purchase(number, then, Counter(sorted(_where_to_add(args, cluster, number or 0))))
+
+
+def _where_to_add(args: argparse.Namespace, cluster: Cluster, number: int) -> list[str]:
+    """With `--by`, the label's value for each new host: always that with the least memory so far.
+
+    Hosts that all stood in one room would be lost together. It is empty if the size names a value.
+    """
+    from placement_sched.cli import what_if
+
+    if args.by is None or f"label.{args.by}=" in args.host_size:
+        return []
+    (model,), sizes, values = what_if.new_hosts(args.host_size, cluster), Counter[str](), []
+    for host in cluster.hosts:
+        if args.by in host.labels:
+            sizes[host.labels[args.by]] += int(host.capacity["memory"]) * (host.state == "online")
+    for _ in range(number):
+        values.append(min(sorted(sizes), key=sizes.__getitem__))
+        sizes[values[-1]] += int(model.capacity["memory"]) or 1
+    return values
 
 
 def _consolidate(args: argparse.Namespace) -> int:

@@ -12,6 +12,7 @@ from placement_sched.support.wording import counted, listed
 if TYPE_CHECKING:
     from placement_sched.model import Resource
     from placement_sched.planning import Headroom, Packing, Plan
+    from placement_sched.planning.planners.headroom import Purchase
 
 _MOST_HOSTS = 32
 
@@ -25,11 +26,14 @@ def _condition(args: argparse.Namespace) -> str:
 
 
 def _limit(answer: Headroom) -> str:
-    return "the room kept for a loss" if answer.limited_by == "survive" else answer.limited_by
+    words = {"survive": "the room kept for a loss", "gaps": "what the source does not show"}
+    return words.get(answer.limited_by, answer.limited_by)
 
 
 def _say_next(args: argparse.Namespace, answer: Headroom) -> None:
-    if answer.limited_by == "survive":
+    if answer.limited_by == "gaps":
+        terminal.say_next("let the source show what the notes name, and count again")
+    elif answer.limited_by == "survive":
         terminal.say_next("'resilience' says what is at risk; --survive 0 counts all free room")
     else:
         spare = "; --survive 0 also counts the room kept for a failure" * bool(args.survive)
@@ -57,6 +61,14 @@ def show_headroom(args: argparse.Namespace, size: Resource, answer: Headroom) ->
         _say_next(args, answer)
 
 
+def show_parts(label: str, parts: Mapping[str, Headroom]) -> None:
+    rows = ((value, f"{part.count:,}", _limit(part)) for value, part in parts.items())
+    terminal.table((label.upper(), "MORE", "LIMITED BY"), rows, right=["MORE"])
+    terminal.say(
+        f"Each row counts resources that must stay in that {label}, also after a loss.", ""
+    )
+
+
 def show_headroom_table(args: argparse.Namespace, rows: list[tuple[Resource, Headroom]]) -> None:
     from placement_sched.planning.planners.headroom import size_in_words
 
@@ -79,18 +91,25 @@ def show_headroom_table(args: argparse.Namespace, rows: list[tuple[Resource, Hea
 
 
 def show_purchase(
-    args: argparse.Namespace, now: Headroom, to_buy: int | None, then: Headroom | None, most: int
+    args: argparse.Namespace, now: Headroom, purchase: Purchase | None, most: int
 ) -> None:
     """Say whether `--want` is met, and with `--host-size`, how many hosts would meet it."""
     wanted = f"{args.want:,} more"
     if now.count >= args.want:
         terminal.say(f"The {wanted} that you want fit, with no new host.")
-    elif then is None:
+        return
+    if purchase is None:
         terminal.say(f"That is {args.want - now.count:,} short of the {wanted} that you want.")
         terminal.say_next("--host-size HOST, or cpu=64,memory=512G, says how many hosts to buy")
-    elif to_buy is not None:
+        return
+    then = purchase.then
+    if purchase.hosts_to_buy is not None:
+        hosts = f"{counted(purchase.hosts_to_buy, 'host')} like {args.host_size}"
+        shares = [f"{n:,} for {args.by} {value}" for value, n in purchase.hosts_by_domain.items()]
         unsure = "; time ran out, so fewer may do" * then.cut_short
-        terminal.say(f"For {wanted}, buy {counted(to_buy, 'host')} like {args.host_size}{unsure}.")
+        terminal.say(
+            f"For {wanted}, buy {hosts}{f': {listed(shares, 40)}' * bool(shares)}{unsure}."
+        )
     elif then.cut_short:
         terminal.say(f"Time ran out before enough hosts for {wanted} were found.")
         terminal.say_next("give it longer with --time-limit")
@@ -109,7 +128,10 @@ def show_no_room(plan: Plan) -> None:
     terminal.say(*terminal.notes(plan.notes))
     verdict = "no moves can make room" if plan.status == "impossible" else "no way was found"
     terminal.say(f"{plan.status}: {verdict}")
-    terminal.say_next("ask for less, or try --add-host")
+    if plan.status == "unknown":
+        terminal.say_next("let the source show what the notes name, and plan again")
+    else:
+        terminal.say_next("ask for less, or try --add-host")
 
 
 def show_packing(packing: Packing, batch: Mapping[str, Resource]) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # By the filter that refuses the host that came nearest.
 _REMEDIES = {
     "request": "lift the exclusion or pin named above, or wait for the move or lock to end",
+    "gaps": "let the source show what is named above, and ask again",
     "online": "bring a host back online, or try one more with --add-host",
     "capacity": "ask for less, free a host with 'make-room', or try one more with --add-host",
     "traits": "drop the requirement, or give a host that trait in a site file (--site)",

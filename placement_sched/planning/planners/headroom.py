@@ -4,7 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import nowhere
@@ -14,10 +14,10 @@ from placement_sched.model.value import Result
 from placement_sched.planning.planners.plan_builder import warn_of
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.restrictions import Restrictions
+from placement_sched.planning.problem.restrictions import Restrictions, host_label
 from placement_sched.planning.search.headroom_search import HeadroomSearch
 from placement_sched.scheduling.scheduler import Scheduler
-from placement_sched.support import units
+from placement_sched.support import specs, units
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,18 @@ class Headroom(Result):
     limited_by: str
     cut_short: bool
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Purchase(Result):
+    """How many hosts to buy, if a number was found, and the headroom then.
+
+    `hosts_by_domain` says how many of them get each value of the label `by`.
+    """
+
+    hosts_to_buy: int | None
+    then: Headroom
+    hosts_by_domain: Mapping[str, int] = field(default_factory=dict)
 
 
 def headroom(
@@ -124,6 +136,27 @@ def headroom_by_size(
         with deadline.share(1 / (len(sizes) - done)):
             answers.append(_count(scheduler, size, survive, by, exclude, deadline))
     return answers
+
+
+def headroom_per(
+    scheduler: Scheduler,
+    size: Resource,
+    label: str,
+    survive: int = 1,
+    by: str | None = None,
+    time_limit: float = 10,
+    *,
+    exclude: Collection[str] = (),
+) -> dict[str, Headroom]:
+    """For each value of a host label, the headroom for copies that must stay with that value."""
+    session = scheduler.manager.session
+    session.read(host_label, session.state, label, "per")
+    wanted = specs.matcher(size.host_labels[label]) if label in size.host_labels else bool
+    hosts = scheduler.manager.hosts()
+    values = sorted(filter(wanted, {h.labels[label] for h in hosts if label in h.labels}))
+    sizes = [size.edited({"host_labels": {**size.host_labels, label: value}}) for value in values]
+    answers = headroom_by_size(scheduler, sizes, survive, by, time_limit, exclude=exclude)
+    return dict(zip(values, answers, strict=True))
 
 
 def size_in_words(resource: Resource) -> str:

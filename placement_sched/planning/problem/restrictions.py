@@ -79,12 +79,13 @@ def host_names(state: ClusterState, argument: str, given: object) -> tuple[str, 
     )
 
 
-def host_label(state: ClusterState, by: object) -> str | None:
-    """Parse the argument `by`, which is None or a label that some host has."""
+def host_label(state: ClusterState, by: object, argument: str = "by") -> str | None:
+    """Parse an argument that is None or a label that some host has."""
     if by is None:
         return None
-    label: str = fields.argument("by", fields.name, by)
+    label: str = fields.argument(argument, fields.name, by)
     known = {key for account in state.ledger.accounts.values() for key in account.host.labels}
     if label not in known:
-        raise InvalidInput(f"by: no host has the label {label!r}{suggestion(label, sorted(known))}")
+        hint = suggestion(label, sorted(known))
+        raise InvalidInput(f"{argument}: no host has the label {label!r}{hint}")
     return label
