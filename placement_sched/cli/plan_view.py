@@ -1,4 +1,4 @@
-"""Plans and resilience checks, for people."""
+"""Plans, for people."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from placement_sched.support.wording import counted, listed
 if TYPE_CHECKING:
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.cluster.host_table import HostView
-    from placement_sched.planning import Plan, Resilience
+    from placement_sched.planning import Plan
     from placement_sched.planning.plan import FatalLoss
 
 # In a larger cluster, hosts that a plan leaves alone are left out.
@@ -113,37 +113,3 @@ def becoming_fatal(losses: Sequence[FatalLoss]) -> str:
     """The end of a summary that names these losses, if there are any."""
     names = listed(("+".join(loss.lost) for loss in losses), _MAX_FAILURES)
     return f"; no longer survives the loss of {names}" * bool(losses)
-
-
-def show_resilience(result: Resilience, manager: HostManager) -> None:
-    named = captioner(manager)
-    if shown := result.failures[:_MAX_FAILURES]:
-        rows = ((listed(f.lost), listed(map(named, f.stranded), 4), f.reason) for f in shown)
-        terminal.table(("LOST", "STRANDED", "REASON"), rows)
-        if more := len(result.failures) - len(shown):
-            terminal.say(f"and {more:,} more; --format json lists all")
-        terminal.say("")
-        causes = (
-            (cause.kind, f"{cause.losses:,}", listed(map(named, cause.resources), 4), cause.remedy)
-            for cause in result.causes
-        )
-        terminal.table(
-            ("CAUSE", "LOSSES", "RESOURCES", "WHAT WOULD MEND IT"), causes, right=["LOSSES"]
-        )
-        terminal.say("")
-    absorbed = result.decided - len(result.failures)
-    summary = f"{result.status}: {absorbed:,} of {result.losses:,} possible losses can be absorbed"
-    if result.status == "unknown" and result.losses and not result.decided:
-        summary = f"unknown: none of {result.losses:,} possible losses could be decided"
-    elif result.decided < result.losses:
-        summary += f", {result.losses - result.decided:,} not decided"
-    if result.manual:
-        summary += f", but {counted(len(result.manual), 'resource')} must be started by hand"
-    terminal.say(*terminal.notes(result.notes), summary)
-    if result.causes:
-        terminal.say_next(result.causes[0].remedy)
-    elif result.status == "unknown":
-        longer = "check again with a longer --time-limit"
-        terminal.say_next(
-            longer if result.cut_short else "see to what the notes name, and check again"
-        )

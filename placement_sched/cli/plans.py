@@ -1,4 +1,4 @@
-"""`evacuate`, `repair`, `rebalance` and `resilience`."""
+"""`evacuate`, `repair` and `rebalance`."""
 
 from __future__ import annotations
 
@@ -48,16 +48,6 @@ def register(commands: common.Commands) -> None:
         help="configured size or measured use (default: %(default)s)",
     )
     add_plan_flags(parser)
-
-    summary = "check that the cluster survives any loss of hosts"
-    parser = common.add_command(commands, "resilience", summary, _resilience)
-    for flag, text in (
-        ("--lose", "how many fail at once (default: 1)"),
-        ("--survive", "the same as --lose"),
-    ):
-        parser.add_argument(flag, dest="lose", type=int, default=1, metavar="N", help=text)
-    _add_by(parser)
-    add_time_limit(parser, 60)
 
 
 def add_time_limit(parser: argparse.ArgumentParser, seconds: int) -> None:
@@ -171,15 +161,3 @@ def answer(args: argparse.Namespace, plan: Plan, scheduler: Scheduler) -> int:
     else:
         plan_view.show_plan(plan, scheduler.manager, measured=getattr(args, "basis", "") == "usage")
     return common.YES if plan.status == "complete" else common.NO
-
-
-def _resilience(args: argparse.Namespace) -> int:
-    from placement_sched.planning import resilience
-
-    with planning(args) as scheduler:
-        result = resilience(scheduler, args.lose, args.by, args.time_limit)
-    if args.format == "json":
-        common.emit_json(result.to_dict())
-    else:
-        plan_view.show_resilience(result, scheduler.manager)
-    return common.YES if result.status == "safe" else common.NO

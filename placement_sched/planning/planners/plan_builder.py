@@ -264,6 +264,8 @@ class PlanBuilder:
                 proof = f"every arrangement that safe moves can reach{within} was tried"
         self.layout.replay(())
         now = ending.survival.check(self.layout.forked.state, quick=True)
+        if steps is None and not proof:
+            steps = ending.mended(planned, self.budget)
         if steps is None and not proof and not (now.failures and not self._strategy.steps):
             steps = ending.improved(planned, self.budget)
         if steps is None:

@@ -13,6 +13,7 @@ from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import quorum_after
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import best_first, greedy, proofs
+from placement_sched.planning.search.failover_moves import mend_failovers
 from placement_sched.planning.search.no_worse import NoWorse
 from placement_sched.planning.search.ordering import in_order, shortened
 from placement_sched.planning.search.survival import Survival
@@ -162,6 +163,15 @@ class SafeEnding:
                 if not stuck and goal.count(goal.faults()) <= stranded:
                     try_instead(other)
         return steps
+
+    def mended(self, steps: list[Step], most_moves: float) -> list[Step] | None:
+        """These steps and more after which no loss is fatal, if trying likely moves finds any."""
+        closed = self.layout.names_of(np.flatnonzero(self.goal.emptied))
+        with self.deadline.share(0.8):
+            more = mend_failovers(
+                self.goal, self.survival, self.deadline, steps, most_moves, closed, self._off
+            )
+        return more if more is not None and self.survives(more) else None
 
     def improved(self, steps: list[Step], most_moves: float) -> list[Step] | None:
         """These steps and a few more that make them survive, if a greedy search finds any."""
