@@ -46,6 +46,8 @@ def show_plan(plan: Plan, manager: HostManager, *, measured: bool = False) -> No
         terminal.say_next("remove what the table names, or stop what is stranded, and plan again")
     elif plan.status != "complete":
         terminal.say_next("see to what the notes name, and plan again")
+    elif plan.becomes_fatal:
+        terminal.say_next("--survive 1 looks for a plan with more moves that survives every loss")
 
 
 def _show_moves(plan: Plan, named: Callable[[str], str]) -> None:

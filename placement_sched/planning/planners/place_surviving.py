@@ -18,6 +18,7 @@ from placement_sched.planning.problem.restrictions import Restrictions, names
 from placement_sched.planning.search.cushion import Cushion
 from placement_sched.planning.search.headroom_search import SURVIVE
 from placement_sched.planning.search.no_worse import NoWorse
+from placement_sched.planning.search.safe_ending import harm_of
 from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.decisions import Decision
 from placement_sched.scheduling.scheduler import Scheduler
@@ -164,7 +165,7 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
 
     def _is_cushioned(self) -> bool:
         judge, state = self._judge, self._state
-        if judge.survival.by or "platform" in state.settings or state.gaps("room"):
+        if judge.survival.by or not judge.survival.is_ours(state) or state.gaps("room"):
             return False
         return state.watcher(Cushion).renew(
             judge.survival.layout_of(judge.lost_anyway.excused(state))
@@ -204,7 +205,7 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
             explanation = self._scheduler.explain(resource, **self._arguments)
             reasons = {host: failure_of(result) for host, result in unsafe.items()}
             raise NoValidHost(_WordedRefusal(_refused(explanation, reasons, cause)))
-        host = min(unsafe, key=lambda host: _harm(unsafe[host]))
+        host = min(unsafe, key=lambda host: harm_of(unsafe[host]))
         if not or_least_harm:
             raise _Unsafe(host, unsafe[host])
         return self._harmful(place(among=[host])[0], unsafe[host])
@@ -238,10 +239,6 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
             except (_Unsafe, NoValidHost):
                 placed += self._in_halves(half)
         return placed
-
-
-def _harm(result: Resilience) -> int:
-    return len(result.failures) + result.losses - result.decided
 
 
 def _refused(explanation: Explanation, unsafe: dict[str, str], cause: str) -> Explanation:

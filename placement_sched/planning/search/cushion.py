@@ -157,11 +157,12 @@ class Margins:
     def _margin(self, unit: Unit, free: Floats, most: Floats) -> float:
         layout, asked = self.layout, unit.load > 0
         spare = (free[asked] - unit.load[asked, None]) / most[asked, None]
-        shares = spare.min(axis=0, initial=1).clip(0) * (layout.suitable(unit) & layout.open)
+        suitable = layout.suitability.of(unit, unit.origin)
+        shares = spare.min(axis=0, initial=1).clip(0) * (suitable & layout.open)
         return float(shares.sum() - self._largest(shares) - asked.sum() - 1e-6)
 
     def of(self, unit: Unit) -> float:
-        key = id(self.layout.suitable(unit)), id(unit.load)
+        key = id(self.layout.suitability.of(unit, unit.origin)), id(unit.load)
         if key not in self._known:
             self._known[key] = self._margin(unit, self.free, self.most)
         return self._known[key] - _closed(unit)

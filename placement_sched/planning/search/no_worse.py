@@ -1,9 +1,9 @@
 """Whether a change leaves a cluster any less able to survive a loss than it is now."""
 
+import copy
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination
@@ -22,6 +22,7 @@ from placement_sched.support.wording import listed
 
 # A loss, by the names of its hosts or else by their values of the label `by`.
 _Domains = frozenset[str | None]
+_FOR_WANT_OF_ROOM_OR_VOTES = ("capacity", "overload", "quorum")
 
 
 class LostAnyway:
@@ -36,7 +37,7 @@ class LostAnyway:
         self.ids: set[str] = set()
         # The hosts, or values of `by`, whose loss strands them.
         self.domains: set[str | None] = set()
-        self._layout = layout = survival.layout_of(self.excused(state))
+        self._layout = layout = survival.layout_of(state)
         # Units that suit the same hosts from the same place, under no rule, fare alike.
         verdicts: dict[tuple[int, int], bool] = {}
         for unit in layout.units:
@@ -65,13 +66,18 @@ class LostAnyway:
                     self.ids.add(member.id)
                     self.domains.add(self._domain(member))
 
-    def learn_from(self, result: Resilience) -> bool:
-        """Add those of the stranded that need a device which no other host offers. True if any."""
+    def learn_from(self, now: Resilience) -> bool:
+        """Add what single losses strand for another cause than room. True if there is any.
+
+        Only a check shows what an HA manager leaves down, or that no other host has a device.
+        """
         layout, count = self._layout, len(self.ids)
-        stranded = {key for failure in result.failures for key in failure.stranded}
-        for unit in map(layout.units.__getitem__, layout.assigned):
-            suspect = unit.origin >= 0 and any(m.id in stranded for m in unit.members)
-            if suspect and not layout.unopposed(unit, self._refuges(unit)).any():
+        kinds = {key: cause.kind for cause in now.causes for key in cause.resources}
+        for unit in layout.units if kinds else ():
+            kind = next(filter(None, (kinds.get(member.id) for member in unit.members)), "capacity")
+            if unit.origin < 0 or kind in _FOR_WANT_OF_ROOM_OR_VOTES:
+                continue
+            if kind != "filter" or not layout.unopposed(unit, self._refuges(unit)).any():
                 self._add(unit)
         return len(self.ids) > count
 
@@ -86,15 +92,8 @@ class LostAnyway:
         )
 
     def excused(self, state: ClusterState) -> ClusterState:
-        """A copy of a state, in which they are expendable unless they have taken the risk along.
-
-        What the source cannot say about disks and rules is taken to allow a restart, so that room
-        is kept for one.
-        """
+        """A copy of a state, in which they are expendable unless they have taken the risk along."""
         state = state.copy()
-        if "gaps" in state.settings:
-            room = tuple(state.gaps("room"))
-            state.put("setting", "gaps", Setting(room) if room else None)
         for resource in filter(None, map(state.resources.get, self.ids)):
             if resource.host and self._domain(resource) in self.domains:
                 state.put("resource", resource.id, resource.replaced(expendable=True))
@@ -105,42 +104,37 @@ class LostAnyway:
         return [f"no other host could restart {names}, so no room is kept for that"] * bool(names)
 
 
-class _Baseline(NamedTuple):
-    fatal: set[_Domains]
-    undecided: int
-
-
 class NoWorse:
     """Stands in for a `Survival`, but finds fault only with what a change makes worse.
 
     That is a loss which `before` survives, or one that strands more than what is lost anyway.
-    `before` must not change afterwards.
+    Both are judged on what can be seen. `before` must not change afterwards.
     """
 
     def __init__(self, survival: Survival, before: ClusterState) -> None:
         self.survival, self._before = survival, before
         # Fatal losses that the caller has come to accept.
-        self._accepted: set[_Domains] = set()
-        self._baseline: _Baseline | None = None
+        self._accepted: list[Failure] = []
+        self._baseline: Resilience | None = None
 
     @cached_property
     def lost_anyway(self) -> LostAnyway:
         return LostAnyway(self.survival, self._before)
 
-    def _now(self) -> _Baseline:
+    def _now(self) -> Resilience:
+        """How the cluster fares before the change. A change that is plainly safe never asks."""
         if self._baseline is None:
-            lost, check = self.lost_anyway, self.survival.check
-            now = check(lost.excused(self._before), first_only=False)
-            if lost.learn_from(now):
-                now = check(lost.excused(self._before), first_only=False)
-            # A loss that there was no time to try is no excuse.
-            undecided = 0 if now.cut_short else now.losses - now.decided
-            self._baseline = _Baseline({lost.domains_of(f.lost) for f in now.failures}, undecided)
+            lost, single = self.lost_anyway, copy.copy(self.survival)
+            single.lose = 1
+            now = single.check(lost.excused(self._before), first_only=False, assume=True)
+            if lost.learn_from(now) or self.survival.lose > 1:
+                now = self.survival.check(lost.excused(self._before), first_only=False, assume=True)
+            self._baseline = now
         return self._baseline
 
     @property
     def is_safe_now(self) -> bool:
-        return not (self._now().fatal or self.lost_anyway.ids)
+        return not (self._now().failures or self.lost_anyway.ids)
 
     def check(
         self,
@@ -152,39 +146,44 @@ class NoWorse:
         first_only: bool = True,
     ) -> Resilience:
         """As `Survival.check`. It is `safe` if nothing is worse."""
-        lost = self.lost_anyway
-
-        def judge() -> Resilience:
-            stop = first_only and not (self._accepted or (self._baseline and self._baseline.fatal))
-            excused = lost.excused(state)
-            return self.survival.check(excused, closed, off, quick=quick, first_only=stop)
-
-        result = judge()
-        if not result.failures and result.decided == result.losses:
-            return dataclasses.replace(result, status="safe")
+        lost, check = self.lost_anyway, partial(self.survival.check, quick=quick, assume=True)
         if self._baseline is None:
-            excused = len(lost.ids)
-            if self._now().fatal or len(lost.ids) > excused:
-                result = judge()
-        known = self._now().fatal | self._accepted
-        worse = tuple(f for f in result.failures if lost.domains_of(f.lost) not in known)
-        # A loss that was fatal can get no worse by being undecided.
-        excusable = self._now().undecided + len(known) - len(result.failures) + len(worse)
-        in_doubt = result.losses - result.decided > excusable
+            result, excused = check(lost.excused(state), closed, off), len(lost.ids)
+            if result.status == "safe":
+                return result
+            is_final = first_only and not (self._now().failures or len(lost.ids) > excused)
+            if is_final and result.failures and not self._accepted:
+                return result
+        now = self._now()
+        known = {each.lost for each in (*now.failures, *self._accepted)}
+        # A rack that has lost a host is still the same rack, which only its label tells.
+        stop = first_only and not (known and self.survival.by)
+        result = check(lost.excused(state), closed, off, first_only=stop, skip=known)
+        same = set(map(lost.domains_of, known))
+        worse = tuple(each for each in result.failures if lost.domains_of(each.lost) not in same)
+        # A loss that there was no time to try is no excuse.
+        in_doubt = result.losses - result.decided > (now.losses - now.decided) * (not now.cut_short)
         status = "unsafe" if worse else "unknown" if in_doubt else "safe"
         return dataclasses.replace(result, status=status, failures=worse)
 
     def check_strictly(self, state: ClusterState, *, quick: bool = False) -> Resilience:
-        """As `Survival.check`, which only what is lost anyway need not pass."""
-        lost = self.lost_anyway
-        result = self.survival.check(lost.excused(state), quick=quick)
-        while lost.learn_from(result):
-            result = self.survival.check(lost.excused(state), quick=quick)
+        """As `Survival.check`, which only what is lost anyway need not pass.
+
+        What the source cannot say about disks and rules is taken to allow a restart, so that room
+        is kept for one.
+        """
+        lost, excused = self.lost_anyway, -1
+        while excused < len(lost.ids):
+            judged, excused = lost.excused(state), len(lost.ids)
+            judged.put("setting", "gaps", Setting(tuple(state.gaps("room"))))
+            result = self.survival.check(judged, quick=quick)
+            if any(cause.kind not in _FOR_WANT_OF_ROOM_OR_VOTES for cause in result.causes):
+                self._now()
         return result
 
     def accept(self, failures: Iterable[Failure]) -> None:
         """From now on, hold just these losses against no state."""
-        self._accepted = {self.lost_anyway.domains_of(each.lost) for each in failures}
+        self._accepted = list(failures)
 
     def fatal_losses(self, result: Resilience) -> list[FatalLoss]:
         """Of the failures of a check, those of losses that the cluster survives now."""

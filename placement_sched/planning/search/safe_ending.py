@@ -133,13 +133,13 @@ class SafeEnding:
     def retargeted(self, steps: list[Step]) -> list[Step]:
         """The same moves to targets that leave fewer losses fatal, as far as any are found."""
         goal, layout = self.goal, self.layout
-        harm, tried = _harm(self.check(steps, quick=True, whole=True)), {tuple(steps)}
+        harm, tried = harm_of(self.check(steps, quick=True, whole=True)), {tuple(steps)}
 
         def try_instead(other: list[Step]) -> None:
             nonlocal steps, harm
             if tuple(other) not in tried and layout.cost(other) <= layout.cost(steps):
                 tried.add(tuple(other))
-                after = _harm(self.check(other, quick=True, whole=True))
+                after = harm_of(self.check(other, quick=True, whole=True))
                 if after[0] < harm[0] and not self.deadline.is_up():
                     steps, harm = other, after
 
@@ -180,7 +180,7 @@ class SafeEnding:
             for longer in self._remedies(steps, result):
                 if self.layout.cost(longer) <= most_moves:
                     outcome = self.check(longer, quick=True, whole=True)
-                    if _harm(outcome) < _harm(result) and not self.deadline.is_up():
+                    if harm_of(outcome) < harm_of(result) and not self.deadline.is_up():
                         steps, result = longer, outcome
                         break
             else:
@@ -210,6 +210,8 @@ class SafeEnding:
                         yield shortened(goal, steps + helper.steps)
 
 
-def _harm(result: Resilience) -> tuple[int, int]:
+def harm_of(result: Resilience) -> tuple[int, float]:
+    """Lower is better: the losses that are not survived, and then how badly."""
     undecided = result.losses - result.decided
-    return len(result.failures) + undecided, sum(len(each.stranded) for each in result.failures)
+    damage = sum(len(each.stranded) + each.excess for each in result.failures)
+    return len(result.failures) + undecided, damage
