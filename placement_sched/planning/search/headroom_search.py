@@ -273,7 +273,9 @@ class HeadroomSearch:
             top = int(min(filling.count, room.estimate, self._enough))
             too_many = min(too_many, top + 1)
             precision = max(1, top * tolerance)
-            if too_many - self.count <= precision + (precision > 1):
+            # The very top is always worth one try, unless a check is slow.
+            may_settle = failed is not None or len(self._state.resources) > _LARGE
+            if too_many - self.count <= (precision + (precision > 1) if may_settle else 1):
                 break
             if not self._is_ours and too_many <= top:
                 margin = math.inf
