@@ -91,7 +91,7 @@ def test_evacuate_and_apply(lab, run, tmp_path):
     assert lab.whereabouts() == {name: f"{targets[name]} {states[name]}" for name in states}
     moved = {name: lab.domain(name, host) for name, host in targets.items()}
     assert {name for name, domain in moved.items() if domain.autostart()} == {"web", "idle"}
-    assert not any("placement" in domain.XMLDesc(2) for domain in moved.values())
+    assert not any("autostart" in domain.XMLDesc(2) for domain in moved.values())
     assert moved["db"].state() == [1, 2]  # running, because it was migrated
 
 
