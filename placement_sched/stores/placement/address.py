@@ -1,8 +1,8 @@
-"""`placement://CLOUD?write=true`."""
+"""`placement://CLOUD?write=true`, and `openstack://CLOUD`."""
 
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote
@@ -12,7 +12,7 @@ from placement_sched.model import fields
 from placement_sched.support.wording import listed, suggestion
 
 # No `:`, and so neither a port nor a password: those are in clouds.yaml.
-_FORM = re.compile(r"placement://([^:/?@]+)/?(?:\?(.*))?", re.IGNORECASE | re.DOTALL)
+_FORM = r"://([^:/?@]+)/?(?:\?(.*))?"
 
 
 def _consumer_type(value: str) -> str:
@@ -41,6 +41,7 @@ _OPTIONS: Mapping[str, fields.Parser] = {
 @dataclass(frozen=True)
 class Address:
     cloud: str
+    scheme: str = "placement"
     write: bool = False
     region: str | None = None
     # Whom new claims belong to; by default, whoever is logged in.
@@ -51,19 +52,19 @@ class Address:
     zones: tuple[str, ...] | None = None
 
     @classmethod
-    def parse(cls, url: str) -> Self:
-        found = _FORM.fullmatch(url)
+    def parse(cls, url: str, scheme: str = "placement", valid: Set[str] = _OPTIONS.keys()) -> Self:
+        found = re.fullmatch(scheme + _FORM, url, re.IGNORECASE | re.DOTALL)
         if found is None:
-            raise InvalidInput("expected placement://CLOUD, where CLOUD is a name in clouds.yaml")
+            raise InvalidInput(f"expected {scheme}://CLOUD, where CLOUD is a name in clouds.yaml")
         options: dict[str, Any] = {}
         for key, value in parse_qsl(found[2] or "", keep_blank_values=True):
-            if key not in _OPTIONS or key in options:
+            if key not in valid or key in options:
                 raise InvalidInput(
-                    f"placement://{found[1]}: an option is unknown or repeated "
-                    f"(valid: {listed(_OPTIONS)}){suggestion(key, _OPTIONS.keys() - options)}"
+                    f"{scheme}://{found[1]}: an option is unknown or repeated "
+                    f"(valid: {listed(valid)}){suggestion(key, valid - options.keys())}"
                 )
-            options[key] = fields.argument(f"placement://{found[1]}: {key}", _OPTIONS[key], value)
-        return cls(unquote(found[1]), **options)
+            options[key] = fields.argument(f"{scheme}://{found[1]}: {key}", _OPTIONS[key], value)
+        return cls(unquote(found[1]), scheme, **options)
 
     def __str__(self) -> str:
-        return f"placement://{self.cloud}"
+        return f"{self.scheme}://{self.cloud}"

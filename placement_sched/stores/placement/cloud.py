@@ -20,8 +20,8 @@ from placement_sched.stores.placement.mirror import ProviderInventory, ResourceP
 Record = dict[str, Any]
 Records = dict[tuple[str, str], Record]
 
-_SHARES = "MISC_SHARES_VIA_AGGREGATE"
-_DISABLED = "COMPUTE_STATUS_DISABLED"
+SHARES = "MISC_SHARES_VIA_AGGREGATE"
+DISABLED = "COMPUTE_STATUS_DISABLED"
 _MOVES = uuid.UUID("6f0a3f0e-5b0c-4c59-9a53-0d1f6c1e7b42")
 _UNSEEN = (
     "Placement does not show Nova's availability zones or cells, so a move may cross them, which "
@@ -51,7 +51,7 @@ class Cloud:
         shared = []
         for provider in sorted(providers.values(), key=lambda p: (p.parent is not None, p.name)):
             root = providers[provider.root]
-            if _SHARES in provider.traits or _SHARES in root.traits:
+            if SHARES in provider.traits or SHARES in root.traits:
                 shared.append(provider)
             else:
                 self.trees[root.name].append(provider)
@@ -78,7 +78,7 @@ class Cloud:
                 members[aggregate].add(host)
         reached = defaultdict(list)
         for provider in shared:
-            aggregates = provider.aggregates if _SHARES in provider.traits else ()
+            aggregates = provider.aggregates if SHARES in provider.traits else ()
             hosts = {self._host_of.get(provider.root)}.union(*map(members.__getitem__, aggregates))
             for name in filter(None, hosts):
                 reached[name].append(provider)
@@ -112,7 +112,7 @@ class Cloud:
             Host(
                 name,
                 **sizes,
-                state="maintenance" if _DISABLED in traits else "online",
+                state="maintenance" if DISABLED in traits else "online",
                 traits=traits,
                 labels={"uuid": root.uuid}
                 | labels

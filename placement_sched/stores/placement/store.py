@@ -14,10 +14,12 @@ from placement_sched.framework.store import News, TryAgain
 from placement_sched.model import Resource
 from placement_sched.stores.placement.address import Address
 from placement_sched.stores.placement.claims import AllocationChanges
-from placement_sched.stores.placement.client import CONSUMER_TYPES, Client, NoAnswer
+from placement_sched.stores.placement.client import CONSUMER_TYPES, Client
 from placement_sched.stores.placement.cloud import Cloud, Record, Records, mover_of
 from placement_sched.stores.placement.consumers import Allocations
+from placement_sched.stores.placement.login import Login, NoAnswer
 from placement_sched.stores.placement.mirror import Mirror
+from placement_sched.stores.placement.nova_hosts import is_novas, leave_to_nova
 from placement_sched.stores.settings import Settings
 
 LOG = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ class PlacementStore:
         self.name = str(self._address)
         if "host" not in kinds:
             raise InvalidInput(f"{self.name}: Placement holds hosts and resources, not storage")
-        self._client = Client(self._address, settings)
+        self._client = Client(Login(self._address, settings))
         self._mirror = Mirror(self._client, settings)
         self._cloud = Cloud({})
         self._local: Records = {}
@@ -55,7 +57,7 @@ class PlacementStore:
                 self._check_zones()
             except InvalidInput as error:
                 raise InvalidInput(f"{self.name}: {error}") from None
-        records = self._cloud.records.copy()
+        records = leave_to_nova(self._cloud.records, self._address.cloud)
         for consumer, (written, asked) in list(self._asked.items()):
             now = [self._cloud.consumers.get(c, {}) for c in (consumer, mover_of(consumer))]
             if now == written and ("resource", consumer) in records:
@@ -112,6 +114,9 @@ class PlacementStore:
             listed = {
                 field: item for field, item in (data or {}).items() if not field.startswith("_")
             }
+            target = self._cloud.records.get(("host", listed.get("target", "")), {})
+            if is_novas(target):
+                raise Refused(f"{self.name}: Nova books its own moves; use openstack://")
             claims.put(key, Resource.from_dict(listed) if listed else None)
         elif kind == "host":
             old = self._cloud.records.get((kind, key), {})
@@ -166,7 +171,7 @@ class PlacementStore:
                 raise Refused(f"{self.name}: {reply.detail}")
             raise TryAgain(reply.detail)
         if reply.status != 204:
-            raise self._client.failure("POST /allocations", reply)
+            raise self._client.login.failure("POST /allocations", reply)
 
     def _entry(self, claims: AllocationChanges, consumer: str) -> dict[str, Any]:
         """One consumer's part of the request. It keeps its owner, and a mover gets the same."""
@@ -199,4 +204,4 @@ class PlacementStore:
         raise OutcomeUnknown(f"{error}; the allocations may have been written") from None
 
     def close(self) -> None:
-        self._client.close()
+        self._client.login.close()
