@@ -153,6 +153,7 @@ class Cloud:
             parent=parent and self.providers[parent].name,
             traits=sorted(provider.traits),
             hosts=hosts,
+            floats=False,  # an allocation takes each class from one provider
         )
 
     def _resources(self) -> Iterator[Record]:
