@@ -10,6 +10,8 @@ from placement_sched import HostManager, Scheduler, load_cluster, load_config
 from placement_sched.control import Controller
 from placement_sched.drivers import MoveFailed, MoveTimeout, TargetRefused, load_driver
 from placement_sched.exceptions import InvalidInput, ServiceError
+from placement_sched.testing import check_driver
+from tests.platforms.manual import commands_of
 from tests.services.service import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("libvirt")]
@@ -256,3 +258,18 @@ def test_the_same_hosts_have_one_identity_and_are_listed_once(lab, driver, ini):
     assert other.identity() == driver.identity()
     with pytest.raises(InvalidInput, match="the same host name, kvm1"):
         load_cluster(URL, load_config(ini(uris=f"{one},{one}&mode=legacy")))
+
+
+def test_check_driver(lab, driver):
+    lab.add("web")
+    check_driver(driver, URL)
+    assert lab.whereabouts() == {"web": "kvm1 running"}
+
+
+def test_the_manual(lab, cli, ini, tmp_path, monkeypatch):
+    lab.add("web")
+    ini()
+    monkeypatch.chdir(tmp_path)
+    commands = commands_of("libvirt.md")
+    assert [cli(*words).code for words in commands] == [0] * 5
+    assert lab.whereabouts() == {"web": "kvm1 running"}

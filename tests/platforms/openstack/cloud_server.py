@@ -1,0 +1,316 @@
+"""A small real OpenStack on loopback: Keystone, Placement, nova-api, conductor, scheduler, and
+compute services with a fake driver. Glance and Neutron are a few canned answers.
+
+    python -m tests.platforms.openstack.cloud_server FOLDER --computes 6
+
+It writes FOLDER/clouds.yaml (cloud `test`) and prints READY. It ends when its input closes.
+Boot with networks="none" and the image IMAGE. Files in FOLDER steer it:
+
+- `seconds` says how long a migration takes;
+- while `fail-SERVER_UUID` exists, that server's live migration is rolled back;
+- while `cell-down` exists, the cell's database fails.
+
+All of Nova is in one process, because `fake:/` RPC works only there.
+"""
+
+# ruff: noqa: E402
+from nova import monkey_patch
+
+monkey_patch.patch(backend="threading")  # before any other import of Nova's
+
+import argparse
+import importlib
+import json
+import os
+import signal
+import socket
+import socketserver
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import wsgiref.simple_server as simple
+from pathlib import Path
+
+import sqlalchemy
+
+IMAGE = "11111111-1111-4111-8111-111111111111"
+BIN = Path(sys.executable).parent
+# On SQLite, a read that turns into a write fails at once with "database is locked".
+IMMEDIATE = """
+import sqlalchemy
+sqlalchemy.event.listen(
+    sqlalchemy.Engine, "before_cursor_execute", retval=True,
+    fn=lambda db, cursor, sql, values, *_: (
+        "BEGIN IMMEDIATE" if sql == "BEGIN" and db.dialect.name == "sqlite" else sql, values))
+"""
+SERVE = (
+    IMMEDIATE
+    + """
+import importlib, socketserver, sys, wsgiref.simple_server as simple
+module, port = sys.argv[1], int(sys.argv[2])
+del sys.argv[1:]  # the applications parse argv
+class Server(socketserver.ThreadingMixIn, simple.WSGIServer): request_queue_size = 128
+application = importlib.import_module(module).application
+simple.make_server("127.0.0.1", port, application, Server).serve_forever()
+"""
+)
+
+
+class Server(socketserver.ThreadingMixIn, simple.WSGIServer):
+    daemon_threads, request_queue_size = True, 128
+
+
+class Quiet(simple.WSGIRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+def serve(port, app):
+    server = simple.make_server("127.0.0.1", port, app, Server, Quiet)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(port, process):
+    while True:
+        assert process.poll() is None, "a service ended; see its log"
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.2)
+
+
+def canned(environ, respond):
+    """Glance and Neutron, as far as a server without ports needs them."""
+    path = environ["PATH_INFO"]
+    image = {
+        "id": IMAGE,
+        "name": "cirros",
+        "status": "active",
+        "size": 1,
+        "min_ram": 0,
+        "min_disk": 0,
+        "disk_format": "raw",
+        "container_format": "bare",
+        "visibility": "public",
+    }
+    if "/schemas/" in path:  # Nova takes a field that the schema omits for a custom property
+        body = {"name": "image", "properties": {key: {} for key in image}}
+    elif "/images/" in path:
+        body = image
+    elif path.strip("/") in ("", "v2", "v2.0"):
+        base = f"http://{environ['HTTP_HOST']}"
+        body = {
+            "versions": [
+                {
+                    "id": "v2.0",
+                    "status": "CURRENT",
+                    "links": [{"rel": "self", "href": f"{base}/v2.0"}],
+                }
+            ]
+        }
+    else:
+        body = {path.rpartition("/")[2].replace("-", "_"): []}
+    respond("200 OK", [("Content-Type", "application/json")])
+    return [json.dumps(body).encode()]
+
+
+def make_driver(folder):
+    from nova.virt import fake
+
+    class Driver(fake.PredictableNodeUUIDDriver):
+        vcpus, memory_mb, local_gb = 32, 65536, 1000
+
+        def get_nodenames_by_uuid(self, refresh=False):
+            return {self.get_available_resource(n)["uuid"]: n for n in self._nodes}
+
+        def live_migration(self, context, instance, dest, post, recover, block=False, data=None):
+            time.sleep(float((folder / "seconds").read_text()))
+            if (folder / f"fail-{instance.uuid}").exists():
+                return recover(context, instance, dest, data)
+            post(context, instance, dest, block, data)
+
+        def migrate_disk_and_power_off(self, *args, **more):
+            time.sleep(float((folder / "seconds").read_text()))
+            return super().migrate_disk_and_power_off(*args, **more)
+
+        def post_live_migration(self, context, instance, block_device_info, migrate_data=None):
+            self.destroy(context, instance, None, block_device_info)
+
+    fake.LoopbackDriver = Driver  # Nova loads drivers only from under nova.virt
+
+
+def main(children):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=lambda text: Path(text).resolve())
+    parser.add_argument("--computes", type=int, default=4)
+    parser.add_argument("--page", type=int, default=1000, help="the longest list that Nova gives")
+    given = parser.parse_args()
+    del sys.argv[1:]
+    folder = given.folder
+    folder.mkdir(parents=True)
+    (folder / "seconds").write_text("0")
+    port = {name: free_port() for name in ("keystone", "placement", "nova", "canned")}
+    url = {name: f"http://127.0.0.1:{number}" for name, number in port.items()}
+    for name in [name for name in os.environ if name.startswith("OS_")]:
+        del os.environ[name]
+    os.environ.update(
+        {f"OS_{s}_CONFIG_DIR": str(folder) for s in ("KEYSTONE", "PLACEMENT", "NOVA")}
+    )
+
+    def database(name):
+        with sqlalchemy.create_engine(f"sqlite:///{folder}/{name}.db").connect() as db:
+            db.exec_driver_sql("pragma journal_mode = wal")
+        return f"sqlite:///{folder}/{name}.db?timeout=60"
+
+    db = {name: database(name) for name in ("keystone", "placement", "api", "cell0", "cell1")}
+    login = {
+        "auth_url": url["keystone"] + "/v3",
+        "username": "admin",
+        "password": "loopback",
+        "project_name": "admin",
+        "user_domain_id": "default",
+        "project_domain_id": "default",
+    }
+    auth = "auth_type = password\n" + "".join(f"{key} = {value}\n" for key, value in login.items())
+    token = f"[keystone_authtoken]\n{auth}interface = public\n"
+    token += f"www_authenticate_uri = {login['auth_url']}\n"
+    (folder / "keystone.conf").write_text(
+        f"[DEFAULT]\ntransport_url = fake:/\n"
+        f"[database]\nconnection = {db['keystone']}\n[identity]\npassword_hash_rounds = 4\n"
+        f"[token]\nexpiration = 86400\n[cache]\nbackend = dogpile.cache.memory\n"
+        f"[fernet_tokens]\nkey_repository = {folder}/keys\n"
+        f"[fernet_receipts]\nkey_repository = {folder}/keys\n"
+    )
+    (folder / "placement.conf").write_text(
+        f"[placement_database]\nconnection = {db['placement']}\nsync_on_startup = true\n{token}"
+    )
+    (folder / "api-paste.ini").write_text((BIN.parent / "etc/nova/api-paste.ini").read_text())
+    (folder / "nova.conf").write_text(f"""
+[DEFAULT]
+transport_url = fake:/
+my_ip = 127.0.0.1
+host = controller
+state_path = {folder}
+log_file = {folder}/nova.log
+compute_driver = fake.LoopbackDriver
+report_interval = 30
+service_down_time = 600
+[api]
+max_limit = {given.page}
+[oslo_concurrency]
+lock_path = {folder}
+[database]
+connection = {db["cell1"]}
+[api_database]
+connection = {db["api"]}
+[oslo_messaging_notifications]
+driver = noop
+[vnc]
+enabled = false
+[quota]
+driver = nova.quota.NoopQuotaDriver
+[glance]
+endpoint_override = {url["canned"]}
+[neutron]
+{auth}endpoint_override = {url["canned"]}
+[placement]
+{auth}{token}""")
+    (folder / "clouds.yaml").write_text(json.dumps({"clouds": {"test": {"auth": login}}}))
+
+    def launch(name):
+        command = [sys.executable, "-c", SERVE, f"{name}.wsgi.api", str(port[name])]
+        children.append(
+            subprocess.Popen(
+                command, stdout=(folder / f"{name}.log").open("w"), stderr=subprocess.STDOUT
+            )
+        )
+        return children[-1]
+
+    placement = launch("placement")
+    for words in (
+        "db_sync",
+        f"fernet_setup --keystone-user {os.getuid()} --keystone-group {os.getgid()}",
+        f"bootstrap --bootstrap-password loopback --bootstrap-public-url {login['auth_url']}",
+    ):
+        subprocess.run(
+            [BIN / "keystone-manage", "--config-file", folder / "keystone.conf", *words.split()],
+            check=True,
+            stdout=(folder / "manage.log").open("a"),
+            stderr=subprocess.STDOUT,
+        )
+    wait_for(port["keystone"], launch("keystone"))
+    wait_for(port["placement"], placement)
+
+    from keystoneauth1 import identity, session
+
+    admin = session.Session(identity.Password(**login))
+    for kind, where in (
+        ("placement", url["placement"]),
+        ("compute", url["nova"] + "/v2.1"),
+        ("image", url["canned"]),
+        ("network", url["canned"]),
+    ):
+        made = admin.post(
+            login["auth_url"] + "/services", json={"service": {"type": kind, "name": kind}}
+        )
+        endpoint = {"service_id": made.json()["service"]["id"], "interface": "public", "url": where}
+        admin.post(login["auth_url"] + "/endpoints", json={"endpoint": endpoint})
+    serve(port["canned"], canned)
+
+    from nova import context, objects, service
+    from nova.api.openstack import wsgi_app
+    from nova.db import migration
+
+    wsgi_app.init_global_data(wsgi_app._get_config_files(), "osapi_compute", "nova-api-os-compute")
+    migration.db_sync(database="api")
+    ctx = context.get_admin_context()
+    for name, uuid, transport in (
+        ("cell0", objects.CellMapping.CELL0_UUID, "none:///"),
+        ("cell1", IMAGE, "fake:/"),
+    ):
+        cell = objects.CellMapping(
+            ctx, uuid=uuid, name=name, transport_url=transport, database_connection=db[name]
+        )
+        cell.create()
+        with context.target_cell(ctx, cell) as targeted:
+            migration.db_sync(context=targeted)
+
+    exec(IMMEDIATE, {})
+    make_driver(folder)
+
+    @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute")
+    def fail_while_down(connection, *_):
+        if "cell1" in connection.engine.url.database and (folder / "cell-down").exists():
+            raise OSError("the cell's database is down")
+
+    for name in ("conductor", "scheduler"):
+        service.Service.create(binary=f"nova-{name}", topic=name).start()
+    for number in range(1, given.computes + 1):
+        service.Service.create(
+            host=f"cmp{number}", binary="nova-compute", topic="compute", topic_alt="compute-alt"
+        ).start()
+    importlib.import_module("nova.objects.host_mapping").discover_hosts(ctx)
+    serve(port["nova"], wsgi_app.init_application("osapi_compute", "nova-api-os-compute"))
+    print("READY", flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    started = []
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        main(started)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        for child in started:
+            child.kill()
+        os._exit(0)  # Nova's threads would keep the process alive
