@@ -27,6 +27,8 @@ COMMANDS = (
     "place",
     "move",
     "plans",
+    "resilience",
+    "failover",
     "capacity",
     "replay",
     "apply",
@@ -43,7 +45,7 @@ INTERRUPTED = 130
 _TASKS = {
     "Look at a cluster": ("show", "check", "report"),
     "Place and move": ("place", "explain", "migrate", "relocate", "make-room", "pack"),
-    "Plan for failure and growth": ("resilience", "headroom", "consolidate"),
+    "Plan for failure and growth": ("resilience", "failover", "headroom", "consolidate"),
     "Plan moves, and carry them out": ("evacuate", "repair", "rebalance", "apply"),
     "Leave it running": ("maintain", "serve"),
     "Storage and reservations": ("volume", "lease"),

@@ -3,9 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.planning.failures import Cause, Failure, Resilience
+from placement_sched.cluster.ha_manager import Adjustment, Alternative, HaManager
+from placement_sched.planning.failures import Cause, Failover, Failure, Remedy, Resilience
 from placement_sched.planning.plan import HostUse, Move, Plan, Stranded, load_plan, save_plan
 from placement_sched.planning.planners.consolidate import consolidate
+from placement_sched.planning.planners.failover import failover
 from placement_sched.planning.planners.headroom import Headroom, headroom
 from placement_sched.planning.planners.make_room import make_room
 from placement_sched.planning.planners.moves import evacuate, repair
@@ -18,20 +20,26 @@ if TYPE_CHECKING:
     from placement_sched.acting.execution.result import ApplyResult, MoveOutcome
 
 __all__ = [
+    "Adjustment",
+    "Alternative",
     "ApplyResult",
     "Cause",
+    "Failover",
     "Failure",
+    "HaManager",
     "Headroom",
     "HostUse",
     "Move",
     "MoveOutcome",
     "Packing",
     "Plan",
+    "Remedy",
     "Resilience",
     "Stranded",
     "apply",
     "consolidate",
     "evacuate",
+    "failover",
     "headroom",
     "load_plan",
     "make_room",
