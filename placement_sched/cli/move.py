@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from placement_sched.model import Resource
     from placement_sched.scheduling.move_checks import MoveCheck
 
-_BLOCKING = "blocking-resources"
-
 
 def register(commands: common.Commands) -> None:
     for mode, how in (("migrate", "a live move"), ("relocate", "a restart elsewhere")):
@@ -59,13 +57,9 @@ def run(mode: str, args: argparse.Namespace) -> int:
             if args.format == "table":
                 raise
             reasons = [f"{v.host}: {why}" for v in refusal.explanation.hosts for why in v.reasons]
-            blockers = [b for check in checks.values() for b in check.to_dict()[_BLOCKING]]
-            answer: dict[str, object] = {
-                "sid": resource_id,
-                "requested-node": None,
-                "comigrated-resources": [],
-            }
-            common.emit_json(answer | {_BLOCKING: blockers, "allowed": False, "reasons": reasons})
+            blockers = [b for check in checks.values() for b in check.to_dict()["blocking"]]
+            answer: dict[str, object] = {"resource": resource_id, "host": None, "comigrated": []}
+            common.emit_json(answer | {"blocking": blockers, "allowed": False, "reasons": reasons})
             return common.NO
         movers = [manager.resource(each) for each in (resource_id, *moved.comigrated)]
         warnings = [

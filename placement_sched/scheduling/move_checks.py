@@ -127,13 +127,11 @@ class MoveCheck:
         return self._obstacles
 
     def to_dict(self) -> dict[str, Any]:
-        """With the keys of Proxmox's answer to a migrate request."""
-        blocking = dict.fromkeys((blocker.resource, blocker.cause) for blocker in self.blocking)
         return {
-            "sid": self.resource,
-            "requested-node": self.host,
-            "comigrated-resources": list(self.comigrated),
-            "blocking-resources": [{"sid": sid, "cause": cause} for sid, cause in blocking],
+            "resource": self.resource,
+            "host": self.host,
+            "comigrated": list(self.comigrated),
+            "blocking": [blocker._asdict() for blocker in self.blocking],
             "allowed": self.allowed,
             "reasons": list(self.reasons),
         }

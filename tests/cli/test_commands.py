@@ -57,8 +57,8 @@ def test_answers(cli, case):
 
 def test_a_move_in_json_and_saved(cli, tmp_path):
     answer = cli("migrate", EXAMPLE, "db", "--format", "json", "--save", tmp_path / "c.json").json
-    assert (answer["sid"], answer["requested-node"]) == ("db", "node3")
-    assert answer["comigrated-resources"] == answer["restarts"] == ["cache"]
+    assert (answer["resource"], answer["host"]) == ("db", "node3")
+    assert answer["comigrated"] == answer["restarts"] == ["cache"]
     hosts = {r.id: r.host for r in load_cluster(tmp_path / "c.json").resources}
     assert hosts["db"] == hosts["cache"] == "node3"
 

@@ -76,10 +76,10 @@ def test_a_check_reports_every_obstacle_at_once():
     check = scheduler.check_move("x", "b")
     assert check.blocking == tuple((each, "resource-affinity", "apart") for each in "ny")
     assert check.to_dict() == {
-        "sid": "x",
-        "requested-node": "b",
-        "comigrated-resources": ["m"],
-        "blocking-resources": [{"sid": each, "cause": "resource-affinity"} for each in "ny"],
+        "resource": "x",
+        "host": "b",
+        "comigrated": ["m"],
+        "blocking": [{"resource": r, "cause": "resource-affinity", "rule": "apart"} for r in "ny"],
         "allowed": False,
         "reasons": [
             "m, which would have to follow, is pinned to a",
