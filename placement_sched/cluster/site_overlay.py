@@ -13,7 +13,7 @@ from placement_sched import conf as options
 from placement_sched.cluster.rules.index import fits
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.site_file import SiteEntry, SiteFile, read_site_file
-from placement_sched.model import Cluster, Host, Quorum, Resource, Rule, fields
+from placement_sched.model import Cluster, Gap, Host, Quorum, Resource, Rule, fields
 from placement_sched.model.fields import Amounts, FieldError, FrozenMap
 from placement_sched.support.wording import listed, printable, quoted
 
@@ -21,6 +21,8 @@ LOG = logging.getLogger(__name__)
 Item = TypeVar("Item", Host, Resource)
 
 _MOBILITY = ("free", "evacuate-only", "pinned")
+# By the state that the file gives a host, the only state of the source's that it replaces.
+_STATE_OVER = {"maintenance": "online", "offline": "unknown"}
 _MOST_WARNINGS = 20
 # By the id of each live `ConfigOpts`: the version of its site file, and what that holds.
 _loaded: dict[int, tuple[object, "SiteOverlay"]] = {}
@@ -119,12 +121,28 @@ class SiteOverlay:
             rules=tuple(rules.values()) or None,
             weigher=self.file.weigher or cluster.weigher,
             quorum=self.over_quorum(cluster.quorum),
+            gaps=self.over_gaps(cluster.gaps, cluster.resources) or None,
         )
+
+    def over_gaps(self, gaps: Sequence[Gap], resources: Iterable[Resource]) -> tuple[Gap, ...]:
+        """Return the gaps, less the resources of which the file says where their data is."""
+        if not any(gap.about == "data" for gap in gaps):
+            return tuple(gaps)
+        told = {r.id: any("local_data" in e.facts for e in self._selecting(r)) for r in resources}
+        kept = []
+        for gap in gaps:
+            if gap.about != "data" or not any(told.values()):
+                kept.append(gap)
+            elif left := tuple(key for key in gap.resources or told if not told.get(key)):
+                kept.append(gap.replaced(resources=left))
+        return tuple(kept)
 
     def over_quorum(self, quorum: Quorum | None) -> Quorum | None:
         if self.file.extra_votes is None:
             return quorum
-        return Quorum(self.file.extra_votes, quorum is None or quorum.quorate)
+        # Votes that the source sees to be absent are not cast, whatever the file expects.
+        quorum = quorum or Quorum()
+        return quorum.replaced(extra_votes=max(self.file.extra_votes - quorum.absent_votes, 0))
 
     def over(self, item: Item) -> Item:
         """Return one host or resource with the facts that are meant for it."""
@@ -150,12 +168,14 @@ class SiteOverlay:
         resources = {resource.id: resource for resource in source.resources}
         own = {rule.name: rule for rule in source.rules}
         rules = (own.get(r.name) if r.name in self.rules else r for r in cluster.rules)
+        untouched = cluster.gaps == self.over_gaps(source.gaps, source.resources)
         changes = {
             "hosts": [self.lifted(host, hosts.get(host.name)) for host in cluster.hosts],
             "resources": [self.lifted(r, resources.get(r.id)) for r in cluster.resources],
             "rules": list(filter(None, rules)),
             "weigher": source.weigher if self.file.weigher else cluster.weigher,
             "quorum": cluster.quorum if self.file.extra_votes is None else source.quorum,
+            "gaps": source.gaps if untouched else cluster.gaps,
         }
         return cluster.edited(changes)
 
@@ -180,8 +200,11 @@ class SiteOverlay:
         for entry in entries:
             for key, fact in entry.facts.items():
                 changes[key] = _combined(changes.get(key, getattr(item, key)), fact)
-        if "state" in changes and item.state != "online":
-            del changes["state"]  # that it is down matters more
+        if "state" in changes and item.state != _STATE_OVER[changes["state"]]:
+            given = changes.pop("state")
+            if given == "offline" and item.state != "offline":
+                index = max(entry.index for entry in entries if "state" in entry.facts)
+                self._warn(f"{item.key} is up, so it is not offline", "hosts", index, "state")
         if isinstance(item, Resource) and "mobility" in changes:
             self._keep_pin(item, changes, entries)
         try:

@@ -11,6 +11,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.journal import Change
 from placement_sched.framework.store import News, Store
 from placement_sched.model import Cluster, Host, Quorum, Resource, Rule
+from placement_sched.model.cluster import Setting
 
 Record = dict[str, Any]
 
@@ -44,6 +45,8 @@ class StoreWithSite:
             if whole:
                 changes += _missing(overlay, changes)
                 _give_warnings(overlay, changes)
+            # The gaps come last, since they depend on what the resources were given.
+            changes.sort(key=lambda change: change[:2] == ("setting", "gaps"))
             changes = [(*change[:2], self._laid_over(overlay, *change)) for change in changes]
         return News((news.cursor, overlay), changes, whole)
 
@@ -90,6 +93,13 @@ class StoreWithSite:
             self._own_votes = own.extra_votes if own else None
             quorum = overlay.over_quorum(own)
             return None if quorum is None else {"value": quorum.to_dict()}
+        if (kind, key) == ("setting", "gaps") and data:
+            changed = (item for at, item in self._sources.items() if at[0] == "resource")
+            gaps = Setting.load(data).value
+            # A gap about every resource stays whole: only the changed ones are at hand.
+            named = overlay.over_gaps([gap for gap in gaps if gap.resources], changed)
+            gaps = (*named, *(gap for gap in gaps if not gap.resources))
+            return Setting(gaps).dump() if gaps else None
         self._sources.pop((kind, key), None)
         if kind in _ITEMS and data is not None:
             source = _item(kind, data)

@@ -21,9 +21,12 @@ MAX_PATTERNS = 1000
 _SECTIONS = ("version", "hosts", "resources", "rules", "weigher", "quorum")
 _SELECTORS = {"hosts": ("name", "match"), "resources": ("id", "name", "match")}
 _FACTS = {
-    "hosts": ("labels", "traits", "capacity", "reserved", "overcommit", "votes", "state"),
+    "hosts": (
+        *("labels", "traits", "taints", "soft_taints"),
+        *("capacity", "reserved", "overcommit", "votes", "state"),
+    ),
     "resources": (
-        *("labels", "requires", "host_labels", "demand"),
+        *("labels", "requires", "host_labels", "tolerates", "demand", "priority"),
         *("mobility", "pin_reason", "live_migration", "ha", "failback"),
         *("expendable", "recoverable", "local_data", "replicas"),
     ),
@@ -146,8 +149,9 @@ def _entry(
         sample = (Host("-") if section == "hosts" else Resource("-")).edited(data)
     except FieldError as error:
         raise FieldError(error.cause, error.path) from None  # without the sample's name
-    if "state" in data and sample.state != "maintenance":
-        raise FieldError("only 'maintenance' can be set; the source knows the rest", ("state",))
+    if "state" in data and sample.state not in ("maintenance", "offline"):
+        cause = "only 'maintenance' and 'offline' can be set; the source knows the rest"
+        raise FieldError(cause, ("state",))
     return keys, names, match, {key: getattr(sample, key) for key in data}
 
 
