@@ -82,6 +82,7 @@ def _provider_as_data(provider: ProviderView) -> dict[str, Any]:
         "capacity": provider.capacity,
         "limit": provider.limit,
         "used": provider.used,
+        "usage": provider.usage,
     }
 
 
@@ -110,13 +111,16 @@ def _print_providers(hosts: list[HostView], shared: list[ProviderView], *, every
     reach = Counter(each.name for host in hosts for each in host.providers if each.shared)
     own = [(host.name, each) for host in hosts for each in host.providers if not each.shared]
     found = [(f"shared by {reach[each.name]:,}", each) for each in shared]
-    if every or len(found) + len(own) <= _FEW_PROVIDERS:
-        found, own = found + own, []
+    every = every or len(found) + len(own) <= _FEW_PROVIDERS
+    found += [(host, each) for host, each in own if every or each.nearly_full]
+    own = [(host, each) for host, each in own if not (every or each.nearly_full)]
     rows = []
     for place, each in found:
         names, traits = [place, each.name, each.parent or ""], ", ".join(sorted(each.traits))
         for cls in in_order(each.limit) or ["-"]:
             use = _bar_and_figures(cls, each.used[cls], each.limit[cls])
+            if cls in each.usage:  # what fills a storage is mostly not in our books
+                use = _bar_and_figures(cls, each.usage[cls], each.capacity[cls])
             rows.append([*names, cls, *use, format_amount(cls, each.capacity[cls], 1), traits])
             names, traits = ["", "", ""], ""  # only a provider's first row shows these
     if found:

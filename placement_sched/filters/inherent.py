@@ -47,6 +47,11 @@ def _likeness(hosts: HostTable, unknown: Collection[str | None], resource: Resou
     tied = resource.mobility == "pinned" or resource.target or resource.strict_failback
     storages = storages_of(resource) if resource.assignment else None
     local = dies_with_host(hosts, resource) if storages else resource.local_data
+    live: Hashable = None
+    label = resource.live_within if _can_go_live(resource) else None
+    if label and resource.host:
+        value = hosts.label(label)[row := hosts.row(resource.host)]
+        live = label, value, None if value and hosts.online[row] else resource.host
     if tied or local or resource.host in unknown:
         return (
             resource.host,
@@ -57,8 +62,13 @@ def _likeness(hosts: HostTable, unknown: Collection[str | None], resource: Resou
             storages,
             resource.replicas,
             resource.strict_failback and resource.failback,
+            live,
         )
-    return storages
+    return (storages, live) if live else storages
+
+
+def _can_go_live(resource: Resource) -> bool:
+    return resource.live_migration and resource.state != "stopped"
 
 
 def _limits(request: Request) -> Iterator[Limit]:
@@ -94,6 +104,11 @@ def _ties(request: Request, mover: Resource, host: str) -> Iterator[Limit]:
     if mover.mobility == "pinned" and not (recovers and mover.recoverable):
         cause = f" ({mover.pin_reason})" if mover.pin_reason else ""
         yield stays, True, f"{who} is pinned to {host}{cause}"
+    if mover.lock and request.action == "move" and not recovers:  # a plan's move waits for it
+        yield stays, True, f"{who} is locked for now ({mover.lock})"
+    goes_live = request.action in MOVES and not recovers and request.asked_mode != "relocate"
+    if mover.live_within and goes_live and _can_go_live(mover):
+        yield _like_hosts(request.hosts, mover.live_within, host, who)
     if leaves and mover.target is not None:
         again = own and request.action == "move"
         yield () if again else stays, True, f"{who} is already moving to {mover.target}"
@@ -102,9 +117,17 @@ def _ties(request: Request, mover: Resource, host: str) -> Iterator[Limit]:
     held_back = mover.strict_failback and mover.failback and request.action in MOVES
     if held_back and not recovers and (best := _preferred(request)):
         rules = listed(repr(rule.name) for rule in request.ties.host_rules)
-        remedy = f"put {listed(best)} into maintenance mode, or set failback 0"
+        remedy = f"put {listed(best)} into maintenance mode, or turn failback off"
         why = f"{who} is kept on {listed(best)} under rule {rules} while failback is on; {remedy}"
         yield (*best, *stays), True, why
+
+
+def _like_hosts(hosts: HostTable, label: str, host: str, who: str) -> Limit:
+    values = hosts.label(label)
+    why = f"{who} moves live only to a host with the same {label}"
+    if (own := values[hosts.row(host)]) is None:
+        return (host,), True, f"{why}, and {host} has no such label; a site file can give it"
+    return tuple(hosts.names[values == own].tolist()), True, f"{why} ({own})"
 
 
 def _preferred(request: Request) -> list[str]:

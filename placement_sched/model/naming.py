@@ -19,11 +19,11 @@ def captions(resources: Mapping[str, Resource]) -> Callable[[str], str]:
 
 
 def id_for(resources: Mapping[str, Resource], given: str) -> str:
-    """Return the id that a person means by an id, a Proxmox guest number or a unique name."""
+    """Return the id that a person means by an id, a unique name, or `100` for `kind:100`."""
     if given in resources:
         return given
     named = {key: name for key, each in resources.items() if (name := each.labels.get("name"))}
-    found = [key for key in (f"vm:{given}", f"ct:{given}") if key in resources]
+    found = [key for key in resources if given.isdigit() and key.partition(":")[2] == given]
     found += [key for key, name in named.items() if name == given and key not in found]
     if len(found) > 1:
         raise InvalidInput(f"{quoted(given)} could mean {listed(found)}; give one of those ids")
@@ -49,8 +49,10 @@ def remarks(resource: Resource, host: str | None = None) -> list[str]:
         (arriving, f"arriving from {resource.host}"),
         (resource.target and host and not arriving, f"leaving for {resource.target}"),
         (resource.mobility != "free", f"{resource.mobility}{reason}"),
+        (resource.lock, f"locked ({resource.lock})"),
         (resource.error, f"in error ({resource.error})"),
         (resource.local_data, f"data on its host{copies}"),
+        (resource.stale_replicas, f"copying to {listed(resource.stale_replicas)} fails"),
         (resource.expendable, "expendable"),
         (resource.demand_unknown, "size unknown"),
         (resource.maintenance_host, f"returns to {resource.maintenance_host}"),

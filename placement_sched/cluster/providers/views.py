@@ -42,6 +42,16 @@ class ProviderView:
         return self._supplier.provider.capacity
 
     @property
+    def usage(self) -> Amounts:
+        """What was measured on it."""
+        return self._supplier.provider.usage
+
+    @property
+    def nearly_full(self) -> list[str]:
+        """The classes of which 95% or more is measured to be in use."""
+        return [cls for cls, used in self.usage.items() if used >= 0.95 * self.capacity[cls] > 0]
+
+    @property
     def limit(self) -> Amounts:
         """(capacity - reserved) * ratio."""
         return Amounts({cls: bounds[2] for cls, bounds in self._supplier.bounds.items()})
