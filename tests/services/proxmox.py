@@ -134,6 +134,17 @@ class StandIn(ThreadingHTTPServer):
         script = f'echo {action} "$0" >> {shlex.quote(str(self._commands))}'
         return f"sh -c {shlex.quote(script)} {{host}}"
 
+    @property
+    def shell(self):
+        """For the option `node_shell`. It knows the one command that switches maintenance mode."""
+        script = self._commands.with_name("shell")
+        script.write_text(
+            '[ "$1 $2 $3" = "ha-manager crm-command node-maintenance" ] || exit 127\n'
+            '[ "$4" = enable ] && state=on || state=off\n'
+            f'echo "maintenance-$state $5" >> {shlex.quote(str(self._commands))}\n'
+        )
+        return f"sh {shlex.quote(str(script))}"
+
     def obey_commands(self):
         if self._commands is None or not self._commands.exists():
             return

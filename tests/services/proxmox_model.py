@@ -76,6 +76,7 @@ class Model(HaManager):
         # The nodes with a monitor and an OSD, and those whose OSD is still catching up.
         self.ceph_nodes, self.ceph_behind = [], set()
         self.ceph_pool = {"pool_name": "ceph", "size": 3, "min_size": 2}
+        self.ceph_pool["crush_rule_name"] = "replicated_rule"
         # Nodes that are listed as online, and whose API does not answer yet.
         self.booting = set()
         self.without_conntrack = set()

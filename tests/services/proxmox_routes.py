@@ -35,7 +35,7 @@ def answer(model, method, path, params):
             if node in model.booting:
                 model.step()
                 raise Refusal(595, "Connection refused")
-            if node and not model.is_up(node):
+            if node not in (None, "localhost") and not model.is_up(node):
                 raise Refusal(595, "No route to host")
             return handler(model, *found.groups(), **params)
     raise Refusal(501, f"Method '{method} {path}' not implemented")

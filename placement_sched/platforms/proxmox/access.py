@@ -45,16 +45,22 @@ def is_api_url(source: str) -> bool:
     return source.lower().startswith(_SCHEMES)
 
 
-def parse_url(url: str) -> Endpoint:
-    """`proxmox://[USER@]HOST[:PORT][/PREFIX]`, or the address bar of the web interface."""
+def parse_urls(url: str) -> list[Endpoint]:
+    """`proxmox://[USER@]HOST[:PORT][/PREFIX][,HOST...]`, or the web interface's address bar."""
     if not is_api_url(url):
         raise InvalidInput(f"{redacted(url)}: expected a URL such as proxmox://pve1.example.com")
+    scheme, _, rest = url.partition("://")
     # Before parsing: a `/` or `#` in a password would make part of it look like the host.
-    if re.search("[:=]", url.partition("://")[2].rpartition("@")[0]) or "?" in url:
+    if re.search("[:=]", rest.rpartition("@")[0]) or "?" in url:
         raise InvalidInput(
             "a Proxmox URL takes no secret and no query, since other users can see them; "
             f"set PROXMOX_TOKEN_SECRET or PROXMOX_PASSWORD, or use [{GROUP}]"
         )
+    parts = map(str.strip, rest.partition("#")[0].split(","))
+    return [_endpoint(part if is_api_url(part) else f"{scheme}://{part}") for part in parts]
+
+
+def _endpoint(url: str) -> Endpoint:
     try:
         parts = urlsplit(url.strip())
         host, port = parts.hostname, parts.port or PORT

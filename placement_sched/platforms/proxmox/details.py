@@ -14,21 +14,19 @@ from placement_sched.platforms.proxmox.api import (
     ApiError,
 )
 from placement_sched.platforms.proxmox.inventory import Guest, Inventory
+from placement_sched.platforms.proxmox.node_reader import REFRESH_READS, THREADS
 from placement_sched.platforms.proxmox.notes import Notes
 from placement_sched.platforms.proxmox.pins import (
     GuestAnswers,
     GuestDetail,
     PinContext,
     guest_detail,
+    is_of_use,
 )
 from placement_sched.platforms.proxmox.values import rows
 from placement_sched.support import progress
 from placement_sched.support.wording import listed
 
-# pveproxy has three workers, so more would only queue there.
-_THREADS = 6
-# Each guest is asked about again once in this many reads, even if it looks unchanged.
-REFRESH_READS = 60
 _NODE_IS_SILENT = "their node does not answer"
 
 
@@ -51,11 +49,12 @@ class DetailCache:
         self._may_check = True
 
     def read(
-        self, inventory: Inventory, context: PinContext, movers: Collection[str]
+        self, inventory: Inventory, up: set[str], context: PinContext, movers: Collection[str]
     ) -> dict[str, GuestDetail]:
         """Return by id the details of the guests that could be read.
 
-        `movers` are asked about in any case, and an `ApiError` is raised if that fails for now.
+        A node that proves silent is taken out of `up`. `movers` are asked about in any case,
+        and an `ApiError` is raised if that fails for now.
         """
         guests = inventory.guests
         self._known = {key: known for key, known in self._known.items() if key in guests}
@@ -72,7 +71,7 @@ class DetailCache:
             or self._has_changed(guest)
             or (not movers and (guest.vmid + self._reads) % REFRESH_READS == 0)
         ]
-        self._ask_all(due, inventory.reachable(), context, movers)
+        self._ask_all(due, inventory.reachable(), up, context, movers)
         return {key: known.detail for key, known in self._known.items()}
 
     def _has_changed(self, guest: Guest) -> bool:
@@ -82,13 +81,17 @@ class DetailCache:
         return guest.id not in self._known or marks(guest) != marks(self._known[guest.id].guest)
 
     def _ask_all(
-        self, guests: list[Guest], up: set[str], context: PinContext, movers: Collection[str]
+        self,
+        guests: list[Guest],
+        online: set[str],
+        up: set[str],
+        context: PinContext,
+        movers: Collection[str],
     ) -> None:
-        down = {guest.node for guest in guests} - up
         unread: dict[tuple[str, bool], list[str]] = {}
 
         def ask(guest: Guest) -> _Remembered | str:
-            if guest.node not in up:
+            if guest.node not in (online if guest.id in movers else up):
                 return _NODE_IS_SILENT
             try:
                 return self._ask(guest, context)
@@ -104,14 +107,14 @@ class DetailCache:
                     return "check the permissions (VM.Audit)"
                 return f"Proxmox answered {error.status}; perhaps they have just moved"
 
-        pool = ThreadPoolExecutor(_THREADS, "proxmox")
+        pool = ThreadPoolExecutor(THREADS, "proxmox")
         try:
             for done, (guest, found) in enumerate(zip(guests, pool.map(ask, guests), strict=True)):
                 progress.report("Reading guests", done + 1, len(guests))
                 if not isinstance(found, str):
                     self._known[guest.id] = found
                 elif guest.id not in self._known:  # else the last answers are the best there are
-                    unread.setdefault((found, guest.node in down), []).append(guest.id)
+                    unread.setdefault((found, guest.node not in online), []).append(guest.id)
         finally:
             pool.shutdown(cancel_futures=True)
         for (cause, is_down), ids in unread.items():
@@ -127,8 +130,7 @@ class DetailCache:
             return _Remembered(guest, answers, guest_detail(guest, answers, context))
 
         def with_config(answer: Any) -> _Remembered:
-            # A description may be long, and is of no use here.
-            config = {k: v for k, v in fields.mapping(answer).items() if k != "description"}
+            config = {k: v for k, v in fields.mapping(answer).items() if is_of_use(k)}
             return remembered(GuestAnswers(config, {}))
 
         def with_check(answer: Any) -> _Remembered:

@@ -9,18 +9,20 @@ from placement_sched.model import HostAffinity, Resource, Rule, fields
 from placement_sched.model.fields import FrozenMap
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
 from placement_sched.platforms.proxmox.ha import IN_ERROR, MOVING, Managed
+from placement_sched.platforms.proxmox.hardware import CPU_MODEL
 from placement_sched.platforms.proxmox.inventory import Guest
-from placement_sched.platforms.proxmox.pins import GuestDetail
+from placement_sched.platforms.proxmox.pins import COPY_ADVICE, GuestDetail
+from placement_sched.platforms.proxmox.replication import Replication
 from placement_sched.platforms.proxmox.room import INTERCHANGEABLE, ProviderBuilder
 from placement_sched.platforms.proxmox.tags import ignore_tag, tag_labels
-from placement_sched.platforms.proxmox.values import amounts
+from placement_sched.platforms.proxmox.values import amounts, trait
 
 _STARTING = ("started", "request_start", "request_start_balance")
 _HA_HOLDS = {
     "fence": "HA is fencing its node",
     "recovery": "HA is recovering it",
 }
-_UNMANAGED, _UNASKED = Managed(), GuestDetail()
+_UNMANAGED, _UNASKED, _UNREPLICATED = Managed(), GuestDetail(), Replication()
 
 
 class ResourceBuilder:
@@ -30,6 +32,7 @@ class ResourceBuilder:
         self, facts: ProxmoxFacts, providers: ProviderBuilder, rules: Iterable[Rule]
     ) -> None:
         self._facts, self._providers = facts, providers
+        self._nothing_shared = not facts.is_live and facts.inventory.shares_no_disks()
         self._with_preference = {
             member
             for rule in rules
@@ -37,6 +40,7 @@ class ResourceBuilder:
             if not rule.strict or len(set(rule.hosts.values())) > 1
             for member in rule.resources
         }
+        self._bridges = facts.bridges()
         # By node, the templates' volumes that have linked clones there.
         self._bases = {
             (facts.inventory.guests[key].node, disk.base)
@@ -57,11 +61,20 @@ class ResourceBuilder:
         if target == guest.node or target not in facts.inventory.nodes:
             target = None
 
+        requires = self._requires(detail)
         error = IN_ERROR if service.state == "error" else None
         anchors = [*filter(None, [error]), *detail.anchors.values()]
         if unknown:
             anchors.append("its size is unknown")
         holds = [*self._holds(guest, service.state), *detail.pins.values()]
+        holds += (f"no node is known to have {name}" for name in sorted(detail.requires - requires))
+        jobs = facts.replication.get(guest.id, _UNREPLICATED)
+        if (
+            detail is _UNASKED
+            and self._nothing_shared
+            and not (facts.copy_local_disks or jobs.warm)
+        ):
+            holds += ["local disks, since the cluster has no shared storage", COPY_ADVICE]
         # Only HA can restart a running VM on another node.
         restarts = ha and bool(detail.restarts)
         pins = [*anchors, *holds, *(() if restarts else detail.restarts.values())]
@@ -79,14 +92,16 @@ class ResourceBuilder:
             recoverable=bool(pins) and not anchors,
             error=error,
             live_migration=not guest.is_container and not restarts,
+            live_within=CPU_MODEL if detail.host_cpu else None,
             failback=managed.failback,
             strict_failback=(
                 facts.is_live and ha and managed.failback and guest.id in self._with_preference
             ),
             maintenance_host=service.maintenance_node,
-            requires=tuple(sorted(detail.requires)),
+            requires=tuple(sorted(requires)),
             local_data=local_data or None,
             replicas=replicas,
+            stale_replicas=tuple(jobs.stale),
         )
         usage = amounts(figures.used_cpu, figures.used_memory) if state == "running" else None
         # These were checked when the row was read.
@@ -97,9 +112,15 @@ class ResourceBuilder:
             usage=usage or None,
             labels=_labels(guest) or None,
         )
-        if detail.devices or detail.local_disks:
+        if detail.devices or detail.mediated or detail.local_disks:
             return self._with_needs(resource, guest, detail)
         return resource
+
+    def _requires(self, detail: GuestDetail) -> set[str]:
+        """What no node is known to have is a gap, and no reason to refuse every node."""
+        mappings = self._facts.mappings
+        known = {n for n in detail.requires if n in mappings or n.startswith("storage:")}
+        return known | {trait("bridge", name) for name in detail.bridges & self._bridges}
 
     def _cpu(self, guest: Guest, detail: GuestDetail) -> int | None:
         if detail.cpu is not None:
@@ -128,9 +149,9 @@ class ResourceBuilder:
         jobs = self._facts.replication.get(guest.id)
         disks = [disk for disk in detail.local_disks if disk.attached]
         # Where the disks are unknown, a replication job shows that some are local.
-        local = jobs is not None if detail is _UNASKED else bool(disks)
+        local = jobs is not None or self._nothing_shared if detail is _UNASKED else bool(disks)
         whole = local and all(disk.replicable for disk in disks)
-        return local, jobs.copies if jobs and whole else ()
+        return local, tuple(jobs.copies) if jobs and whole else ()
 
     def _with_needs(self, resource: Resource, guest: Guest, detail: GuestDetail) -> Resource:
         disks: Counter[str] = Counter()
@@ -145,10 +166,10 @@ class ResourceBuilder:
             or any(disk.in_snapshot for disk in detail.local_disks)
         )
         nodes = (guest.node, resource.target) if resource.target else (guest.node,)
-        changes = self._providers.needs(nodes, disks, detail.devices, any_storage=any_storage)
+        changes = self._providers.needs(guest, nodes, disks, detail, any_storage=any_storage)
         needs = changes.get("needs", {})
         freed = {name for name, need in needs.items() if INTERCHANGEABLE in need.requires}
-        return resource.edited(changes | {"requires": sorted(detail.requires - freed)})
+        return resource.edited(changes | {"requires": sorted(set(resource.requires) - freed)})
 
 
 @functools.lru_cache(maxsize=1024)

@@ -14,6 +14,7 @@ from placement_sched.platforms.proxmox.values import node_name, optional, word
 from placement_sched.support.specs import as_truth
 from placement_sched.support.wording import printable
 
+STATUS = ("cluster", "ha", "status", "manager_status")
 MOVING = ("migrate", "relocate")
 IN_ERROR = "HA has it in the error state"
 
@@ -44,7 +45,8 @@ GROUPS: Schema = {
     }
 }
 
-_WEIGHERS = {"basic": "count", "static": "static", "dynamic": "dynamic"}
+# Where we choose, sizes count: that `basic` goes by the number of guests only foretells HA.
+_WEIGHERS = {"basic": None, "static": "static", "dynamic": "dynamic"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,12 @@ class HaSetup:
     version: str | None = None
     # What would show the rules, if the source did not.
     rules_unknown: str | None = None
+    # By group whose nodes are not known, the guests in it.
+    unknown_groups: dict[str, list[str]] = field(default_factory=dict)
+
+    def is_idle(self, guests: Iterable[Guest]) -> bool:
+        """With nothing to manage the manager stops, and what it last said of the nodes stays."""
+        return not (self.managed or self.status.services or any(g.ha_state for g in guests))
 
     def state_of(self, guest: Guest) -> str | None:
         """Return `started`, `stopped`, `disabled` or `error`; None if HA does not manage it."""
@@ -155,6 +163,7 @@ def parse_setup(
         if group is not None:
             members.setdefault(group.name, []).append(sid)
         elif "group" in given and f"ha-group-{given['group']}" not in named:
+            setup.unknown_groups.setdefault(given["group"], []).append(sid)
             notes.warn(
                 f"HA group {given['group']!r} is in use but its nodes are not known, "
                 "so it binds nothing; is groups.cfg missing?"

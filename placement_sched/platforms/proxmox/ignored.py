@@ -63,6 +63,8 @@ class _CheckedRules:
 
 
 def _expressible(rule: Rule) -> bool:
+    if rule.kind not in ("affinity", "anti_affinity", "host_affinity"):
+        return False
     if isinstance(rule, AntiAffinity) and (rule.across or rule.max_per_domain > 1):
         return False
     return rule.enabled and (rule.strict or isinstance(rule, HostAffinity))

@@ -21,7 +21,9 @@ from placement_sched.platforms.proxmox.values import (
 from placement_sched.support.wording import counted, quoted
 
 FULL_DUMP = "pvesh get /cluster/resources --output-format json"
+RESOURCES = ("cluster", "resources")
 _PREFIXES = {"qemu": "vm", "lxc": "ct"}
+_DISKS = frozenset({"images", "rootdir"})
 _vmid = fields.integer(1, 999_999_999)
 
 
@@ -83,6 +85,8 @@ class StorageKind(NamedTuple):
     shared: bool
     # Such as `zfspool`; None if the row does not say.
     plugin: str | None
+    # Whose disks it takes: `images` are those of VMs, and `rootdir` those of containers.
+    content: frozenset[str]
 
 
 class Space(NamedTuple):
@@ -99,6 +103,11 @@ class Inventory:
     storages: dict[str, StorageKind] = field(default_factory=dict)
     # By node, the storages that it can use now. Only those for guests' disks have a `Space`.
     mounted: dict[str, dict[str, Space | None]] = field(default_factory=dict)
+
+    def shares_no_disks(self) -> bool:
+        """Whether storages are listed, and none of those that take guests' disks is shared."""
+        for_disks = [storage for storage in self.storages.values() if storage.content]
+        return bool(for_disks) and not any(storage.shared for storage in for_disks)
 
     def reachable(self) -> set[str]:
         """The nodes that are up. A request about any other would only wait for its time-out."""
@@ -157,15 +166,15 @@ def _add(inventory: Inventory, row: Mapping[str, Any]) -> None:
         name, host = optional(row, "storage", fields.name), optional(row, "node", node_name)
         if name and host:
             shared, plugin = optional(row, "shared", flag), optional(row, "plugintype", word)
-            inventory.storages[name] = StorageKind(bool(shared), plugin)
+            content = _DISKS & set(map(str.lower, optional(row, "content", items) or _DISKS))
+            inventory.storages[name] = StorageKind(bool(shared), plugin, content)
             if optional(row, "status", word) == "available":
-                inventory.mounted.setdefault(host, {})[name] = _space(row)
+                inventory.mounted.setdefault(host, {})[name] = _space(row) if content else None
 
 
 def _space(row: Mapping[str, Any]) -> Space | None:
-    content = optional(row, "content", items) or ("images",)
     total = optional(row, "maxdisk", size)
-    if not total or {"images", "rootdir"}.isdisjoint(map(str.lower, content)):
+    if not total:
         return None
     return Space(total, max(0, total - (optional(row, "disk", size) or 0)))
 

@@ -3,18 +3,19 @@
 import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from placement_sched.model import Cluster, fields
-from placement_sched.platforms.proxmox import ha, mappings, replication, votes
+from placement_sched.platforms.proxmox import ceph, ha, mappings, replication, votes
 from placement_sched.platforms.proxmox.api import FORBIDDEN, WITHHELD, Api, ApiError
 from placement_sched.platforms.proxmox.build import build_cluster
-from placement_sched.platforms.proxmox.details import REFRESH_READS, DetailCache
+from placement_sched.platforms.proxmox.details import DetailCache
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
-from placement_sched.platforms.proxmox.inventory import Inventory, parse_inventory
+from placement_sched.platforms.proxmox.inventory import RESOURCES, Inventory, parse_inventory
+from placement_sched.platforms.proxmox.node_reader import REFRESH_READS, NodeReader
 from placement_sched.platforms.proxmox.notes import Notes
-from placement_sched.platforms.proxmox.pins import PinContext
 from placement_sched.platforms.proxmox.sections import Schema, Section, sections_of
 from placement_sched.platforms.proxmox.tasks import running_migration
 from placement_sched.platforms.proxmox.values import flag, optional, rows
@@ -23,8 +24,6 @@ from placement_sched.support.wording import listed
 T = TypeVar("T")
 _Granted = Mapping[str, Mapping[str, Any]]
 
-RESOURCES = ("cluster", "resources")
-STATUS = ("cluster", "ha", "status", "manager_status")
 _OPTIONS = ("cluster", "options")
 _REPLICATION = ("cluster", "replication")
 _NEEDS_AUDIT = "check the permissions (Sys.Audit on /)"
@@ -43,50 +42,59 @@ class LiveReader:
     def __init__(self, api: Api, notes: Notes) -> None:
         self._api, self._notes = api, notes
         self._details = DetailCache(api, notes)
+        self._nodes = NodeReader(api)
         self._lock = threading.Lock()
         self._reads = 0
+        self._ceph: dict[str, str] = {}
         self._ha_version: str | None = None
 
-    def read(self, movers: Collection[str] = ()) -> Cluster:
-        """Read the cluster. The configurations of the guests `movers` are never remembered ones."""
+    def read(self, movers: Collection[str] = (), target: str | None = None) -> Cluster:
+        """Read the cluster. The guests `movers` and the node `target` are asked about afresh."""
         with self._lock:
-            try:
-                return build_cluster(self._facts(movers), self._notes)
-            finally:
-                self._notes.end_read()
+            # A node that is cut off from the others still answers, with what it last knew.
+            for _ in self._api.addresses:
+                try:
+                    cluster = build_cluster(self._facts(movers, target), self._notes)
+                finally:
+                    self._notes.end_read()
+                if cluster.quorum is None or cluster.quorum.quorate:
+                    break
+                self._api.use_next_address()
+            return cluster
 
-    def _facts(self, movers: Collection[str]) -> ProxmoxFacts:
-        api = self._api
+    def _facts(self, movers: Collection[str], target: str | None) -> ProxmoxFacts:
+        api, nodes = self._api, self._nodes
         if not api.option("verify_tls"):
             self._notes.warn(f"verify_tls is off, so anyone on the way can pose as {api.url}")
         inventory = api.read(parse_inventory, *RESOURCES)
+        nodes.begin(inventory)
         granted = api.read_if_served(_parse_permissions, "access", "permissions")
+        hardware = nodes.read_hardware(target) if api.option("read_pins") else {}
         facts = ProxmoxFacts(
             inventory,
             self._ha_setup(inventory),
             self._replication(inventory),
             self._votes(inventory),
             self._mappings(),
+            hardware=hardware,
             targets=self._targets(inventory),
-            copy_local_disks=api.option("copy_local_disks"),
-            interchangeable_storages=api.option("interchangeable_storages"),
             is_live=True,
         )
+        facts.take_options(api.option)
+        self._add_slow_facts(facts)
         if granted is not None:
             self._check_privileges(granted, facts)
         if api.option("read_pins"):
-            context = PinContext(
-                inventory.storages,
-                facts.mappings,
-                frozenset(facts.replication),
-                facts.copy_local_disks,
-                tuple(filter(None, api.option("on_every_node"))),
-            )
-            facts.details = self._details.read(inventory, context, movers)
+            facts.details = self._details.read(inventory, nodes.up, facts.pin_context(), movers)
+            used = {name for detail in facts.details.values() for name, _ in detail.mediated}
+            split = [name for name, each in facts.mappings.items() if each.mediated or name in used]
+            facts.mediated = nodes.read_mediated(facts.mappings, split)
         else:
             message = "read_pins is off, so local disks and passthrough are unknown"
             self._notes.gap(message, "data", inventory.guests)
-        self._warn_of_unknown_names(facts)
+        if silent := sorted(inventory.reachable() - nodes.up):
+            message = f"{listed(silent)} is listed as online, but does not answer"
+            self._notes.gap(message, "room", silent)
         return facts
 
     def _check_privileges(self, granted: _Granted, facts: ProxmoxFacts) -> None:
@@ -133,7 +141,7 @@ class LiveReader:
         with self._api.parsing("cluster", "ha"):
             setup = ha.parse_setup(rules, resources, groups, self._notes)
         try:
-            setup.status = self._api.read(ha.parse_status, *STATUS)
+            setup.status = self._api.read(ha.parse_status, *ha.STATUS)
         except ApiError as error:
             message = f"the targets of HA's moves are unknown; {_remedy(error)}"
             guests = inventory.guests.values()
@@ -147,20 +155,19 @@ class LiveReader:
         if setup.crs.mode is None:
             why = setup.rules_unknown or "/cluster/options is withheld"
             self._notes.warn(f"the crs mode is unknown; {why}")
-        if setup.managed:
-            setup.version = self._read_ha_version(setup.status.master, inventory)
         return setup
 
-    def _read_ha_version(self, master: str | None, inventory: Inventory) -> str | None:
-        """The version on the node that runs the manager. Listing the packages is slow."""
-        up = inventory.reachable()
-        node = master if master in up else min(up, default=None)
-        if node and self._reads % REFRESH_READS == 0:
-            with contextlib.suppress(ApiError):
-                path = ("nodes", node, "apt", "versions")
-                self._ha_version = self._api.read(_parse_ha_version, *path)
+    def _add_slow_facts(self, facts: ProxmoxFacts) -> None:
+        """These seldom change and take long to tell. A known one outlasts a failure to read it."""
+        due, up, master = self._reads % REFRESH_READS == 0, self._nodes.up, facts.ha.status.master
         self._reads += 1
-        return self._ha_version
+        if up and facts.ha.managed and (due or not self._ha_version):
+            node = master if master and master in up else min(up)
+            version = self._nodes.ask(_parse_ha_version, node, "apt", "versions")
+            self._ha_version = version or self._ha_version
+        if due:
+            self._ceph = ceph.layout(self._api, facts.inventory) or self._ceph
+        facts.ha.version, facts.ceph = self._ha_version, self._ceph
 
     def _parse_options(self, answer: Any) -> ha.Crs:
         return ha.parse_crs(fields.mapping(answer).get("crs"), "/cluster/options", self._notes)
@@ -173,28 +180,24 @@ class LiveReader:
     def _replication(self, inventory: Inventory) -> dict[str, replication.Replication]:
         parse = self._section_parser(_REPLICATION, "id", replication.JOBS)
         jobs = self._api.read_if_served(parse, *_REPLICATION) or []
-        guests = filter(None, (replication.guest_of(job, inventory) for job in jobs))
-        never_synced: set[str] = set()
+        guests = list(filter(None, (replication.guest_of(job, inventory) for job in jobs)))
+        statuses: dict[str, replication.JobStatus] = {}
+        parse_status = functools.partial(replication.parse_status, now=time.time())
         for node in sorted({guest.node for guest in guests} & inventory.reachable()):
-            # If the node does not tell, its jobs are taken to work.
-            with contextlib.suppress(ApiError):
-                never_synced |= self._api.read(self._never_synced, "nodes", node, "replication")
-        return replication.parse_jobs(jobs, inventory, never_synced)
-
-    def _never_synced(self, answer: Any) -> set[str]:
-        jobs = {str(row.get("id")): row for row in rows(answer)}
-        if failing := [k for k, job in jobs.items() if optional(job, "fail_count", fields.number)]:
-            self._notes.warn(f"replication fails for {listed(failing)}, so the copies are old")
-        return {key for key, job in jobs.items() if not optional(job, "last_sync", fields.number)}
+            if (told := self._nodes.ask(parse_status, node, "replication")) is None:
+                message = f"{node} does not tell whether its replication works"
+                self._notes.gap(message, "data", (g.id for g in guests if g.node == node))
+            statuses |= told or {}
+        return replication.parse_jobs(jobs, inventory, statuses)
 
     def _votes(self, inventory: Inventory) -> votes.CorosyncVotes:
         nodes = self._api.read_if_served(votes.parse_node_votes, "cluster", "config", "nodes")
-        extra = None
+        found = votes.CorosyncVotes(nodes or {})
         # This fails while the QDevice's daemon restarts. Its votes are then unknown.
         with contextlib.suppress(ApiError):
             status = self._api.read(fields.mapping, "cluster", "config", "qdevice")
-            extra = votes.qdevice_votes(status, len(inventory.nodes), self._notes)
-        return votes.CorosyncVotes(nodes or {}, extra)
+            found = votes.with_qdevice(found, status, len(inventory.nodes), self._notes)
+        return found
 
     def _mappings(self) -> dict[str, mappings.DeviceMapping]:
         found: dict[str, mappings.DeviceMapping] = {}
@@ -204,7 +207,7 @@ class LiveReader:
         return found
 
     def _targets(self, inventory: Inventory) -> Mapping[str, str]:
-        targets, up = {}, inventory.reachable()
+        targets, up = {}, self._nodes.up
         for guest in inventory.guests.values():
             if guest.lock == "migrate" and guest.node in up:
                 with contextlib.suppress(ApiError):  # then it counts where it is, and is pinned
@@ -212,25 +215,6 @@ class LiveReader:
                     if task and (node := task.destination()):
                         targets[guest.id] = node
         return targets
-
-    def _warn_of_unknown_names(self, facts: ProxmoxFacts) -> None:
-        details, storages = facts.details.values(), facts.inventory.storages
-        if hidden := sorted({name for detail in details for name in detail.unlisted.values()}):
-            self._notes.warn(
-                f"guests on the storage {listed(hidden)} count as pinned, since it is not "
-                "listed; check the permissions (Datastore.Audit)"
-            )
-        needed = {name for detail in details for name in detail.requires} - facts.mappings.keys()
-        for name in sorted(name for name in needed if not name.startswith("storage:")):
-            self._notes.warn(
-                f"no node is known to have the mapping {name}; "
-                "check the permissions (Mapping.Audit)"
-            )
-        for name in facts.interchangeable_storages:
-            if not facts.copy_local_disks:
-                self._notes.warn("interchangeable_storages has no effect without copy_local_disks")
-            elif name not in storages or storages[name].shared:
-                self._notes.warn(f"interchangeable_storages: {name!r} is no local storage")
 
 
 def _remedy(error: ApiError) -> str:

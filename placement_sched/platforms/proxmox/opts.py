@@ -33,14 +33,26 @@ OPTS: list[cfg.Opt] = [
     cfg.ListOpt(
         "interchangeable_storages",
         default=[],
-        help="Local storages, such as local-lvm,local-zfs. With copy_local_disks, a disk on one "
-        "of them may be copied to any of them, unless HA, a snapshot or replication ties it.",
+        help="Local storages, such as local-lvm,ssd-lvm. With copy_local_disks, a disk on one "
+        "of them may go to any other that takes its format, unless HA, a snapshot or replication "
+        "ties it.",
     ),
     cfg.ListOpt(
         "on_every_node",
         default=[],
         help="Snippets and host paths that you keep alike on every node, such as "
         "local:snippets/,/dev/dri. What starts with one of these pins no guest.",
+    ),
+    cfg.StrOpt(
+        "node_shell",
+        help="What runs a command as root on a node, such as: ssh root@{host}. With it, maintain "
+        "switches Proxmox's maintenance mode, for which there is no API.",
+    ),
+    cfg.IntOpt(
+        "ceph_nodes_at_once",
+        default=1,
+        min=1,
+        help="How many nodes that run Ceph may be down together in a batch of maintain.",
     ),
     cfg.FloatOpt(
         "poll_interval",

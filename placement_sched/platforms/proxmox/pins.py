@@ -11,6 +11,7 @@ from placement_sched.platforms.proxmox.inventory import Guest, StorageKind
 from placement_sched.platforms.proxmox.mappings import DeviceMapping
 from placement_sched.platforms.proxmox.values import cores, items, optional, properties, trait
 from placement_sched.platforms.proxmox.volumes import (
+    VOLUME_KEY,
     Volume,
     checked_volumes,
     configured_volumes,
@@ -18,7 +19,10 @@ from placement_sched.platforms.proxmox.volumes import (
 )
 
 _DEVICE_KEY = re.compile(r"(hostpci|usb|serial|parallel|virtiofs|dev)\d+|ivshmem")
+_NETWORK_KEY = re.compile(r"net\d+")
+_OTHER_KEYS = ("hookscript", "cicustom", "lxc", "cpu", "cpulimit", "cores", "parent")
 _ENCRYPTION = ("amd-sev", "intel-tdx")
+COPY_ADVICE = "copy_local_disks or replication would let it move"
 _MADE_ANEW = ("socket", "spice")
 _ON_EVERY_NODE = ("/dev/net", "/dev/fuse", "/dev/null", "/bin/", "/usr/bin/", "/usr/share/lxc/")
 _RAW_PATH_KEYS = ("lxc.mount.", "lxc.hook.", "lxc.include", "lxc.seccomp.profile")
@@ -31,15 +35,15 @@ class PinContext:
 
     storages: Mapping[str, StorageKind]
     mappings: Mapping[str, DeviceMapping]
-    # The ids of the guests that have a replication job.
-    replicated: frozenset[str]
+    # By guest that has a replication job, whether one of its copies is fit to move to.
+    replicated: Mapping[str, bool]
     copy_local_disks: bool
     on_every_node: tuple[str, ...]
 
 
 @dataclass
 class GuestDetail:
-    """What only the live API tells about a guest. Reasons go by volume or configuration key."""
+    """What a guest's configuration tells. Reasons go by volume or configuration key."""
 
     # Why it can run nowhere else.
     anchors: dict[str, str] = field(default_factory=dict)
@@ -50,7 +54,14 @@ class GuestDetail:
     requires: set[str] = field(default_factory=set)
     # By trait, how many devices of a mapping it takes for itself.
     devices: Counter[str] = field(default_factory=Counter)
+    # By trait and type, how many mediated devices it takes.
+    mediated: Counter[tuple[str, str]] = field(default_factory=Counter)
     local_disks: list[Volume] = field(default_factory=list)
+    # They hold no data, but a migration copies them too.
+    local_cloud_init: list[Volume] = field(default_factory=list)
+    bridges: set[str] = field(default_factory=set)
+    # Whether it sees all the features of its node's CPU.
+    host_cpu: bool = False
     # Thousandths of a core; 0 for a container without a limit.
     cpu: int | None = None
     # By volume, its storage, if nothing tells whether that is shared.
@@ -61,12 +72,20 @@ class GuestDetail:
 
 @dataclass(frozen=True)
 class GuestAnswers:
-    """The API's answers about one guest. Each is empty if it was not asked for or not given."""
+    """What Proxmox says of one guest. Each is empty if it was not asked for or not given."""
 
     config: Mapping[str, Any]
     # Proxmox's own migration check.
     check: Mapping[str, Any]
     has_snapshots: bool = False
+    # Those that only a snapshot or a pending change names. The check knows them too.
+    other_volumes: tuple[Volume, ...] = ()
+
+
+def is_of_use(key: str) -> bool:
+    """Whether we keep this key of a configuration. Others may hold passwords and keys."""
+    patterns = (VOLUME_KEY, _DEVICE_KEY, _NETWORK_KEY)
+    return key in (*_ENCRYPTION, *_OTHER_KEYS) or any(each.fullmatch(key) for each in patterns)
 
 
 def guest_detail(guest: Guest, answers: GuestAnswers, context: PinContext) -> GuestDetail:
@@ -79,11 +98,13 @@ class _Inspection:
         self._running = guest.status != "stopped"
         self._detail = GuestDetail()
         self._mapped: set[str] = set()
+        self._could_be_copied: set[str] = set()
 
     def run(self, answers: GuestAnswers) -> GuestDetail:
         config, check, detail = answers.config, answers.check, self._detail
         snapshots = answers.has_snapshots or "parent" in config
-        volumes = {v.id: v for v in configured_volumes(config, snapshots=snapshots)}
+        configured = configured_volumes(config, snapshots=snapshots)
+        volumes = {v.id: v for v in (*answers.other_volumes, *configured)}
         self._read_config(config)
         # The check also knows the volumes of snapshots, and obstacles newer than this code.
         local = {v.id: v for v in checked_volumes(check, volumes)}
@@ -93,14 +114,25 @@ class _Inspection:
         for name, volume in (volumes | local).items():
             self._volume(volume, name in local, judged and not volume.marked_shared)
         self._read_nodes(check, judged)
-        for name in detail.unlisted:
-            detail.anchors[name] = f"{name} is on a storage that is not listed"
+        for name, storage in detail.unlisted.items():
+            detail.pins[name] = f"{name} is on a storage that is not listed"
+            if not detail.traits:  # nobody knows which nodes have it
+                detail.requires.discard(trait("storage", storage))
+        if detail.pins and detail.pins.keys() == self._could_be_copied and not detail.anchors:
+            detail.pins["advice"] = COPY_ADVICE
         return detail
 
     def _read_config(self, config: Mapping[str, Any]) -> None:
         for key, value in sorted(config.items()):
             if _DEVICE_KEY.fullmatch(key):
                 self._device(key, properties(value, "host"))
+            elif _NETWORK_KEY.fullmatch(key):
+                self._detail.bridges.update(
+                    filter(None, [properties(value, "model").get("bridge")])
+                )
+            elif key == "cpu":
+                model = properties(value, "cputype").get("cputype", "")
+                self._detail.host_cpu = model.lower() in ("host", "max")
             elif key in _ENCRYPTION and self._running:
                 self._detail.restarts[key] = f"encrypted memory ({key})"
             elif key in ("hookscript", "cicustom"):
@@ -151,17 +183,22 @@ class _Inspection:
         if storage is None and not called_local:
             if not cleared:
                 detail.unlisted[volume.id] = volume.storage
-        elif (storage and storage.shared) or volume.is_cloud_init:
-            pass  # a cloud-init image is made again on the target
+        elif storage and storage.shared:
+            pass
+        elif volume.is_cloud_init:
+            detail.local_cloud_init.append(volume)
         elif volume.cdrom:
             detail.anchors[volume.id] = f"local CD image {volume.id}"
         else:
             detail.local_disks.append(volume)
             replicated = self._guest.id in context.replicated
-            if not context.copy_local_disks:
-                detail.pins[volume.id] = f"local disk {volume.id}"
-            elif why := copy_obstacle(volume, self._guest, storage, replicated=replicated):
+            # Only the changes since the last run are sent to a replica.
+            has_copy = context.replicated.get(self._guest.id) and volume.replicable
+            if why := copy_obstacle(volume, self._guest, storage, replicated=replicated):
                 detail.pins[volume.id] = f"local disk {volume.id} {why}"
+            elif not (context.copy_local_disks or has_copy):
+                detail.pins[volume.id] = f"local disk {volume.id}"
+                self._could_be_copied.add(volume.id)
 
     def _device(self, key: str, given: Mapping[str, str]) -> None:
         detail = self._detail
@@ -171,7 +208,9 @@ class _Inspection:
             self._mapped.add(key)
             detail.requires.add(needed := trait(kind, name))
             mapping = self._context.mappings.get(needed)
-            if mapping and mapping.exclusive and "mdev" not in given:
+            if "mdev" in given:
+                detail.mediated[needed, given["mdev"]] += 1
+            elif mapping and mapping.exclusive:
                 detail.devices[needed] += 1
             if self._running and not (mapping and mapping.moves_live):
                 detail.restarts[key] = f"{key} ({name}) cannot move while it runs"

@@ -54,6 +54,13 @@ def objections(
     is_vm = guest.id.startswith("vm:")
     if mode == "migrate" and is_vm and guest.state != "stopped" and not guest.live_migration:
         yield "it can no longer move live"
+    if mode == "migrate" and guest.state != "stopped" and (label := guest.live_within):
+        own = next(each for each in cluster.hosts if each.name == guest.host).labels.get(label)
+        if own is None or own != host.labels.get(label):
+            yield f"it uses its node's CPU as it is, and {target} is not known to have the same"
+    for gap in cluster.gaps:
+        if gap.about != "data" and gap.concerns({target if gap.about == "room" else guest_id}):
+            yield gap.text
     if changes and guest.ha:
         yield "HA cannot move its disks to another storage"
     if lacking := _lacking(guest, host, changes):
@@ -87,6 +94,10 @@ def _shortages(
         [own], [(cls, wanted)] = guest.assignment[name], need.demand.items()
         provider = providers.get(changes.get(own, own))
         takes_room = host.name not in guest.replicas if cls == "disk" else guest.state != "stopped"
+        if provider is None and cls != "disk":
+            yield f"{host.name} is not known to have a free {own}"
+        elif provider and (lacking := set(need.requires) - set(provider.traits)) and own in changes:
+            yield f"Proxmox cannot copy its disks to {provider.name}, which lacks {listed(lacking)}"
         if provider is None or not takes_room:
             continue
         limit = provider.capacity[cls] - provider.reserved.get(cls, 0)
@@ -117,5 +128,5 @@ def _failback(cluster: Cluster, guest: Resource, target: str) -> Iterator[str]:
             if best and target not in best:
                 yield (
                     f"HA keeps it on {listed(best)} under rule {rule.name!r} while failback is on; "
-                    f"put {listed(best)} into maintenance mode, or set failback 0"
+                    f"put {listed(best)} into maintenance mode, or turn failback off"
                 )

@@ -1,6 +1,7 @@
 """Turn guests' tags into labels, and ProxLB's tags into rules."""
 
 import functools
+from collections.abc import Iterable
 
 from placement_sched.model import Affinity, AntiAffinity, HostAffinity, Rule, fields
 from placement_sched.platforms.proxmox.inventory import Guest, Inventory
@@ -67,3 +68,7 @@ def tag_rules(inventory: Inventory, notes: Notes) -> list[Rule]:
         ),
         *sorted(pins, key=lambda rule: rule.name),
     ]
+
+
+def pin_labels(labels: Iterable[str]) -> list[str]:
+    return [label for label in labels if label.startswith(_label(_PIN))]

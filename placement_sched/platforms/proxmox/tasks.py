@@ -84,6 +84,27 @@ def last_migration_failure(api: Api, guest: Guest) -> str | None:
     return None
 
 
+class FailureWatch:
+    """Notices that HA keeps failing to move guests off one node. It would retry for ever."""
+
+    def __init__(self) -> None:
+        # By guest, the tasks that had ended at the first look. Their cause may be mended by now.
+        self._before: dict[str, set[str]] = {}
+
+    def look(self, api: Api, guest: Guest) -> str | None:
+        """Return why the guest's last two migrations failed, if they did."""
+        with contextlib.suppress(ApiError):
+            ended = [
+                str(row.get("upid")) for row in _migrations(api, guest, "all") if row.get("endtime")
+            ]
+            before = self._before.setdefault(guest.id, set(ended))
+            new = [upid for upid in ended if upid not in before]
+            outcomes = [Task(api, guest.node, upid).outcome() for upid in new[:2]]
+            if len(outcomes) == 2 and "OK" not in outcomes:
+                return f"HA has failed {len(new)} times to move {guest.id}: {outcomes[0]}"
+        return None
+
+
 def _migrations(api: Api, guest: Guest, source: str) -> list[Mapping[str, Any]]:
     tasks = api.read(rows, "nodes", guest.node, "tasks", source=source, vmid=guest.vmid)
     return [row for row in tasks if row.get("type") in _MIGRATIONS]

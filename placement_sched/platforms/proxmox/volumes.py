@@ -9,11 +9,18 @@ from placement_sched.model import fields
 from placement_sched.platforms.proxmox.inventory import Guest, StorageKind
 from placement_sched.platforms.proxmox.values import flag, optional, properties, rows, size
 
-_VOLUME_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootfs")
+VOLUME_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootfs|vmstate")
 # A linked clone is named for its base, then for itself: `base-100-disk-0/vm-101-disk-0`.
 _LINKED_CLONE = re.compile(r"(.*\bbase(?:vol)?-\d+-[^/]+)/.")
 _OWNER = re.compile(r"\b(?:vm|subvol)-(\d+)-[^/]*$")
-_COPYABLE = ("dir", "btrfs", "zfspool", "lvmthin", "lvm")
+# By type of storage, the formats in which it sends and takes a volume that is copied offline.
+STREAMS = {
+    "dir": ("raw", "qcow2", "subvol"),
+    "btrfs": ("raw", "subvol"),
+    "zfspool": ("zfs",),
+    "lvmthin": ("raw",),
+    "lvm": ("raw",),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,20 @@ class Volume:
     in_snapshot: bool = False
     # The memory that a snapshot saved, which Proxmox can always copy.
     is_memory: bool = False
+    is_tpm: bool = False
+
+    def set_aside(self, *, in_snapshot: bool) -> "Volume":
+        return replace(self, attached=False, in_snapshot=in_snapshot)
+
+    def stream(self, guest: Guest, plugin: str | None) -> str | None:
+        """The format in which it is copied, or None if QEMU mirrors it, which converts any."""
+        if guest.is_running_vm and self.attached and not (self.is_tpm or self.is_cloud_init):
+            return None
+        if plugin == "zfspool":
+            return "zfs"
+        if self.id.endswith((".qcow2", ".vmdk")):
+            return "qcow2"
+        return "subvol" if "subvol" in self.id else "raw"
 
     @property
     def storage(self) -> str | None:
@@ -47,7 +68,7 @@ class Volume:
 
 
 def configured_volumes(config: Mapping[str, Any], *, snapshots: bool) -> Iterator[Volume]:
-    for key in sorted(filter(_VOLUME_KEY.fullmatch, config)):
+    for key in sorted(filter(VOLUME_KEY.fullmatch, config)):
         given, attached = properties(config[key], "file"), not key.startswith("unused")
         if (name := given.get("file") or given.get("volume", "none")) != "none":
             yield Volume(
@@ -58,6 +79,8 @@ def configured_volumes(config: Mapping[str, Any], *, snapshots: bool) -> Iterato
                 marked_shared=bool(optional(given, "shared", flag)),
                 replicable=optional(given, "replicate", flag) is not False,
                 in_snapshot=snapshots and attached,
+                is_memory=key == "vmstate",
+                is_tpm=key.startswith("tpmstate"),
             )
 
 
@@ -86,8 +109,13 @@ def copy_obstacle(
         return "is a linked clone"
     if (owner := _OWNER.search(volume.id)) and int(owner[1]) != guest.vmid:
         return f"belongs to guest {owner[1]}"
-    if plugin is not None and plugin not in _COPYABLE:
+    if plugin is not None and plugin not in STREAMS:
         return f"is on a storage of type {plugin}, which Proxmox cannot copy"
+    if plugin is not None and (stream := volume.stream(guest, plugin)) not in (
+        None,
+        *STREAMS[plugin],
+    ):
+        return f"is a {stream} volume on {plugin}, which Proxmox cannot copy offline"
     if not volume.in_snapshot or volume.is_memory:
         return None
     if guest.is_running_vm and not (replicated and volume.replicable):

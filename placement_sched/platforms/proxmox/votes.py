@@ -1,15 +1,16 @@
 """Corosync's votes, from the API or from `corosync.conf`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput
-from placement_sched.model import fields
+from placement_sched.model import Quorum, fields
 from placement_sched.platforms.proxmox.notes import Notes
 from placement_sched.platforms.proxmox.values import node_name, optional, rows
 from placement_sched.support.wording import quoted
 
+_NUMBERS = ("votes", "two_node", "nodeid", "auto_tie_breaker")
 _count = fields.integer(0)
 
 
@@ -19,6 +20,13 @@ class CorosyncVotes:
 
     nodes: Mapping[str, int] = field(default_factory=dict)
     extra: int | None = None
+    # Those of a QDevice that is not connected. Corosync still expects them.
+    absent: int = 0
+    # With `auto_tie_breaker`, the nodes in the order in which they decide a tie.
+    tie_breakers: tuple[str, ...] = ()
+
+    def quorum(self, quorate: bool) -> Quorum:
+        return Quorum(self.extra, quorate, absent_votes=self.absent, tie_breakers=self.tie_breakers)
 
 
 def parse_node_votes(answer: Any) -> dict[str, int]:
@@ -31,14 +39,17 @@ def parse_node_votes(answer: Any) -> dict[str, int]:
     return votes
 
 
-def qdevice_votes(status: Mapping[str, Any], nodes: int, notes: Notes) -> int:
-    """The votes that a QDevice casts, by the answer of `/cluster/config/qdevice`."""
+def with_qdevice(
+    votes: CorosyncVotes, status: Mapping[str, Any], nodes: int, notes: Notes
+) -> CorosyncVotes:
+    """Return the votes by the answer of `/cluster/config/qdevice`."""
     if not status:
-        return 0
-    if (state := str(status.get("State"))) != "Connected":
-        notes.warn(f"the QDevice's state is {quoted(state)}, so its votes are not counted")
-        return 0
-    return _by_algorithm(str(status.get("Algorithm")), nodes)
+        return replace(votes, extra=votes.extra or 0)
+    count = votes.extra or _by_algorithm(str(status.get("Algorithm")), nodes)
+    if (state := str(status.get("State"))) == "Connected":
+        return replace(votes, extra=count)
+    notes.warn(f"the QDevice's state is {quoted(state)}: its votes are expected, but not cast")
+    return replace(votes, extra=0, absent=count)
 
 
 def _by_algorithm(algorithm: str, nodes: int) -> int:
@@ -52,7 +63,7 @@ def parse_corosync(text: str, source: str) -> CorosyncVotes:
     quorum: dict[str, Any] = {}
     for place, path, value in _entries(text, source):
         try:
-            parsed = _count(value) if path.endswith(("votes", "two_node")) else value
+            parsed = _count(value) if path.endswith(_NUMBERS) else value
         except InvalidInput as error:
             raise InvalidInput(f"{place}: {path}: {error}") from None
         if path == "nodelist.node":
@@ -66,13 +77,34 @@ def parse_corosync(text: str, source: str) -> CorosyncVotes:
             f"{source}: expected a nodelist in which each node has a name; "
             "copy /etc/pve/corosync.conf from a node"
         )
+    ties = () if "device" in quorum else _tie_breakers(quorum, nodes, source)
     if "device" in quorum:
         usual = _by_algorithm(quorum.get("device.net.algorithm", ""), len(nodes))
         extra = quorum.get("device.votes", usual)
     else:
         # With `two_node`, either of two nodes carries on alone, as it would with a QDevice.
-        extra = int(len(nodes) == 2 and bool(quorum.get("two_node")))
-    return CorosyncVotes({node["name"]: node.get("quorum_votes", 1) for node in nodes}, extra)
+        extra = int(len(nodes) == 2 and bool(quorum.get("two_node")) and not ties)
+    votes = {node["name"]: node.get("quorum_votes", 1) for node in nodes}
+    return CorosyncVotes(votes, extra, tie_breakers=ties)
+
+
+def _tie_breakers(
+    quorum: Mapping[str, Any], nodes: list[dict[str, Any]], source: str
+) -> tuple[str, ...]:
+    if not quorum.get("auto_tie_breaker"):
+        return ()
+    by_id = {str(node.get("nodeid")): node["name"] for node in nodes}
+    choice = quorum.get("auto_tie_breaker_node", "lowest").lower()
+    if "None" in by_id:
+        raise InvalidInput(f"{source}: auto_tie_breaker needs a nodeid for each node")
+    if choice in ("lowest", "highest"):
+        return tuple(by_id[key] for key in sorted(by_id, key=int, reverse=choice == "highest"))
+    if not by_id.keys() >= set(choice.split()):
+        raise InvalidInput(
+            f"{source}: auto_tie_breaker_node: expected lowest, highest or the ids of nodes, "
+            f"got {quoted(choice)}"
+        )
+    return tuple(by_id[key] for key in dict.fromkeys(choice.split()))
 
 
 def _entries(text: str, source: str) -> Iterator[tuple[str, str, str]]:

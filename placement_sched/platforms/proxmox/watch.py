@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from placement_sched.model import fields
 from placement_sched.platforms.proxmox import ha
 from placement_sched.platforms.proxmox.api import Api
-from placement_sched.platforms.proxmox.inventory import Guest, parse_rows
-from placement_sched.platforms.proxmox.live import RESOURCES, STATUS
+from placement_sched.platforms.proxmox.inventory import RESOURCES, Guest, parse_rows
 
 
 @dataclass(frozen=True)
@@ -64,5 +63,5 @@ class GuestWatcher:
         guests = self._api.read(parse_rows, *RESOURCES, type="vm").guests
         status = None  # if it is withheld, the guests' own `hastate` will do
         if any(guest.ha_state for guest in guests.values()):
-            status = self._api.read_if_served(ha.parse_status, *STATUS)
+            status = self._api.read_if_served(ha.parse_status, *ha.STATUS)
         self._guests, self._status = guests, status or ha.HaStatus()

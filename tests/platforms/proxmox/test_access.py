@@ -12,7 +12,7 @@ import urllib3
 from placement_sched import load_cluster
 from placement_sched.exceptions import InvalidInput, MissingExtra, ServiceError
 from placement_sched.platforms.proxmox import connection
-from placement_sched.platforms.proxmox.access import parse_url
+from placement_sched.platforms.proxmox.access import parse_urls
 from placement_sched.platforms.proxmox.api import Api
 from tests.services.proxmox import PASSWORD, TOKEN_ID, TOKEN_SECRET, USER, StandIn
 
@@ -32,7 +32,7 @@ CA_FILE = "OS_PLACEMENT_SCHED_PROXMOX__CA_FILE"
     ],
 )
 def test_urls(given, url, user):
-    endpoint = parse_url(given)
+    [endpoint] = parse_urls(given)
     assert (endpoint.url, endpoint.user) == (url, user)
 
 
@@ -52,7 +52,7 @@ def test_urls(given, url, user):
 )
 def test_refused_urls(url, message):
     with pytest.raises(InvalidInput, match=message) as caught:
-        parse_url(url)
+        parse_urls(url)
     assert "hunter2" not in str(caught.value)
 
 

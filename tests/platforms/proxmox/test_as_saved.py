@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from placement_sched import Cluster, HostAffinity, HostManager, load_cluster
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import DataFile
-from placement_sched.platforms.proxmox.dump import read_dump
+from placement_sched.platforms.proxmox.dump import read_saved
 from tests.platforms.proxmox.rows import NODES, guest_row, node_row, storage_row
 from tests.services.proxmox import EXAMPLE
 
-JSON_FILES = ("resources.json", "manager_status")
+JSON_FILES = ("resources.json", "manager_status", "status.json", "network.json")
 
 
 def on_text(change):
@@ -65,9 +65,11 @@ def clean():
 
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 def test_variants(tmp_path, clean, variant):
-    for path in EXAMPLE.iterdir():
-        (tmp_path / path.name).write_bytes(variant(path.name, path.read_text()))
-    assert any((tmp_path / p.name).read_bytes() != p.read_bytes() for p in EXAMPLE.iterdir())
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    texts = {path: path.read_text() for path in tmp_path.rglob("*") if path.is_file()}
+    for path, text in texts.items():
+        path.write_bytes(variant(path.name, text))
+    assert any(path.read_bytes() != text.encode() for path, text in texts.items())
     assert load_cluster(tmp_path) == clean
 
 
@@ -80,7 +82,9 @@ def test_names_and_places_of_copies(tmp_path, clean):
         "manager_status": "manager_status.json",
         "datacenter.cfg": "datacenter.cfg",
         "corosync.conf": "Corosync.conf.txt",
+        "pveversion": "pveversion.txt",
     }
+    shutil.copytree(EXAMPLE / "nodes", tmp_path / "nodes")
     for name, copy in copies.items():
         shutil.copy(EXAMPLE / name, tmp_path / copy)
     assert load_cluster(tmp_path) == clean
@@ -130,7 +134,7 @@ def test_damaged_rows(damage):
     rows = [*NODES, guest_row("vm:100", "a"), guest_row("ct:101", "b"), storage_row("s", "a")]
     for index, key, value in damage:
         rows[index] = rows[index] | {key: value}
-    loads_or_is_refused(lambda: read_dump(DataFile("dump.json", "", rows)))
+    loads_or_is_refused(lambda: read_saved(DataFile("dump.json", "", rows), None))
 
 
 @given(

@@ -37,7 +37,7 @@ def at_home(pve):
 def test_a_stranded_guest_names_the_remedies_and_still_fails_over(proxmox, at_home):
     scheduler = Scheduler(HostManager(load_cluster(proxmox.url)))
     [stranded] = evacuate(scheduler, ["a"]).stranded
-    for words in ("'home'", "maintenance mode", "failback 0"):
+    for words in ("'home'", "maintenance mode", "failback off"):
         assert words in stranded.reason
     assert resilience(scheduler).status == "safe"
 
@@ -45,7 +45,7 @@ def test_a_stranded_guest_names_the_remedies_and_still_fails_over(proxmox, at_ho
 @pytest.mark.parametrize("newer", [True, False], ids=["HA refuses", "HA moves it back"])
 def test_the_driver_does_not_ask_for_such_a_move(proxmox, at_home, newer):
     at_home.checks_node_rules = newer
-    with pytest.raises(MoveFailed, match=r"rule 'home'.*maintenance mode, or set failback 0"):
+    with pytest.raises(MoveFailed, match=r"rule 'home'.*maintenance mode, or turn failback off"):
         load_driver("proxmox", cluster=proxmox.url).move(Resource("vm:100"), "a", "b", "migrate")
     assert proxmox.posts == []
 

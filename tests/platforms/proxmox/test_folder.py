@@ -79,6 +79,7 @@ def test_bad_files_are_named(read, name, content, message):
 
 
 def test_a_folder_without_the_dump_says_how_to_take_it(tmp_path):
+    (tmp_path / "rules.cfg").touch()
     with pytest.raises(InvalidInput, match=r"has no resources\.json.*pvesh get"):
         load_cluster(tmp_path)
 
@@ -161,17 +162,18 @@ def test_idle_ha(read, status):
 
 
 @pytest.mark.parametrize(
-    ("text", "weigher"),
+    ("text", "mode"),
     [
-        ("keyboard: de\n", "count"),
-        ("crs: ha-rebalance-on-start=1", "count"),
+        ("keyboard: de\n", "basic"),
+        ("crs: ha-rebalance-on-start=1", "basic"),
         ("# crs: ha=basic\ncrs: ha-rebalance-on-start=1,ha=static", "static"),
         ('crs: "ha=static"', "static"),
         ("CRS : HA = Dynamic", "dynamic"),
     ],
 )
-def test_crs_picks_the_weigher(read, text, weigher):
-    assert read(ROWS, datacenter_cfg=text).weigher == weigher
+def test_crs_picks_the_weigher_unless_it_only_counts_guests(read, text, mode):
+    cluster = read(ROWS, datacenter_cfg=text)
+    assert (cluster.platform.facts["crs"], cluster.weigher or "basic") == (mode, mode)
 
 
 def test_tags_become_rules(read, caplog):

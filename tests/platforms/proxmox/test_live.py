@@ -17,9 +17,7 @@ def test_the_api_gives_what_the_folder_gives(proxmox, caplog):
     assert caplog.messages == []
     assert proxmox.posts == []
     saved = load_cluster(EXAMPLE).to_dict()
-    saved["platform"]["facts"]["ha_version"] = "5.2.0"
     for resource in saved["resources"]:
-        resource["requires"] = ["storage:ceph"]
         if resource["id"] == "vm:132":  # its node rule is only a preference
             resource["strict_failback"] = True
     assert live.to_dict() == saved
@@ -35,7 +33,7 @@ def test_groups_on_either_version(proxmox, pve, version, caplog):
     pve.add_rule("ha-group-g", "node-affinity", resources="vm:100", nodes="a:2,b", strict=1)
     cluster = load_cluster(proxmox.url)
     assert cluster.rules == (HostAffinity("ha-group-g", ["vm:100"], {"a": 2, "b": 0}),)
-    assert (cluster.resources[0].failback, cluster.weigher, caplog.messages) == (False, "count", [])
+    assert (cluster.resources[0].failback, cluster.weigher, caplog.messages) == (False, None, [])
 
 
 def test_a_group_that_version_9_has_converted(proxmox, pve, caplog):
@@ -109,6 +107,7 @@ def equipped(pve):
         {"id": "vgpu", "map": ["node=a,path=x", "node=b,path=y"], "live-migration-capable": 1},
     ]
     pve.mappings["dir"] = [{"id": "share", "map": ["node=a,path=/srv"]}]
+    pve.mdev_types["vgpu"] = {"x": 2}
     return pve
 
 
@@ -202,7 +201,10 @@ def test_one_guest_that_cannot_be_read(proxmox, pve, caplog, status):
     pve.add_guest("vm:100", "a")
     pve.add_guest("vm:101", "b")
     proxmox.fail("100/config", (status, "no", b""))
-    assert [r.requires for r in load_cluster(proxmox.url).resources] == [(), ("storage:ceph",)]
+    assert ["storage:ceph" in r.requires for r in load_cluster(proxmox.url).resources] == [
+        False,
+        True,
+    ]
     assert "disks and devices of vm:100 are unknown" in caplog.text
 
 

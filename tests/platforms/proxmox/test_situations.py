@@ -41,7 +41,7 @@ def test_a_manual_move_is_checked(folder, cli):
     )
     done = cli("migrate", path, "vm:100", "b", "--format", "json")
     assert done.code == 1
-    assert done.json["blocking-resources"] == [{"sid": "vm:101", "cause": "resource-affinity"}]
+    assert [each["resource"] for each in done.json["blocking"]] == ["vm:101"]
     assert "spread" in done.json["reasons"][0]
 
 
@@ -59,7 +59,7 @@ def test_the_two_meanings_of_ignore(read):
 
 
 def test_used_is_not_taken_for_allocated(read, configured):
-    rows = [node_row(n, memory=16) for n in "ab"]
+    rows = [node_row(n, memory=16, mem=GIB) for n in "ab"]
     cluster = read(
         [*rows, guest_row("vm:100", "a", memory=12), guest_row("vm:101", "b", memory=12)]
     )
@@ -70,7 +70,7 @@ def test_used_is_not_taken_for_allocated(read, configured):
 @pytest.mark.parametrize("count_stopped", [False, True])
 def test_a_template_takes_no_memory(read, configured, count_stopped):
     template = guest_row("vm:900", "a", memory=64, template=1, status="stopped")
-    cluster = read([node_row("a", memory=16), node_row("b", memory=8), template])
+    cluster = read([node_row("a", memory=16, mem=0), node_row("b", memory=8), template])
     planner = scheduler(cluster, configured(count_stopped=count_stopped))
     assert planner.select(Resource("vm:100", {"memory": "16G"})).host == "a"
     assert evacuate(planner, ["a"]).status == "complete"
@@ -121,14 +121,14 @@ def test_a_new_guest_is_bound_by_its_tag(folder, cli, tag, host):
     assert cli("place", folder(rows), *flags).json["placements"][0]["host"] == host
 
 
-def test_a_node_that_measures_full_is_not_filled_in_silence(folder, cli):
+def test_a_node_that_measures_full_is_not_filled(folder, cli):
     rows = [node_row("a", memory=256, mem=250 * GIB), node_row("b", memory=128)]
     done = cli("place", folder(rows), "--memory", "64G", "--format", "json")
-    assert done.json["placements"][0]["host"] == "a"
-    assert "250 GiB" in done.err
+    assert done.json["placements"][0]["host"] == "b"
 
 
-@pytest.mark.parametrize(("settings", "told"), [("keyboard: de", True), ("crs: ha=static", False)])
-def test_place_says_when_crs_counts_guests(folder, cli, settings, told):
-    done = cli("place", folder(NODES, datacenter_cfg=settings), "--memory", "4G")
-    assert ("crs: ha=static" in done.err) is told
+def test_place_weighs_sizes_though_crs_counts_guests(folder, cli):
+    small = [guest_row(f"vm:{100 + n}", node, memory=2) for n, node in enumerate("bbcc")]
+    path = folder([*NODES, guest_row("vm:200", "a", memory=40), *small], datacenter_cfg="")
+    done = cli("place", path, "--cpu", "2", "--memory", "8G", "--format", "json")
+    assert done.json["placements"][0]["host"] == "b"

@@ -1,0 +1,202 @@
+"""A saved folder with the guests' files knows what the API knows."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from placement_sched import HostManager, Scheduler, load_cluster
+from placement_sched.exceptions import InvalidInput
+from placement_sched.planning import resilience
+from placement_sched.platforms.proxmox.guest_file import parse_guest_file
+from tests.platforms.proxmox.rows import NODES, guest_row, storage_row, targets
+
+STORAGES = [
+    *(storage_row("ceph", node) for node in "abc"),
+    *(storage_row("tank", node, shared=0, plugintype="zfspool", size=500) for node in "ab"),
+]
+DISK = "scsi0: ceph:vm-100-disk-0,size=8G\n"
+VM = "nodes/a/qemu-server/100.conf"
+SECRET = "hunter2-made-up"
+
+
+@pytest.fixture
+def saved(folder):
+    def write(files, sid="vm:100", storages=STORAGES):
+        path = folder([*NODES, *storages, guest_row(sid, "a")])
+        for name, content in files.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        return path
+
+    return write
+
+
+def per_node(name, **answers):
+    return {f"nodes/{node}/{name}": answer for node, answer in answers.items()}
+
+
+def cpu(model):
+    return {"cpuinfo": {"model": model}}
+
+
+CASES = {
+    "shared disk": ({VM: DISK}, "bc", "safe"),
+    "no file": ({}, "bc", "unknown"),
+    "saved after it moved": ({"nodes/b/qemu-server/100.conf": DISK}, "bc", "safe"),
+    "local disk": ({VM: "scsi0: tank:vm-100-disk-0"}, "", "unsafe"),
+    "replicated": (
+        {VM: "scsi0: tank:vm-100-disk-0", "replication.cfg": "local: 100-0\n\ttarget b"},
+        "b",
+        "safe",
+    ),
+    "its replication fails": (
+        {VM: "scsi0: tank:vm-100-disk-0", "replication.cfg": "local: 100-0\n\ttarget b"}
+        | per_node("replication.json", a=[{"id": "100-0", "last_sync": 1, "fail_count": 900}]),
+        "",
+        "unsafe",
+    ),
+    "a snapshot's disk": ({VM: f"{DISK}[old]\nscsi1: tank:vm-100-disk-1"}, "", None),
+    "a snapshot's device": ({VM: f"{DISK}[old]\nusb0: host=1-2"}, "bc", "safe"),
+    "a device": ({VM: f"{DISK}usb0: host=1-2"}, "", "unsafe"),
+    "a storage that is not listed": ({VM: "scsi0: nas:100/disk.raw"}, "", "unknown"),
+    "a mapping that is not saved": ({VM: f"{DISK}hostpci0: mapping=gpu"}, "", "unknown"),
+    "a mapping": (
+        {
+            VM: f"{DISK}hostpci0: mapping=gpu",
+            "mapping/pci.cfg": "gpu\n\tmap node=a,path=1\n\tmap node=c,path=1\n"
+            "\tlive-migration-capable 1\n",
+        },
+        "c",
+        "safe",
+    ),
+    "the node's CPU": (
+        {VM: f"{DISK}cpu: host"} | per_node("status.json", a=cpu("X"), b=cpu("Y"), c=cpu("X")),
+        "c",
+        "safe",
+    ),
+    "a CPU that is not saved": ({VM: f"{DISK}cpu: host"}, "", "safe"),
+    "a bridge": (
+        {VM: f"{DISK}net0: virtio=02:00:00:00:00:01,bridge=dmz"}
+        | per_node("network.json", a=[{"iface": "dmz"}], b=[{"iface": "dmz"}], c=[]),
+        "b",
+        "safe",
+    ),
+}
+
+
+@pytest.mark.parametrize(("files", "allowed", "verdict"), CASES.values(), ids=CASES)
+def test_moves_and_losses(saved, files, allowed, verdict):
+    cluster = load_cluster(saved(files))
+    assert targets(cluster, "vm:100") == allowed
+    assert verdict in (None, resilience(Scheduler(HostManager(cluster))).status)
+
+
+def test_without_shared_storage_every_disk_is_local(saved):
+    cluster = load_cluster(saved({}, storages=STORAGES[3:]))
+    assert (cluster.gaps, targets(cluster, "vm:100")) == ((), "")
+    assert resilience(Scheduler(HostManager(cluster))).status == "unsafe"
+
+
+def test_the_options_apply_to_a_folder(saved, copying):
+    path = saved({VM: "scsi0: tank:vm-100-disk-0,size=8G"})
+    assert "copy_local_disks" in load_cluster(path).resources[0].pin_reason
+    assert targets(load_cluster(path, copying()), "vm:100") == "b"
+
+
+def test_a_container_with_raw_entries(saved):
+    text = "rootfs: ceph:vm-100-disk-0\ncores: 3\nlxc.mount.entry = /dev/dri dev/dri none bind\n"
+    [guest] = load_cluster(saved({"nodes/a/lxc/100.conf": text}, "ct:100")).resources
+    assert (guest.demand["cpu"], guest.pin_reason) == (3, "raw entry lxc.mount.entry: /dev/dri")
+
+
+def test_no_secret_is_kept(saved, caplog):
+    keys = ("cipassword", "sshkeys", "args", "description", "lxc.environment")
+    text = f"#{SECRET}\n{DISK}" + "".join(f"{key}: {SECRET}\n" for key in keys)
+    cluster = load_cluster(saved({VM: text}))
+    assert SECRET not in json.dumps(cluster.to_dict()) + caplog.text
+
+
+BROKEN = {
+    "a stray line": ({VM: f"{DISK}{SECRET}"}, "100.conf: line 2: expected 'key: value'"),
+    "a bad size": ({VM: "\nscsi0: ceph:x,size=huge"}, "100.conf: line 2: scsi0: size"),
+    "two files run together": ({VM: DISK * 2}, "100.conf: line 2: scsi0 is repeated"),
+    "empty": ({VM: ""}, "100.conf: it has no settings"),
+    "twice": ({VM: DISK, "nodes/b/qemu-server/100.conf": DISK}, "are for vm:100; keep one"),
+    "a mapping without a name": ({"mapping/pci.cfg": "\tmap node=a"}, "pci.cfg: line 1: expected"),
+    "a node's answer": (per_node("network.json", a={"iface": 1}), "network.json"),
+    "rules under another name": ({"rules.json": []}, "rules.json: this file would not be read"),
+    "resources too": ({"ha-resources.json": []}, "ha-resources.json: this file would not"),
+    "no version": ({"pveversion": "pve-manager/9.2"}, "pveversion: expected the output of"),
+}
+
+
+@pytest.mark.parametrize(("files", "message"), BROKEN.values(), ids=BROKEN)
+def test_an_error_names_the_place_and_quotes_no_line(saved, files, message):
+    with pytest.raises(InvalidInput) as caught:
+        load_cluster(saved(files))
+    assert message in str(caught.value)
+    assert SECRET not in str(caught.value)
+
+
+def test_a_guest_that_only_has_a_file_takes_unknown_room(saved):
+    [gap] = load_cluster(saved({VM: DISK, "nodes/c/lxc/200.conf": "cores: 1"})).gaps
+    assert (gap.about, gap.hosts, "ct:200" in gap.text) == ("room", ("c",), True)
+
+
+WORDS = [
+    "scsi0",
+    "cores",
+    "lxc.x",
+    "cdrom",
+    ":",
+    "=",
+    ",",
+    "size=",
+    "8G",
+    "[",
+    "]",
+    "\n",
+    " ",
+    "-1",
+]
+
+
+@given(st.lists(st.sampled_from(WORDS), max_size=12).map("".join))
+def test_any_text_is_read_or_refused_by_name(text):
+    try:
+        outcome = parse_guest_file(text, "100.conf").check
+    except InvalidInput as error:
+        outcome = str(error).partition(":")[0]
+    assert outcome in ({}, "100.conf")
+
+
+def corosync(quorum):
+    nodes = "".join(
+        f"node {{\nname: {n}\nnodeid: {i}\n}}\n" for n, i in zip("abc", (10, 2, 7), strict=True)
+    )
+    return {"corosync.conf": f"nodelist {{\n{nodes}}}\nquorum {{\n{quorum}\n}}\n"}
+
+
+TIES = {
+    "off": ("auto_tie_breaker: 0", ""),
+    "lowest": ("auto_tie_breaker: 1", "bca"),
+    "highest": ("auto_tie_breaker: 1\nauto_tie_breaker_node: highest", "acb"),
+    "listed": ("auto_tie_breaker: 1\nauto_tie_breaker_node: 7 10", "ca"),
+}
+
+
+@pytest.mark.parametrize(("quorum", "order"), TIES.values(), ids=TIES)
+def test_who_breaks_a_tie(saved, quorum, order):
+    assert "".join(load_cluster(saved(corosync(quorum))).quorum.tie_breakers) == order
+
+
+def test_a_qdevice_that_is_not_connected_is_still_expected(saved, proxmox, pve, cli):
+    pve.qdevice = {"State": "Connect failed", "Algorithm": "Fifty-Fifty split"}
+    path = saved({VM: DISK, "qdevice.json": pve.qdevice} | corosync("device {\nvotes: 1\n}"))
+    for source in (path, proxmox.url):
+        quorum = load_cluster(source).quorum
+        assert (quorum.extra_votes, quorum.absent_votes) == (0, 1)
+        assert cli("resilience", source, "--format", "json").json["status"] == "unsafe"
+    assert cli("maintain", proxmox.url, "a").code == 1
