@@ -1,6 +1,7 @@
 """How a filter tells the planners what it enforces, so that they can search and prove with it."""
 
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,8 @@ class Circle(NamedTuple):
     members: frozenset[str]
 
 
-class Pace(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pace:
     """What `Constraints.pace` stated."""
 
     members: frozenset[str]
@@ -163,6 +165,8 @@ class Constraints(ClusterView):
 
         Those moves keep their order. This refuses nothing: what must move as one still does.
         """
+        if most < 1:
+            raise ValueError(f"pace() needs a most of at least 1, not {most}")
         self._statements.append(Pace(frozenset(members), most, counts))
 
     def _column(self, given: ArrayLike) -> Floats:

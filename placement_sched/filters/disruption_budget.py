@@ -41,8 +41,13 @@ class DisruptionBudgetFilter(RuleFilter[DisruptionBudget]):
                 continue
             spare = rule.max_unavailable - sum(map(budgets.is_unavailable, members))
             plan.pace(ids, max(spare, 1), budgets.interrupts)
-            if rule.strict:
+            # Only a recovery or a placement brings a member back up during a plan.
+            may_return = any(not m.host or m.host.state == "offline" for m in members)
+            if rule.strict and may_return:
                 plan.ask_among(ids)
+            for member in members if rule.strict and not may_return else ():
+                if not member.resource.live_migration:
+                    plan.ask_among([member.resource.id])
 
     def flaws(self, rule: DisruptionBudget, cluster: ClusterView) -> Iterator[tuple[str, str]]:
         title, most, members = f"rule {rule.name!r}", rule.max_unavailable, cluster.members(rule)

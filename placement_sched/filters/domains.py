@@ -17,6 +17,13 @@ def whereabouts(members: Iterable[Member]) -> str:
     return listed(f"{caption(m.resource)} on {m.host.name}" for m in members if m.host)
 
 
+def cheapest_first(members: Iterable[Member]) -> list[Member]:
+    """Those that move live before those that restart, and then those with less to copy."""
+    return sorted(
+        members, key=lambda m: (not m.resource.live_migration, m.resource.demand["memory"])
+    )
+
+
 def lacks_label(rule: Rule, across: str | None) -> str:
     return f"has no label {across!r}, which rule {rule.name!r} goes by"
 

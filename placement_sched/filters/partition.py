@@ -16,7 +16,7 @@ from placement_sched.filters import (
     RuleFilter,
     Violation,
 )
-from placement_sched.filters.domains import domain_name, label_flaws, whereabouts
+from placement_sched.filters.domains import cheapest_first, domain_name, label_flaws, whereabouts
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import AntiAffinity
 from placement_sched.support.wording import counted, listed
@@ -53,7 +53,7 @@ class PartitionFilter(RuleFilter[AntiAffinity]):
 
     def broken(self, rule: AntiAffinity, cluster: ClusterView) -> Iterator[Violation]:
         by_domain: defaultdict[str | None, list[Member]] = defaultdict(list)
-        for member in cluster.members(rule):
+        for member in cheapest_first(cluster.members(rule)):
             if member.host is not None:
                 by_domain[member.domain(rule.across)].append(member)
         for members in by_domain.values():

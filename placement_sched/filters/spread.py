@@ -18,7 +18,13 @@ from placement_sched.filters import (
     RuleFilter,
     Violation,
 )
-from placement_sched.filters.domains import domain_name, label_flaws, lacks_label, on_bare_hosts
+from placement_sched.filters.domains import (
+    cheapest_first,
+    domain_name,
+    label_flaws,
+    lacks_label,
+    on_bare_hosts,
+)
 from placement_sched.filters.gang import most_within
 from placement_sched.framework.table import Floats, Mask
 from placement_sched.model import Affinity, Host, HostAffinity, Resource, Spread
@@ -72,7 +78,7 @@ class SpreadFilter(RuleFilter[Spread]):
                 plan.pace(members, 1, partial(_changes_domain, rule))
 
     def broken(self, rule: Spread, cluster: ClusterView) -> Iterator[Violation]:
-        hosts, members = cluster.hosts, cluster.members(rule)
+        hosts, members = cluster.hosts, cheapest_first(cluster.members(rule))
         yield from on_bare_hosts(rule, rule.across, members)
         counting, domains = (
             _counting(hosts, rule, map(_wishes, members)),

@@ -86,5 +86,8 @@ def _refusals(goal: Goal) -> dict[str, str]:
         if sort not in known and len(known) < _MOST_EXPLAINED:
             known[sort] = reasons.clipped(reasons.obstacle(goal, unit))
         why = known.get(sort, "no host was found for it")
+        if unit.crews and goal.targets(unit).any():
+            crew = unit.crews[0]
+            why = f"no {crew.across} was found for its whole gang, under {crew.name}"
         found.update((member.id, why) for member in unit.members)
     return found

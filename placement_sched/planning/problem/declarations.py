@@ -78,7 +78,8 @@ class Declarations:
         self.gangs = [
             pair for pair in gangs_of(selector.chains["plan"].filters, state) if pair[1].strict
         ]
-        for name in dict(self.gangs):
+        self.gang_filters = tuple(dict(self.gangs))
+        for name in self.gang_filters:
             self.ask(name, {key for by, gang in self.gangs if by == name for key in gang.members})
 
     def _add(self, name: str, statement: Statement, *, binds: bool) -> None:

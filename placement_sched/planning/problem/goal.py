@@ -5,15 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from placement_sched.filters import Violation
 from placement_sched.framework.table import Floats, Mask
+from placement_sched.planning.problem.complaints import Complaints
+from placement_sched.planning.problem.crew import Crew
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Step, Tally, Unit
 
+# The `where` of a fault that a filter named.
+ANYWHERE = -1
+# What it costs, in moves, to take a gang out of its domain: any plan that spares it is better.
+UPROOTING = 100_000
+
 
 class Fault(NamedTuple):
-    """One thing that is wrong: a misplaced unit, a crowded domain or an overloaded host."""
+    """One thing that is wrong: a misplaced unit, a crowded domain, an overload or a violation."""
 
-    # None for a misplaced unit. With a `tally`, the crowded domain; else the overloaded host.
+    # None for a misplaced unit. With a `tally`, the crowded domain. With a `violation`, `ANYWHERE`.
+    # Otherwise the overloaded host.
     where: int | None
     tally: Tally | None
     # The units whose leaving would help, and a few of them whose leaving would do.
@@ -21,6 +30,11 @@ class Fault(NamedTuple):
     blamed: list[int]
     # No fewer moves can end it.
     least_moves: int
+    violation: Violation | None = None
+
+    @property
+    def is_overload(self) -> bool:
+        return self.where is not None and self.tally is None and self.violation is None
 
 
 class Goal:
@@ -29,8 +43,9 @@ class Goal:
     This one empties some hosts and places the layout's newcomers. If it `repairs`, it also mends
     what filters call a fault. Subclass it to change `misplaced`, `open_to` or `may_leave`.
 
-    A legal step never makes a new fault, so only the faults of the start are watched. Units that
-    provably never move are `frozen`, and the faults that they make by themselves are `hopeless`.
+    A legal step never makes a new fault of a stated kind, so only those of the start are watched.
+    Filters are asked afresh for their violations. Units that provably never move are `frozen`,
+    and the faults that they make by themselves are `hopeless`.
     """
 
     # Whether units that are not at fault may move to make room.
@@ -42,6 +57,14 @@ class Goal:
         self.layout, self.repairs = layout, repairs
         self.emptied = layout.among(emptied)
         self.open = layout.open & ~self.emptied
+        # The hosts whose resources are down, and so tie no gang to a domain.
+        self.dead = layout.offline | self.emptied if layout.recovering else layout.offline
+        # The domain of each gang that is in just one, and could leave it only as one.
+        self.roots: dict[Crew, int] = {}
+        for crew in layout.crews:
+            homes = crew.homes(layout.place_of, self.dead)
+            if len(homes) == 1 and len(crew.anchors(layout.places, self.dead)) > 1:
+                self.roots[crew] = homes.pop()
         self.frozen: set[int] = set()
         # Hosts that take no unit with this load, or a larger one.
         self.bans: list[tuple[int, Floats]] = []
@@ -59,6 +82,7 @@ class Goal:
         self._watched = [index for index in sorted(watched) if self.misplaced(layout.units[index])]
         self._crowds: list[tuple[Tally, int]] = []
         self._overloads: list[int] = []
+        self.complaints = Complaints(layout, set(self._watched) if repairs else None)
         if repairs:
             mended = (tally for tally in layout.tallies if tally.mend)
             self._crowds = [
@@ -114,6 +138,8 @@ class Goal:
         place = self.layout.places[unit.index]
         if place == SPLIT or place in self.unwanted(unit):
             return True
+        if place == unit.origin and unit.index in self.complaints.first_suspects:
+            return True
         return any(self.surplus(t, t.domains.item(place)) > 0 for t in unit.apart)
 
     def open_to(self, unit: Unit) -> Mask:
@@ -146,9 +172,43 @@ class Goal:
         unit = self.layout.units[index]
         return bool(self.fits(unit)[host]) and self.layout.is_unopposed(unit, host)
 
+    def admits_together(self, steps: list[Step]) -> bool:
+        """Whether these steps are legal as one, which is how a gang changes domain."""
+        units = self.layout.units
+        suits = all(self.suitable(units[index])[host] for index, host in steps)
+        return suits and self.layout.passes_together(steps)
+
+    def uprooted(self) -> int:
+        """How many gangs have left the one domain that they were in."""
+        layout = self.layout
+        crews = {c for i in layout.moved for c in layout.units[i].crews} if self.roots else set()
+        return sum(
+            self.roots[crew] not in crew.homes(layout.place_of, self.dead)
+            for crew in crews & self.roots.keys()
+        )
+
     def faults(self) -> list[Fault]:
         """What moving could still mend. No unit is blamed twice."""
-        return self._faults(self.frozen, set())
+        found = self._faults(self.frozen, set())
+        if violations := self.complaints.now():
+            blamed = {index for fault in found for index in fault.blamed}
+            for violation in violations:
+                found.append(self._violated(violation, blamed))
+                blamed.update(found[-1].blamed)
+        return found
+
+    def _violated(self, violation: Violation, blamed: set[int]) -> Fault:
+        units, chosen = self.layout.units, []
+        named = self.complaints.suspects(violation)
+        left = violation.moves - sum(
+            len(units[index].members) for index in blamed.intersection(named)
+        )
+        for index in sorted(named, key=self.frozen.__contains__):
+            if left > 0 and index not in blamed:
+                chosen.append(index)
+                left -= len(units[index].members)
+        suspects = [index for index in named if index not in self.frozen]
+        return Fault(ANYWHERE, None, suspects, chosen, violation.moves, violation)
 
     def hopeless(self) -> list[Fault]:
         """What would be wrong even if every unit that is not frozen were gone."""

@@ -1,5 +1,6 @@
 """The cluster as arrays, on which a move costs microseconds to try and to take back."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
@@ -7,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from placement_sched.cluster.state import ClusterState
+from placement_sched.filters.constraints import Pace
 from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
+from placement_sched.planning.problem.crew import NO_DOMAIN, Crew, runs
 from placement_sched.planning.problem.declarations import Declarations
 from placement_sched.planning.problem.forked_chain import ForkedChain
 from placement_sched.planning.problem.grouping import units_of
@@ -16,7 +19,9 @@ from placement_sched.planning.problem.restrictions import NO_RESTRICTIONS, Restr
 from placement_sched.planning.problem.room import Room
 from placement_sched.planning.problem.suitability import Suitability
 from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Step, Tally, Unit
+from placement_sched.scheduling.gangs import joined
 from placement_sched.scheduling.selector import HostSelector
+from placement_sched.support.loader import blamed
 
 
 class _Shown(NamedTuple):
@@ -45,7 +50,7 @@ class Layout:
     ) -> None:
         self.restrictions, self.count_stopped = restrictions, state.ledger.count_stopped
         self._forked = forked = ForkedChain(selector, state, recovering=recovering)
-        self.selector, self.names = selector, forked.names
+        self.selector, self.names, self.recovering = selector, forked.names, recovering
         # For hosts, rules and settings. Its resources may lag behind: read those from `forked`.
         self.state = state
         self.numbers = {name: number for number, name in enumerate(self.names)}
@@ -54,12 +59,13 @@ class Layout:
         # Hosts that give no capacity although others do. Nobody knows what they can hold.
         sized = np.array([bool(host.capacity) for host in self.hosts], np.bool_)
         self.unsized: Mask = ~sized & sized.any()
-        self.online = self.in_state("online")
+        self.online, self.offline = self.in_state("online"), self.in_state("offline")
+        self.softly_tainted = {n for n, host in enumerate(self.hosts) if host.soft_taints}
         # The hosts that may take anything.
         self.open: Mask = self.online & ~self.unsized & ~self.excluded
         self._domains: dict[str | None, Rows] = {None: np.arange(len(self.names))}
 
-        declared = Declarations(selector, state, newcomers)
+        self._declared = declared = Declarations(selector, state, newcomers)
         self.suitability = Suitability(forked, declared, restarts=restrictions.restarts)
         room = Room(declared.rooms, forked.rows, count_stopped=self.count_stopped)
         self.dimensions, self.load_of = room.dimensions, room.load_of
@@ -80,6 +86,7 @@ class Layout:
             if unit.trail:
                 self._expect_arrival(unit)
         self.tallies = list(self._tallies(declared))
+        self.crews = list(self._crews(declared))
         asks = declared.questions or declared.circles
         asked = {unit.index: self._asked(unit, declared) for unit in self.units} if asks else {}
         # By unit, the opaque filters that concern it; and all that concern any.
@@ -140,10 +147,64 @@ class Layout:
             yield tally
 
     def _resting_beside_newcomers(self, indexes: Collection[int]) -> set[int]:
-        """If one of these units is a newcomer, those of them with a stopped member."""
+        """Those of these units that have a stopped member; none unless a newcomer is among them."""
         if self.count_stopped or all(self.places[index] != NOWHERE for index in indexes):
             return set()
         return {i for i in indexes if any(m.state == "stopped" for m in self.units[i].members)}
+
+    @functools.cached_property
+    def unit_of(self) -> dict[str, Unit]:
+        """By id, the unit of each resource that is placed or a newcomer."""
+        return {member.id: unit for unit in self.units for member in unit.members}
+
+    def _crews(self, declared: Declarations) -> Iterator[Crew]:
+        def units_in(ids: Iterable[str]) -> tuple[int, ...]:
+            return tuple(sorted({self.unit_of[key].index for key in ids if key in self.unit_of}))
+
+        gangs = [gang for _, gang in declared.gangs]
+        as_stated = {(gang.across, units_in(gang.members)) for gang in gangs}
+        labelled: dict[str, Rows] = {}
+        for gang in joined(self.state, gangs):
+            if gang.across not in labelled:
+                bare = self.state.hosts.domains(gang.across)[self._forked.rows] == 0
+                labelled[gang.across] = np.where(bare, NO_DOMAIN, self.domains(gang.across))
+            indexes = units_in(gang.members)
+            units = [self.units[index] for index in indexes]
+            is_plain = (gang.across, indexes) in as_stated and all(u.origin != SPLIT for u in units)
+            crew = Crew(gang.name, gang.across, units, labelled[gang.across], is_plain=is_plain)
+            for unit in units:
+                unit.crews += (crew,)
+            if units:
+                yield crew
+
+    def circles(self, unit: Unit) -> dict[str, set[frozenset[str]]]:
+        """The filters whose answers about the unit depend on some resources alone, with those."""
+        found: dict[str, set[frozenset[str]]] = {}
+        for member in unit.members:
+            for name, circle in self._declared.circles.get(member.id, ()):
+                found.setdefault(name, set()).add(circle)
+        for member in unit.members if found else ():
+            for name in self._declared.asked_about(member):
+                found.pop(name, None)
+        return found
+
+    @functools.cached_property
+    def _paces(self) -> dict[str, list[tuple[str, Pace]]]:
+        found: dict[str, list[tuple[str, Pace]]] = {}
+        for name, pace in self._declared.paces:
+            for key in pace.members:
+                found.setdefault(key, []).append((name, pace))
+        return found
+
+    def paced(self, unit: Unit, place: int, target: int) -> Counter[Pace]:
+        """How many of a step's moves count under each limit on a wave."""
+        found = Counter[Pace]()
+        for member, source in zip(unit.members, unit.spots(place), strict=False):
+            for name, pace in self._paces.get(member.id, ()) if source != target else ():
+                with blamed(f"filter {name!r}"):
+                    if pace.counts(member, self.hosts[source], self.hosts[target]):
+                        found[pace] += 1
+        return found
 
     @staticmethod
     def _asked(unit: Unit, declared: Declarations) -> tuple[str, ...]:
@@ -167,6 +228,16 @@ class Layout:
 
     def names_of(self, hosts: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.names[host] for host in hosts)
+
+    def place_of(self, unit: Unit) -> int:
+        return self.places[unit.index]
+
+    def runs(self, steps: Iterable[Step]) -> Iterator[list[Step]]:
+        """Steps from the start, in the smallest runs that a plan may end after.
+
+        A run is one step, or all that take a gang to a new domain.
+        """
+        return runs(self.units, steps, self.offline)
 
     def only(self, host: int) -> Mask:
         mask: Mask = self._domains[None] == host
@@ -292,12 +363,17 @@ class Layout:
         """Whether an opaque filter has a say in the unit's moves."""
         return unit.index in self._questions
 
-    def unopposed(self, unit: Unit, among: Mask) -> Mask:
-        """Of these hosts, those that the opaque filters allow too."""
+    def unopposed(self, unit: Unit, among: Mask, *, gangs: bool = True) -> Mask:
+        """Of these hosts, those that the opaque filters allow too.
+
+        Without `gangs`, the filters that name gangs are not asked.
+        """
         names = self._questions.get(unit.index)
+        if names and not gangs:
+            names = tuple(name for name in names if name not in self._declared.gang_filters)
         if not names or not among.any():
             return among
-        if unit.origin == NOWHERE and unit.ties.together:
+        if unit.origin == NOWHERE and unit.ties.together and gangs:
             names = None  # the limits per domain count it with its placed mates, so ask them all
         left = self.forked.unopposed(unit.members[0].id, among, names)
         if self.places[unit.index] == SPLIT and among[first := unit.starts[0]]:
@@ -307,6 +383,20 @@ class Layout:
     def is_unopposed(self, unit: Unit, host: int) -> bool:
         """Whether the opaque filters allow this one step."""
         return not self.is_asked(unit) or bool(self.unopposed(unit, self.only(host))[host])
+
+    def passes_together(self, steps: list[Step]) -> bool:
+        """Whether the chain allows each of these steps while all the others are under way."""
+        forked, units = self.forked, [self.units[index] for index, _ in steps]
+        resting = [forked.values(unit) for unit in units]
+        moving = [forked.begin(self.units[index], host) for index, host in steps]
+        allowed = True
+        for unit, (_, host), before, during in zip(units, steps, resting, moving, strict=True):
+            if allowed:
+                forked.put(before)
+                allowed = forked.passes(self.leader(unit, host), host)
+                forked.put(during)
+        forked.put(value for before in resting for value in before)
+        return allowed
 
     def could_fit_reassigned(self, unit: Unit, refused: Mask) -> bool:
         """Whether one of these hosts might take it, had earlier arrivals got other providers."""
@@ -331,6 +421,6 @@ class Layout:
 
     def soft_points(self, unit: Unit) -> Floats | None:
         """How well each host suits the unit's soft rules, if it has any."""
-        if not unit.ties.soft or not self._forked.has_soft_rules:
+        if not (unit.ties.soft or self.softly_tainted) or not self._forked.has_soft_rules:
             return None
         return self.forked.soft_points(unit.members[0].id)

@@ -47,6 +47,8 @@ def _fault(goal: Goal, fault: Fault) -> str:
     layout = goal.layout
     if fault.where is None:
         return _misplacement(goal, layout.units[fault.suspects[0]])
+    if fault.violation is not None:
+        return fault.violation.message
     if (tally := fault.tally) is None:
         excesses = zip(layout.dimensions, goal.excess(fault.where).tolist(), strict=True)
         over = " and ".join(dim.describe(excess) for dim, excess in excesses if excess > 0)
@@ -89,6 +91,11 @@ def for_steps(
 
 def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str | None:
     layout = goal.layout
+    for crew in unit.crews:
+        if crew.held(unit, layout.place_of(unit), goal.dead) != crew.held(
+            unit, unit.origin, goal.dead
+        ):
+            return f"follows its gang to another {crew.across}, under {crew.name}"
     for index, host in later:
         if (other := layout.units[index]) is unit:
             continue

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from placement_sched.cluster.rules.ties import Ties
 from placement_sched.filters.constraints import DomainLimit
 from placement_sched.framework.table import Floats, Mask, Rows
 from placement_sched.model import Resource
+
+if TYPE_CHECKING:
+    from placement_sched.planning.problem.crew import Crew
 
 # A place is the number of a host, or one of these two.
 # The place of a group whose members are still on several hosts.
@@ -46,6 +49,8 @@ class Unit:
     mobility: str
     # The limits per domain that it falls under.
     apart: tuple["Tally", ...] = ()
+    # The gangs that it is in.
+    crews: tuple["Crew", ...] = ()
 
     def spots(self, place: int) -> tuple[int, ...]:
         """The host of each member, when the unit is at this place."""

@@ -14,6 +14,7 @@ import numpy as np
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal, least_moves, suspects_of
 from placement_sched.planning.problem.unit import Step
+from placement_sched.planning.search.regrouping import joint_steps
 
 
 class Found(NamedTuple):
@@ -31,10 +32,12 @@ def search(
     effort: int,
     below: float,
     accepts: Callable[[], bool] | None = None,
+    uprooting: int = 0,
 ) -> Found:
     """Move these units from the start. Plans of `below` moves or more are of no interest.
 
     With `accepts`, a plan may end only where no fault is left and that is true of the layout.
+    A gang's change of domain counts as `uprooting` more moves.
     """
     layout = goal.layout
     units = [layout.units[index] for index in indexes]
@@ -45,7 +48,9 @@ def search(
     best: tuple[float, int, tuple[Step, ...]] = (np.inf, 0, ())
     turns = sorted(range(len(units)), key=lambda n: goal.reluctance(indexes[n]))
     # States do not tell assignments to providers apart, so a refusal that rests on one is no proof.
-    exhaustive = True
+    crews = list(dict.fromkeys(crew for unit in units for crew in unit.crews))
+    # Nor are all the ways tried in which gangs that overlap could move.
+    exhaustive = all(c.is_plain for c in crews) and all(len(unit.crews) < 2 for unit in units)
     while queue:
         if effort < 0 or deadline.is_up():
             return Found(list(best[2]), False)
@@ -80,4 +85,16 @@ def search(
                     paths[after] = total, (*path, Step(unit.index, host))
                     heapq.heappush(queue, (least, -total, next(ticket), after))
                     effort -= len(units) // 16
-    return Found(list(best[2]), exhaustive)
+        for crew in crews:
+            toll = uprooting * (crew in goal.roots)
+            if cost + toll >= below:
+                continue
+            ways, effort = joint_steps(goal, crew, effort)
+            for steps in ways:
+                ends = dict(steps)
+                after = tuple(ends.get(i, place) for i, place in zip(indexes, state, strict=True))
+                total = cost + toll + sum(len(layout.units[index].members) for index in ends)
+                if total < below and (after not in paths or total < paths[after][0]):
+                    paths[after] = total, (*path, *steps)
+                    heapq.heappush(queue, (max(bound, total), -total, next(ticket), after))
+    return Found(list(best[2]), exhaustive and (effort >= 0 or not crews))

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from placement_sched.planning.problem.goal import Goal, suspects_of
+from placement_sched.planning.problem.crew import NO_DOMAIN, Crew
+from placement_sched.planning.problem.goal import UPROOTING, Goal, suspects_of
 from placement_sched.planning.problem.unit import SPLIT, Step, Tally, Unit
 from placement_sched.planning.search.proofs import Reach
 
@@ -71,9 +72,19 @@ class Formulation:
                 kind.excused = self.model.new_int_var(0, len(kind.indexes), "")
                 self.model.add(kind.excused <= stays)
             stranded.append((len(misplaced or unit.members), kind.excused))
+        self._own = {kind.unit: kind for kind in self.kinds if kind.unit.crews}
+        self._split: list[Crew] = []
+        for crew in dict.fromkeys(c for unit in self._own for c in unit.crews if c.is_plain):
+            if len(crew.homes(self.layout.place_of, goal.dead)) > 1:
+                self._split.append(crew)
+                continue
+            *_, chosen = (self._gather(crew, stage) for stage in range(1, self._rounds + 1))
+            if crew in goal.roots:
+                moves.append((UPROOTING, 1 - chosen.get(goal.roots[crew], 0)))
         self.moves, self.stranded = self._total(moves), self._total(stranded)
         # More than any number of moves, so that stranding comes first in one objective.
         many = 1 + self._rounds * sum(len(self.layout.units[i].members) for i in options)
+        many += UPROOTING * len(goal.roots)
         self.stranded_then_moves = self.stranded * many + self.moves
         for stage in range(1, self._rounds + 1):
             self._limit_room(stage)
@@ -83,6 +94,31 @@ class Formulation:
 
     def _total(self, terms: Terms, divisor: int = 1) -> Any:
         return self._sum([n for _, n in terms], [int(amount) // divisor for amount, _ in terms])
+
+    def _gather(self, crew: Crew, stage: int) -> dict[int, Any]:
+        """Have a gang in one domain after a stage. Returns by domain whether it is that one."""
+        chosen: dict[int, Any] = defaultdict(lambda: self.model.new_bool_var(""))
+        for unit in crew.units:
+            kind = self._own.get(unit)
+            for host, there in (
+                kind.at[stage] if kind else {self.layout.place_of(unit): 1}
+            ).items():
+                if host >= 0 and crew.domains[host] != NO_DOMAIN and not self.goal.dead[host]:
+                    self.model.add(chosen[crew.domains.item(host)] >= there)
+        self.model.add_at_most_one(chosen.values())
+        return chosen
+
+    def demand_completion(self) -> None:
+        """Strand nothing, and do what is known to be needed to end the filters' violations."""
+        self.model.add(self.stranded == 0)
+        for crew in self._split if self.goal.repairs else ():
+            self._gather(crew, -1)
+        for fault in self.goal.faults():
+            if fault.violation is not None:
+                suspects = set(fault.suspects)
+                kinds = [kind for kind in self.kinds if suspects.intersection(kind.indexes)]
+                gone = [(len(k.unit.members), len(k.indexes) - k.at[-1][k.place]) for k in kinds]
+                self.model.add(self._total(gone) >= fault.least_moves)
 
     def _add_places(self, kind: Kind) -> None:
         model, count, unit = self.model, len(kind.indexes), kind.unit
@@ -185,7 +221,7 @@ class Formulation:
         goal, members = self.goal, self._members()
         start, end = self._loads(0), self._loads(-1)
         for fault in goal.faults():
-            if fault.where is None:
+            if fault.where is None or fault.violation is not None:
                 continue
             terms: Terms = []
             if (tally := fault.tally) is not None:

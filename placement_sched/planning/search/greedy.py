@@ -1,21 +1,24 @@
 """Quick ways to mend faults, one unit at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from placement_sched.filters import Violation
 from placement_sched.framework.table import Floats, Mask
+from placement_sched.planning.problem.crew import Crew
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Fault, Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.unit import SPLIT, Step, Unit
-
-# Chooses one of the hosts that a unit may move to.
-Picker = Callable[[Layout, Unit, Mask], int]
+from placement_sched.planning.search.regrouping import Picker as Picker
+from placement_sched.planning.search.regrouping import Regrouping
 
 # How many hosts to try clearing for one unit, and how many failures in a row end the attempt.
 _HOSTS_TO_CLEAR = 12
 _PATIENCE = 25
+# How many hosts to try for one unit that a violation names.
+_HOSTS_TO_TRY = 6
 
 
 def by_weighers(layout: Layout, unit: Unit, among: Mask) -> int:
@@ -53,8 +56,14 @@ def nearest_misses(goal: Goal, unit: Unit) -> list[int]:
     lack = np.maximum(1 - _room_left(layout, unit), 0).sum(axis=0)
     for tally in unit.apart:
         lack += ~tally.allows(unit, layout.places[unit.index])
+    if unit.index not in layout.assigned:  # providers, unlike most else, come free with room
+        lack += len(layout.free) * ~layout.unopposed(unit, suitable)
     order = np.argsort(lack, kind="stable")
     return [host for host in order[suitable[order]].tolist() if host != layout.places[unit.index]]
+
+
+def _harm(violations: list[Violation]) -> tuple[int, int]:
+    return sum(each.moves for each in violations), sum(len(each.resources) for each in violations)
 
 
 class Greedy:
@@ -74,6 +83,7 @@ class Greedy:
         # One unit's leaving may let another in.
         while done < len(self.steps) and not self.deadline.is_up():
             done = len(self.steps)
+            self.regroup(filter(self._is_adrift, self.layout.crews), uproot=goal.repairs)
             misplaced = [fault.suspects[0] for fault in goal.faults() if fault.where is None]
             misplaced.sort(key=lambda index: -self._size(index))
             order = sorted(misplaced[postponed:], key=self._freedom) + misplaced[:postponed][::-1]
@@ -83,15 +93,88 @@ class Greedy:
             for fault in goal.faults() if goal.repairs else ():
                 if fault.tally is not None:
                     self._thin_out(fault)
-                elif fault.where is not None:
+                elif fault.where is not None and fault.is_overload:
                     self._unload(fault.where, goal.excess(fault.where), fault.suspects)
+            self._end_violations(self.send)
         return self.steps
+
+    def _is_adrift(self, crew: Crew) -> bool:
+        """Whether a gang has yet to settle on a domain."""
+        homes = crew.homes(self.layout.place_of, self.goal.dead)
+        return not homes or (len(homes) > 1 and self.goal.repairs)
+
+    def regroup(self, crews: Iterable[Crew], *, uproot: bool = True) -> None:
+        """Take each gang to a domain that has room for all of it."""
+        for crew in crews:
+            self.steps += Regrouping(self.goal, self.deadline, self.pick).gather(
+                crew, uproot=uproot
+            )
+
+    def stuck_crews(self) -> list[Crew]:
+        """The gangs of the units that are at fault."""
+        faults = self.goal.faults() if self.layout.crews else ()
+        units = (self.layout.units[index] for fault in faults for index in fault.blamed)
+        return list(dict.fromkeys(crew for unit in units for crew in unit.crews))
+
+    def _end_violations(self, send: Callable[[int, Mask], bool]) -> None:
+        """Move what the filters complain of, one rule at a time, for as long as that helps."""
+        complaints = self.goal.complaints
+        for rule in dict.fromkeys(violation.rule for violation in complaints.now()):
+            found, tried, failures = complaints.under(rule), set[int](), 0
+            best = _harm(found), len(self.steps), self.layout.places.copy()
+            while failures < _PATIENCE and not self.deadline.is_up():
+                options = ((v, i) for v in found for i in complaints.suspects(v) if i not in tried)
+                if (option := next(options, None)) is None:
+                    break
+                violation, index = option
+                tried.add(index)
+                if not self.goal.suitable(self.layout.units[index]).any():
+                    continue
+                after = self._ease(violation, index, _harm(found), send)
+                found, failures = (found, failures + 1) if after is None else (after, 0)
+                if _harm(found)[0] < best[0][0]:
+                    best = _harm(found), len(self.steps), self.layout.places.copy()
+            self._take_back(*best[1:])
+
+    def _ease(
+        self,
+        violation: Violation,
+        index: int,
+        harm: tuple[int, int],
+        send: Callable[[int, Mask], bool],
+    ) -> list[Violation] | None:
+        """Move one suspect to where it is none. Returns the rule's violations then, if it did."""
+        layout, complaints = self.layout, self.goal.complaints
+        mark, before, left = len(self.steps), layout.places.copy(), self.goal.open.copy()
+        hint = left if violation.towards is None else violation.towards[layout.forked.rows]
+        for _ in range(_HOSTS_TO_TRY):
+            if not (send(index, left & hint) or (hint is not left and send(index, left))):
+                break
+            after = complaints.under(violation.rule)
+            is_clear = all(index not in complaints.suspects(each) for each in after)
+            if _harm(after) < harm or (_harm(after)[0] == harm[0] and is_clear):
+                return after
+            left[layout.places[index]] = False
+            self._take_back(mark, before)
+        return None
+
+    def _take_back(self, mark: int, places: list[int]) -> None:
+        """Undo the steps from number `mark` on. The units were at these places before them."""
+        sources = []
+        for index, host in self.steps[mark:]:
+            sources.append(Step(index, places[index]))
+            places = places if len(sources) > 1 else places.copy()
+            places[index] = host
+        for step in reversed(sources):
+            self.layout.move(*step)
+        del self.steps[mark:]
 
     def _freedom(self, index: int) -> int:
         """How many hosts take the unit, counted up to 2: those with hardly a choice go first."""
         if self.deadline.is_up():
             return 0
-        return min(int(np.count_nonzero(self.goal.fits(self.layout.units[index]))), 2)
+        unit = self.layout.units[index]
+        return min(int(np.count_nonzero(self.goal.fits(unit))), 1 if unit.crews else 2)
 
     def send(self, index: int, among: Mask) -> bool:
         """Move a unit to one of these hosts, if any takes it."""
@@ -140,22 +223,27 @@ class Greedy:
         return not (excess > 0).any()
 
     def make_room(self) -> list[Step]:
-        """For each unit that is still stuck, move bystanders off a host that would suit it."""
+        """For each unit that is still stuck, move bystanders off a host that would suit it.
+
+        If that does not help a gang, it goes to another domain.
+        """
         failures = 0
-        blamed = [index for fault in self.goal.faults() for index in fault.blamed]
+        blamed = [i for fault in self.goal.faults() if not fault.violation for i in fault.blamed]
         for index in sorted(blamed, key=self._size):
             if failures == _PATIENCE or self.deadline.is_up():
                 break
             if self.goal.repairs and all(index not in f.blamed for f in self.goal.faults()):
                 continue
-            failures = 0 if self._force_in(self.layout.units[index]) else failures + 1
+            failures = 0 if self._force_in(index, self.goal.open) else failures + 1
+        self._end_violations(self._force_in)
+        self.regroup(self.stuck_crews())
         return self.mend()
 
-    def _force_in(self, unit: Unit) -> bool:
-        """Try clearing a few hosts for the unit, and keep the way that takes the fewest moves."""
-        layout, mark = self.layout, len(self.steps)
+    def _force_in(self, number: int, among: Mask) -> bool:
+        """Try clearing a few of these hosts for a unit, and keep the way with the fewest moves."""
+        layout, mark, unit = self.layout, len(self.steps), self.layout.units[number]
         best: tuple[int, list[Step]] | None = None
-        for host in nearest_misses(self.goal, unit)[:_HOSTS_TO_CLEAR]:
+        for host in [h for h in nearest_misses(self.goal, unit) if among[h]][:_HOSTS_TO_CLEAR]:
             before = layout.places.copy()
             arrived = self.clear(unit, host) and self.send(unit.index, layout.only(host))
             steps, self.steps[mark:] = self.steps[mark:], []

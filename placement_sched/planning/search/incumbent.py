@@ -4,13 +4,16 @@ import math
 from typing import NamedTuple
 
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal, least_moves
+from placement_sched.planning.problem.goal import UPROOTING, Goal, least_moves
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search.ordering import shortened
 
 
 class Score(NamedTuple):
-    """Lower is better: first the resources that a plan strands, then those that it moves."""
+    """Lower is better: first the resources that a plan strands, then those that it moves.
+
+    A gang that leaves its domain counts as `UPROOTING` more moves.
+    """
 
     stranded: int
     moves: float
@@ -35,7 +38,8 @@ class Incumbent:
 
     def _rate(self, steps: list[Step]) -> Score:
         self.layout.replay(steps)
-        return Score(self.goal.count(self.goal.faults()), self.layout.cost(steps))
+        cost = self.layout.cost(steps) + UPROOTING * self.goal.uprooted()
+        return Score(self.goal.count(self.goal.faults()), cost)
 
     def offer(self, steps: list[Step]) -> bool:
         """Keep these legal steps if they beat the best so far."""

@@ -36,9 +36,30 @@ def in_order(goal: Goal, wanted: Iterable[Step]) -> tuple[list[Step], list[Step]
                 done.append(step)
             else:
                 left.append(step)
+        if len(left) == len(waiting) and tier == len(tiers) - 1:
+            for step in _joint(goal, left) if layout.crews else ():
+                outgoing.subtract(sources(step))
+                incoming[step.host] -= 1
+                layout.move(*step)
+                done.append(step)
+                left.remove(step)
         tier = 0 if len(left) < len(waiting) else tier + 1
         waiting = left
     return done, waiting
+
+
+def _joint(goal: Goal, waiting: list[Step]) -> list[Step]:
+    """Some of these steps that take a gang to a new domain, and are legal as one."""
+    layout, hosts = goal.layout, dict(waiting)
+    crews = dict.fromkeys(crew for index in hosts for crew in layout.units[index].crews)
+    for crew in crews:
+        movers = [unit.index for unit in crew.anchors(layout.places, goal.dead)]
+        if len(movers) > 1 and hosts.keys() >= set(movers):
+            steps = [Step(index, hosts[index]) for index in movers]
+            is_new = crew.domains.item(steps[0].host) not in crew.homes(layout.place_of, goal.dead)
+            if is_new and goal.admits_together(steps):
+                return steps
+    return []
 
 
 def shortened(goal: Goal, steps: list[Step]) -> list[Step]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from placement_sched.cluster import transitions
 from placement_sched.framework.table import Mask, Rows
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.unit import NOWHERE, Step, Unit
-from placement_sched.planning.search.greedy import room_for
+from placement_sched.planning.search.greedy import room_for, roomiest, tightest
 from placement_sched.planning.search.packing import PackingSearch
 from placement_sched.planning.search.packing_problem import LEFT_OUT, DomainCap, PackingProblem
+from placement_sched.planning.search.regrouping import Regrouping
 
 # Every packing of up to this many units is tried, within an effort that counts partial packings.
 _FEW_UNITS, _EFFORT = 12, 5_000
@@ -23,7 +25,10 @@ _FIRST_ASKED = 4
 
 
 class NewcomerPacking:
-    """`steps` is the best packing so far, in an order that the filters accept."""
+    """`steps` is the best packing so far, in an order that the filters accept.
+
+    The newcomers of a gang are placed together or not at all.
+    """
 
     def __init__(self, goal: Goal, deadline: Deadline) -> None:
         self._goal, self._layout, self._deadline = goal, goal.layout, deadline
@@ -37,8 +42,12 @@ class NewcomerPacking:
     def run(self) -> None:
         """Search, and leave the layout at the best packing."""
         with self._deadline.share(0.5 if self._layout.opaque else 0.8):
-            *_, where = PackingSearch(self._without_refusals(), self._deadline.is_up).packings()
-        self.steps = self._confirmed(where)
+            ganged = self._gangs_alone()
+            problem = self._within_domains(self._without_refusals(), dict(ganged))
+            *_, where = PackingSearch(problem, self._deadline.is_up).packings()
+        self.steps = self._confirmed(where, [], dict(ganged))
+        if not dict(self.steps).keys() >= dict(ganged).keys():
+            self.steps = self._confirmed(where, ganged, {})
         possible = np.count_nonzero(self._problem.choices)
         # The bound on items says nothing about resources if some items are groups.
         has_groups = any(len(unit.members) > 1 for unit in self._units)
@@ -52,6 +61,41 @@ class NewcomerPacking:
             self._is_best = self._try_all(largest_first, []) and not self._layout.opaque
             self.places_most |= self._is_best
             self._layout.replay(self.steps)
+
+    def _gangs_alone(self) -> list[Step]:
+        """Steps that place the gangs which fit before anything else. The layout stays as it is."""
+        layout, steps = self._layout, list[Step]()
+
+        def pick(layout: Layout, unit: Unit, among: Mask) -> int:
+            used = np.zeros(len(layout.names), np.bool_)
+            used[[layout.places[index] for index in layout.moved]] = True
+            return (
+                tightest(layout, unit, among & used)
+                if (among & used).any()
+                else roomiest(layout, unit, among)
+            )
+
+        crews = dict.fromkeys(crew for unit in self._units for crew in unit.crews)
+        # The outermost and then the largest go first.
+        for crew in sorted(crews, key=lambda crew: (crew.domains.max(), -len(crew.units))):
+            steps += Regrouping(self._goal, self._deadline, pick).gather(crew, uproot=False)
+        layout.replay(())
+        return steps
+
+    def _within_domains(self, problem: PackingProblem, hosts: dict[int, int]) -> PackingProblem:
+        """Keep each member of a gang in the domains of the host that it was given, if it was."""
+        allowed = problem.allowed.copy()
+        for unit, kind in zip(self._units, problem.kinds.tolist(), strict=True):
+            for crew in unit.crews:
+                allowed[kind] &= (
+                    unit.index in hosts and crew.domains == crew.domains[hosts[unit.index]]
+                )
+        return dataclasses.replace(problem, allowed=allowed)
+
+    def _keeps_gangs_whole(self, steps: list[Step]) -> bool:
+        placed = dict(steps)
+        crews = {crew for index in placed for crew in self._layout.units[index].crews}
+        return all(u.index in placed or u.origin != NOWHERE for c in crews for u in c.units)
 
     def fewest_hosts(self) -> int:
         """No packing puts the units of `steps` on fewer hosts."""
@@ -95,8 +139,9 @@ class NewcomerPacking:
         """Units of one kind fit on the same hosts, and opaque filters likely treat them alike."""
         if unit.ties.together:
             return unit.index
-        labels = unit.members[0].labels if self._layout.is_asked(unit) else None
-        return id(self._layout.suitable(unit)), unit.load.tobytes(), unit.apart, labels
+        is_asked = self._layout.is_asked(unit)
+        likeness = (unit.members[0].labels, *unit.ties.members, *unit.crews) if is_asked else None
+        return id(self._layout.suitable(unit)), unit.load.tobytes(), unit.apart, likeness
 
     def _without_refusals(self) -> PackingProblem:
         """Steer the search off the hosts that opaque filters refuse already."""
@@ -107,10 +152,13 @@ class NewcomerPacking:
                 allowed[kind] = layout.unopposed(self._units[item], allowed[kind])
         return dataclasses.replace(problem, allowed=allowed)
 
-    def _confirmed(self, where: Rows) -> list[Step]:
-        """Make the placements that the filters allow, and find other hosts for the rest."""
-        layout, steps, refused = self._layout, list[Step](), list[Unit]()
-        used = np.zeros(len(layout.names), np.bool_)
+    def _confirmed(self, where: Rows, first: list[Step], ganged: Container[int]) -> list[Step]:
+        """After the `first` steps, make the placements that the filters allow, and find other hosts
+        for the rest. Of the units in gangs, only the `ganged` ones are placed.
+        """
+        layout, steps, refused = self._layout, first.copy(), list[Unit]()
+        layout.replay(first)
+        used = np.isin(np.arange(len(layout.names)), [host for _, host in first])
 
         def place(unit: Unit, host: int) -> None:
             layout.move(unit.index, host)
@@ -124,7 +172,7 @@ class NewcomerPacking:
         bulk = (sizes / np.maximum(sizes.sum(axis=0), 1)).sum(axis=1)
         for tried, item in enumerate(np.argsort(-bulk, kind="stable").tolist()):
             unit, host = self._units[item], where.item(item)
-            if is_late(unit, tried):
+            if is_late(unit, tried) or (unit.crews and unit.index not in ganged):
                 continue
             is_legal = host != LEFT_OUT and self._goal.admits(unit.index, host)
             if is_legal and self._takes_all(unit, host):
@@ -179,7 +227,7 @@ class NewcomerPacking:
         if best_case >= self._rate(self.steps):
             return True
         if not waiting:
-            self.steps = steps
+            self.steps = steps if self._keeps_gangs_whole(steps) else self.steps
             return True
         self._effort -= 1
         if self._effort < 0 or self._deadline.is_up():

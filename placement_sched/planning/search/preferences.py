@@ -107,7 +107,8 @@ def with_better_targets(goal: Goal, steps: list[Step], deadline: Deadline) -> li
     layout.replay(steps)
     for index in sorted(layout.moved):
         unit, place = layout.units[index], layout.places[index]
-        if unit.origin < 0 or not (unit.ties.soft or unit.ties.host_rules) or deadline.is_up():
+        has_wishes = unit.ties.soft or unit.ties.host_rules or place in layout.softly_tainted
+        if unit.origin < 0 or not has_wishes or deadline.is_up():
             continue
         left = goal.targets(unit) & ~layout.only(unit.origin) | layout.only(place)
         for points in (layout.priorities(unit), layout.soft_points(unit)):
@@ -117,7 +118,10 @@ def with_better_targets(goal: Goal, steps: list[Step], deadline: Deadline) -> li
             changes.append(Step(index, by_weighers(layout, unit, left)))
             layout.move(*changes[-1])
     better = shortened(goal, steps + changes)
-    steps = better if layout.cost(better) <= layout.cost(steps) else steps
+    if changes and layout.cost(better) <= layout.cost(steps):
+        harm = goal.count(goal.faults()), goal.uprooted()
+        layout.replay(steps)
+        steps = better if harm <= (goal.count(goal.faults()), goal.uprooted()) else steps
     layout.replay(steps)
     return steps
 
@@ -130,7 +134,11 @@ def mend_soft_rules(
     Of those hosts, each takes the one that is best for balance.
     """
     layout, steps = goal.layout, list[Step]()
-    ruled = [unit for unit in layout.units if unit.ties.soft and unit.mobility == "free"]
+    ruled = [
+        unit
+        for unit, place in zip(layout.units, layout.places, strict=True)
+        if (unit.ties.soft or place in layout.softly_tainted) and unit.mobility == "free"
+    ]
     for unit in sorted(ruled, key=lambda unit: goal.reluctance(unit.index)):
         if deadline.is_up():
             break
@@ -147,5 +155,6 @@ def mend_soft_rules(
             meter.move(unit.index, place, host)
             steps.append(Step(unit.index, host))
             budget -= len(unit.members)
-            reasons.setdefault(unit.index, f"suits soft {rule_names(unit.ties.soft)} better")
+            why = f"suits soft {rule_names(unit.ties.soft)} better"
+            reasons.setdefault(unit.index, why if unit.ties.soft else "leaves a soft taint")
     return steps

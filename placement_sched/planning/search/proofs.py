@@ -1,13 +1,17 @@
-"""Quick proofs that a goal is out of reach. None rests on a refusal by an opaque filter."""
+"""Quick proofs that a goal is out of reach.
+
+None rests on a refusal by an opaque filter, unless all that the refusal depends on is frozen.
+"""
 
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from placement_sched.framework.table import Mask
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.planning.problem.crew import NO_DOMAIN, Crew
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal, suspects_of
+from placement_sched.planning.problem.goal import Fault, Goal, suspects_of
 from placement_sched.planning.problem.unit import NOWHERE, SPLIT, Tally, Unit
 from placement_sched.support.wording import counted
 
@@ -16,6 +20,8 @@ Reach = dict[int, Mask]
 
 # How often in all to ask a fixed filter where a unit could go on to from another host.
 _ONWARD_QUESTIONS = 5_000
+# Filters are asked about each member of a circle of up to this many resources.
+_LARGEST_CIRCLE = 500
 
 
 class Proof(NamedTuple):
@@ -37,12 +43,14 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
     if (suitable := _ever_suitable(goal, waiting, deadline)) is None:
         return None
     thawed: list[Unit] = []
-    free = layout.free.copy()
+    free, refusals = layout.free.copy(), _StandingRefusals(goal, suspects, waiting)
     try:
         while True:
             if deadline.is_up():
                 return None
             reach = dict(_fitting(goal, [*thawed, *waiting], thawed, suitable))
+            refusals.narrow(reach, thawed)
+            _keep_gangs_together(goal, reach)
             thawing = [unit for unit in waiting if _has_another(reach[unit.index], unit)]
             if not thawing:
                 break
@@ -56,6 +64,62 @@ def find_reach(goal: Goal, deadline: Deadline) -> Reach | None:
         layout.free[:] = free
     goal.frozen.update(indexes.keys() - {unit.index for unit in thawed})
     return {unit.index: reach[unit.index] for unit in sorted(thawed, key=lambda unit: unit.index)}
+
+
+class _StandingRefusals:
+    """Refusals that stand for as long as the few resources that they depend on stay put."""
+
+    def __init__(self, goal: Goal, suspects: list[int], movable: list[Unit]) -> None:
+        layout, self._moves_on = goal.layout, goal.moves_bystanders
+        self._answers: list[tuple[Unit, set[frozenset[str]], Mask]] = []
+        if not layout.opaque:
+            return
+        # Asking is slow, and bystanders in other circles would seldom make a proof.
+        wanted = {
+            c for i in suspects for cs in layout.circles(layout.units[i]).values() for c in cs
+        }
+        for unit in movable if wanted else ():
+            for name, circles in layout.circles(unit).items():
+                if (
+                    unit.origin >= 0
+                    and circles & wanted
+                    and max(map(len, circles)) <= _LARGEST_CIRCLE
+                ):
+                    mask = layout.forked.unopposed(unit.members[0].id, goal.open, (name,))
+                    self._answers.append((unit, circles, mask | layout.only(unit.origin)))
+
+    def narrow(self, reach: Reach, thawed: list[Unit]) -> None:
+        moving = {m.id for unit in thawed for m in unit.members} if self._answers else set()
+        for unit, circles, mask in self._answers:
+            # Its own move may change the answer too, unless it moves only once.
+            others = moving if self._moves_on else moving - {member.id for member in unit.members}
+            if all(others.isdisjoint(circle) for circle in circles):
+                reach[unit.index] = reach[unit.index] & mask
+
+
+def _keep_gangs_together(goal: Goal, reach: Reach) -> None:
+    """A gang enters a new domain only if all that hold it back can go there too."""
+    layout = goal.layout
+    for crew in layout.crews:
+        if not crew.is_plain or all(unit.index not in reach for unit in crew.units):
+            continue
+        anchors = crew.anchors(layout.places, goal.dead)
+        homes = crew.homes(layout.place_of, goal.dead)
+        within = crew.hosts_in(homes | _domains_for(crew, anchors, reach, layout.free))
+        for unit in crew.units:
+            if unit.index in reach:
+                reach[unit.index] = reach[unit.index] & within
+
+
+def _domains_for(crew: Crew, units: list[Unit], reach: Reach, free: Floats) -> set[int]:
+    """The domains that all of these units can reach, and that have this room for their sum."""
+    domains = crew.domains - NO_DOMAIN
+    possible = np.bincount(domains) > 0
+    for unit in units:
+        possible &= np.bincount(domains, reach.get(unit.index, np.zeros(len(domains)))) > 0
+    for dim, room in enumerate(np.maximum(free, 0)):
+        possible &= np.bincount(domains, room) * (1 + 1e-12) >= sum(u.load[dim] for u in units)
+    return set(np.flatnonzero(possible[-NO_DOMAIN:]).tolist())
 
 
 def _ever_suitable(goal: Goal, units: list[Unit], deadline: Deadline) -> Reach | None:
@@ -119,7 +183,36 @@ def by_counting(goal: Goal, reach: Reach) -> Proof | None:
     tallies = {t: None for f in faults for i in f.suspects for t in layout.units[i].apart}
     proofs = [*_too_large(goal, sorted(misplaced))]
     proofs += filter(None, (_too_many(goal, tally, reach, misplaced) for tally in tallies))
+    proofs += _too_few_can_move(goal, faults, reach)
+    crews = dict.fromkeys(crew for index in sorted(misplaced) for crew in layout.units[index].crews)
+    proofs += filter(None, (_no_domain(goal, crew, reach, misplaced) for crew in crews))
     return max(proofs, key=lambda proof: proof.least_stranded, default=None)
+
+
+def _too_few_can_move(goal: Goal, faults: list[Fault], reach: Reach) -> Iterator[Proof]:
+    for violation in filter(None, (fault.violation for fault in faults)):
+        movable = sum(goal.layout.unit_of[key].index in reach for key in violation.resources)
+        if movable < violation.moves:
+            can = f"only {movable} can" if movable else "none can"
+            yield Proof(1, f"{violation.message}; {violation.moves} would have to move, and {can}")
+
+
+def _no_domain(goal: Goal, crew: Crew, reach: Reach, misplaced: set[int]) -> Proof | None:
+    """Those of a gang that have to move fit in no one domain, whatever else makes way."""
+    layout = goal.layout
+    if not crew.is_plain or len(crew.homes(layout.place_of, goal.dead)) > 1:
+        return None
+    free = layout.free.copy()
+    for index in reach:
+        for host, load in layout.units[index].parts(layout.places[index]).items():
+            free[:, host] += load
+    leaving = [unit for unit in crew.units if unit.index in misplaced]
+    if _domains_for(crew, leaving, reach, free * goal.open):
+        return None
+    members = counted(sum(len(unit.members) for unit in leaving), "member")
+    return Proof(
+        1, f"no {crew.across} that {crew.name} allows can take the {members} that must move"
+    )
 
 
 def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
@@ -132,7 +225,7 @@ def _too_large(goal: Goal, misplaced: list[int]) -> Iterator[Proof]:
         if unit.origin == NOWHERE or not goal.open[unit.starts[n]]
     ]
     needed = np.sum(loads, axis=0) if loads else np.zeros(len(layout.free))
-    for host in [f.where for f in goal.faults() if f.where is not None and f.tally is None]:
+    for host in [f.where for f in goal.faults() if f.where is not None and f.is_overload]:
         residents = layout.residents[host]
         movable = sum(goal.shares(host, residents - goal.frozen).values())
         # The misplaced units of a host that is not open are counted above, and relieve it too.

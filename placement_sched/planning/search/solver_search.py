@@ -98,10 +98,12 @@ class SolverSearch:
         problem = Formulation(cpsat.library(self.deadline), self.goal, scope, stages=stages)
         model = problem.model
         if partial:
-            model.add_linear_constraint(problem.stranded, best.bound.stranded, best.stranded - 1)
+            # The model leaves out what violations strand, so the bound says nothing of its count.
+            least = 0 if self.goal.complaints.first_suspects else best.bound.stranded
+            model.add_linear_constraint(problem.stranded, least, best.stranded - 1)
             model.minimize(problem.stranded_then_moves)
             return problem
-        model.add(problem.stranded == 0)
+        problem.demand_completion()
         model.add(problem.moves >= best.bound.moves)
         if not best.stranded:
             model.add(problem.moves < best.score.moves)
@@ -173,8 +175,9 @@ class SolverSearch:
             if failures == _WINDOW_PATIENCE or best.strands_fewest or best.is_over():
                 return
             self.layout.replay(best.steps)
-            fault = chance.choice([fault for fault in self.goal.faults() if fault.blamed])
-            scope = self._window(fault, _WINDOW_HOSTS * (1 + failures), chance)
+            if not (faults := [f for f in self.goal.faults() if f.blamed and not f.violation]):
+                return
+            scope = self._window(chance.choice(faults), _WINDOW_HOSTS * (1 + failures), chance)
             problem = Formulation(cpsat.library(self.deadline), self.goal, scope, stages=3)
             problem.model.minimize(problem.stranded_then_moves)
             status, solver = cpsat.run(problem.model, self.deadline, effort=0.15)

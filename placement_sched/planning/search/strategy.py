@@ -7,7 +7,7 @@ import numpy as np
 
 from placement_sched.exceptions import MissingExtra
 from placement_sched.planning.problem.deadline import Deadline
-from placement_sched.planning.problem.goal import Goal
+from placement_sched.planning.problem.goal import UPROOTING, Goal
 from placement_sched.planning.search import best_first, greedy, proofs
 from placement_sched.planning.search.greedy import Greedy, Picker
 from placement_sched.planning.search.incumbent import Incumbent
@@ -55,6 +55,19 @@ class Strategy(Incumbent):
         if goal.moves_bystanders and not self.strands_fewest and not self.is_over():
             layout.replay(self.steps)
             self.offer(self.steps + Greedy(goal, self.deadline, greedy.tightest).make_room())
+        if (
+            goal.moves_bystanders
+            and layout.crews
+            and not self.strands_fewest
+            and not self.is_over()
+        ):
+            # Gangs that stay stuck go first, while other domains still have room for them.
+            mover = Greedy(goal, self.deadline, greedy.tightest)
+            layout.replay(self.steps)
+            stuck = mover.stuck_crews()
+            layout.replay(())
+            mover.regroup(stuck)
+            self.offer(mover.mend())
 
     def try_exactly(self, *, patient: bool = True) -> None:
         """Use the solver, and in small cases every sequence of steps. Call `try_quickly` first.
@@ -78,7 +91,12 @@ class Strategy(Incumbent):
         # A plan that is merely not known to be the shortest does not merit a long wait.
         effort = _SEARCH_EFFORT // (4 if self.is_decided else 1)
         found = best_first.search(
-            self.goal, list(self.reach), self.deadline, effort=effort, below=below
+            self.goal,
+            list(self.reach),
+            self.deadline,
+            effort=effort,
+            below=below,
+            uprooting=UPROOTING,
         )
         self.offer(found.steps)
         if found.proved:

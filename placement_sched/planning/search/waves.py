@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from placement_sched.filters.constraints import Pace
 from placement_sched.framework.table import Floats
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.unit import Step
@@ -28,47 +29,72 @@ def in_waves(layout: Layout, steps: list[Step], limits: Limits) -> list[list[Ste
     return waves
 
 
-def _contested(layout: Layout, steps: list[Step]) -> list[set[Hashable]]:
-    """What each step competes for. It never overtakes an earlier step that wants the same."""
-    places, sources = dict[int, int](), list[set[int]]()
+class _Run(NamedTuple):
+    """One step, or the several that take a gang to a new domain and get a wave to themselves."""
+
+    steps: list[Step]
+    # What it competes for. It never overtakes an earlier run that wants the same.
+    contested: set[Hashable]
+    paced: Counter[Pace]
+
+
+def _runs(layout: Layout, steps: list[Step]) -> list[_Run]:
+    places, before = dict[int, int](), list[int]()
     for index, host in steps:
-        unit = layout.units[index]
-        sources.append(set(unit.spots(places.get(index, unit.origin))))
+        before.append(places.get(index, layout.units[index].origin))
         places[index] = host
+    sources = [set(layout.units[i].spots(at)) for (i, _), at in zip(steps, before, strict=True)]
     vacated, reached = set[int]().union(*sources), {host for _, host in steps}
-    contested = []
-    for (index, host), leaves in zip(steps, sources, strict=True):
-        domains = {(tally, tally.domains.item(host)) for tally in layout.units[index].apart}
-        contested.append({("unit", index), *domains, *vacated.intersection([host])})
-        if index in layout.assigned:  # in another order, it might get other providers
-            contested[-1].update(("providers", each) for each in (host, *leaves & reached))
-    return contested
+    runs, origins = [], zip(before, sources, strict=True)
+    for together in layout.runs(steps):
+        runs.append(run := _Run(together, set(), Counter()))
+        for (index, host), (place, leaves) in zip(together, origins, strict=False):
+            unit = layout.units[index]
+            if paced := layout.paced(unit, place, host):
+                run.paced.update(paced)
+            domains = {(tally, tally.domains.item(host)) for tally in unit.apart}
+            run.contested.update([("unit", index)], domains, vacated & {host}, unit.crews, paced)
+            if index in layout.assigned:  # in another order, it might get other providers
+                run.contested.update(("providers", each) for each in (host, *leaves & reached))
+    return runs
 
 
 def _schedule(
     layout: Layout, steps: list[Step], limits: Limits, *, overtaking: bool
 ) -> list[list[Step]]:
-    contested = _contested(layout, steps)
+    runs = _runs(layout, steps)
     layout.replay(())
-    waves, waiting = [], list(range(len(steps)))
+    waves, waiting = [], list(range(len(runs)))
     while waiting:
-        wave, chosen, reserved = _Wave(layout, limits), [], set[Hashable]()
-        for n in waiting:
-            if reserved.isdisjoint(contested[n]) and wave.admit(steps[n]):
-                chosen.append(n)
-            elif overtaking:
-                reserved |= contested[n]
-            else:
-                break
-        while chosen and not _chain_allows(layout, [steps[n] for n in chosen]):
-            del chosen[len(chosen) // 2 :]
+        if len(runs[waiting[0]].steps) > 1:
+            chosen = waiting[:1] if layout.passes_together(runs[waiting[0]].steps) else []
+        else:
+            chosen = _next_wave(layout, runs, waiting, limits, overtaking=overtaking)
         if not chosen:
             break
-        waves.append([steps[n] for n in chosen])
+        waves.append([step for n in chosen for step in runs[n].steps])
         for step in waves[-1]:
             layout.move(*step)
         waiting = sorted(set(waiting).difference(chosen))
     return waves
+
+
+def _next_wave(
+    layout: Layout, runs: list[_Run], waiting: list[int], limits: Limits, *, overtaking: bool
+) -> list[int]:
+    """Those of the waiting single steps that can be made at once."""
+    wave, chosen, reserved = _Wave(layout, limits), [], set[Hashable]()
+    for n in waiting:
+        steps, contested, paced = runs[n]
+        if len(steps) == 1 and reserved.isdisjoint(contested) and wave.admit(steps[0], paced):
+            chosen.append(n)
+        elif overtaking:
+            reserved |= contested
+        else:
+            break
+    while chosen and not _chain_allows(layout, [runs[n].steps[0] for n in chosen]):
+        del chosen[len(chosen) // 2 :]
+    return chosen
 
 
 class _Wave:
@@ -82,14 +108,17 @@ class _Wave:
         self._outgoing, self._incoming = [0] * len(layout.names), [0] * len(layout.names)
         self._room: dict[int, Floats] = {}
         self._crowding = Counter[Hashable]()
+        self._paced = Counter[Pace]()
 
-    def admit(self, step: Step) -> bool:
+    def admit(self, step: Step, paced: Counter[Pace]) -> bool:
         """Add the step to the wave, if there is room for it."""
         layout, (index, host) = self._layout, step
         unit, place, limits = layout.units[index], layout.places[index], self._limits
         if index in self._units or not _within(limits.incoming, self._incoming[host], 1):
             return False
         if place >= 0 and not _within(limits.outgoing, self._outgoing[place], 1):
+            return False
+        if paced and not all(_within(p.most, self._paced[p], n) for p, n in paced.items()):
             return False
         movers, spots = unit.movers(place, host), unit.spots(place)
         sources = [spots[n] for n in movers if spots]
@@ -116,6 +145,8 @@ class _Wave:
             self._outgoing[source] += 1
         self._incoming[host] += len(movers)
         self._room[host] = room
+        if paced:
+            self._paced.update(paced)
         if domains:
             self._crowding.update(domains)
         return True
