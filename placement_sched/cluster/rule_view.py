@@ -29,6 +29,11 @@ class RuleView:
     resource: Resource
     ties: Ties
 
+    @property
+    def state(self) -> ClusterState:
+        """The state that is asked about, for plugins that keep a watcher of their own."""
+        return self._state
+
     def votes(self) -> Counter[str]:
         """Each mate's vote: its online target, else the online host that it occupies."""
         state, votes = self._state, Counter[str]()
