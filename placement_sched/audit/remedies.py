@@ -10,6 +10,8 @@ _REMEDIES = {"violation": _REPAIR, "overload": _REPAIR, "conflict": _EDIT, "neve
 def remedy_for(finding: Finding) -> str:
     if finding.kind == "gap":
         return "let the source show what is missing, then check again"
+    if finding.kind == "failover":
+        return "give the HA manager the rules that the findings name"
     if finding.kind == "no-effect":
         return "add the rule's filter to enabled_filters, or disable the rule"
     if finding.kind == "violation" and not finding.rules:

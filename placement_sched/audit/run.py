@@ -2,7 +2,7 @@
 
 from oslo_config import cfg
 
-from placement_sched.audit import present, rules
+from placement_sched.audit import ha, present, rules
 from placement_sched.audit.findings import Finding
 from placement_sched.cluster.host_manager import HostManager, build_state
 from placement_sched.conf import prepared
@@ -26,4 +26,5 @@ def audit(
         conf = prepared(conf)
         state, chain = build_state(subject, conf), build_chain(conf, None, (), None)
     findings = [*rules.findings(state, chain.filters), *present.findings(state, chain.filters)]
+    findings += ha.findings(state)
     return sorted(findings, key=lambda finding: finding.severity != "error")
