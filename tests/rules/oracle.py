@@ -180,7 +180,7 @@ class World:
                 yield dict(zip(gang, hosts, strict=True))
 
     def reachable(self, movable=lambda where, key: True):
-        """Each state that legal steps lead to, after its (gangs uprooted, moves), cheapest first."""
+        """Each state that legal steps lead to, cheapest first by (gangs uprooted, moves)."""
         is_rooted = len(self.homes(self.start)) == 1
         queue, seen = [((0, 0), tuple(name or "" for name in self.start.values()))], set()
         while queue:

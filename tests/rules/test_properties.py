@@ -1,7 +1,7 @@
 """Random clusters under each kind of rule: every answer agrees with brute force."""
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from placement_sched import planning
@@ -11,7 +11,8 @@ from placement_sched.planning.search import strategy
 from tests.planning.kit import cluster, scheduler, vm
 from tests.rules.oracle import KINDS, World, clusters, rule_of
 
-FEWER = settings(max_examples=settings().max_examples // 4)
+# Shrinking a failure would run a planner and a brute force for many minutes.
+FEWER = settings(max_examples=settings().max_examples // 4, phases=[Phase.generate])
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
 

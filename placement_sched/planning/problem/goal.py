@@ -59,12 +59,7 @@ class Goal:
         self.open = layout.open & ~self.emptied
         # The hosts whose resources are down, and so tie no gang to a domain.
         self.dead = layout.offline | self.emptied if layout.recovering else layout.offline
-        # The domain of each gang that is in just one, and could leave it only as one.
-        self.roots: dict[Crew, int] = {}
-        for crew in layout.crews:
-            homes = crew.homes(layout.place_of, self.dead)
-            if len(homes) == 1 and len(crew.anchors(layout.places, self.dead)) > 1:
-                self.roots[crew] = homes.pop()
+        self._roots: dict[Crew, int | None] = {}
         self.frozen: set[int] = set()
         # Hosts that take no unit with this load, or a larger one.
         self.bans: list[tuple[int, Floats]] = []
@@ -178,13 +173,20 @@ class Goal:
         suits = all(self.suitable(units[index])[host] for index, host in steps)
         return suits and self.layout.passes_together(steps)
 
+    def root(self, crew: Crew) -> int | None:
+        """The domain that a gang starts in, if it is just one and the gang must leave it as one."""
+        if crew not in self._roots:
+            held = list(filter(None, (crew.held(u, u.origin, self.dead) for u in crew.units)))
+            homes = set[int]().union(*held)
+            self._roots[crew] = homes.pop() if len(homes) == 1 < len(held) else None
+        return self._roots[crew]
+
     def uprooted(self) -> int:
-        """How many gangs have left the one domain that they were in."""
+        """How many gangs have left their root."""
         layout = self.layout
-        crews = {c for i in layout.moved for c in layout.units[i].crews} if self.roots else set()
         return sum(
-            self.roots[crew] not in crew.homes(layout.place_of, self.dead)
-            for crew in crews & self.roots.keys()
+            self.root(crew) not in (None, *crew.homes(layout.place_of, self.dead))
+            for crew in layout.crews_of(layout.moved)
         )
 
     def faults(self) -> list[Fault]:

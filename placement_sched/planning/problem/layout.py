@@ -229,6 +229,11 @@ class Layout:
     def names_of(self, hosts: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.names[host] for host in hosts)
 
+    def crews_of(self, indexes: Iterable[int]) -> list[Crew]:
+        """The gangs that any of these units is in."""
+        found = (crew for index in indexes for crew in self.units[index].crews)
+        return list(dict.fromkeys(found)) if self.crews else []
+
     def place_of(self, unit: Unit) -> int:
         return self.places[unit.index]
 

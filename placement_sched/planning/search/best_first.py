@@ -48,7 +48,7 @@ def search(
     best: tuple[float, int, tuple[Step, ...]] = (np.inf, 0, ())
     turns = sorted(range(len(units)), key=lambda n: goal.reluctance(indexes[n]))
     # States do not tell assignments to providers apart, so a refusal that rests on one is no proof.
-    crews = list(dict.fromkeys(crew for unit in units for crew in unit.crews))
+    crews = layout.crews_of(indexes)
     # Nor are all the ways tried in which gangs that overlap could move.
     exhaustive = all(c.is_plain for c in crews) and all(len(unit.crews) < 2 for unit in units)
     while queue:
@@ -86,7 +86,7 @@ def search(
                     heapq.heappush(queue, (least, -total, next(ticket), after))
                     effort -= len(units) // 16
         for crew in crews:
-            toll = uprooting * (crew in goal.roots)
+            toll = uprooting * (goal.root(crew) is not None)
             if cost + toll >= below:
                 continue
             ways, effort = joint_steps(goal, crew, effort)

@@ -79,12 +79,12 @@ class Formulation:
                 self._split.append(crew)
                 continue
             *_, chosen = (self._gather(crew, stage) for stage in range(1, self._rounds + 1))
-            if crew in goal.roots:
-                moves.append((UPROOTING, 1 - chosen.get(goal.roots[crew], 0)))
+            if (root := goal.root(crew)) is not None:
+                moves.append((UPROOTING, 1 - chosen.get(root, 0)))
         self.moves, self.stranded = self._total(moves), self._total(stranded)
         # More than any number of moves, so that stranding comes first in one objective.
         many = 1 + self._rounds * sum(len(self.layout.units[i].members) for i in options)
-        many += UPROOTING * len(goal.roots)
+        many += UPROOTING * len(self.layout.crews)
         self.stranded_then_moves = self.stranded * many + self.moves
         for stage in range(1, self._rounds + 1):
             self._limit_room(stage)

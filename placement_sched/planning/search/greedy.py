@@ -83,7 +83,7 @@ class Greedy:
         # One unit's leaving may let another in.
         while done < len(self.steps) and not self.deadline.is_up():
             done = len(self.steps)
-            self.regroup(filter(self._is_adrift, self.layout.crews), uproot=goal.repairs)
+            self.regroup(filter(self._is_adrift, self.stuck_crews()), uproot=goal.repairs)
             misplaced = [fault.suspects[0] for fault in goal.faults() if fault.where is None]
             misplaced.sort(key=lambda index: -self._size(index))
             order = sorted(misplaced[postponed:], key=self._freedom) + misplaced[:postponed][::-1]
@@ -113,8 +113,7 @@ class Greedy:
     def stuck_crews(self) -> list[Crew]:
         """The gangs of the units that are at fault."""
         faults = self.goal.faults() if self.layout.crews else ()
-        units = (self.layout.units[index] for fault in faults for index in fault.blamed)
-        return list(dict.fromkeys(crew for unit in units for crew in unit.crews))
+        return self.layout.crews_of(index for fault in faults for index in fault.blamed)
 
     def _end_violations(self, send: Callable[[int, Mask], bool]) -> None:
         """Move what the filters complain of, one rule at a time, for as long as that helps."""

@@ -51,8 +51,7 @@ def in_order(goal: Goal, wanted: Iterable[Step]) -> tuple[list[Step], list[Step]
 def _joint(goal: Goal, waiting: list[Step]) -> list[Step]:
     """Some of these steps that take a gang to a new domain, and are legal as one."""
     layout, hosts = goal.layout, dict(waiting)
-    crews = dict.fromkeys(crew for index in hosts for crew in layout.units[index].crews)
-    for crew in crews:
+    for crew in layout.crews_of(hosts):
         movers = [unit.index for unit in crew.anchors(layout.places, goal.dead)]
         if len(movers) > 1 and hosts.keys() >= set(movers):
             steps = [Step(index, hosts[index]) for index in movers]

@@ -75,7 +75,7 @@ class NewcomerPacking:
                 else roomiest(layout, unit, among)
             )
 
-        crews = dict.fromkeys(crew for unit in self._units for crew in unit.crews)
+        crews = layout.crews_of(unit.index for unit in self._units)
         # The outermost and then the largest go first.
         for crew in sorted(crews, key=lambda crew: (crew.domains.max(), -len(crew.units))):
             steps += Regrouping(self._goal, self._deadline, pick).gather(crew, uproot=False)
@@ -94,7 +94,7 @@ class NewcomerPacking:
 
     def _keeps_gangs_whole(self, steps: list[Step]) -> bool:
         placed = dict(steps)
-        crews = {crew for index in placed for crew in self._layout.units[index].crews}
+        crews = self._layout.crews_of(placed)
         return all(u.index in placed or u.origin != NOWHERE for c in crews for u in c.units)
 
     def fewest_hosts(self) -> int:

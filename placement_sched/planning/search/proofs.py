@@ -100,8 +100,8 @@ class _StandingRefusals:
 def _keep_gangs_together(goal: Goal, reach: Reach) -> None:
     """A gang enters a new domain only if all that hold it back can go there too."""
     layout = goal.layout
-    for crew in layout.crews:
-        if not crew.is_plain or all(unit.index not in reach for unit in crew.units):
+    for crew in layout.crews_of(reach):
+        if not crew.is_plain:
             continue
         anchors = crew.anchors(layout.places, goal.dead)
         homes = crew.homes(layout.place_of, goal.dead)
@@ -184,7 +184,7 @@ def by_counting(goal: Goal, reach: Reach) -> Proof | None:
     proofs = [*_too_large(goal, sorted(misplaced))]
     proofs += filter(None, (_too_many(goal, tally, reach, misplaced) for tally in tallies))
     proofs += _too_few_can_move(goal, faults, reach)
-    crews = dict.fromkeys(crew for index in sorted(misplaced) for crew in layout.units[index].crews)
+    crews = layout.crews_of(sorted(misplaced))
     proofs += filter(None, (_no_domain(goal, crew, reach, misplaced) for crew in crews))
     return max(proofs, key=lambda proof: proof.least_stranded, default=None)
 

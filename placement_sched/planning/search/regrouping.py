@@ -1,5 +1,6 @@
 """Find hosts in one domain for all of a gang."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -62,20 +63,14 @@ class Regrouping:
         """
         goal, layout = self._goal, self._layout
         leaving = [unit for unit in crew.units if goal.misplaced(unit)]
-        staying = (
-            [unit for unit in crew.units if unit not in set(leaving)] if leaving else crew.units
-        )
-        where = {
-            u: {crew.domains.item(h) for h in u.spots(layout.places[u.index])} for u in staying
-        }
-        if not goal.repairs:  # then only those that hold the others back have to follow
-            where = {
-                u: at for u, at in where.items() if crew.held(u, layout.places[u.index], goal.dead)
-            }
-        for _, domain in zip(
-            range(_DOMAINS_TRIED), self._domains(crew, leaving, where), strict=False
-        ):
-            uprooted = [unit for unit, domains in where.items() if domains != {domain}]
+        # The domains of the rest. Except in a repair, one that is down need not follow.
+        following = crew.units if goal.repairs else crew.anchors(layout.places, goal.dead)
+        where = {u: {crew.domains.item(h) for h in u.spots(layout.place_of(u))} for u in following}
+        for unit in leaving:
+            where.pop(unit, None)
+        domains = self._domains(crew, leaving, where) if leaving or where else ()
+        for domain in itertools.islice(domains, _DOMAINS_TRIED):
+            uprooted = [unit for unit, held in where.items() if held != {domain}]
             movers = [*leaving, *uprooted]
             if self._deadline.is_up() or not movers:
                 break
