@@ -81,7 +81,7 @@ class Quorum(Value):
 class Cluster(Value):
     """Hosts, resources and rules, with any leases, scaling groups and shared providers.
 
-    `weigher` is how the cluster's own manager scores hosts, such as Proxmox's `crs` mode.
+    `weigher` is how the cluster's own manager scores hosts.
     It takes the place of `static` unless the weighers are configured. `gaps` are what the
     source could not see, and `caveats` are remarks that every plan repeats.
     """
