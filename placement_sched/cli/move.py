@@ -64,6 +64,7 @@ def run(mode: str, args: argparse.Namespace) -> int:
         movers = [manager.resource(each) for each in (resource_id, *moved.comigrated)]
         warnings = [
             *cautions.on_failback(scheduler, movers[0], moved.host),
+            *cautions.on_platform(scheduler, movers[0], moved.host),
             *cautions.on_memory(scheduler, [(mover, moved.host) for mover in movers]),
         ]
         for mover in movers:
