@@ -37,10 +37,15 @@ def random_cluster(seed, crs, version="5.2.0"):
             if pick.random() < 0.1:
                 guest |= {"state": "stopped", "usage": {}}
             guests.append(guest)
-        held = [guest["usage"] for guest in guests if guest["host"] == each["name"]]
-        each["usage"] = {cls: sum(use.get(cls, 0) for use in held) for cls in ("cpu", "memory")}
+    _measure(hosts, guests)
     rules = list(_random_rules(pick, names, [guest for guest in guests if guest["ha"]]))
     return proxmox(*hosts, *guests, *rules, crs=crs, version=version)
+
+
+def _measure(hosts, guests):
+    for each in hosts:
+        held = [guest.get("usage", {}) for guest in guests if guest["host"] == each["name"]]
+        each["usage"] = {cls: sum(use.get(cls, 0) for use in held) for cls in ("cpu", "memory")}
 
 
 def _random_rules(pick, names, free):
@@ -173,6 +178,7 @@ def follow(document, remedy):
     for move in remedy.moves:
         (guest,) = (each for each in document["resources"] if each["id"] == move.resource)
         guest["host"] = move.target
+    _measure(document["hosts"], document["resources"])
     for command in remedy.commands:
         _run(document["rules"], shlex.split(command))
 
