@@ -42,13 +42,14 @@ def _show(result: Failover, named: Callable[[str], str]) -> None:
     if result.after:
         _show_hosts(result)
     restarted = result.placements.keys() - {*result.stranded, *result.manual}
-    counts = [f"{counted(len(restarted), 'resource')} moved"]
+    counts = [f"{counted(len(restarted), 'resource')} would move"]
     counts += [f"{len(result.stranded):,} stranded"] * bool(result.stranded)
     counts += [f"{len(result.manual):,} to start by hand"] * bool(result.manual)
     counts += [f"{listed(result.overloaded)} overloaded"] * bool(result.overloaded)
     terminal.say(*terminal.notes(result.notes), f"{result.status}: {', '.join(counts)}")
     if result.status == "unsafe":
-        terminal.say(result.reason)
+        if not any(why in result.reason for why in result.reasons.values()):
+            terminal.say(result.reason)
         terminal.say_next("'resilience' tries every loss, and says what would mend them")
 
 

@@ -40,6 +40,9 @@ def run(args: argparse.Namespace) -> int:
             common.emit_json(result.to_dict())
         else:
             _show(result, common.captioner(scheduler.manager))
+            if result.failures:
+                sys.stdout.flush()
+                _show_remedies(result, has_gaps=bool(scheduler.manager.snapshot().gaps))
     return common.YES if result.status == "safe" else common.NO
 
 
@@ -55,10 +58,7 @@ def _show(result: Resilience, named: Callable[[str], str]) -> None:
     if result.manual:
         summary += f", but {counted(len(result.manual), 'resource')} must be started by hand"
     terminal.say(*terminal.notes(result.notes), summary)
-    if result.failures:
-        sys.stdout.flush()
-        _show_remedies(result)
-    elif result.status == "unknown":
+    if result.status == "unknown":
         longer = "check again with a longer --time-limit"
         terminal.say_next(
             longer if result.cut_short else "see to what the notes name, and check again"
@@ -77,7 +77,7 @@ def _show_failures(result: Resilience, named: Callable[[str], str]) -> None:
     terminal.say("")
 
 
-def _show_remedies(result: Resilience) -> None:
+def _show_remedies(result: Resilience, *, has_gaps: bool) -> None:
     if not (steps := result.remedies):
         terminal.say_next(
             "nothing that was tried mends a loss; try a longer --time-limit, or --add-host"
@@ -85,6 +85,7 @@ def _show_remedies(result: Resilience) -> None:
         return
     left = steps[-1].left
     outcome = f"only {left:,} would still be fatal" if left else "no loss is fatal"
-    terminal.say(f"Next: after this, tried on a copy of the cluster, {outcome}:")
+    outcome += ", as far as the source shows" * has_gaps
+    terminal.say(f"Next: do this. It was tried on a copy of the cluster, and then {outcome}.")
     for number, step in enumerate(steps, 1):
         terminal.say(f"  {number}. {step.text}", *(f"       {line}" for line in step.commands))

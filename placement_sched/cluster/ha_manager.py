@@ -66,6 +66,10 @@ class HaManager(abc.ABC):
         """The hosts that it might choose for a resource, whatever their load; None if unknown."""
         return None
 
+    def storage_outage(self, lost: Collection[str]) -> str | None:
+        """Why shared storage that lives on the hosts would stop with these, if it would."""
+        return None
+
     def unforeseeable(self) -> str | None:
         """Why nothing can be said of its choices, such as a setting that is not understood."""
         return None

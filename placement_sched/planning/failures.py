@@ -7,6 +7,9 @@ from typing import Any
 from placement_sched.model.value import Result
 from placement_sched.planning.plan import Move
 
+# The kinds of cause on which no choice of host has any bearing. Each has a remedy of its own.
+OBSTACLES = ("quorum", "data", "pinned", "unsuitable")
+
 
 @dataclass(frozen=True)
 class Failover(Result):
@@ -54,7 +57,7 @@ class Failure(Result):
 class Remedy(Result):
     """One change that was tried on a fork, after those before it. It leaves `left` losses fatal.
 
-    `kind` is `setting`, `rule`, `moves`, `hosts`, or the kind of the cause that it removes.
+    `kind` is `setting`, `rule`, `moves`, `hosts`, `expendable`, or the kind of cause that it removes.
     """
 
     kind: str
@@ -62,14 +65,16 @@ class Remedy(Result):
     left: int
     commands: tuple[str, ...] = ()
     moves: tuple[Move, ...] = ()
+    # The kinds of cause that remain.
+    causes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Cause(Result):
     """One thing that makes `losses` losses fatal, and the resources that suffer from it.
 
-    `kind` is `quorum`, `data`, `pinned`, `unsuitable`, `misdirected`, `rule`, `filter`, `overload`
-    or `capacity`.
+    `kind` is `quorum`, `storage`, `data`, `pinned`, `unsuitable`, `misdirected`, `rule`, `filter`,
+    `overload` or `capacity`.
     """
 
     kind: str
@@ -85,9 +90,11 @@ class Cause(Result):
         if self._remedies is None:
             return "run 'resilience' to learn what would mend it"
         steps = self._remedies()
-        own = [step for step in steps if step.kind == self.kind]
-        general = [step for step in steps if step.kind in ("setting", "rule", "moves", "hosts")]
-        return "; then ".join(step.text for step in own or general) or "nothing that was tried"
+        if not steps or self.kind in steps[-1].causes:
+            return "nothing that was tried mends it"
+        own = [step for step in steps if step.kind == self.kind and self.kind in OBSTACLES]
+        general = [step for step in steps if step.kind not in OBSTACLES]
+        return "; then ".join(step.text for step in own or general or steps)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"remedy": self.remedy}

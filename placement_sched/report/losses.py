@@ -45,8 +45,6 @@ def losses(
             or (account.host.state == "maintenance" and account.residents)
         )
         names = sorted(set(domains(at_stake)) - set(failed), key=natural)
-    # Beside a failure, only a note tells of missing figures, which would void the proof.
-    doubts = len(result.notes) > bool(result.manual)  # what nothing restarts has a note too
-    proved = result.status == "safe" or (result.decided == result.losses and not doubts)
+    proved = result.decided == result.losses
     subject = f"any one {by or 'host'}" if lose == 1 else f"any {lose} {by or 'host'}s"
     return Losses(result, subject, failed, others, names if len(names) == others else [], proved)

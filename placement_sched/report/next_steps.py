@@ -12,6 +12,11 @@ from placement_sched.support.wording import counted, listed
 
 # A nearly full host is worth relieving if another is filled no further than this.
 _ROOMY = 0.6
+_HARMS = {
+    "quorum": "end the quorum",
+    "storage": "stop the shared storage",
+    "overload": "overload a host with {}",
+}
 
 
 class NextStep(NamedTuple):
@@ -39,8 +44,8 @@ def next_steps(
     result = losses.result
     for cause in result.causes:
         share = f"{cause.losses:,} of {result.losses:,} possible losses"
-        stranded = listed(map(caption, cause.resources), 3)
-        what = "end the quorum" if cause.kind == "quorum" else f"strand {stranded}"
+        names = listed(map(caption, cause.resources), 3)
+        what = _HARMS.get(cause.kind, "strand {}").format(names)
         yield NextStep(f"{share} would {what}", cause.remedy, "losses")
     if result.status == "unknown":
         remedy = next(iter(result.notes), "see Resilience for what is missing").rstrip(".")

@@ -56,7 +56,7 @@ def failover(
     down = {member.id: member for host in lost for member, _ in displaced(layout, host)}
     (foreseen,) = trial.foresee([lost])
     shown = outcome = trial.outcome(lost, foreseen, _EFFORT)
-    if manager and outcome.has_quorum and not outcome.is_foreseen:
+    if manager and not (outcome.halted_by or outcome.is_foreseen):
         can_tell = foreseen and not manager.unforeseeable()
         shown = trial.follow(lost, foreseen[0], _EFFORT) if can_tell else Outcome()
     layout.replay(())

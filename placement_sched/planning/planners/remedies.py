@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,15 +11,16 @@ import numpy as np
 from placement_sched.audit.ha import exposures
 from placement_sched.cluster.ha_manager import Adjustment, adjust, manager_of
 from placement_sched.cluster.state import ClusterState
-from placement_sched.model import Host, Resource
+from placement_sched.model import Host
 from placement_sched.model.cluster import Setting
 from placement_sched.model.fields import Amounts
 from placement_sched.model.naming import captions
-from placement_sched.planning.failures import Cause, Remedy, Resilience
+from placement_sched.planning.failures import OBSTACLES, Cause, Remedy, Resilience
 from placement_sched.planning.plan import Move, carry_out
 from placement_sched.planning.planners.moves import repair
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.quorum import Votes
+from placement_sched.planning.search.failover_moves import BEYOND_MOVES
 from placement_sched.planning.search.loss_trial import Effort
 from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.scheduler import Scheduler
@@ -31,7 +32,6 @@ Change = Callable[[ClusterState], None]
 _NEW_HOSTS, _REPEATS = (1, 2, 3, 5, 8), 4
 # One search for moves takes at most `repair`'s own default, and this share of the time left.
 _MOVE_SECONDS, _MOVE_SHARE = 10, 0.4
-_OBSTACLES = ("quorum", "data", "pinned", "unsuitable", "filter")
 
 
 class _Attempt(NamedTuple):
@@ -97,9 +97,10 @@ class RemedySearch:
             yield self._moved(larger)
             if count == _NEW_HOSTS[2]:  # more will hardly help what is tied to certain hosts
                 yield self._grown(best)
-        yield (relaxed := self._relaxed(best))
-        if relaxed is not best:
-            yield from self._attempts(relaxed)
+        for concede in (self._relaxed, self._given_up):
+            if (modest := concede(best)) is not best and modest.harm < best.harm:
+                yield from self._attempts(modest)
+                return
 
     def _judged(self, scheduler: Scheduler, steps: tuple[Remedy, ...]) -> _Attempt:
         check = partial(
@@ -122,12 +123,13 @@ class RemedySearch:
         fork = attempt.scheduler.fork()
         change(fork.manager.session.state)
         after = self._judged(fork, ())
-        step = Remedy(kind, text, after.left, commands, tuple(moves))
+        causes = tuple(cause.kind for cause in after.result.causes)
+        step = Remedy(kind, text, after.left, commands, tuple(moves), causes)
         return after._replace(steps=(*attempt.steps, step))
 
     def _without_obstacles(self, attempt: _Attempt) -> _Attempt:
         """Remove the causes on which no choice of host has any bearing."""
-        for kind in _OBSTACLES:
+        for kind in OBSTACLES:
             cause = attempt.cause(kind)
             for text, change in _ways_to_remove(cause, attempt.state) if cause.losses else ():
                 after = self._then(attempt, kind, text, change)
@@ -169,7 +171,7 @@ class RemedySearch:
         return homes
 
     def _moved(self, attempt: _Attempt) -> _Attempt:
-        if not attempt.left or any(attempt.cause(kind).losses for kind in ("quorum", "pinned")):
+        if not attempt.left or any(attempt.cause(kind).losses for kind in BEYOND_MOVES):
             return attempt
         seconds = min(_MOVE_SECONDS, _MOVE_SHARE * self._deadline.seconds_left)
         fork = attempt.scheduler.fork()
@@ -180,6 +182,7 @@ class RemedySearch:
         moves = listed((f"{named(move.resource)} to {move.target}" for move in plan.moves), 4)
         flags = f"--survive {self._lose}" + f" --by {self._by}" * bool(self._by)
         text = f"free room on {listed(sources, 4)}: move {moves}, as 'repair {flags}' plans it"
+        text += f", with {counted(plan.restarts, 'restart')}" * bool(plan.restarts)
         return self._then(
             attempt, "moves", text, partial(carry_out, moves=plan.moves), moves=plan.moves
         )
@@ -246,45 +249,43 @@ class RemedySearch:
 
         return self._then(attempt, "rule", f"disable rule {listed(map(repr, names))}", relax)
 
+    def _given_up(self, attempt: _Attempt) -> _Attempt:
+        """Without what stays down for another reason than room."""
+        kinds = ("data", "pinned", "unsuitable", "misdirected", "rule", "filter")
+        if not (keys := sorted({key for kind in kinds for key in attempt.cause(kind).resources})):
+            return attempt
+        names = listed(map(captions(attempt.state.resources), keys), 4)
+        text = f"mark {names} expendable, if staying down is acceptable"
+        return self._then(attempt, "expendable", text, partial(_edit, keys, expendable=True))
+
+
+def _edit(keys: Iterable[str], state: ClusterState, **changes: object) -> None:
+    for key in keys:
+        state.put("resource", key, state.resources[key].replaced(**changes))
+
 
 def _ways_to_remove(cause: Cause, state: ClusterState) -> Iterator[tuple[str, Change]]:
-    """Changes that might remove a cause, the mildest first."""
+    """Changes that might remove one of the `OBSTACLES`, the mildest first."""
+    names = listed(map(captions(state.resources), cause.resources), 4)
     if cause.kind == "quorum":
         yield from _more_votes(state)
-        return
-    names = listed(map(captions(state.resources), cause.resources), 4)
-    hosts = [each.host for each in state.ledger.accounts.values() if each.host.state == "online"]
-    everywhere = set(hosts[0].traits if hosts else ()).intersection(*(h.traits for h in hosts))
-
-    def edit(change: Callable[[Resource], Resource]) -> Change:
-        def apply(fork: ClusterState) -> None:
-            for key in cause.resources:
-                fork.put("resource", key, change(fork.resources[key]))
-
-        return apply
-
-    def untied(each: Resource) -> Resource:
-        return each.replaced(requires=tuple(t for t in each.requires if t in everywhere))
-
-    if cause.kind == "data":
-        shared = edit(lambda each: untied(each).replaced(local_data=False, replicas=None))
+    elif cause.kind == "data":
+        shared = partial(_edit, cause.resources, local_data=False, replicas=None)
         yield f"move the disks of {names} to storage that every host shares", shared
     elif cause.kind == "pinned":
-        yield f"remove what pins {names}", edit(lambda each: each.replaced(recoverable=True))
-    elif cause.kind == "unsuitable":
-        anywhere = edit(lambda each: untied(each).replaced(host_labels=None))
+        yield f"remove what pins {names}", partial(_edit, cause.resources, recoverable=True)
+    else:
+        anywhere = partial(_edit, cause.resources, requires=None, host_labels=None)
         yield f"give the other hosts the traits and labels that are required by {names}", anywhere
         ties = (state.index.ties(key) for key in cause.resources)
-        if rules := {rule.name: rule for each in ties for rule in each.host_rules if rule.strict}:
+        rules = {rule.name: rule for each in ties for rule in each.host_rules if rule.strict}
 
-            def soften(fork: ClusterState) -> None:
-                for name, rule in rules.items():
-                    fork.put("rule", name, rule.replaced(strict=False))
+        def soften(fork: ClusterState) -> None:
+            for name, rule in rules.items():
+                fork.put("rule", name, rule.replaced(strict=False))
 
+        if rules:
             yield f"make rule {listed(map(repr, sorted(rules)))} a preference (not strict)", soften
-        return  # a larger or better equipped host may do
-    text = f"mark {names} expendable, if staying down is acceptable"
-    yield text, edit(lambda each: each.replaced(expendable=True))
 
 
 def _more_votes(state: ClusterState) -> Iterator[tuple[str, Change]]:

@@ -55,7 +55,8 @@ def resilience(
 
 def _manual(state: ClusterState, manager: HaManager | None, result: Resilience) -> tuple[str, ...]:
     """The running resources that no loss strands, but that the cluster would not restart."""
-    stranded = {key for cause in result.causes if cause.kind != "quorum" for key in cause.resources}
+    causes = (cause for cause in result.causes if cause.kind not in ("quorum", "storage"))
+    stranded = {key for cause in causes for key in cause.resources}
 
     def restarts(resource: Resource) -> bool:
         return manager.manages(resource) if manager else resource.ha and not resource.error

@@ -25,6 +25,8 @@ from placement_sched.planning.search.loss_trial import Hosts, LossTrial
 from placement_sched.planning.search.ordering import shortened
 from placement_sched.planning.search.survival import Survival
 
+# The kinds of cause that no move removes.
+BEYOND_MOVES = ("quorum", "storage", "pinned")
 # The forecast covers so many losses, the fatal ones first, and is renewed so many times.
 _LOSSES, _ROUNDS = 128, 3
 # Of at most so many tries the best is kept. The search ends after so many in vain.
@@ -58,7 +60,7 @@ def mend_failovers(
     for _ in range(_ROUNDS):
         if (now := check(quick=True)).status == "safe":
             return shortened(goal, steps)
-        if any(cause.kind in ("quorum", "pinned") for cause in now.causes):
+        if any(cause.kind in BEYOND_MOVES for cause in now.causes):
             return None
         trial = survival.trial_of(layout.forked.state, closed, off, assume=True)
         losses = _losses(trial, survival, [failure.lost for failure in now.failures], skip)

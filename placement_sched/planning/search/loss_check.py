@@ -107,6 +107,8 @@ class LossCheck:
                 return []
             if self.deadline.is_up():
                 return []
+            if self._is_absorbed and len(self.doubtful) == MAX_FAILURES:
+                return []  # the verdict stands, and more doubts tell nothing new
             if not len(self.failures) < _POLISHED_FAILURES < self._most_failures:
                 effort = effort._replace(polish=False)
             outcome = self.trial.outcome(lost, foreseen, effort, fits=self._is_absorbed)
@@ -139,7 +141,9 @@ class LossCheck:
         )
         squeezed = (key for key, host in outcome.placements.items() if host in full)
         kinds = dict.fromkeys(squeezed, "overload") | outcome.stranded
-        self._losses_by_cause.update(set(kinds.values()) if outcome.has_quorum else ["quorum"])
+        self._losses_by_cause.update(
+            [outcome.halted_by] if outcome.halted_by else set(kinds.values())
+        )
         for key, kind in kinds.items():
             self._victims[kind].add(key)
 

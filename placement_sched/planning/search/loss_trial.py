@@ -57,7 +57,8 @@ class Outcome:
     overloaded: dict[int, Floats] = field(default_factory=dict)
     # By host, the room that would let the stranded in, if they are explained.
     lacking: dict[int, Floats] = field(default_factory=dict)
-    has_quorum: bool = True
+    # The kind of cause, if one stops the whole cluster.
+    halted_by: str | None = None
     # Whether the placements are the choices of the cluster's own manager.
     is_foreseen: bool = False
     # What would have to be known to call it harmless.
@@ -123,12 +124,16 @@ class LossTrial:
         ids = {member.id for host in lost for member, _ in displaced(layout, host)}
         quorum = self.votes.after(layout.names_of(lost))
         if quorum.holds is False:
-            reason = f"{quorum.why}; without a quorum nothing is restarted"
-            stranded, why = dict.fromkeys(ids, "quorum"), dict.fromkeys(ids, "there is no quorum")
-            return Outcome(reason, {}, stranded, why, has_quorum=False)
-        managed = ids & self.managed
+            return _halted("quorum", f"{quorum.why}; without a quorum nothing is restarted", ids)
+        if self.manager:
+            with self._blamed():
+                if why := self.manager.storage_outage(layout.names_of(lost)):
+                    return _halted("storage", why, ids)
+        held = (layout.units[index].members[0] for host in lost for index in layout.residents[host])
+        managed = {each.id for each in held if each.id in self.managed and each.state != "stopped"}
         hidden = [*self._unforeseeable, *self.blind.of_choices(managed)] if managed else []
-        if fits and not self.blind.hosts.any():
+        doubts = self.blind.of_loss(lost, ids) + [quorum.why] * (quorum.holds is None)
+        if fits and (doubts or not self.blind.hosts.any()):
             outcome = Outcome()
         elif foreseen and (self._assume or not hidden):
             with self._offline(lost, effort):
@@ -138,9 +143,7 @@ class LossTrial:
             with self._offline(lost, effort):
                 outcome = self._pack(Loss(layout, layout.names_of(lost)), effort)
             outcome.doubts += hidden
-        outcome.doubts += self.blind.of_loss(lost, ids) + [quorum.why] * (quorum.holds is None)
-        if outcome.reason or self._assume:
-            outcome.doubts = []
+        outcome.doubts = [] if outcome.reason or self._assume else outcome.doubts + doubts
         return outcome
 
     def _under_each_manager(
@@ -321,6 +324,11 @@ class LossTrial:
         yield
         for host in hosts:
             layout.state.put("host", host.name, host)
+
+
+def _halted(kind: str, why: str, ids: set[str]) -> Outcome:
+    words = dict.fromkeys(ids, f"the cluster loses its {kind}")
+    return Outcome(why, {}, dict.fromkeys(ids, kind), words, halted_by=kind)
 
 
 def _lacking(goal: Loss, units: Iterable[Unit]) -> dict[int, Floats]:

@@ -168,6 +168,19 @@ class ProxmoxHaManager(HaManager):
         vars(other).update(changes)
         return other
 
+    def storage_outage(self, lost: Collection[str]) -> str | None:
+        known = self._platform.facts
+        down = {*lost, *(host.name for host in self._hosts if host.state == "offline")}
+        osds, monitors = (
+            {name for name in self._names if role in known.get(f"ceph.{name}", "")}
+            for role in ("osd", "mon")
+        )
+        if monitors and 2 * len(monitors - down) <= len(monitors):
+            return f"Ceph's monitors have no majority without {listed(sorted(monitors & down))}"
+        if (spare := known.get("ceph.spare", "")).isdecimal() and len(osds & down) > int(spare):
+            return f"a Ceph pool falls below min_size without {listed(sorted(osds & down))}"
+        return None
+
     def unforeseeable(self) -> str | None:
         if self._crs not in MODES:
             known = listed(MODES)

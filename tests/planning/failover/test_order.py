@@ -5,6 +5,7 @@ import pytest
 from placement_sched import HostManager, Scheduler, load_cluster, planning, save_cluster
 from placement_sched.exceptions import InvalidInput
 from placement_sched.planning.planners.failover import foresee_maintenance
+from placement_sched.report import render_report
 from tests.planning.failover import plain_ha
 from tests.planning.failover.plain_ha import nodes_rule, proxmox
 from tests.planning.kit import apart, cluster, host, scheduler, together, vm
@@ -264,3 +265,27 @@ def test_what_maintenance_mode_would_misplace(items, settings, misplaced):
     assert drain.misplaced.keys() == misplaced.keys()
     assert all(words in drain.misplaced[key] for key, words in misplaced.items())
     assert misplaced or drain.placements == {"vm:1": "B", "vm:2": "C"}
+
+
+CEPH = {
+    "one node": (["A"], None),
+    "two with disks": (["A", "D"], "min_size"),
+    "one with disks, one without": (["A", "E"], None),
+    "most monitors": (["A", "B"], "monitors"),
+}
+
+
+@pytest.mark.parametrize(("lost", "words"), CEPH.values(), ids=CEPH)
+def test_ceph_on_the_nodes_stops_with_too_many_of_them(lost, words):
+    document = proxmox(*"ABCDE", vm("vm:1", "A"))
+    roles = {f"ceph.{name}": "osd,mon" for name in "ABC"} | {"ceph.D": "osd", "ceph.spare": "1"}
+    document["platform"]["facts"] |= roles
+    result = planning.failover(scheduler(document), lost)
+    assert (result.status, result.stranded) == (("unsafe", ("vm:1",)) if words else ("safe", ()))
+    assert (words or "") in result.reason
+
+
+def test_the_report_names_the_overload_and_the_remedy():
+    page = render_report(scheduler(proxmox(*COUNTED)))
+    assert "overloads B" in page
+    assert "ha=static" in page
