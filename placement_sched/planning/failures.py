@@ -57,7 +57,7 @@ class Failure(Result):
 class Remedy(Result):
     """One change that was tried on a fork, after those before it. It leaves `left` losses fatal.
 
-    `kind` is `setting`, `rule`, `moves`, `hosts`, `expendable`, or the kind of cause that it removes.
+    `kind` is `setting`, `rule`, `moves`, `hosts`, `expendable`, or that of the cause it removes.
     """
 
     kind: str

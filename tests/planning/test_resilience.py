@@ -99,7 +99,7 @@ def test_failures_are_grouped_and_the_remedy_mends_them():
     guests = [vm("a", "A", 10), vm("b", "B", 12), vm("c", "C", 9), vm("d", "C", local_data=True)]
     capacity, data = check(*"ABC", *guests).causes
     assert (capacity.losses, capacity.resources, data.resources) == (3, ("a", "b", "c"), ("d",))
-    assert (capacity.remedy, data.remedy[:19]) == ("add 1 host like A", "move the disks of d")
+    assert (capacity.remedy, data.remedy[:18]) == ("add 1 host like A", "move the data of d")
     assert [cause.kind for cause in check(*"ABC", "new", *guests).causes] == ["data"]
 
 

@@ -38,6 +38,9 @@ def resilience(
     if manual := _manual(state, manager, result):
         names = listed(map(captions(state.resources), manual))
         notes.append(f"nothing restarts {names} after a loss: turn on ha, or start them by hand")
+    hosts = (account.host for account in state.ledger.accounts.values())
+    if silent := listed(sorted(host.name for host in hosts if host.state == "unknown")):
+        notes.append(f"the state of {silent} is unknown, so nothing is counted on there")
     if manager and (unknown := listed(map(repr, _unknown_to(manager, state)))):
         notes.append(f"HA does not know rule {unknown}, and may break it: 'failover' shows where")
     result = dataclasses.replace(result, notes=tuple(notes), manual=manual)

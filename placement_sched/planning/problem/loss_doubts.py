@@ -4,17 +4,25 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from placement_sched.cluster.ha_manager import HaManager
 from placement_sched.model import Gap
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.loss import displaced
 from placement_sched.planning.problem.reasons import CHECK_PERMISSIONS
 from placement_sched.support.wording import listed
 
+_WHEN_DOWN = {
+    "offline": "repair first",
+    "unknown": "its state is unknown, so wait until it is back or has been recovered from",
+}
+
 
 class BlindSpots:
     """`hosts` may hold more than they show. Each method returns the doubts, in words."""
 
-    def __init__(self, layout: Layout, gaps: Sequence[Gap] | None) -> None:
+    def __init__(
+        self, layout: Layout, gaps: Sequence[Gap] | None, manager: HaManager | None
+    ) -> None:
         """Without `gaps`, everything is taken to be as it looks."""
         self._layout = layout
         self._gaps = [] if gaps is None else [*gaps, *_missing_figures(layout)]
@@ -24,8 +32,12 @@ class BlindSpots:
         for gap in self._room:
             self.hosts |= layout.among(gap.hosts or layout.names)
         down = np.flatnonzero(layout.in_state("offline", "unknown")).tolist()
-        # What is on a host that is down has yet to take its room on the others.
-        self._waiting = [h for h in down if gaps is not None and any(displaced(layout, h))]
+        # What is still to be recovered from a host that is down needs room on the others.
+        self._waiting = [
+            host
+            for host in (down if gaps is not None else ())
+            if any(not manager or manager.manages(each) for each, _ in displaced(layout, host))
+        ]
 
     def __bool__(self) -> bool:
         return bool(self._gaps or self._waiting)
@@ -36,11 +48,10 @@ class BlindSpots:
         doubts = [
             gap.text for gap in self._gaps if gap.concerns(names if gap.about == "room" else ids)
         ]
-        for state, advice in (("offline", "repair first"), ("unknown", CHECK_PERMISSIONS)):
+        for state, advice in _WHEN_DOWN.items():
             waiting = [h for h in self._waiting if h not in lost and layout.hosts[h].state == state]
             if down := listed(layout.names_of(waiting)):
-                silent = f"no state or figures for {down}, and " * (state == "unknown")
-                doubts.append(f"{silent}what is still on {down} needs room too; {advice}")
+                doubts.append(f"what is still on {down} needs room too: {advice}")
         return doubts
 
     def of_room(self) -> list[str]:
@@ -63,7 +74,8 @@ def _missing_figures(layout: Layout) -> list[Gap]:
         found.append(
             Gap(f"no state or figures for {listed(hosts)}; {CHECK_PERMISSIONS}", hosts=hosts)
         )
-    unsized = [m for unit in layout.units for m in unit.members if m.demand_unknown]
+    up = set(layout.names_of(np.flatnonzero(layout.in_state("online", "maintenance"))))
+    unsized = [m for u in layout.units for m in u.members if m.demand_unknown and m.host in up]
     if unsized := [m for m in unsized if layout.count_stopped or m.state != "stopped"]:
         text = f"no size for {listed(m.id for m in unsized)}; {CHECK_PERMISSIONS}"
         found.append(Gap(text, hosts=sorted({m.host or "" for m in unsized})))

@@ -63,7 +63,7 @@ class Survival:
         """What tries single losses on a copy of the state. The arguments are those of `check`."""
         layout, manager = self._prepared(state, closed, off)
         gaps = setting.value if (setting := state.settings.get("gaps")) else ()
-        blind = BlindSpots(layout, None if assume else gaps)
+        blind = BlindSpots(layout, None if assume else gaps, manager)
         return LossTrial(layout, manager, blind, self._deadline, assume=assume)
 
     def _prepared(

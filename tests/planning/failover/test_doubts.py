@@ -31,6 +31,11 @@ DOUBTS = {
     ),
     "a size": (cluster(*ITEMS, vm("u", "C", 0, demand_unknown=True)), "C", ""),
     "a silent host with nothing on it": (proxmox(*ITEMS, host("D", state="unknown")), "", ""),
+    "one with what HA leaves alone": (
+        proxmox(*ITEMS, host("D", state="unknown"), vm("u", "D", ha=False, demand_unknown=True)),
+        "",
+        "",
+    ),
     "one with something": (cluster(*ITEMS, host("D", state="unknown"), vm("u", "D")), "ABC", ""),
     "one whose vote is needed": (
         cluster(*ITEMS, host("D", state="unknown")) | {"quorum": {"extra_votes": 0}},
@@ -47,7 +52,8 @@ def test_doubts(document, doubtful, fatal):
     assert "".join(name for (name,) in result.doubtful) == doubtful
     assert "".join(failure.lost[0] for failure in result.failures) == fatal
     assert result.status == ("unsafe" if fatal else "unknown" if doubtful else "safe")
-    assert (result.decided, bool(result.notes)) == (3 - len(doubtful), bool(doubtful))
+    assert result.decided == 3 - len(doubtful)
+    assert result.notes or not doubtful
     for name in "ABC":
         status = "unsafe" if name in fatal else "unknown" if name in doubtful else "safe"
         assert planning.failover(planner, name).status == status

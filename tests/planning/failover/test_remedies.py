@@ -73,7 +73,7 @@ CHEAPEST = {
     ),
     "data, and a pin": (
         cluster("A", "B", vm("x", "A", local_data=True, mobility="pinned")),
-        ["move the disks of x", "remove what pins x"],
+        ["move the data of x", "remove what pins x"],
     ),
     "a vote": (proxmox("A", "B", quorum={"extra_votes": 0}), ["add a QDevice"]),
     "a vote, on no platform": (cluster("A", "B") | {"quorum": {"extra_votes": 0}}, ["an arbiter"]),
