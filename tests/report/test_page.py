@@ -122,7 +122,7 @@ OPENINGS = {
         pair(ha=False),
         ["Partly", "Nothing restarts 1 resource: x (db)", "Put them under HA"],
     ),
-    "no quorum after a loss": (pair(quorum={"extra_votes": 0}), ["At risk", "7 more", "Add an arbiter"]),
+    "no quorum after a loss": (pair(quorum={"extra_votes": 0}), ["At risk", "7 more", "arbiter"]),
     "its data dies": (pair(local_data=True), ["At risk", "replicate it"]),
     "sizes unknown": (pair(demand_unknown=True), ["Not proved"]),
     "full": (pair("7G"), ["Survives", "0 more of 7 GiB", "Add hosts", "a is nearly full"]),

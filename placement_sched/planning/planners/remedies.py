@@ -271,7 +271,7 @@ def _ways_to_remove(cause: Cause, state: ClusterState) -> Iterator[tuple[str, Ch
         yield from _more_votes(state)
     elif cause.kind == "data":
         shared = partial(_edit, cause.resources, local_data=False, replicas=None)
-        yield f"move the data of {names} to shared storage, or replicate it to the other hosts", shared
+        yield f"move the data of {names} to shared storage, or replicate it to every host", shared
     elif cause.kind == "pinned":
         yield f"remove what pins {names}", partial(_edit, cause.resources, recoverable=True)
     else:

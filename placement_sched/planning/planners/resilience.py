@@ -5,6 +5,7 @@ import functools
 import threading
 from collections.abc import Iterator
 
+from placement_sched.audit.ha import exposures
 from placement_sched.cluster.ha_manager import HaManager, manager_of
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import HostAffinity, Resource, fields
@@ -43,6 +44,12 @@ def resilience(
         notes.append(f"the state of {silent} is unknown, so nothing is counted on there")
     if manager and (unknown := listed(map(repr, _unknown_to(manager, state)))):
         notes.append(f"HA does not know rule {unknown}, and may break it: 'failover' shows where")
+    if manager and not result.failures and (lucky := exposures(state, manager)):
+        names = listed(map(captions(state.resources), lucky))
+        notes.append(
+            f"as loads change, HA may choose a host where {names} cannot start: "
+            "'check' prints the rule that prevents it"
+        )
     result = dataclasses.replace(result, notes=tuple(notes), manual=manual)
     if not result.failures:
         return result
@@ -71,6 +78,7 @@ def _manual(state: ClusterState, manager: HaManager | None, result: Resilience) 
             if not restarts(resource)
             if resource.host and resource.state != "stopped" and not resource.expendable
             if resource.id not in stranded
+            if state.host(resource.host).state in ("online", "maintenance")
         )
     )
 

@@ -185,6 +185,7 @@ def test_check_is_silent_where_ha_cannot_go_wrong(items):
 
 def test_check_finds_a_wrong_node_that_ha_would_not_choose_today():
     document = proxmox(*"ABC", copied("vm:1", "A", "B"))
-    assert planning.resilience(scheduler(document)).status == "safe"
+    result = planning.resilience(scheduler(document))
+    assert (result.status, "'check'" in result.notes[0]) == ("safe", True)
     (finding,) = audit(Cluster.from_dict(document))
     assert (finding.kind, finding.resources, finding.hosts) == ("failover", ("vm:1",), ("C",))
