@@ -6,6 +6,7 @@ step, in which every task and the HA manager advance a little.
 
 import itertools
 import json
+import os
 import re
 from collections import Counter, defaultdict
 
@@ -70,7 +71,8 @@ class Model(HaManager):
         self.options, self.quorate, self.votes, self.qdevice = {}, True, {}, {}
         # What the manager wrote of its nodes before it went idle.
         self.last_node_status = None
-        self.name, self.ca_fingerprint = "lab", "5A:" * 31 + "01"
+        # Each has its own CA, so that tests which run side by side share no acting lock.
+        self.name, self.ca_fingerprint = "lab", os.urandom(32).hex(":")
         # By node, its CPU's model and its bridges. By mapping, how many of each type a card holds.
         self.cpus, self.bridges, self.mdev_types = {}, {}, defaultdict(dict)
         # The nodes with a monitor and an OSD, and those whose OSD is still catching up.
