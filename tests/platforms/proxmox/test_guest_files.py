@@ -1,6 +1,8 @@
 """A saved folder with the guests' files knows what the API knows."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.planning import resilience
 from placement_sched.platforms.proxmox.guest_file import parse_guest_file
 from tests.platforms.proxmox.rows import NODES, guest_row, storage_row, targets
+from tests.services.proxmox import EXAMPLE
 
 STORAGES = [
     *(storage_row("ceph", node) for node in "abc"),
@@ -200,3 +203,29 @@ def test_a_qdevice_that_is_not_connected_is_still_expected(saved, proxmox, pve, 
         assert (quorum.extra_votes, quorum.absent_votes) == (0, 1)
         assert cli("resilience", source, "--format", "json").json["status"] == "unsafe"
     assert cli("maintain", proxmox.url, "a").code == 1
+
+
+def test_the_manuals_commands_save_the_cluster_and_no_key(tmp_path):
+    """They run here against a copy of the example, laid out as /etc/pve."""
+    tree = shutil.copytree(EXAMPLE, tmp_path / "etc")
+    (tree / "ha").mkdir()
+    for name in ("rules.cfg", "resources.cfg", "manager_status"):
+        (tree / name).rename(tree / "ha" / name)
+    for name, line in (
+        ("nodes/pve1/pve-ssl.key", SECRET),
+        ("ha/fence.cfg", SECRET),
+        ("datacenter.cfg", f"http_proxy: http://me:{SECRET}@proxy"),
+        ("nodes/pve1/qemu-server/100.conf", f"#{SECRET}\ncipassword: {SECRET}"),
+    ):
+        with (tree / name).open("a") as file:
+            file.write(f"{line}\n")
+    page = (EXAMPLE.parents[1] / "docs/proxmox/tutorial.md").read_text()
+    commands = page.partition("```sh\n")[2].partition("```")[0]
+    tools = (
+        'pvesh() { cat "/etc/pve${2#/cluster}.json"; }; pveversion() { cat /etc/pve/pveversion; }'
+    )
+    script = f"{tools}\n{commands}".replace("/etc/pve", str(tree))
+    subprocess.run(["bash", "-c", script], cwd=tmp_path, check=True, capture_output=True)
+    assert load_cluster(tmp_path / "cluster") == load_cluster(EXAMPLE)
+    files = [path for path in (tmp_path / "cluster").rglob("*") if path.is_file()]
+    assert [path for path in files if SECRET in path.read_text()] == []
