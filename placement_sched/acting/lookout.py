@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Callable, Collection, Iterable
 
+from placement_sched.acting.execution import bookkeeping
 from placement_sched.acting.reconcile import Reading, reconcile
 from placement_sched.acting.record import SharedRecord
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.model import Resource
+from placement_sched.planning.plan import Move
 
 
 class Lookout:
@@ -49,6 +51,12 @@ class Lookout:
 
     def take_record(self) -> None:
         self.record.take(but=self.own_hosts)
+
+    def give_up(self, move: Move) -> None:
+        """Free the target of a move that is not under way, here and in the record."""
+        session = self.manager.session
+        session.write(bookkeeping.release, session.state, [move])
+        self.record.end(move.resource, session.read(bookkeeping.has_arrived, session.state, move))
 
     def has_lost(self, resource_id: str) -> bool:
         """Whether the driver observes, and did not see this resource in its last look."""

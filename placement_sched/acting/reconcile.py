@@ -78,7 +78,7 @@ def reconcile(
     if not calls.implements(driver, "observe") and not calls.implements(driver, "locate"):
         return Reading(None)
     session, state = manager.session, manager.session.state
-    before, began = session.read(lambda: (state.resources.copy(), state.clock.stamp()))
+    before, began = session.read(lambda: (state.resources.copy(), state.clock.seconds()))
     if (cluster := calls.observe(driver)) is None:
         _locate(manager, driver, [before[key] for key in dict.fromkeys(locate) if key in before])
         return Reading(None)
@@ -116,15 +116,17 @@ def doubts_about(state: ClusterState) -> Iterator[str]:
     """Say why nothing should move on this picture of the cluster."""
     if not has_quorum(state):
         yield NO_QUORUM
-    unknown = [
-        name
-        for name, account in state.ledger.accounts.items()
-        if account.host.state == "unknown"
-        and any(resource.state != "stopped" for resource in account.residents.values())
-    ]
+    unknown, sizeless = [], []
+    for name, account in state.ledger.accounts.items():
+        running = [r for r in account.residents.values() if r.state != "stopped" and r.host == name]
+        if account.host.state in ("unknown", "offline"):
+            # Nothing outside HA will turn up on another host by itself.
+            running = [resource for resource in running if resource.ha]
+        if running and account.host.state == "unknown":
+            unknown.append(name)
+        sizeless += [resource.id for resource in running if resource.demand_unknown]
     if unknown:
         yield f"the state of {listed(unknown)} is unknown"
-    sizeless = [r.id for r in state.resources.values() if r.demand_unknown and r.state != "stopped"]
     if sizeless:
         yield f"the size of {listed(sizeless)} is unknown"
 
@@ -162,7 +164,7 @@ class _Merger:
     ) -> None:
         self._state, self._seen, self._before, self._began = state, seen, before, began
         self._max_age, self._keep, self._mirror = max_age, keep, mirror
-        self._now = state.clock.stamp()
+        self._now = state.clock.seconds()
         self._host_states = {host.name: host.state for host in seen.hosts}
         self._named = {
             name

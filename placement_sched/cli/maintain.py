@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _HOOKS = {
     "run": "what to run for each host once it is empty; {host} stands for its name",
-    "health": "repeated after that until it exits with 0",
-    "close": "puts {host} into the cluster's own maintenance mode, before the drain",
+    "health": "repeated after that until it exits with 0; 'true' if there is nothing to wait for",
+    "close": "puts {host} into the cluster's own maintenance mode, in place of the driver",
     "reopen": "takes it out of that mode again",
 }
 
@@ -26,7 +26,9 @@ def register(commands: common.Commands) -> None:
     summary = "take hosts through maintenance in turn"
     parser = common.add_command(commands, "maintain", summary, run, what_if=False)
     parser.add_argument("hosts", metavar="HOST", nargs="*", help="in the order to take them in")
-    parser.add_argument("--all", action="store_true", help="every host, in order of name")
+    parser.add_argument(
+        "--all", action="store_true", help="every host that is up, in order of name"
+    )
     for name, text in _HOOKS.items():
         # `args.run` is the function that runs the command.
         parser.add_argument(f"--{name}", metavar="COMMAND", dest=f"{name}_hook", help=text)
@@ -44,7 +46,7 @@ def register(commands: common.Commands) -> None:
         action="store_true",
         help="stop what cannot leave a host, and start it again afterwards",
     )
-    plans.add_survive_flags(parser, 0, "while a batch is down, the other hosts must survive")
+    plans.add_survive_flags(parser, None, "while a batch is down, the other hosts must survive")
     parser.add_argument(
         "--journal", metavar="FILE", help="where progress is kept, instead of ~/.local/state"
     )
@@ -69,10 +71,15 @@ def run(args: argparse.Namespace) -> int:
     driver = acting.driver_for(args)
     journal = _journal(args, driver)
     with acting.open_to_act(args, driver) as (manager, lock):
+
+        def save() -> None:
+            if args.save:
+                common.save_as(args, maintenance.snapshot(), args.save)
+
         maintenance = MaintenanceRun(
             Scheduler(manager),
             driver,
-            args.hosts or sorted(host.name for host in manager.snapshot().hosts),
+            args.hosts or None,
             {name: getattr(args, f"{name}_hook") for name in _HOOKS},
             execute=args.execute,
             batch=args.batch,
@@ -83,13 +90,9 @@ def run(args: argparse.Namespace) -> int:
             journal=journal,
             abort=args.abort,
             on_step=terminal.complain,
-            checkpoint=lambda: common.save(args, manager),
+            checkpoint=save,
+            source=args.cluster,
         )
-        if not args.health_hook and not args.abort:
-            terminal.complain(
-                "warning: without --health, a host is refilled as soon as the command has ended "
-                "and the cluster shows it as up, even if it is about to reboot"
-            )
         try:
             maintenance.run(lock)
         finally:
@@ -139,6 +142,11 @@ def _show(
         ):
             if ids:
                 lines.append(f"Downtime with {hosts}, {what}: {', '.join(map(caption, ids))}")
+        if fatal := batch.becomes_fatal:
+            more = f", and {len(fatal) - 1} more" * (len(fatal) > 1)
+            lines.append(f"While {hosts} is down, {fatal[0]}{more}")
+    if result.left_out:
+        lines.append(f"Left out, as the cluster does not show it up: {listed(result.left_out)}")
     hosts_done = sum(len(batch.hosts) for batch in result.batches if batch.status == "done")
     total = counted(sum(len(batch.hosts) for batch in result.batches), "host")
     if result.dry_run or result.status == "blocked":

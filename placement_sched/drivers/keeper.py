@@ -50,11 +50,12 @@ class Keeper:
         except OSError as error:
             raise ServiceError(f"{self._lock.path}: cannot lock: {error.strerror}") from None
 
-    def has_succeeded(self) -> bool:
-        """Return whether the last command is known to have exited with 0."""
+    def succeeded_at(self) -> float | None:
+        """Return when the last command exited with 0, in seconds since 1970, if it did."""
         with contextlib.suppress(OSError):
-            return self._outcome is not None and self._outcome.read_bytes() == b"0\n"
-        return False
+            if self._outcome is not None and self._outcome.read_bytes() == b"0\n":
+                return self._outcome.stat().st_mtime
+        return None
 
     def forget(self) -> None:
         if self._outcome is not None:

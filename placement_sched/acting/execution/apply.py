@@ -158,6 +158,8 @@ class Execution:
         self._seen_is_fresh = False
         # The hosts that this run has put into the platform's maintenance mode.
         self._closed: list[str] = []
+        # The resources of this wave whose moves an earlier run had charged.
+        self._resumed: set[str] = set()
         self._settled = 0
         self._status, self._reason = "interrupted", "interrupted"
         self._stranded: tuple[str, ...] = ()
@@ -176,7 +178,8 @@ class Execution:
 
     def release_open_moves(self) -> None:
         """Free the targets that earlier runs of this plan have left charged."""
-        self._session.write(books.release, self._state, self._plan.moves)
+        for move in self._plan.moves:
+            self._lookout.give_up(move)
 
     def run(self) -> ApplyResult:
         switched = None
@@ -378,12 +381,15 @@ class Execution:
         state, selector = self._state, self._scheduler.selector
 
         def check() -> None:
+            seen = self._lookout.seen or {}
+            if any(m.resource in seen and seen[m.resource].target == m.target for m in convoy):
+                return  # it is under way already, and the driver will only wait for it
             arrived = any(books.has_arrived(state, move) for move in convoy)
             if arrived or not has_quorum(state) or any(map(self._delay, convoy)):
                 raise Postponed
             if why := next(filter(None, map(self._obstacle, convoy)), None):
                 raise books.Stale(dict.fromkeys(convoy, why))
-            books.book_again(selector, state, convoy, self._plan.emptied)
+            books.book_again(selector, state, convoy, self._plan.emptied, self._resumed)
 
         self._session.write(check)
 
@@ -413,7 +419,7 @@ class Execution:
                 self._note(MoveOutcome(move, "blocked", why))
             return
         if not self._dry_run:
-            self._looked = self._looked[0], 0
+            self._looked, self._resumed = (self._looked[0], 0), {m.resource for m in resumed}
             wave = Wave(
                 self._scheduler, self._lookout, convoys, resumed, self._objection, self._last_check
             )

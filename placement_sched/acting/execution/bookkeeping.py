@@ -95,17 +95,25 @@ def book(
 
 
 def book_again(
-    selector: HostSelector, state: ClusterState, convoy: Convoy, closed: Collection[str]
+    selector: HostSelector,
+    state: ClusterState,
+    convoy: Convoy,
+    closed: Collection[str],
+    resumed: Collection[str],
 ) -> None:
     """Check a convoy that is charged already as if it were not. Call it inside a write."""
     # It keeps the providers that it was given, if they are still free.
-    moves = [
-        move.replaced(assignment=resource.target_assignment or None) if resource else move
-        for move in convoy
-        for resource in [state.resources.get(move.resource)]
-    ]
+    charged = [resource for move in convoy if (resource := state.resources.get(move.resource))]
+    given = {each.id: each.target_assignment or None for each in charged}
     release(state, convoy)
-    book(selector, state, moves, closed)
+    for resource in charged:
+        # An earlier run's request may be under way, and be what pins it.
+        if resource.id in resumed:
+            state.put("resource", resource.id, state.resources[resource.id].replaced(mobility=None))
+    book(selector, state, [m.replaced(assignment=given.get(m.resource)) for m in convoy], closed)
+    for resource in charged:
+        if resource.id in resumed:
+            state.put("resource", resource.id, resource)
 
 
 def convoys_of(state: ClusterState, moves: Iterable[Move]) -> list[Convoy]:

@@ -10,9 +10,7 @@ from typing import Protocol
 
 from placement_sched.acting.execution.bookkeeping import (
     Convoy,
-    has_arrived,
     record_arrival,
-    release,
 )
 from placement_sched.acting.execution.result import MoveOutcome
 from placement_sched.acting.lookout import Lookout
@@ -57,7 +55,7 @@ class Wave:
         last_check: Callable[[Convoy, int], None],
     ) -> None:
         self._objection, self._last_check = objection, last_check
-        self._scheduler, self._driver, self._record = scheduler, lookout.driver, lookout.record
+        self._scheduler, self._driver, self._lookout = scheduler, lookout.driver, lookout
         self._convoys, self._resumed = convoys, set(resumed)
         # Held while one member of a convoy checks it for all.
         self._checking = [threading.Lock() for _ in convoys]
@@ -142,7 +140,7 @@ class Wave:
                 calls.call(self._driver, "move", self._resource(move), *way)
                 status = "unknown"
                 self._session.write(record_arrival, self._state, move)
-                self._record.end(move.resource, arrived=True)
+                self._lookout.record.end(move.resource, arrived=True)
                 status = "moved"
         except Postponed:
             return "pending", "", None
@@ -165,15 +163,13 @@ class Wave:
     def _begin(self, move: Move) -> None:
         number = self._convoy[move]
         with self._checking[number]:
-            convoy = self._convoys[number]
             if number in self._held_back:
                 raise Postponed
             if number not in self._begun and self._may_begin(move):
-                if self._resumed.isdisjoint(convoy):
-                    self._check(number)
-                else:
-                    for each in convoy:
-                        self._record.begin(each.resource, each.target)
+                # If the check raises for one member, none begins.
+                self._held_back.add(number)
+                self._last_check(self._convoys[number], self._ended)
+                self._held_back.remove(number)
             with self._changed:
                 if not self._may_begin(move):
                     raise Postponed
@@ -181,19 +177,11 @@ class Wave:
                 self.events.append(MoveOutcome(move, "moving"))
                 self._changed.notify_all()
 
-    def _check(self, number: int) -> None:
-        """Check a convoy once. If one member may not begin, none does."""
-        self._held_back.add(number)
-        self._last_check(self._convoys[number], self._ended)
-        self._held_back.remove(number)
-
     def _release(self, moves: Sequence[Move]) -> None:
         moves = [move for move in moves if move not in self._resumed]
         try:
-            self._session.write(release, self._state, moves)
             for move in moves:
-                arrived = self._session.read(has_arrived, self._state, move)
-                self._record.end(move.resource, arrived)
+                self._lookout.give_up(move)
         except Exception as error:
             LOG.warning("a move that was not made stays charged: %s", error_text(error))
 

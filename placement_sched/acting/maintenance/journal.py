@@ -10,6 +10,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from placement_sched.acting.lock import digest, is_database, short_name
+from placement_sched.acting.record import state_folder
 from placement_sched.drivers.routing import scheme_of
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import read_data
@@ -23,11 +24,12 @@ VERSION = 1
 
 def default_path(source: str, driver: object, *, create: bool) -> Path:
     """Return where a cluster's journal is kept, whichever of its addresses `source` is."""
-    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-    folder = Path(home, "placement-sched")
+    folder = state_folder()
     try:
         if create:
             folder.mkdir(0o700, parents=True, exist_ok=True)
+            if folder.stat().st_mode & 0o007:  # as release 0.2 made it
+                folder.chmod(0o700)
     except OSError as error:
         raise InvalidInput(f"{folder}: {error.strerror}; name a file with --journal") from None
     names = [short_name(source, driver), short_name(source)]
@@ -52,7 +54,9 @@ def _waves(given: object) -> list[list[Move]]:
 
 
 _PARSERS: Mapping[str, fields.Parser] = {
-    **dict.fromkeys(("hosts", "done", "away", "batch", "was_closed", "ran", "stopped"), _names),
+    **dict.fromkeys(
+        ("hosts", "left_out", "done", "away", "batch", "was_closed", "ran", "stopped"), _names
+    ),
     "began": fields.text,
     "homes": partial(_by_id, fields.name),
     "places": partial(_by_id, _names),
@@ -67,6 +71,8 @@ class Journal:
     path: StrPath | None
     began: str
     hosts: list[str]
+    # The hosts that were down when a maintenance of all hosts began.
+    left_out: list[str] = field(default_factory=list)
     done: list[str] = field(default_factory=list)
     # The resources that earlier batches could not bring home.
     away: list[str] = field(default_factory=list)
@@ -90,7 +96,7 @@ class Journal:
             return None
         file = read_data(path)
         with file.blamed():
-            data = dict(fields.mapping(file.data))
+            data = {"left_out": [], **fields.mapping(file.data)}
             if data.keys() != {"version", *_PARSERS} or str(data["version"]) != str(VERSION):
                 raise InvalidInput("not a journal of 'maintain' that this release can read")
             return cls(path, **{k: fields.argument(k, p, data[k]) for k, p in _PARSERS.items()})

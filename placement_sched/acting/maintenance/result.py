@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from placement_sched.model.value import Result
-from placement_sched.planning.plan import Move
+from placement_sched.planning.plan import FatalLoss, Move
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +12,7 @@ class HostBatch(Result):
 
     `restarted` resources restart on the way out and again on the way home. `stopped` ones are
     down for as long as their host. `status` is `ready`, `blocked`, `done` or `halted`.
+    `becomes_fatal` are the further losses that the cluster survives now, but not meanwhile.
     """
 
     hosts: tuple[str, ...]
@@ -20,6 +21,7 @@ class HostBatch(Result):
     stopped: tuple[str, ...] = ()
     status: str = "ready"
     reason: str = ""
+    becomes_fatal: tuple[FatalLoss, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,7 @@ class MaintenanceResult(Result):
 
     `status` is `complete`, `partial`, `blocked` (nothing was begun), `failed` or `interrupted`.
     `partial` means that every host is done, but that the resources in `away` could not go home.
+    `left_out` are the hosts that `--all` skipped because they are down.
     """
 
     status: str
@@ -35,6 +38,7 @@ class MaintenanceResult(Result):
     batches: tuple[HostBatch, ...]
     away: tuple[str, ...] = ()
     dry_run: bool = False
+    left_out: tuple[str, ...] = ()
 
 
 class Halt(Exception):

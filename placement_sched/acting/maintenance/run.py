@@ -1,31 +1,30 @@
 """A whole maintenance: its schedule, then each batch in turn."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
-from placement_sched.acting.controller.opts import CONTROL
-from placement_sched.acting.execution.apply import check_driver
 from placement_sched.acting.execution.wave import Mover
 from placement_sched.acting.lock import ActingLock, CallLock, objection_of
 from placement_sched.acting.lookout import Lookout
 from placement_sched.acting.maintenance.cluster_access import ClusterAccess
-from placement_sched.acting.maintenance.hooks import Hook, HookLike
-from placement_sched.acting.maintenance.journal import Journal
+from placement_sched.acting.maintenance.drain import DrainPlanner
+from placement_sched.acting.maintenance.hooks import HookLike, Hooks
+from placement_sched.acting.maintenance.journal import Journal, default_path
 from placement_sched.acting.maintenance.result import Halt, HostBatch, MaintenanceResult
-from placement_sched.acting.maintenance.schedule import DrainPlanner
-from placement_sched.acting.maintenance.steps import BatchSteps, Hooks
+from placement_sched.acting.maintenance.schedule import schedule
+from placement_sched.acting.maintenance.steps import BatchSteps
 from placement_sched.acting.record import SharedRecord
 from placement_sched.cluster import transitions
-from placement_sched.conf import option
-from placement_sched.drivers import BaseDriver
-from placement_sched.drivers.command import CommandDriver
-from placement_sched.drivers.opts import APPLY
+from placement_sched.drivers import calls
 from placement_sched.exceptions import InvalidInput, PlacementError
-from placement_sched.model import fields
+from placement_sched.model import Cluster, fields
 from placement_sched.model.value import plain
-from placement_sched.planning.problem.restrictions import Restrictions
+from placement_sched.planning.problem.restrictions import Restrictions, names
 from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.callbacks import finished
 from placement_sched.support.errors import error_text
 from placement_sched.support.textfile import StrPath, check_writable
 from placement_sched.support.wording import listed
@@ -46,7 +45,7 @@ def maintain(
     batch: int = 1,
     restarts: bool = True,
     stop_stranded: bool = False,
-    survive: int = 0,
+    survive: int | None = None,
     by: str | None = None,
     journal: StrPath | None = None,
     abort: bool = False,
@@ -57,12 +56,13 @@ def maintain(
     Without `execute` it only returns the schedule. It halts at the first failure, and the result
     says so. With a `journal` file, the same call then goes on from there, also after a crash.
     With `survive`, the other hosts must survive that further loss while each batch is down.
-    It raises `Refused` if another process holds the acting lock of the manager's store.
+    A `run` that is a command needs `health`; a function may instead do its own waiting.
+    It raises `Refused` if someone else holds the acting lock of the store or the cluster.
     """
     maintenance = MaintenanceRun(
         scheduler,
         driver,
-        hosts,
+        fields.argument("hosts", names, hosts),
         {"run": run, "health": health, "close": close, "reopen": reopen},
         execute=execute,
         batch=batch,
@@ -81,71 +81,84 @@ def maintain(
 
 
 class MaintenanceRun:
-    """One run. `checkpoint` is called whenever the state has changed."""
+    """One run, of these `hosts`; with None, of all that are up.
+
+    `checkpoint` is called whenever the state has changed. `source` is the cluster's path or URL.
+    """
 
     def __init__(
         self,
         scheduler: Scheduler,
         driver: object,
-        hosts: Iterable[str],
+        hosts: Iterable[str] | None,
         hooks: dict[str, HookLike | None],
         *,
         execute: bool,
         batch: int,
         restarts: bool,
         stop_stranded: bool,
-        survive: int,
+        survive: int | None,
         by: str | None,
         journal: StrPath | None,
         abort: bool,
         on_step: Callable[[str], object] | None,
         checkpoint: Callable[[], object] = lambda: None,
+        source: str | None = None,
     ) -> None:
         manager = fields.expect(scheduler, Scheduler).manager
-        check_driver(driver, needed=execute)
-        given = [hosts] if isinstance(hosts, str) else hosts
-        names = fields.argument("hosts", lambda each: fields.each(fields.name, each), given)
-        self._hosts = list(dict.fromkeys(manager.host(name).name for name in names))
+        calls.expect_driver(driver, to_move=execute)
+        self._takes_all = hosts is None
+        given = sorted(host.name for host in manager.hosts()) if hosts is None else hosts
+        self._hosts = list(dict.fromkeys(manager.host(name).name for name in given))
         if not self._hosts:
             raise InvalidInput("hosts: name at least one")
-        if (hooks["close"] is None) != (hooks["reopen"] is None):
-            raise InvalidInput("close and reopen go together: give both, or neither")
+        self._hooks = Hooks(hooks, driver, self._hosts, manager.conf)
         if execute and not abort and hooks["run"] is None:
             raise InvalidInput("run: name the command to run on each host")
-        timeouts = {name: option(manager.conf, "run_timeout", CONTROL) for name in hooks}
-        timeouts["health"] = option(manager.conf, "health_timeout", CONTROL)
-        self._hooks = Hooks(
-            **{
-                name: None if hook is None else Hook(name, hook, self._hosts, timeouts[name])
-                for name, hook in hooks.items()
-            }
-        )
+        if execute and not abort and isinstance(hooks["run"], str) and hooks["health"] is None:
+            raise InvalidInput(
+                "health: name a command that fails until the host is ready again, or a host that "
+                "is about to reboot would be refilled; if there is nothing to wait for, give "
+                "--health true"
+            )
         self._most: int = fields.argument("batch", fields.integer(1), batch)
-        asked = Restrictions.parse(scheduler.manager.session.state, (), restarts, survive, by)
-        closes = hooks["close"] is not None
-        self._planner = DrainPlanner(closes, asked.restarts, stop_stranded, asked.survive, asked.by)
+        asked = Restrictions.parse(manager.session.state, (), restarts, survive, by)
+        closes, survive = self._hooks.close is not None, asked.survive if asked.hard else None
+        self._planner = DrainPlanner(
+            driver, closes, asked.restarts, stop_stranded, survive, asked.by
+        )
+        self._source = source or manager.session.url
         # A dry run looks at the cluster too, and must not record even that.
         self._scheduler = scheduler if execute else scheduler.fork()
         self._driver, self._execute, self._abort, self._path = driver, execute, abort, journal
         self._on_step, self._checkpoint = on_step, checkpoint
+        self._record = SharedRecord(self._scheduler.manager, self._source, driver)
         self._batches: list[HostBatch] = []
+        self._left_out: list[str] = []
         self._away: list[str] = []
         self._status, self._reason = "interrupted", "interrupted"
 
     def result(self) -> MaintenanceResult:
         """Return how things stand, also after Ctrl-C."""
-        batches, away = tuple(self._batches), tuple(self._away)
-        return MaintenanceResult(self._status, self._reason, batches, away, not self._execute)
+        lists = tuple(self._batches), tuple(self._away)
+        dry_run, left_out = not self._execute, tuple(self._left_out)
+        return MaintenanceResult(self._status, self._reason, *lists, dry_run, left_out)
+
+    def snapshot(self) -> Cluster:
+        """Return the cluster without other actors' claims."""
+        return self._record.without_claims(self._scheduler.manager.snapshot())
 
     def run(self, lock: ActingLock | None = None) -> MaintenanceResult:
-        journal = self._open_journal()
-        manager = self._scheduler.manager
-        lookout = Lookout(manager, self._driver, SharedRecord(manager, None, self._driver))
-        cluster = ClusterAccess(
-            self._scheduler, lookout, journal, self._tell, self._checkpoint, objection_of(lock)
-        )
         try:
-            self._run(cluster, journal)
+            with self._record:
+                journal = self._open_journal()
+                lookout = Lookout(self._scheduler.manager, self._driver, self._record)
+                # A closure that an abandoned run has left in the record is ours to take over.
+                lookout.own_hosts = self._hosts
+                callbacks = self._tell, self._checkpoint, objection_of(lock)
+                self._run(
+                    ClusterAccess(self._scheduler, lookout, self._planner, journal, *callbacks)
+                )
         except InvalidInput as error:
             self._status, self._reason = "failed", str(error)
             raise
@@ -157,20 +170,23 @@ class MaintenanceRun:
     def _tell(self, line: str) -> None:
         LOG.info("%s", line)
         if self._on_step is not None:
-            self._on_step(line)
+            finished(self._on_step(line), "on_step")
 
     def _open_journal(self) -> Journal:
-        journal = Journal.read(self._path)
-        if journal is None:
-            if self._abort:
-                raise InvalidInput("abort: there is no journal of an unfinished maintenance")
+        if self._execute:
+            self._hooks.stem = self._keepers_stem()
+        if (journal := Journal.read(self._path)) is None:
             if self._execute and self._path is not None:
                 check_writable(self._path)
-            return Journal(
-                self._path,
-                plain(self._scheduler.manager.session.state.clock.now().replace(microsecond=0)),
-                self._hosts,
-            )
+            now = self._scheduler.manager.session.state.clock.now()
+            journal = Journal(self._path, plain(now.replace(microsecond=0)), self._hosts)
+            if self._abort:
+                journal.batch = [name for name in self._record.closed() if name in self._hosts]
+                if not journal.batch:
+                    raise InvalidInput("abort: there is no journal of an unfinished maintenance")
+            return journal
+        if self._takes_all and {*journal.hosts, *journal.left_out} == set(self._hosts):
+            self._hosts, self._left_out = journal.hosts, journal.left_out
         if set(journal.hosts) != set(self._hosts):
             raise InvalidInput(
                 f"{self._path}: a maintenance of {listed(journal.hosts)}, begun at "
@@ -179,65 +195,55 @@ class MaintenanceRun:
         self._tell(f"going on with the maintenance begun at {journal.began}")
         return journal
 
-    def _run(self, cluster: ClusterAccess, journal: Journal) -> None:
-        cluster.look()
-        if not cluster.observes and cluster.session.store is None:
-            cluster.session.write(self._restore_places, journal)
-            cluster.look()
-        self._batches = self._schedule(journal)
-        self._away = journal.away
+    def _is_up(self, name: str) -> bool:
+        return self._scheduler.manager.host(name).state in ("online", "maintenance")
+
+    def _keepers_stem(self) -> Path | None:
+        """Return a place that a later run finds, whichever journal it is given."""
+        if self._source is not None:
+            with contextlib.suppress(InvalidInput):
+                return default_path(self._source, self._driver, create=True)
+        return None if self._path is None else Path(self._path)
+
+    def _run(self, cluster: ClusterAccess) -> None:
+        journal = cluster.journal
+        cluster.first_look()
+        is_new = not journal.batch and not journal.done
+        if is_new and self._takes_all and any(map(self._is_up, self._hosts)):
+            self._left_out = journal.left_out = [h for h in self._hosts if not self._is_up(h)]
+            self._hosts = journal.hosts = list(filter(self._is_up, self._hosts))
+        self._batches, self._away = self._schedule(journal), journal.away
+        # Later on, such an obstacle is the passing effect of the last batch, and is waited for.
+        for number, batch in enumerate(self._batches if is_new else ()):
+            if batch.status == "ready" and (why := self._planner.obstacles(batch.hosts)):
+                self._batches[number] = dataclasses.replace(batch, status="blocked", reason=why)
+        blocked = (f"{listed(b.hosts)}: {b.reason}" for b in self._batches if b.status == "blocked")
         # A batch under way is finished first, whatever stands in the way of later ones.
-        if not journal.batch and (obstacle := self._obstacle()):
+        if (obstacle := next(blocked, "")) and not (journal.batch and self._execute):
             self._status, self._reason = "blocked", obstacle
             return
-        if not self._execute:
-            obstacle = self._obstacle()
-            self._status, self._reason = ("blocked", obstacle) if obstacle else ("complete", "")
-            return
-        if journal.stopped or any(
-            batch.stopped for batch in self._batches if batch.status == "ready"
-        ):
+        if self._execute:
+            self._take_batches(cluster)
+        self._status, self._reason = "complete", ""
+        if self._execute and journal.away:
+            self._status, self._reason = "partial", f"{listed(journal.away)} could not go home"
+
+    def _take_batches(self, cluster: ClusterAccess) -> None:
+        journal = cluster.journal
+        if journal.stopped or any(b.stopped for b in self._batches if b.status == "ready"):
             self._check_can_stop()
         for number, batch in enumerate(self._batches):
             if batch.status == "done":
                 continue
-            if not journal.batch and journal.done:
-                batch = self._reconsidered(batch)
-            self._batches[number] = dataclasses.replace(batch, status="halted")
-            BatchSteps(cluster, self._planner, self._hooks, batch).run(abort=self._abort)
-            self._batches[number] = dataclasses.replace(batch, status="done", reason="")
+            steps = BatchSteps(cluster, self._hooks, batch)
+            try:
+                steps.run(abort=self._abort)
+            finally:
+                if journal.batch:
+                    self._batches[number] = dataclasses.replace(steps.batch, status="halted")
+            self._batches[number] = dataclasses.replace(steps.batch, status="done", reason="")
             self._tell(f"{listed(batch.hosts)}: {'put back' if self._abort else 'done'}")
         journal.remove()
-        self._status, self._reason = "complete", ""
-        if journal.away:
-            self._status, self._reason = "partial", f"{listed(journal.away)} could not go home"
-
-    def _obstacle(self) -> str:
-        blocked = (f"{listed(b.hosts)}: {b.reason}" for b in self._batches if b.status == "blocked")
-        return next(blocked, "")
-
-    def _reconsidered(self, batch: HostBatch) -> HostBatch:
-        """Halt before a host is closed if it cannot be drained any more."""
-        [now, *split] = self._planner.schedule(self._scheduler, batch.hosts, len(batch.hosts))
-        if now.status == "blocked" or split or not set(now.stopped) <= set(batch.stopped):
-            cause = now.reason or "the cluster has changed, and the schedule no longer holds"
-            raise Halt(f"{listed(batch.hosts)}: {cause}")
-        return now
-
-    def _restore_places(self, journal: Journal) -> None:
-        """A cluster file does not show what an earlier run moved or stopped."""
-        state = self._scheduler.manager.session.state
-        for key, (host, *target) in journal.places.items():
-            if (resource := state.resources.get(key)) and {host, *target} <= set(
-                state.ledger.accounts
-            ):
-                resource = transitions.abort(resource)
-                if resource.host != host:
-                    resource = transitions.arrive(state, resource, host)
-                state.put("resource", key, resource)
-                if target:
-                    moving = transitions.begin(state, resource, target[0], planned=True)
-                    state.put("resource", key, moving)
 
     def _schedule(self, journal: Journal) -> list[HostBatch]:
         """Return what is done, what is under way, and the rest as it will be after that."""
@@ -258,7 +264,7 @@ class MaintenanceRun:
             state.put("resource", resource.id, resource.replaced(state=None))
         if journal.batch:
             ours = set(journal.batch) - set(journal.was_closed)
-            current = self._planner.batch(restored, journal.batch, ours)
+            current = self._planner.drain(restored, journal.batch, ours).batch
             stopped = dict.fromkeys(
                 [*journal.stopped, *current.stopped * (current.status == "ready")]
             )
@@ -266,14 +272,12 @@ class MaintenanceRun:
                 dataclasses.replace(current, stopped=tuple(stopped), status="halted", reason="")
             )
         rest = [host for host in self._hosts if host not in (*journal.done, *journal.batch)]
-        return batches + self._planner.schedule(restored, rest, self._most)
+        return batches + schedule(self._planner, restored, rest, self._most)
 
     def _check_can_stop(self) -> None:
-        driver, conf = self._driver, self._scheduler.manager.conf
         for verb in ("stop", "start"):
-            if getattr(type(driver), verb, None) in (None, getattr(BaseDriver, verb)):
-                raise InvalidInput(f"{type(driver).__name__} cannot {verb} resources")
-            if isinstance(driver, CommandDriver) and not option(conf, f"{verb}_command", APPLY):
+            if not calls.implements(self._driver, verb):
                 raise InvalidInput(
-                    f"to {verb} resources, set {verb}_command in [placement_sched_apply]"
+                    f"{type(self._driver).__name__} cannot {verb} resources; the command driver "
+                    f"needs {verb}_command in [placement_sched_apply] for that"
                 )

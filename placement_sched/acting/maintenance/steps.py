@@ -1,20 +1,21 @@
 """The steps of one batch, out of service and back. Each may be repeated after a crash."""
 
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
+from placement_sched.acting.claims import is_claim
 from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.execution import bookkeeping
 from placement_sched.acting.maintenance.cluster_access import ClusterAccess
-from placement_sched.acting.maintenance.hooks import Hook
+from placement_sched.acting.maintenance.drain import hazards
+from placement_sched.acting.maintenance.hooks import Hooks
 from placement_sched.acting.maintenance.result import Halt, HostBatch
-from placement_sched.acting.maintenance.schedule import DrainPlanner, hazards, way_back
-from placement_sched.acting.reconcile import NO_QUORUM, has_quorum
+from placement_sched.acting.reconcile import NO_QUORUM, doubts_about, has_quorum
+from placement_sched.cluster.rules.budgets import over_budget
 from placement_sched.conf import option
-from placement_sched.drivers.opts import APPLY
+from placement_sched.drivers import calls
 from placement_sched.model import Resource
 from placement_sched.model.naming import caption
 from placement_sched.planning import Plan
@@ -22,50 +23,93 @@ from placement_sched.support.errors import error_text
 from placement_sched.support.wording import listed
 
 
-@dataclass(frozen=True)
-class Hooks:
-    run: Hook | None
-    health: Hook | None
-    close: Hook | None
-    reopen: Hook | None
-
-
 class BatchSteps:
     """Takes one batch through. What it does to the cluster it first writes into the journal."""
 
-    def __init__(
-        self, cluster: ClusterAccess, planner: DrainPlanner, hooks: Hooks, batch: HostBatch
-    ) -> None:
-        self._cluster, self._planner, self._hooks, self._batch = cluster, planner, hooks, batch
+    def __init__(self, cluster: ClusterAccess, hooks: Hooks, batch: HostBatch) -> None:
+        self._cluster, self._planner, self._hooks = cluster, cluster.planner, hooks
         self._journal, self._tell, self._hosts = cluster.journal, cluster.tell, list(batch.hosts)
-        self._health_timeout: float = option(cluster.conf, "health_timeout", CONTROL)
+        self._keepers = {host: keeper for host in batch.hosts if (keeper := hooks.keeper(host))}
+        # As it was foreseen last. Only its `stopped` resources may be stopped.
+        self.batch = batch
 
     def run(self, *, abort: bool) -> None:
         """With `abort`, run no more commands, and only put back what the batch has changed."""
         cluster, journal = self._cluster, self._journal
+        self._await_earlier_commands()
         if not journal.batch:
             self._begin()
         cluster.closed = self._hosts
+        cluster.lookout.record.close_hosts(self._hosts)
         if not abort and set(journal.ran) != set(self._hosts):
             # After a crash, a command may have taken its host down without our knowing.
-            cluster.wait(self._health_timeout, self._down)
-            self._close()
-            self._drain()
+            cluster.wait(cluster.health_timeout, self._down)
+            self._empty()
             self._run_commands()
-        cluster.wait(self._health_timeout, self._down if abort else self._unhealthy)
+        if abort:
+            self._await_late_reboot()
+        cluster.wait(cluster.health_timeout, self._down if abort else self._unhealthy)
         self._reopen()
-        self._start_stopped()
-        journal.end_batch(self._bring_home())
+        self._start_stopped(abort=abort)
+        away = self._bring_home()
+        # Only now, or new claims could take the room of those who return.
+        cluster.lookout.record.reopen_hosts(self._hosts)
+        journal.end_batch(away)
+        for keeper in self._keepers.values():
+            keeper.forget()
+
+    def _await_earlier_commands(self) -> None:
+        """A command outlives a run that was killed, and may yet reboot its host."""
+        journal = self._journal
+        seconds = option(self._cluster.scheduler.manager.conf, "run_timeout", CONTROL)
+        # Without a journal, any host may be the one that such a run was working on.
+        for host in self._hosts if journal.batch or journal.done else journal.hosts:
+            if (keeper := self._hooks.keeper(host)) and not keeper.is_free():
+                why = f"a command of an earlier run is still running for {host}"
+                self._tell(f"waiting: {why}")
+                if not keeper.is_free(seconds):
+                    raise Halt(f"{why}, after {seconds:g} s of waiting")
+        for host, keeper in self._keepers.items():
+            if not journal.batch:
+                keeper.forget()
+            elif keeper.succeeded_at() and host not in journal.ran:
+                journal.ran.append(host)
+
+    def _await_late_reboot(self) -> None:
+        """An abort does not insist on health, but a command may have left a reboot pending."""
+        ended = max((keeper.succeeded_at() or 0 for keeper in self._keepers.values()), default=0)
+        if (left := ended + self._cluster.settle_time - time.time()) > 0:
+            pending = f"{listed(self._hosts)} may be about to reboot"
+            seconds = min(left, self._cluster.settle_time)
+            self._cluster.outwait(
+                seconds, self._unhealthy if self._hooks.health else lambda: pending
+            )
 
     def _begin(self) -> None:
-        cluster, journal = self._cluster, self._journal
-        cluster.wait(option(cluster.conf, "settle_time", CONTROL), self._hazard)
-        manager = cluster.scheduler.manager
-        journal.batch = self._hosts
-        journal.was_closed = [h for h in self._hosts if manager.host(h).state == "maintenance"]
-        residents = cluster.residents(self._hosts)
-        journal.homes = {r.id: r.host for r in residents if r.host and not r.target}
+        cluster, journal, manager = self._cluster, self._journal, self._cluster.scheduler.manager
+        self._await_clearance(self._hazard)
+        online = [host for host in self._hosts if manager.host(host).state == "online"]
+        now = self._planner.drain(cluster.scheduler, self._hosts, online).batch
+        if now.status == "blocked" or not set(now.stopped) <= set(self.batch.stopped):
+            cause = now.reason or "the cluster has changed, and the schedule no longer holds"
+            raise Halt(f"{listed(self._hosts)}: {cause}")
+        self.batch, journal.batch = now, self._hosts
+        journal.was_closed = [host for host in self._hosts if host not in online]
+        journal.homes = {
+            r.id: r.host
+            for r in cluster.residents(self._hosts)
+            if r.host and not r.target and not is_claim(r)
+        }
         cluster.save()
+        for loss in now.becomes_fatal[:1]:
+            self._tell(f"while {listed(self._hosts)} is down, {loss}")
+
+    def _await_clearance(self, obstacle: Callable[[], str | None]) -> None:
+        """Wait for the platform, as for storage to recover; and briefly for anything else."""
+        cluster, platform = self._cluster, partial(self._planner.obstacles, self._hosts)
+        if calls.implements(cluster.driver, "obstacles_to_downtime"):
+            cluster.wait(cluster.health_timeout, platform)
+        cluster.wait(cluster.settle_time, lambda: obstacle() or platform())
 
     @property
     def _ours_to_close(self) -> list[str]:
@@ -73,18 +117,20 @@ class BatchSteps:
         return [host for host in self._hosts if host not in self._journal.was_closed]
 
     def _hazard(self) -> str | None:
-        cluster = self._cluster
-        found = cluster.session.read(lambda: list(hazards(cluster.state, self._hosts)))
-        return "; ".join(found) or None
+        state = self._cluster.state
+        found = self._cluster.session.read(
+            lambda: [*doubts_about(state), *hazards(state, self._hosts)]
+        )
+        return "; ".join(dict.fromkeys(found)) or None
 
     def _down(self) -> str | None:
         cluster = self._cluster
         for host in self._hosts:
             if (state := cluster.host_state(host)) not in ("online", "maintenance"):
                 return f"{host} is not back: its state is {state}"
-        if not cluster.session.read(has_quorum, cluster.state):
-            return NO_QUORUM
-        return None
+            if not calls.ask(cluster.driver, "host_answers", host):
+                return f"{host} is not back: it does not answer yet"
+        return None if cluster.session.read(has_quorum, cluster.state) else NO_QUORUM
 
     def _unhealthy(self) -> str | None:
         if (down := self._down()) or self._hooks.health is None:
@@ -96,74 +142,91 @@ class BatchSteps:
             return str(halt)
         return None
 
-    def _close(self) -> None:
-        cluster, hosts = self._cluster, self._ours_to_close
+    def _empty(self) -> None:
+        cluster, close = self._cluster, self._hooks.close
+        still_open = self._ours_to_close
         self._tell(f"{listed(self._hosts)}: closing")
         cluster.save()
-        if self._hooks.close is None or not hosts:
-            return
-        # Once told, the cluster's own manager would try again and again to move these.
-        foreseen = filter(None, map(cluster.recorded, self._batch.stopped))
-        self._stop(resource for resource in foreseen if resource.ha)
-        for host in hosts:
-            self._hooks.close(host)
-        cluster.let_manager_act(hosts)
-
-    def _drain(self) -> None:
-        cluster, journal = self._cluster, self._journal
-
-        def plan() -> Plan:
-            now = self._planner.batch(
-                cluster.scheduler, self._hosts, self._ours_to_close, journal.stopped
-            )
-            if now.status == "blocked":
-                raise Halt(now.reason)
-            self._check_foreseen(now.stopped)
-            waves = Plan("complete", now.moves).waves
-            journal.route += map(list, waves)
-            journal.homes = {m.resource: m.source for w in waves[::-1] for m in w} | journal.homes
-            cluster.save()
-            return Plan("complete", now.moves)
-
-        self._tell(f"{listed(self._hosts)}: draining")
-        cluster.carry_out(plan)
-        cluster.wait(option(cluster.conf, "move_timeout", APPLY), self._locks)
+        cluster.wait(cluster.move_timeout, self._claims)
+        if close is not None and still_open:
+            has_manager = cluster.session.read(self._planner.moves_first, cluster.state)
+            untold = [host for host in still_open if cluster.host_state(host) == "online"]
+            stranded = self._drain(untold) if has_manager and untold else self.batch.stopped
+            # Once told, the cluster's own manager would try again and again to move these.
+            self._stop(resource for resource in cluster.recorded(stranded) if resource.ha)
+            for host in still_open:
+                close(host, self._hooks.keeper(host, remembers=False))
+            # A command may set off a manager that we know nothing of.
+            if has_manager or not self._hooks.driver_closes:
+                cluster.let_manager_act(still_open)
+            still_open = []
+        self._drain(still_open)
+        cluster.wait(cluster.move_timeout, lambda: self._lock(cluster.residents(self._hosts)))
         # Something may have been started or placed there meanwhile.
-        if any(resource.id not in self._batch.stopped for resource in self._running()):
-            cluster.carry_out(plan)
+        if any(resource.id not in self.batch.stopped for resource in self._running()):
+            self._drain(still_open)
+            cluster.settle()
         self._check_foreseen(resource.id for resource in self._running())
         self._stop(self._running())
 
+    def _drain(self, still_open: Collection[str]) -> Sequence[str]:
+        """Make the moves that are ours to make, and return the resources that cannot leave."""
+        cluster, journal = self._cluster, self._journal
+        stranded: Sequence[str] = ()
+
+        def plan() -> Plan:
+            nonlocal stranded
+            now, moves = self._planner.drain(
+                cluster.scheduler, self._hosts, still_open, journal.stopped
+            )
+            if now.status == "blocked":
+                raise Halt(now.reason)
+            self._check_foreseen(stranded := now.stopped)
+            waves = Plan("complete", moves).waves
+            journal.route += map(list, waves)
+            journal.homes = {m.resource: m.source for w in waves[::-1] for m in w} | journal.homes
+            cluster.save()
+            return Plan("complete", moves)
+
+        self._tell(f"{listed(self._hosts)}: draining")
+        cluster.carry_out(plan)
+        return stranded
+
     def _check_foreseen(self, stranded: Iterable[str]) -> None:
-        if unforeseen := sorted(set(stranded) - set(self._batch.stopped)):
+        if unforeseen := sorted(set(stranded) - set(self.batch.stopped)):
             raise Halt(f"{listed(unforeseen)} cannot leave, which the schedule did not foresee")
 
     def _running(self) -> list[Resource]:
         return [r for r in self._cluster.residents(self._hosts) if r.state != "stopped" or r.target]
 
-    def _locks(self) -> str | None:
-        """A backup of a stopped resource needs its host too."""
-        for resource in self._cluster.residents(self._hosts):
-            if lock := self._cluster.lock_on(resource):
-                return f"{caption(resource)} is {lock}"
-        return None
+    def _claims(self) -> str | None:
+        """A claim may turn into a guest at any moment."""
+        claims = [r.id for r in self._cluster.residents(self._hosts) if is_claim(r)]
+        return f"room on {listed(self._hosts)} is claimed for {listed(claims)}" if claims else None
+
+    def _lock(self, resources: Iterable[Resource]) -> str | None:
+        """A backup of a stopped resource needs its host too. A lock in a file cannot pass."""
+        locked = (each for each in resources if each.lock and self._cluster.observes)
+        return next((f"{caption(each)} is locked ({each.lock})" for each in locked), None)
 
     def _stop(self, resources: Iterable[Resource]) -> None:
         cluster = self._cluster
+
+        def delay(key: str) -> str | None:
+            lock = self._lock(cluster.recorded([key]))
+            return lock or cluster.session.read(over_budget, cluster.state, [key])
+
         for resource in [resource for resource in resources if resource.state != "stopped"]:
-            cluster.wait(option(cluster.conf, "move_timeout", APPLY), partial(self._lock, resource))
+            cluster.wait(cluster.move_timeout, partial(delay, resource.id))
             self._journal.stopped = list(dict.fromkeys([*self._journal.stopped, resource.id]))
             cluster.save()
             self._switch(resource, "stop", "stopped")
-
-    def _lock(self, resource: Resource) -> str | None:
-        return (lock := self._cluster.lock_on(resource)) and f"{caption(resource)} is {lock}"
 
     def _switch(self, resource: Resource, verb: str, state: str) -> None:
         """Have the driver stop or start a resource, and record that."""
         cluster = self._cluster
         try:
-            getattr(cluster.driver, verb)(resource)
+            calls.call(cluster.driver, verb, resource)
         except Exception as error:
             raise Halt(f"{caption(resource)} did not {verb}: {error_text(error)}") from error
         cluster.scheduler.manager.update_resource(resource.id, state=state)
@@ -171,65 +234,93 @@ class BatchSteps:
         self._tell(f"{caption(resource)}: {state}")
 
     def _run_commands(self) -> None:
-        cluster, journal, writing = self._cluster, self._journal, threading.Lock()
+        journal, writing, errors = self._journal, threading.Lock(), list[BaseException]()
 
         def not_ready() -> str | None:
             if running := self._running():
                 return f"{listed(map(caption, running))} still runs on {listed(self._hosts)}"
-            return self._hazard() or self._locks()
+            return self._hazard() or self._lock(self._cluster.residents(self._hosts))
 
-        def run(hook: Callable[[str], None], host: str) -> None:
-            hook(host)
-            with writing:
-                journal.ran.append(host)
-                journal.write()
+        def run(host: str, ended: threading.Event) -> None:
+            try:
+                assert self._hooks.run is not None
+                self._hooks.run(host, self._keepers.get(host))
+                with writing:
+                    journal.ran.append(host)
+                    journal.write()
+            except BaseException as error:
+                errors.append(error)
+            finally:
+                ended.set()
 
         # The last look: a source may lag behind a shutdown, and another host may have died.
-        cluster.wait(option(cluster.conf, "settle_time", CONTROL), not_ready)
+        self._await_clearance(not_ready)
         hosts = [host for host in self._hosts if host not in journal.ran]
         self._tell(f"{listed(hosts)}: running the command")
-        assert self._hooks.run is not None
-        # Leaving the block waits for every command, also after a failure or Ctrl-C.
-        with ThreadPoolExecutor(len(hosts), "maintain") as pool:
-            for future in [pool.submit(run, self._hooks.run, host) for host in hosts]:
-                future.result()
+        endings = []
+        try:
+            for host in hosts:
+                threading.Thread(target=run, args=(host, end := threading.Event())).start()
+                endings.append(end)
+            for end in endings:
+                end.wait()
+        finally:
+            for end in endings:  # also after Ctrl-C
+                end.wait()
+        if errors:
+            raise errors[0]
 
     def _reopen(self) -> None:
         cluster, hosts = self._cluster, self._ours_to_close
         self._tell(f"{listed(self._hosts)}: reopening")
         if self._hooks.reopen is not None:
             for host in hosts:
-                self._hooks.reopen(host)
+                self._hooks.reopen(host, self._hooks.keeper(host, remembers=False))
 
         def still_closed() -> str | None:
             closed = [host for host in hosts if cluster.host_state(host) != "online"]
             return f"the cluster does not show {listed(closed)} as online" if closed else None
 
         if cluster.observes:
-            cluster.wait(self._health_timeout, still_closed)
+            cluster.wait(cluster.health_timeout, still_closed)
         cluster.closed = []
         cluster.session.write(bookkeeping.switch, cluster.state, hosts, "maintenance", "online")
         cluster.save()
 
-    def _start_stopped(self) -> None:
-        for resource in filter(None, map(self._cluster.recorded, self._journal.stopped)):
-            self._switch(resource, "start", "running")
+    def _start_stopped(self, *, abort: bool) -> None:
+        cluster = self._cluster
+        for resource in cluster.recorded(self._journal.stopped):
+            if not (why := cluster.session.read(self._lacks_room, resource)):
+                self._switch(resource, "start", "running")
+            elif abort:
+                self._tell(f"{caption(resource)} stays stopped: {why}")
+                self._journal.away.append(resource.id)
+            else:
+                raise Halt(f"{caption(resource)} cannot start again: {why}")
+
+    def _lacks_room(self, resource: Resource) -> str | None:
+        """A host may come back with less than it had."""
+        selector, state = self._cluster.scheduler.selector, self._cluster.state
+        if resource.state != "stopped" or resource.host is None:
+            return None
+        request = selector.request(state, resource, "start")
+        reasons = dict(selector.reasons(request, resource.host))
+        why = reasons.get("capacity") or reasons.get("providers")
+        return why and f"{resource.host}: {why}"
 
     def _bring_home(self) -> list[str]:
         """Return the resources that could not go home."""
         cluster, journal = self._cluster, self._journal
 
-        def hosts_of(ids: Iterable[str]) -> dict[str, str | None]:
-            return {r.id: r.host for r in filter(None, map(cluster.recorded, ids))}
-
         def undo_last_wave() -> Plan:
-            now = hosts_of(move.resource for move in journal.route[-1])
-            made = (m for m in journal.route[-1] if now.get(m.resource) == m.target)
-            return way_back(cluster.scheduler, ((m.resource, m.source) for m in made))
+            wave = journal.route[-1]
+            now = {r.id: r.host for r in cluster.recorded(move.resource for move in wave)}
+            made = {m.resource: m.source for m in wave if now.get(m.resource) == m.target}
+            return self._planner.way_back(cluster.scheduler, made)
 
         def away() -> dict[str, str]:
-            now = hosts_of(journal.homes)
-            return {key: home for key, home in journal.homes.items() if now.get(key, home) != home}
+            homes = journal.homes
+            return {r.id: homes[r.id] for r in cluster.recorded(homes) if r.host != homes[r.id]}
 
         self._tell(f"{listed(self._hosts)}: bringing resources home")
         while journal.route:
@@ -237,6 +328,6 @@ class BatchSteps:
             journal.route.pop()
             cluster.save()
         # These were moved by the cluster's own manager, or found their way back closed.
-        cluster.carry_out(lambda: way_back(cluster.scheduler, away().items()))
+        cluster.carry_out(lambda: self._planner.way_back(cluster.scheduler, away()))
         cluster.save()
         return [key for key, home in away().items() if home not in journal.was_closed]

@@ -208,7 +208,7 @@ def test_a_lock_that_stays_halts_before_the_command(configured):
 FAILURES = {
     "a move": (lambda w: setattr(w, "error", MoveFailed("disk full")) or {}, "disk full"),
     "the command": (
-        lambda w: {"run": "sh -c 'echo no mirror >&2; exit 3'"},
+        lambda w: {"run": "sh -c 'echo no mirror >&2; exit 3'", "health": "true"},
         "exited with 3: no mirror",
     ),
     "health": (lambda w: {"health": lambda host: False}, "health returned False"),
@@ -273,9 +273,8 @@ BAD = {
 def test_bad_input_changes_nothing(change, why):
     world = World(["a", "b;id"], x=("a",))
     with pytest.raises(InvalidInput, match=why):
-        maintain(
-            world.scheduler(), world, **{"hosts": ["a"], "run": "true", "execute": True} | change
-        )
+        usual = {"hosts": ["a"], "run": "true", "health": "true", "execute": True}
+        maintain(world.scheduler(), world, **usual | change)
     assert world.moves == []
 
 
@@ -288,7 +287,7 @@ def test_a_driver_that_cannot_stop_is_refused_before_anything_moves():
     world = World(x=("a",), gpu=("b", 0, PINNED))
     with pytest.raises(InvalidInput, match="Blind cannot stop"):
         maintain(
-            world.scheduler(), Blind(world), ["a", "b"], "true", execute=True, stop_stranded=True
+            world.scheduler(), Blind(world), ["a", "b"], print, execute=True, stop_stranded=True
         )
     assert world.moves == []
 

@@ -139,7 +139,7 @@ def test_a_backup_lock_is_waited_out(proxmox, cli, reboots, monkeypatch, when):
     monkeypatch.setattr("placement_sched.acting.execution.apply._LOCK_POLL", 0.01)
     done = cli(*patching(proxmox))
     assert (done.code, picture(model), reboots) == (0, before, list(model.nodes)), done.out
-    assert "vm:101 is locked for backup; waiting" in done.err
+    assert "vm:101 is locked (backup); waiting" in done.err
 
 
 def test_without_maintenance_mode_it_moves_the_ha_guests_itself(proxmox, cli, reboots):
@@ -151,12 +151,13 @@ def test_without_maintenance_mode_it_moves_the_ha_guests_itself(proxmox, cli, re
         "--all",
         "--run",
         proxmox.command("reboot"),
+        "--health",
+        "true",
         "--batch",
         2,
         "--execute",
     )
     assert (done.code, picture(proxmox.model), len(reboots)) == (0, before, 5), done.out
-    assert "without --health" in done.err
 
 
 def test_the_schedule_names_downtime_and_asks_for_nothing(proxmox, cli, state_home):
@@ -184,7 +185,16 @@ def test_a_file_with_the_command_driver(cli, tmp_path, monkeypatch):
     lines = [f"{verb}_command = {log} {verb} {{resource}} {more}" for verb, more in verbs.items()]
     Path("a.conf").write_text("\n".join(["[placement_sched_apply]", *lines]))
     run = log.replace("$$", "$") + " patch {host:any}"
-    flags = ["--config-file", "a.conf", "--stop-stranded", "--execute", "--save", "c.yaml"]
+    flags = [
+        "--health",
+        "true",
+        "--config-file",
+        "a.conf",
+        "--stop-stranded",
+        "--execute",
+        "--save",
+        "c.yaml",
+    ]
     assert cli("maintain", "c.yaml", "a $(id)", "--run", run, *flags).code == 0
     steps = ["move x b", "stop y", "patch a $(id)", "start y", "move x a $(id)"]
     assert (Path("log").read_text().splitlines(), load_cluster("c.yaml")) == (steps, start)
