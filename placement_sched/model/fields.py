@@ -15,7 +15,7 @@ from placement_sched.support.wording import quoted, suggestion
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]
-AmountsLike = Mapping[str, float | str]
+AmountsLike = Mapping[str, object]
 
 MAX_NAME = 255
 MAX_TEXT = 4096

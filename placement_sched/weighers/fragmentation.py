@@ -10,6 +10,7 @@ from placement_sched.conf import option, prepared
 from placement_sched.framework.table import Floats
 from placement_sched.model import fields
 from placement_sched.weighers import BaseWeigher, HostTable, HostView, Request
+from placement_sched.weighers.gang_room import gang_costs, size_of
 from placement_sched.weighers.usable_room import Singles, UsableRoom
 from placement_sched.weighers.workload import Shape, Workload, shape_of
 
@@ -23,6 +24,9 @@ CLASSES_OPT = cfg.ListOpt(
 _USUAL = ("cpu", "memory", "disk")
 # What a tighter fit is worth beside a whole device. It is small, so it only breaks ties.
 _TIE_BREAK = 1e-4
+# What it costs to start on an empty host, for each device that it has. Only a request for whole
+# devices pays it: one for a share or for none would strand more elsewhere.
+_WHOLE_HOST = 0.15
 
 
 class _Learned(NamedTuple):
@@ -37,7 +41,7 @@ class FragmentationWeigher(BaseWeigher):
     """Prefers the host, and the provider, that lose the least room for the requests to come.
 
     It expects those to be like the resources that the cluster holds. `fragmentation_classes`
-    names the classes whose room counts.
+    names the classes whose room counts. It also keeps whole hosts free, and room beside gangs.
     """
 
     opts = (CLASSES_OPT,)
@@ -53,12 +57,18 @@ class FragmentationWeigher(BaseWeigher):
         self._learned = weakref.WeakKeyDictionary[HostTable, _Learned]()
         # The latest request with its losses, which `weigh_providers` is about to ask for again.
         self._latest: tuple[Request | None, list[tuple[Shape, Singles]]] = None, []
+        self._gang_costs: Floats | None = None
 
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
         _, rooms, largest = self._learned_from(hosts, request)
         score = np.zeros(len(hosts))
-        for _, losses in self._losses(rooms, request):
+        for room, (shape, losses) in zip(rooms, self._losses(rooms, request), strict=True):
             score -= np.minimum.reduce(losses, axis=0)
+            if shape.share >= room.unit:
+                score -= (hosts.count == 0) * room.size * _WHOLE_HOST
+        self._gang_costs = costs = gang_costs(hosts, request)
+        if costs is not None:
+            score -= costs.min(axis=0)
         for cls, amount in request.resource.demand.items():
             if amount and cls in largest:
                 score -= hosts.free(cls) * (_TIE_BREAK / largest[cls])
@@ -68,10 +78,16 @@ class FragmentationWeigher(BaseWeigher):
         asked, found = self._latest
         if asked is not request:
             found = self._losses(self._learned_from(request.hosts, request).rooms, request)
-        for shape, losses in found:
-            if shape.need == need and shape.providers == 1:
-                return -losses[: len(host.providers), host.row].astype(np.float64)
-        return None
+            self._gang_costs = gang_costs(request.hosts, request)
+        lines, costs = len(host.providers), self._gang_costs
+        parts = [
+            losses[:lines, host.row].astype(np.float64)
+            for shape, losses in found
+            if shape.need == need and shape.providers == 1
+        ]
+        if costs is not None and len(costs) > 1 and need == size_of(request.resource).name:
+            parts.append(costs[:lines, host.row])
+        return -np.add.reduce(parts) if parts else None
 
     def _losses(self, rooms: list[UsableRoom], request: Request) -> list[tuple[Shape, Singles]]:
         shapes = [(room, shape_of(request.resource, room.cls)) for room in rooms]

@@ -39,9 +39,11 @@ class UsableRoom:
         self.cls, shapes = cls, [shape for shape, _ in mix]
         capacity = hosts.providers.capacity(cls)
         self._pooled = ~capacity.any(axis=0)
-        self._unit = float(capacity.max(initial=0) or hosts.capacity(cls).max(initial=0) or 1)
+        self.unit = float(capacity.max(initial=0) or hosts.capacity(cls).max(initial=0) or 1)
+        # How much of the class each host has, in those units.
+        self.size = hosts.capacity(cls) / self.unit
         self._weights = _singles([weight for _, weight in mix])
-        self._shares = _singles([shape.share / self._unit for shape in shapes])
+        self._shares = _singles([shape.share / self.unit for shape in shapes])
         self._counts = _singles([shape.providers for shape in shapes])
         self._per_unit, self._totals = _SLACK / self._shares, self._counts * self._shares
         # The other classes that the shapes ask for, and how often one unit holds each shape.
@@ -96,7 +98,7 @@ class UsableRoom:
         for start in range(0, len(changed), _BATCH):
             rows = changed[start : start + _BATCH]
             there = _singles(free[:, rows])
-            devices = there[: self._lines] / self._unit
+            devices = there[: self._lines] / self.unit
             sums = np.add.reduce(self._offers(devices, self._every_line, rows), axis=1)
             self._sums[:, rows] = sums
             self._worth[rows] = self._worth_of(sums, there[self._lines :], rows)
@@ -135,7 +137,7 @@ class UsableRoom:
         offers = self._sums[:, rows]
         for chosen in lines:
             devices = self._free[chosen, rows] - np.array([[0], [shape.share]])
-            change = self._offers(_singles(devices / self._unit), chosen, rows)
+            change = self._offers(_singles(devices / self.unit), chosen, rows)
             offers += change[:, 1] - change[:, 0]
         left = self._worth_of(offers, _singles(self._free[self._lines :, rows] - asked), rows)
         losses[lines[0] if shape.providers == 1 else 0, rows] = self._worth[rows] - left

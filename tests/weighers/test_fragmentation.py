@@ -4,9 +4,10 @@ import random
 import numpy as np
 import pytest
 
-from placement_sched import Cluster, Host, HostManager, Resource, Scheduler
+from placement_sched import Affinity, Cluster, Host, HostManager, Resource, Scheduler
 from placement_sched.exceptions import NoValidHost
 from placement_sched.model import Provider
+from placement_sched.weighers.gang_room import GangHomes
 from placement_sched.weighers.usable_room import UsableRoom
 from placement_sched.weighers.workload import shape_of
 from tests.cluster.providers.kit import gpu_host, job, scheduler_for
@@ -71,3 +72,36 @@ def test_kept_costs_equal_those_worked_out_afresh(count):
             scheduler.place(each)
         afresh = UsableRoom(hosts, "gpu", mix).losses(hosts, shape)
         np.testing.assert_allclose(kept.losses(hosts, shape), afresh, atol=1e-5)
+
+
+def test_whole_hosts_stay_free_while_that_costs_nothing():
+    cards = [Provider(f"gpu{n}", {"gpu": 1}) for n in range(8)]
+    hosts = [Host(f"h{n:02}", {"cpu": 96, "memory": "768G"}, providers=cards) for n in range(20)]
+    scheduler = scheduler_for(Cluster(hosts), weighers=["fragmentation"])
+    sizes = [(12, "120G")] * 8 + [(8, "40G")] * 56
+    jobs = [Resource(f"j{n}", {"cpu": c, "memory": m, "gpu": 1}) for n, (c, m) in enumerate(sizes)]
+    assert len({scheduler.place(each).host for each in jobs}) <= 9
+
+
+@pytest.mark.parametrize("cells", [False, True], ids=["plain", "in cells"])
+def test_gangs_start_apart_and_others_leave_them_room_to_grow(cells):
+    def host(name):
+        parts = [Provider(f"cell{n}", {"memory": "16G"}) for n in range(2)]
+        size = {"providers": parts} if cells else {"capacity": {"memory": "32G"}}
+        return Host(name, labels={"rack": name[0]}, **size)
+
+    def place(key, **labels):
+        size = {"memory": "8G"}
+        asked = {"needs": {"cell": {"demand": size}}} if cells else {"demand": size}
+        return scheduler.place(Resource(key, labels=labels, **asked)).host[0]
+
+    rules = [Affinity(name, match={"job": name}, across="rack") for name in "xy"]
+    cluster = Cluster([host(rack + n) for rack in "abc" for n in "12"], [], rules)
+    scheduler = scheduler_for(cluster, weighers=["fragmentation"])
+    homes = {job: place(f"{job}0", job=job) for job in "xy"}
+    assert {place(f"other{n}") for n in range(8)} == set("abc") - set(homes.values())
+    assert {place(f"{job}{n}", job=job) for job in "xy" for n in range(1, 8)} == set(homes.values())
+    scheduler.manager.remove_rule("x")
+    for n in range(8):
+        scheduler.manager.release(f"y{n}")
+    assert scheduler.manager.session.state.watcher(GangHomes).members == {"rack": {}}
