@@ -1,7 +1,10 @@
 """Find plugins through stevedore. A missing or broken one is an error, never skipped."""
 
 import contextlib
+import functools
 import logging
+import os
+import sys
 from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, NoReturn
@@ -17,6 +20,13 @@ logging.getLogger("stevedore").addHandler(logging.NullHandler())
 
 def installed(namespace: str) -> dict[str, EntryPoint]:
     """The plugins in a namespace by name, none of them imported."""
+    folders = tuple((path, os.stat(path).st_mtime_ns) for path in sys.path if os.path.exists(path))
+    return dict(_installed(namespace, folders))
+
+
+@functools.lru_cache(maxsize=64)
+def _installed(namespace: str, folders: object) -> dict[str, EntryPoint]:
+    """This reads every package's metadata, so it is done again only once `folders` has changed."""
     return {point.name: point for point in sorted(entry_points(group=namespace))}
 
 
