@@ -31,7 +31,7 @@ def around_move(
     member = read(runtime.membership.describe, recorded)
     restart = mode != "migrate" or not recorded.live_migration
     # A member that is down already takes nothing from the group by restarting.
-    with runtime.moving(restart and member.problem is None):
+    with runtime.moving(resource.id, restart and member.problem is None):
         facts = {"source": source, "target": target, "mode": mode, "restart": restart}
         action = Action("move", "move", 1, [member], facts)
         with runtime.bindings.before(action):
