@@ -29,7 +29,12 @@
     - name: Say why nothing fits
       ansible.builtin.fail:
         msg: "{{ placement.json.error }}"
-      when: placement.status == 409
+      # With a host, the guest exists already and has another size.
+      when: placement.json.host is not defined
+
+    - name: Say where it is
+      ansible.builtin.debug:
+        msg: "vm:{{ vmid }} has the node {{ placement.json.host }}"
 
     - name: Create the VM
       when: placement.status == 201

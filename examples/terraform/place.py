@@ -16,4 +16,7 @@ try:
     with urllib.request.urlopen(request, timeout=60) as answer:
         json.dump({"host": json.load(answer)["host"]}, sys.stdout)
 except urllib.error.HTTPError as refusal:
-    sys.exit(json.load(refusal)["error"])
+    answer = json.load(refusal)
+    if "host" not in answer:
+        sys.exit(answer["error"])
+    json.dump({"host": answer["host"]}, sys.stdout)  # the guest exists, with another size

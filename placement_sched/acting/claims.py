@@ -1,13 +1,12 @@
 """Claims: placements that hold their room until their guest runs.
 
-A claim is an ordinary placed resource with two more labels. So filters, plans and other processes
+A claim is an ordinary placed resource with a few more labels. So filters, plans and other processes
 on the store count it, and the source's own record of the running guest replaces it.
 """
 
 import functools
-import heapq
-import math
 import secrets
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,9 @@ from placement_sched.support.specs import as_number
 LABEL = "placement_sched.claim"
 # The same moment in elapsed time, after the id of the boot from which that time is counted.
 _TIMER = "placement_sched.claim_timer"
-LABELS = (LABEL, _TIMER)
+# What its answer warned of, as JSON.
+WARNINGS = "placement_sched.claim_warnings"
+LABELS = (LABEL, _TIMER, WARNINGS)
 
 
 def is_claim(resource: Resource) -> bool:
@@ -41,6 +42,12 @@ def unclaimed(resource: Resource) -> Resource:
     """Return a claim as an ordinary resource."""
     labels = {key: value for key, value in resource.labels.items() if key not in LABELS}
     return resource.replaced(labels=FrozenMap(labels) or None)
+
+
+def pinned(claim: Resource) -> Resource:
+    """Return a claim as planners must see it: there is nothing to move yet."""
+    reason = "it is a claim, for a guest that does not run yet"
+    return claim.replaced(mobility="pinned", pin_reason=reason, lock="claim", recoverable=True)
 
 
 def deadline_of(claim: Resource) -> float | None:
@@ -62,41 +69,25 @@ class _Deadlines:
 
     def __init__(self, state: ClusterState) -> None:
         self._clock = state.clock
-        # A claim from another boot or machine is entered with the time at which it was first seen.
         self.of: dict[str, float] = {}
+        # When each claim from another boot or machine was first seen, until it has a deadline.
         self.foreign: dict[str, float] = {}
-        # May hold entries that no longer apply; `of` is the truth.
-        self._soonest: list[tuple[float, str]] = []
         for key, resource in state.resources.items():
             self("resource", key, None, resource)
 
     def __call__(self, kind: str, key: str, old: Any, new: Any) -> None:
         if kind != "resource":
             return
-        if old is not None and new is not None and old.labels == new.labels:
+        if old and new and (old.labels, old.host) == (new.labels, new.host):
             return
         self.of.pop(key, None)
         self.foreign.pop(key, None)
-        if new is None or not is_claim(new):
+        if new is None or new.host is None or not is_claim(new):
             return
         if (deadline := deadline_of(new)) is None:
             self.foreign[key] = self._clock.elapsed()
         else:
-            self.set(key, deadline)
-
-    def set(self, key: str, deadline: float) -> None:
-        self.of[key] = deadline
-        heapq.heappush(self._soonest, (deadline, key))
-        if len(self._soonest) > 2 * len(self.of) + 1000:
-            self._soonest = sorted((at, each) for each, at in self.of.items())
-
-    def first_due(self, now: float) -> str | None:
-        while self._soonest and self._soonest[0][0] <= now:
-            at, key = self._soonest[0]
-            if self.of.get(key) == at:
-                return key
-            heapq.heappop(self._soonest)
-        return None
+            self.of[key] = deadline
 
 
 class Claims:
@@ -128,32 +119,30 @@ class Claims:
         def work() -> Resource | None:
             resource = self._state.resources.get(resource_id)
             if resource is not None and is_claim(resource):
-                self._state.put("resource", resource_id, resource := unclaimed(resource))
+                resource = unclaimed(resource).replaced(_arrived_at=self._state.clock.stamp())
+                self._state.put("resource", resource_id, resource)
             return resource if resource and resource.host else None
 
         return self._session.write(work)
 
-    def is_any_due(self, since: float = -math.inf) -> bool:
+    def is_any_due(self, since: float) -> bool:
         """Return whether the time of some claim has run out after the elapsed time `since`."""
         now = self._state.clock.elapsed()
 
         def work() -> bool:
-            deadlines = self._deadlines()
-            if deadlines.first_due(now) is None:
-                return False
-            return any(since < at <= now for at in deadlines.of.values())
+            return any(since < at <= now for at in self._deadlines().of.values())
 
         return self._session.read(work)
 
-    def expire(self, data_time: float, shown: set[str]) -> None:
+    def expire(self, data_time: float, shown: Container[str]) -> None:
         """Drop the claims that data from the elapsed time `data_time` should show, and lacks."""
 
         def work() -> None:
-            deadlines = self._deadlines()
-            if deadlines.first_due(data_time) is not None:
-                for key in [k for k, at in deadlines.of.items() if at <= data_time]:
-                    if key not in shown:
-                        self._state.put("resource", key, None)
+            state, deadlines = self._state, self._deadlines()
+            for key in [k for k, at in deadlines.of.items() if at <= data_time and k not in shown]:
+                host = state.host(state.resources[key].host or "")
+                if host.state != "unknown" and not state.gaps("room", [host.name]):
+                    state.put("resource", key, None)
 
         self._session.write(work)
 
@@ -161,5 +150,5 @@ class Claims:
         deadlines = self._state.watcher(_Deadlines)
         while deadlines.foreign:
             key, first_seen = deadlines.foreign.popitem()
-            deadlines.set(key, first_seen + self.seconds)
+            deadlines.of[key] = first_seen + self.seconds
         return deadlines

@@ -7,7 +7,6 @@ other.
 """
 
 import contextlib
-import hashlib
 import importlib.util
 import os
 import threading
@@ -18,23 +17,27 @@ from urllib.parse import quote
 
 from oslo_config import cfg
 
-from placement_sched.acting.claims import is_claim
+from placement_sched.acting.claims import is_claim, pinned
 from placement_sched.acting.lock import is_database, short_name, state_store
 from placement_sched.cluster import transitions
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.state import ClusterState
-from placement_sched.drivers.routing import is_store, scheme_of
+from placement_sched.drivers import calls
+from placement_sched.drivers.routing import driver_name_of, is_store, load_driver, scheme_of
 from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.session import Session, with_store
 from placement_sched.framework.store import open_store
 from placement_sched.model import Cluster, Resource
 from placement_sched.model.cluster import Setting
+from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.stores.transfer import PlainState
-from placement_sched.support.textfile import StrPath
+from placement_sched.support import extras
+from placement_sched.support.textfile import StrPath, read_text
+from placement_sched.support.wording import redacted
 
 # Where the packaged systemd unit keeps its state. Commands look there too.
 _MACHINE_FOLDER = Path("/var/lib/placement-sched")
-_HELD = "it is a claim, for a guest that does not run yet"
+_ADDRESS = ".address"
 
 
 def state_folder() -> Path:
@@ -43,11 +46,49 @@ def state_folder() -> Path:
     return Path(os.environ.get("STATE_DIRECTORY") or Path(home, "placement-sched")).absolute()
 
 
-def file_for(source: StrPath, identity: str | None = None) -> Path:
+def file_for(source: StrPath, driver: object, conf: cfg.ConfigOpts) -> Path:
     """Return the SQLite file of a cluster that has no other store. It may not exist yet."""
-    name = hashlib.sha256(identity.encode()).hexdigest()[:16] if identity else short_name(source)
+    with contextlib.ExitStack() as stack:
+        if not calls.implements(driver, "identity") and (served := driver_name_of(source)):
+            driver = load_driver(served, conf, cluster=str(source))
+            stack.callback(calls.call, driver, "disconnect")
+        name = short_name(source, driver)
     own, machine = state_folder() / f"{name}.db", _MACHINE_FOLDER / f"{name}.db"
-    return machine if not os.environ.get("STATE_DIRECTORY") and os.path.exists(machine) else own
+    there = any(map(os.path.exists, (machine, machine.with_suffix(_ADDRESS))))
+    return machine if there and not os.environ.get("STATE_DIRECTORY") else own
+
+
+def leave_address(file: Path, url: str | None) -> None:
+    """Tell commands that the record is at this URL, not in the file; or with None, that it is."""
+    note = file.with_suffix(_ADDRESS)
+    with contextlib.suppress(OSError):  # a machine with no state folder needs `state_store` anyway
+        note.unlink(missing_ok=True)
+        if url is not None and is_database(url):
+            note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            note.touch(mode=0o600)
+            path = _sqlite_file(url)
+            note.write_text(url_of(path) if path else redacted(url), encoding="utf-8")
+
+
+def _address_in(note: Path) -> str | None:
+    if not os.path.exists(note):
+        return None
+    url = read_text(note)
+    if "***" in url:
+        raise InvalidInput(
+            f"{note}: this cluster's service keeps its claims in {url}; set state_store to that, "
+            "or remove this file if there is no such service any more"
+        )
+    return None if (path := _sqlite_file(url)) and not path.exists() else url
+
+
+def _sqlite_file(url: str) -> Path | None:
+    if scheme_of(url) != "sqlite":
+        return None
+    extras.require("sqlalchemy", "sql", "a SQLite store")
+    from placement_sched.stores.sql.sqlite import path_of
+
+    return path_of(url)
 
 
 def url_of(file: Path) -> str:
@@ -56,11 +97,8 @@ def url_of(file: Path) -> str:
 
 def create_privately(url: str) -> None:
     """Make a SQLite store's file, if there is none, so that only its owner can read it."""
-    if scheme_of(url) != "sqlite":
+    if (file := _sqlite_file(url)) is None:
         return
-    from placement_sched.stores.sql.sqlite import path_of
-
-    file = path_of(url)
     try:
         if file.parent == state_folder():
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -103,8 +141,9 @@ class SharedRecord:
 
     def close(self) -> None:
         with self._mutex:
-            for opened in filter(None, (self._closures, self._service)):
-                opened.close()
+            for opened in (self._closures, self._service):
+                if opened is not None:
+                    opened.close()
             self._closures = self._service = None
 
     def url(self, *, create: bool = False) -> str | None:
@@ -115,11 +154,16 @@ class SharedRecord:
                 create_privately(url)
             return url
         if self._file is None:
-            identity = getattr(self._driver, "identity", lambda: None)()
             source = self._source or self._manager.session.url
-            if not (identity or source):
+            if not (source or calls.implements(self._driver, "identity")):
                 return None
-            self._file = file_for(source or "", identity)
+            if not create and not (state_folder().exists() or _MACHINE_FOLDER.exists()):
+                return None  # without asking the cluster for its name
+            if not (source or calls.ask(self._driver, "identity")):
+                return None
+            self._file = file_for(source or "", self._driver, self._manager.conf)
+        if address := _address_in(self._file.with_suffix(_ADDRESS)):
+            return address
         # No service can run without SQLAlchemy, so there is nobody to tell.
         if create and importlib.util.find_spec("sqlalchemy"):
             create_privately(url_of(self._file))
@@ -198,9 +242,7 @@ class SharedRecord:
                 self._covered[key] = known
             elif (known.host, known.labels, known.lock) == (claim.host, claim.labels, "claim"):
                 continue
-            held = transitions.nowhere(claim).replaced(
-                mobility="pinned", pin_reason=_HELD, lock="claim", recoverable=True
-            )
+            held = pinned(transitions.nowhere(claim))
             there = transitions.arrive(state, held, claim.host or "", assignment=claim.assignment)
             state.put("resource", key, there)
         for name in sorted(closed | self._marked):
@@ -209,6 +251,18 @@ class SharedRecord:
                 state.put("host", name, state.host(name).edited({"state": new}))
                 self._marked.add(name)
         self._marked &= closed
+
+    def view(self, scheduler: Scheduler) -> Scheduler:
+        """Return a fork to plan on, in which claims cannot move and closed hosts take nothing."""
+        self.take()
+        closed, fork = self.closed(), scheduler.fork()
+        state = fork.manager.session.state
+        for claim in [each for each in state.resources.values() if is_claim(each)]:
+            state.put("resource", claim.id, pinned(claim))
+        for name in closed:
+            if name in state.hosts and state.host(name).state == "online":
+                fork.manager.set_host_state(name, "maintenance")
+        return fork
 
     def without_claims(self, cluster: Cluster) -> Cluster:
         """Return a snapshot of the manager without what `take` has brought in, to be saved."""

@@ -33,7 +33,7 @@ class Clock:
 
     def now(self) -> datetime:
         if self.given is None:
-            return datetime.now(UTC)
+            return datetime.fromtimestamp(self.seconds(), UTC)
         return fields.argument("clock", instant, self.given())
 
     def stamp(self) -> float:

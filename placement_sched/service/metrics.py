@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from placement_sched.acting.controller.controller import Round
 from placement_sched.cluster.state import ClusterState
-from placement_sched.control import Round
 from placement_sched.framework.session import Session
 
 _PREFIX = "placement_sched_"
@@ -26,13 +26,13 @@ class Metrics:
         self._moves = self._counter("moves", "Moves that the controller tried.", "status")
         self._status = self._gauge("controller_status", "1 for the last round's status.", "status")
         self._verdict = self._gauge("resilience", "1 for the verdict on a loss.", "verdict")
-        self.claims = self._gauge("claims", "Placements that the source does not show yet.")
+        self.claims = self._gauge("claims", "Placements whose guests do not run yet.")
         self.errors = self._gauge("check_errors", "Errors that the check command would find.")
-        self.read_at = self._gauge("last_read_timestamp_seconds", "When the source last answered.")
+        self.read_at = self._gauge("last_read_timestamp_seconds", "When the data is from.")
         # An alert on an increase sees the first one only if the series was there before.
         for status in _ROUNDS:
             self._rounds.labels(status)
-        for status in ("moved", "failed", "unknown"):
+        for status in ("moved", "refused", "failed", "unknown"):
             self._moves.labels(status)
         self.reloads.labels("failed")
 

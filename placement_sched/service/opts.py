@@ -13,6 +13,12 @@ OPTS: list[cfg.Opt] = [
     ),
     cfg.StrOpt("cert_file", help="A PEM certificate. With it, the service speaks only TLS."),
     cfg.StrOpt("key_file", help="The certificate's private key, if it is not in cert_file."),
+    cfg.BoolOpt(
+        "tls_proxy",
+        default=False,
+        help="A proxy in front does TLS. Only then does the service listen beyond loopback "
+        "without cert_file.",
+    ),
     cfg.FloatOpt(
         "interval",
         default=60.0,
@@ -27,7 +33,7 @@ OPTS: list[cfg.Opt] = [
         min=0.05,
         max=1e8,
         mutable=True,
-        help="Seconds for which a placement holds its room while the cluster does not show it.",
+        help="Seconds after which a claim ends, if newer data still lacks its guest.",
     ),
     cfg.IntOpt(
         "max_claims", default=10_000, min=1, mutable=True, help="The most claims at one time."

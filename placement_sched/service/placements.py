@@ -7,45 +7,40 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.requests import Request
+from starlette.responses import Response
 
-from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
-from placement_sched.model import Resource
+from placement_sched.exceptions import InvalidInput
 from placement_sched.service.bodies import error_response, parse_body, read_body
-from placement_sched.service.claims import Answer, parse_request
+from placement_sched.service.placing import Answer, PlacementRequest, parse_request
 from placement_sched.service.runtime import PlacementService
 
 _MAX_BATCH = 256
 # A request needs this many turns of the event loop to get from its socket into the queue.
 _TURNS_TO_ARRIVE = 3
-_JSON = (b"content-type", b"application/json")
 
 # An HTTP status, and the encoded body.
 Reply = tuple[int, bytes]
 
 
 class PlacementRoute:
-    """A plain ASGI application, since the way through FastAPI costs more than a decision."""
-
     def __init__(self, service: PlacementService) -> None:
         self._service = service
         self._waiting: list[tuple[bytes, asyncio.Future[Reply]]] = []
         self._thread = ThreadPoolExecutor(1, "placements")
         self._worker: asyncio.Task[None] | None = None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def answer(self, request: Request) -> Response:
         try:
-            request = await read_body(receive, self._service.max_body_bytes)
+            asked = await read_body(request.receive, self._service.max_body_bytes)
         except HTTPException as error:
-            return await error_response(error)(scope, receive, send)
+            return error_response(error)
         future: asyncio.Future[Reply] = asyncio.Future()
-        self._waiting.append((request, future))
+        self._waiting.append((asked, future))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         status, body = await future
-        headers = [_JSON, (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        return Response(body, status, media_type="application/json")
 
     async def _work(self) -> None:
         while batch := self._waiting[:_MAX_BATCH]:
@@ -72,24 +67,19 @@ class PlacementRoute:
 
     def _reply_to(self, requests: Sequence[bytes]) -> list[Reply]:
         parsed = list(map(_parsed, requests))
-        placed = iter(self._place([each for each in parsed if isinstance(each, Resource)]))
-        answers = [next(placed) if isinstance(each, Resource) else each for each in parsed]
+        placed = iter(self._place([each for each in parsed if not isinstance(each, Answer)]))
+        answers = [each if isinstance(each, Answer) else next(placed) for each in parsed]
         return [(status, json.dumps(body).encode()) for status, body in answers]
 
-    def _place(self, resources: Sequence[Resource]) -> list[Answer]:
-        try:
-            if objection := self._service.objection():
-                raise ServiceError(objection)
-            answers = self._service.claims.place_each(resources) if resources else []
-        except PlacementError as error:
-            answers = [Answer(503, {"error": str(error)})] * len(resources)
+    def _place(self, requests: Sequence[PlacementRequest]) -> list[Answer]:
+        answers = self._service.place_each(requests)
         for status, count in Counter(answer.status for answer in answers).items():
             self._service.metrics.placements.labels(status).inc(count)
         return answers
 
 
-def _parsed(request: bytes) -> Resource | Answer:
-    """Return the resource that is asked for, or else the answer to a bad request."""
+def _parsed(request: bytes) -> PlacementRequest | Answer:
+    """Return what is asked for, or else the answer to a bad request."""
     try:
         return parse_request(parse_body(request))
     except InvalidInput as error:

@@ -23,7 +23,8 @@ PLANNERS: Mapping[str, Callable[..., Any]] = {
 
 def parameters_of(kind: str) -> dict[str, inspect.Parameter]:
     """Return what a request may give: the planner's own arguments, after the scheduler."""
-    return dict(list(inspect.signature(PLANNERS[kind]).parameters.items())[1:])
+    _, *parameters = inspect.signature(PLANNERS[kind]).parameters.values()
+    return {each.name: each for each in parameters if each.name != "cancel"}
 
 
 def arguments_for(kind: str, body: Any, max_time_limit: float) -> dict[str, Any]:

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Path, Request, Response
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
@@ -20,6 +21,7 @@ from placement_sched.service.access import RequireToken, Token
 from placement_sched.service.bodies import error_response, json_response, parse_body, read_body
 from placement_sched.service.opts import SERVICE
 from placement_sched.service.placements import PlacementRoute
+from placement_sched.service.placing import decision_on
 from placement_sched.service.questions import PLANNERS, arguments_for
 from placement_sched.service.runtime import PlacementService
 from placement_sched.service.schema import described
@@ -33,6 +35,15 @@ _PLACEMENTS = "/v1/placements"
 _PAGE_HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}
 
 
+class _AnyText(PathConvertor):
+    """A stored claim's id may hold a line break, at which a path would end."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("text", _AnyText())
+
+
 def build_app(service: PlacementService, token: Token) -> RequireToken:
     app = FastAPI(
         title="placement-sched",
@@ -44,44 +55,45 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
     )
     placements, planner = PlacementRoute(service), _PlannerQueue()
 
-    about = described(200, 409, 429, body=schema.RESOURCE)
-
-    @app.post(_PLACEMENTS, status_code=201, openapi_extra=about)
-    def place() -> None:
+    @app.post(_PLACEMENTS, status_code=201, **described(200, 409, 429, body=schema.PLACEMENT))
+    async def place(request: Request) -> Response:
         """Choose a host and claim the room. A repeat gives the first answer."""
-        # It is here for the schema alone: `dispatch` hands these requests to `placements`.
+        return await placements.answer(request)
 
-    about = described(404, path={"id": {"type": "string"}})
+    @app.post(_PLACEMENTS + "/{id:text}/confirm", **described(404))
+    def confirm(id: str) -> Response:
+        """Say that a claim's guest runs, where the source cannot show it."""
+        if (resource := service.claims.confirm(id)) is None:
+            raise HTTPException(404, f"there is no claim {quoted(id)}")
+        return json_response(decision_on(resource).to_dict())
 
-    @app.delete("/v1/placements/{id:path}", status_code=204, openapi_extra=about)
-    def give_back(request: Request) -> None:
+    @app.delete(_PLACEMENTS + "/{id:text}", status_code=204, **described(404))
+    def give_back(id: str) -> None:
         """Give a claim back."""
-        if not service.claims.give_back(key := request.path_params["id"]):
-            raise HTTPException(404, f"there is no claim {quoted(key)}")
+        if not service.claims.give_back(id):
+            raise HTTPException(404, f"there is no claim {quoted(id)}")
 
-    @app.get("/v1/cluster", openapi_extra=described())
+    @app.get("/v1/cluster", **described())
     def cluster() -> Response:
         """The cluster document, with the claims among its resources."""
-        return json_response(service.snapshot().to_dict())
+        return json_response(service.manager.snapshot().to_dict())
 
-    about = described(404, 409, 429, body=schema.QUESTION, path={"kind": {"enum": [*PLANNERS]}})
-
-    @app.post("/v1/plans/{kind}", openapi_extra=about)
-    async def plan(request: Request) -> Response:
+    @app.post("/v1/plans/{kind}", **described(404, 409, 429, body=schema.QUESTION))
+    async def plan(kind: Annotated[str, Path(examples=[*PLANNERS])], request: Request) -> Response:
         """A plan or a capacity answer. Nothing is moved."""
-        kind = request.path_params["kind"].replace("-", "_")
+        kind = kind.replace("-", "_")
         if kind not in PLANNERS:
             raise HTTPException(404, f"unknown plan {quoted(kind)}{suggestion(kind, PLANNERS)}")
         longest = option(service.conf, "max_time_limit", SERVICE)
         arguments = arguments_for(kind, await _body(request, service), longest)
         return await planner.run(lambda: json_response(service.answer(kind, arguments)))
 
-    @app.get("/v1/controller", openapi_extra=described())
+    @app.get("/v1/controller", **described())
     def controller() -> Response:
         """The controller's last round and its recent actions."""
         return json_response(service.status())
 
-    @app.put("/v1/controller", openapi_extra=described(body=schema.PAUSE))
+    @app.put("/v1/controller", **described(body=schema.PAUSE))
     async def pause(request: Request) -> Response:
         """Pause or resume the controller, for every service on this store."""
         body = fields.mapping(await _body(request, service))
@@ -91,12 +103,12 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
         await asyncio.to_thread(service.controller.pause if paused else service.controller.resume)
         return await asyncio.to_thread(controller)
 
-    @app.get("/", response_class=HTMLResponse, openapi_extra=described(429))
+    @app.get("/", response_class=HTMLResponse, **described(429))
     async def page() -> Response:
         """The report, with the controller's recent actions."""
         return HTMLResponse(await planner.run(service.page), headers=_PAGE_HEADERS)
 
-    @app.get("/metrics", response_class=Response, openapi_extra=described())
+    @app.get("/metrics", response_class=Response, **described())
     def metrics() -> Response:
         """Metrics for Prometheus."""
         return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
@@ -106,13 +118,13 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
         """Whether the process is alive. It needs no token, and says nothing of the cluster."""
         return json_response({"status": "ok"})
 
-    app.openapi()["components"] = {
-        "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}
-    }
+    app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        places = (scope.get("method"), scope["path"]) == ("POST", _PLACEMENTS)
-        await (placements if places else app)(scope, receive, send)
+        """Placements take a short cut: the way through FastAPI costs more than a decision."""
+        if (scope.get("method"), scope["path"]) != ("POST", _PLACEMENTS):
+            return await app(scope, receive, send)
+        await (await place(Request(scope, receive)))(scope, receive, send)
 
     return RequireToken(dispatch, token)
 

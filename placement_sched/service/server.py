@@ -1,5 +1,6 @@
 """Run the service in this process: its socket, TLS and signals."""
 
+import asyncio
 import contextlib
 import gc
 import ipaddress
@@ -14,6 +15,7 @@ from typing import Any
 
 import uvicorn
 from oslo_config import cfg
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from placement_sched.acting.controller.policy import ControlPolicy
 from placement_sched.cluster.site_overlay import overlay_of
@@ -31,14 +33,17 @@ LOG = logging.getLogger(__name__)
 # Seconds for which one thread may keep the interpreter. Python's own 5 ms would let a plan delay
 # each placement many times over.
 _SWITCH_INTERVAL = 0.0005
+# Seconds in which a connection must send a request's head.
+_HEAD_SECONDS = 10.0
 
 
 def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, *, execute: bool) -> None:
     """Serve until SIGTERM or SIGINT, then wait for the moves under way."""
     token = Token(conf)
     certificate = _certificate(conf)
+    secure = certificate is not None or option(conf, "tls_proxy", SERVICE)
     with (
-        _listening(listen, secure=certificate is not None) as listener,
+        _listening(listen, secure=secure) as listener,
         contextlib.closing(PlacementService(cluster, driver, conf, execute=execute)) as service,
     ):
         config = uvicorn.Config(
@@ -48,6 +53,7 @@ def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, *, execu
             server_header=False,
             proxy_headers=False,
             lifespan="off",
+            http=_Connection,
             ws="none",
             ssl_certfile=certificate[0] if certificate else None,
             ssl_keyfile=certificate[1] if certificate else None,
@@ -67,6 +73,36 @@ def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, *, execu
         LOG.info("listening on %s:%s, and %s", address, port, "acting" if execute else "advising")
         server.run([listener])
         LOG.info("stopping, once the moves under way have ended")
+
+
+class _Connection(HttpToolsProtocol):
+    """Hangs up on a client that sends no request. uvicorn's own timer stops at the first byte."""
+
+    _timer: asyncio.TimerHandle | None = None
+    _idle_since = 0.0
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._idle_since = self.loop.time()
+        self._check()
+
+    def on_response_complete(self) -> None:
+        self._idle_since = self.loop.time()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _check(self) -> None:
+        busy = self.cycle is not None and not self.cycle.response_complete
+        if busy or self.transport.get_write_buffer_size():
+            self._idle_since = self.loop.time()
+        if (left := self._idle_since + _HEAD_SECONDS - self.loop.time()) > 0:
+            self._timer = self.loop.call_later(left, self._check)
+        else:
+            self.transport.abort()
 
 
 class _Server(uvicorn.Server):
@@ -134,10 +170,14 @@ def _listening(listen: str, *, secure: bool) -> socket.socket:
         raise InvalidInput(f"--listen: expected HOST:PORT, got {quoted(listen)}")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, int(port)), family=family, backlog=2048)
+        address = socket.getaddrinfo(host, int(port), family, socket.SOCK_STREAM)[0][4]
+        if not secure and not ipaddress.ip_address(address[0]).is_loopback:
+            raise InvalidInput(
+                f"--listen {listen}: the token would cross the network unencrypted; under "
+                f"[{SERVICE}], set cert_file, or tls_proxy = true if a proxy in front does TLS"
+            )
+        listener = socket.create_server(address, family=family, backlog=2048)
     except OSError as error:
         raise ServiceError(f"cannot listen on {listen}: {error.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if not secure and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        LOG.warning("the token crosses the network unencrypted; set cert_file under [%s]", SERVICE)
     return listener

@@ -1,80 +1,134 @@
-"""Let the controller see a cluster through its driver, or else through the file it is in."""
+"""The service's view of its cluster: how old the data is, and which claims it lets expire."""
 
+import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from oslo_config import cfg
-
+from placement_sched.acting.claims import Claims, is_claim
 from placement_sched.acting.controller.opts import CONTROL
+from placement_sched.acting.controller.watch import Watch
+from placement_sched.acting.reconcile import Reading
+from placement_sched.acting.record import SharedRecord
+from placement_sched.cluster import transitions
+from placement_sched.cluster.facts import reported_at
+from placement_sched.cluster.host_manager import HostManager
+from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
+from placement_sched.drivers import calls
 from placement_sched.drivers.routing import is_store, read_source, scheme_of
-from placement_sched.model import Cluster, Resource
+from placement_sched.model import Cluster
 
 
-class WatchedSource:
-    """Stands between the controller and the driver, if any, and notes when a look succeeded."""
+class _FileOrUrl:
+    """What the driver observes, or else what is at the cluster's path or URL."""
 
-    def __init__(self, cluster: str, driver: Any, conf: cfg.ConfigOpts) -> None:
-        self._cluster, self._driver, self._conf = cluster, driver, conf
-        # When the source last answered, in seconds since 1970.
-        self.read_at = time.time()
-        self.is_failing = False
-        self._one_look_at_a_time, self._looked_at = threading.Lock(), self.read_at
-        # When any service on this store last moved something.
-        self.last_move: Callable[[], float] = lambda: 0.0
-        # Whether the last look gave a cluster, and whether an old file counts as a gap.
-        self.has_seen = self.minds_age = False
-        self._file: tuple[float, Cluster] | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._driver, name)
-
-    def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
-        self._driver.move(resource, source, target, mode)
-
-    def locate(self, resource: Resource) -> str | None:
-        return self._driver.locate(resource) if hasattr(self._driver, "locate") else None
+    def __init__(self, cluster: str, driver: object, manager: HostManager) -> None:
+        self._cluster, self._driver, self._manager = cluster, driver, manager
+        # When the file was written, if the last look was at one; and the same in elapsed time.
+        self.written: float | None = None
+        self.written_elapsed = self._looked_at = -math.inf
+        self._content = Cluster()
 
     def observe(self) -> Cluster | None:
-        with self._one_look_at_a_time:
+        if (seen := calls.ask(self._driver, "observe")) is not None or is_store(self._cluster):
+            self.written = None
+            return cast(Cluster | None, seen)
+        if scheme_of(self._cluster):
+            return read_source(self._cluster, self._manager.conf)
+        path, now = Path(self._cluster), time.monotonic()
+        files = [path, *path.rglob("*")] if path.is_dir() else [path]
+        written = max((os.path.getmtime(file) for file in files if file.exists()), default=0.0)
+        if written != self.written:
+            self._content, self.written = read_source(self._cluster, self._manager.conf), written
+            # Whatever the wall clock has done, it was written between our last two looks.
+            self.written_elapsed = max(now - max(time.time() - written, 0), self._looked_at)
+        self._looked_at = now
+        return self._manager.session.read(self._with_later_arrivals, written)
+
+    def _with_later_arrivals(self, written: float) -> Cluster:
+        """A file cannot show what was moved or confirmed after it was written."""
+        content, hosts = self._content, {host.name for host in self._content.hosts}
+        resources = {resource.id: resource for resource in content.resources}
+        for key, recorded in self._manager.session.state.resources.items():
+            later = vars(recorded).get("_arrived_at", 0) > written
+            if later and recorded.host in hosts and not is_claim(recorded):
+                shown = resources.get(key)
+                if shown is None or shown.host is None or shown.state != recorded.state:
+                    resources[key] = transitions.abort(recorded)
+                elif shown.host != recorded.host:
+                    resources[key] = transitions.nowhere(shown).replaced(host=recorded.host)
+        return content.replaced(resources=tuple(resources.values()))
+
+
+class ServiceWatch(Watch):
+    """After each look it ends the claims and the closures that the data has overtaken."""
+
+    def __init__(
+        self,
+        cluster: str,
+        driver: object,
+        manager: HostManager,
+        claims: Claims,
+        record: SharedRecord,
+    ) -> None:
+        self._cluster, self._claims = cluster, claims
+        self._source = _FileOrUrl(cluster, driver, manager)
+        observer = calls.combined(self._source, driver)
+        super().__init__(manager, observer, record, mirror=not is_store(cluster))
+        self.looking = threading.Lock()
+        # In elapsed time: when the last look began, and when the last one that succeeded did.
+        self.tried_at = self.read_at = time.monotonic()
+        self.is_failing = False
+
+    def look(self, locate: Iterable[str] = ()) -> Reading:
+        with self.looking:
+            self.tried_at, earlier = time.monotonic(), self.seen
+            reopened = [h for h, state in self.record.closures().items() if state == "reopened"]
             try:
-                seen = self._look()
+                cluster, doubts = super().look(locate)
             except Exception:
                 self.is_failing = True
                 raise
-            finally:
-                self._looked_at = time.time()
-            self.read_at, self.is_failing, self.has_seen = time.time(), False, seen is not None
-        return seen
+            self.read_at, self.is_failing = self.tried_at, False
+            self.record.forget_reopened(reopened)
+            if self.seen is not None and earlier is not None:
+                # One read may leave a guest out.
+                shown = {key for seen in (earlier, self.seen) for key in seen if seen[key].host}
+                self._claims.expire(self.data_elapsed(), shown)
+        return Reading(cluster, doubts)
 
-    def is_idle(self, seconds: float) -> bool:
-        """Return whether nobody is looking, or has tried to for this long."""
-        return not self._one_look_at_a_time.locked() and time.time() - self._looked_at >= seconds
+    def survey(self, patience: float) -> list[str]:
+        doubts, written = super().survey(patience), self._source.written
+        age = 0 if written is None else time.time() - written
+        if age > option(self.manager.conf, "max_age", CONTROL):
+            doubts.append(f"{self._cluster} was last written longer than max_age ago")
+        return doubts
 
-    def _look(self) -> Cluster | None:
-        seen = self._driver.observe() if hasattr(self._driver, "observe") else None
-        if seen is None and not is_store(self._cluster):
-            live = scheme_of(self._cluster) is not None
-            seen = read_source(self._cluster, self._conf) if live else self._read_file()
-        return seen
+    def is_live(self) -> bool:
+        return self.seen is not None and self._source.written is None
 
-    def gaps(self) -> list[str]:
-        found = list(self._driver.gaps()) if hasattr(self._driver, "gaps") else []
-        age = time.time() - self._file[0] if self._file and self.minds_age else 0
-        if age > option(self._conf, "max_age", CONTROL):
-            found.append(f"{self._cluster} was last written longer than max_age ago")
-        return found
+    def data_elapsed(self) -> float:
+        return self.read_at if self._source.written is None else self._source.written_elapsed
 
-    def _read_file(self) -> Cluster | None:
-        """Return None while the file is older than our last move, which it would undo."""
-        path = Path(self._cluster)
-        files = [path, *path.rglob("*")] if path.is_dir() else [path]
-        written = max((os.path.getmtime(file) for file in files if file.exists()), default=None)
-        if self._file is None or written != self._file[0]:
-            cluster = read_source(self._cluster, self._conf)
-            self._file = written or 0.0, cluster
-        return None if self._file[0] < self.last_move() else self._file[1]
+    def data_time(self) -> float:
+        """Return when the data is from, in seconds since 1970."""
+        if self.seen is None:
+            return self._session.read(lambda: self._state.watcher(_LastNews).at)
+        written = self._source.written
+        return time.time() - (time.monotonic() - self.read_at) if written is None else written
+
+
+class _LastNews:
+    """Watches a store that nothing observes, for when someone last told it of the cluster."""
+
+    def __init__(self, state: ClusterState) -> None:
+        reports = (reported_at(account.host) for account in state.ledger.accounts.values())
+        self.at = max(filter(None, reports), default=time.time())
+
+    def __call__(self, kind: str, key: str, old: Any, new: Any) -> None:
+        if kind == "host" or (kind == "resource" and not is_claim(new or old)):
+            self.at = time.time()

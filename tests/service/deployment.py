@@ -56,6 +56,9 @@ def test_terraform_gets_one_node_however_often_it_asks(serve, file, tmp_path):
     code, said = apply("vmid=201", "memory_mib=99000")
     assert (code, "needs 96.68 GiB memory" in said) == (1, True), said
     assert service.hosts_of() == {"vm:200": "large"}
+    service.call("POST", "/v1/placements/vm:200/confirm")
+    code, said = apply("vmid=200", "memory_mib=8192")
+    assert (code, 'node = "large"' in said) == (0, True), said
 
 
 def test_ansible_claims_room_and_gives_it_back_if_the_vm_cannot_be_made(serve, file, tmp_path):
@@ -75,6 +78,9 @@ def test_ansible_claims_room_and_gives_it_back_if_the_vm_cannot_be_made(serve, f
     code, said = play(failing, "vmid=202")
     assert (code, "vm:202 could not be created" in said) == (2, True), said
     assert service.hosts_of() == {"vm:200": "large"}
+    service.call("POST", "/v1/placements/vm:200/confirm")
+    code, said = play(playbook, "vmid=200 memory_mib=8192")
+    assert (code, "has the node large" in said, "create vm" in said) == (0, True, False), said
 
 
 def test_systemd_accepts_the_unit_and_its_command_starts_reloads_and_stops(file, tmp_path):

@@ -1,6 +1,7 @@
 """Starting, refreshing, reloading and stopping the real service."""
 
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -31,6 +32,7 @@ def file(tmp_path):
     [
         (" ", [], "", "needs a token"),
         (TOKEN, ["--listen", "localhost"], "", "expected HOST:PORT"),
+        (TOKEN, ["--listen", "0.0.0.0:0"], "", "set cert_file, or tls_proxy"),
         (TOKEN, ["--execute"], "", "needs a driver"),
         (TOKEN, [], f"{QUICK}cert_file = none.pem", "line 3: [placement_sched_service] cert_file"),
     ],
@@ -60,6 +62,17 @@ def test_a_claim_lasts_through_a_refresh_and_a_crash_until_the_source_shows_it(s
     assert second.place("late").status_code == 503
 
 
+def test_a_confirmed_claim_is_a_real_resource(serve, file):
+    service = serve(file, ini=QUICK)
+    assert service.place("pool/new").json()["host"] == "a"
+    paths = ["pool/new/confirm", "pool/new/confirm", "no%0Ane/confirm"]
+    codes = [service.call("POST", f"/v1/placements/{path}").status_code for path in paths]
+    assert codes == [200, 200, 404]
+    assert "no claim" in service.call("DELETE", "/v1/placements/two%0Alines").json()["error"]
+    assert service.call("DELETE", "/v1/placements/pool/new").status_code == 404
+    assert service.hosts_of() == {"pool/new": "a"}
+
+
 def test_sighup_reloads_or_keeps_the_old_settings_and_claims_expire(serve, file):
     service = serve(file, "--debug", ini=f"{QUICK}token = {TOKEN}", token="")
     assert service.place("kept", "16G").status_code == 201
@@ -73,8 +86,8 @@ def test_sighup_reloads_or_keeps_the_old_settings_and_claims_expire(serve, file)
     service.process.send_signal(signal.SIGHUP)
     eventually(lambda: 'outcome="done"' in service.call("GET", "/metrics").text)
     assert service.place("brief", "16G").json()["host"] == "b"
-    eventually(lambda: service.place("next", "16G").status_code == 201)
-    eventually(lambda: service.hosts_of() == {"kept": "a"})
+    eventually(lambda: file.touch() or service.place("next", "16G").status_code == 201)
+    eventually(lambda: file.touch() or service.hosts_of() == {"kept": "a"})
 
     service.ini.write_text(f"{QUICK}token = new-{TOKEN}")
     service.process.send_signal(signal.SIGHUP)
@@ -161,6 +174,35 @@ def test_two_services_on_one_postgresql_both_answer_and_one_acts(serve, postgres
     eventually(lambda: standby.last_round()["status"] != "standby")
     assert standby.call("PUT", "/v1/controller", {"paused": True}).json()["paused"]
     eventually(lambda: standby.last_round()["status"] == "paused")
+
+
+@pytest.mark.slow
+def test_connections_that_send_no_request_are_closed(serve, file):
+    service = serve(file)
+    address = ("127.0.0.1", int(service.url.rpartition(":")[2]))
+    whole = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
+    idle = [socket.create_connection(address, timeout=30) for _ in range(30)]
+    for number, connection in enumerate(idle):
+        connection.sendall([b"", whole[:20], whole + whole[:20]][number % 3])
+    for connection in idle:
+        with connection:
+            while connection.recv(4096):
+                pass
+    assert service.call("GET", "/healthz").ok
+
+
+@pytest.mark.slow
+def test_commands_beside_the_real_service_count_its_claims(serve, cli, file, monkeypatch):
+    monkeypatch.delenv("STATE_DIRECTORY", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(file.parent))
+    save_cluster(Cluster(HOSTS, [make_resource("v", "a", memory="10G")]), file)
+    service, plan = serve(file), file.with_name("plan.json")
+    plan.write_text(cli("evacuate", file, "a", "--format", "json").out)
+    assert service.place("new", "10G").json()["host"] == "b"
+    assert cli("evacuate", file, "a").code == 1
+    file.with_name("a.conf").write_text("[placement_sched_apply]\nmove_command = true")
+    applied = cli("apply", file, plan, "--execute", "--config-file", file.with_name("a.conf"))
+    assert (applied.code, "6 GiB free" in applied.out) == (1, True), applied
 
 
 def test_without_the_extra_it_says_which(cli, monkeypatch, file):

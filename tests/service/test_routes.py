@@ -1,6 +1,8 @@
 """One real server for the tests that need no options of their own."""
 
 import base64
+import json
+import os
 import re
 import shutil
 import subprocess
@@ -64,6 +66,18 @@ def test_a_real_resource_is_neither_placed_again_nor_released(service):
     assert service.hosts_of() == REAL
 
 
+def test_the_terraform_example_takes_the_node_of_a_guest_that_has_another_size(service):
+    resource = json.dumps({"id": "old", "demand": {"memory": "8G"}})
+    done = subprocess.run(
+        [sys.executable, ETC.parent / "examples/terraform/place.py"],
+        input=json.dumps({"service": service.url, "resource": resource}),
+        env=os.environ | {"PLACEMENT_SCHED_TOKEN": TOKEN},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (0, '{"host": "a"}'), done.stderr
+
+
 @pytest.mark.parametrize(("memory", "granted", "refusal"), [("2G", 22, 409), ("1M", 50, 429)])
 def test_32_racing_clients_never_overbook(service, memory, granted, refusal):
     with ThreadPoolExecutor(32) as pool:
@@ -99,6 +113,9 @@ BAD = {
     "a typo": ({"body": {"id": "x", "demnad": {}}}, 400, "did you mean 'demand'"),
     "NaN": ({"data": '{"id": "x", "demand": {"cpu": NaN}}'}, 400, "cpu"),
     "no size": ({"body": GOOD | {"demand_unknown": True}}, 400, "holds room"),
+    "a line break": ({"body": GOOD | {"id": "x\ny"}}, 400, "to be given back"),
+    "a dot segment": ({"body": GOOD | {"id": "x/../y"}}, 400, "to be given back"),
+    "a bad loss": ({"body": GOOD | {"survive": -1}}, 400, "survive"),
     "its own host": ({"body": GOOD | {"host": "a"}}, 400, "the service chooses"),
     "its own expiry": ({"body": GOOD | {"labels": {"placement_sched.claim": 9e9}}}, 400, "is set"),
 }

@@ -1,25 +1,15 @@
 """The service without HTTP: a round, a restart or a second service never frees room in use."""
 
-import json
 import os
 import threading
+import time
 
 import pytest
 
 from placement_sched import Cluster, HostManager
 from placement_sched.exceptions import ServiceError
-from placement_sched.service.claims import parse_request
-from placement_sched.service.runtime import PlacementService
+from tests.service.kit import guest, host, place
 from tests.services.service import eventually
-
-
-def host(name, **more):
-    return {"name": name, "capacity": {"memory": "10GiB"}, **more}
-
-
-def guest(key, gib=8, **more):
-    return {"id": key, "demand": {"memory": f"{gib}GiB"}, **more}
-
 
 DRAINING = {"hosts": [host("a", state="maintenance"), host("b")], "resources": []}
 
@@ -30,29 +20,6 @@ class Blind:
 
     def move(self, resource, source, target, mode):
         self.moved.append(resource.id)
-
-
-@pytest.fixture
-def start(tmp_path, monkeypatch, configured):
-    """Start services on one cluster file, or on one store, without their threads."""
-    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
-    file, started = tmp_path / "c.json", []
-
-    def start(document=None, driver=None, source=file, **options):
-        if document is not None:
-            file.write_text(json.dumps(document))
-        conf = configured("placement_sched_control", survive=0, **options)
-        started.append(PlacementService(str(source), driver, conf, execute=driver is not None))
-        return started[-1]
-
-    yield start
-    for service in started:
-        service.close()
-
-
-def place(service, key, gib=8):
-    [answer] = service.claims.place_each([parse_request(guest(key, gib))])
-    return answer.status
 
 
 def test_a_claim_outlasts_a_record_of_its_resource_that_has_no_host(start):
@@ -119,9 +86,8 @@ def during_a_move(start, monkeypatch):
 
     def begin(interval, **options):
         monkeypatch.setenv("OS_PLACEMENT_SCHED_SERVICE__INTERVAL", str(interval))
-        monkeypatch.setenv("OS_PLACEMENT_SCHED_SERVICE__CLAIM_TIME", "0.05")
         monkeypatch.setattr("placement_sched.service.runtime._UPKEEP_PERIOD", 0.02)
-        service = start(driver.document, driver, **options)
+        service = start(driver.document, driver, claim_time=0.05, **options)
         service.start()
         assert driver.began.wait(60)
         return service, driver
@@ -134,7 +100,7 @@ def test_a_claim_does_not_expire_before_the_next_read(during_a_move):
     service, driver = during_a_move(interval=3600)
     assert place(service, "built") == 201
     driver.document["resources"].append(guest("built", host="b"))
-    eventually(service.claims.expire)  # its time is up, and it awaits a read
+    time.sleep(0.1)  # its time is up, and it awaits a read
     assert place(service, "other") == 409
 
 

@@ -3,25 +3,24 @@
 import dataclasses
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
-from typing import Self
+from typing import Any, Self
 
 from placement_sched.acting.controller.history import ControlAction, History
-from placement_sched.acting.controller.intake import Intake, doubts_about
 from placement_sched.acting.controller.load import LoadTracker
+from placement_sched.acting.controller.outage import Outage, awaiting_recovery, is_any_overloaded
 from placement_sched.acting.controller.policy import ControlPolicy
 from placement_sched.acting.controller.proposals import (
     OutlierRelief,
     Proposal,
-    hold_still,
     propose_repairs,
 )
 from placement_sched.acting.controller.restraint import Restraint
-from placement_sched.acting.execution.apply import Execution, check_driver
-from placement_sched.acting.execution.wave import Mover
+from placement_sched.acting.controller.watch import Watch
+from placement_sched.acting.execution.apply import Execution
 from placement_sched.acting.lock import (
     HELD_ELSEWHERE,
     ActingLock,
@@ -29,8 +28,12 @@ from placement_sched.acting.lock import (
     objection_of,
     state_store,
 )
+from placement_sched.acting.reconcile import NO_QUORUM, has_quorum
+from placement_sched.acting.record import SharedRecord, create_privately
 from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
+from placement_sched.drivers import calls
+from placement_sched.drivers.base import TargetRefused
 from placement_sched.drivers.opts import APPLY
 from placement_sched.exceptions import InvalidInput, PlacementError
 from placement_sched.model import Resource, fields
@@ -45,8 +48,6 @@ LOG = logging.getLogger(__name__)
 
 # Seconds for which a search's answer stands, unless more than measured use has changed.
 _ANSWER_STANDS = 900
-# Seconds for which a move may wait for its turn in the wave of another process.
-_LONGEST_WAVE = 86400
 _HOST_FACTS = attrgetter("name", "state", "capacity", "reserved", "overcommit", "traits", "labels")
 _RESOURCE_FACTS = attrgetter(
     *("id", "host", "target", "state", "demand", "mobility", "failback", "labels", "requires")
@@ -73,33 +74,43 @@ class Controller:
     It only advises, unless `execute` is true. `keep` is asked about each recorded resource that
     the driver does not observe, and holds on to it by returning true. `source` is the path or URL
     that the cluster comes from, so that the acting lock also keeps out commands run on that.
+    `watch` is for the service, which reads the cluster between rounds too.
     Its options are those of `[placement_sched_control]`. Threads may share one.
     """
 
     def __init__(
         self,
         scheduler: Scheduler,
-        driver: Mover | None,
+        driver: Any,
         execute: bool = False,
         *,
         keep: Callable[[Resource], bool] | None = None,
         source: StrPath | None = None,
+        watch: Watch | None = None,
     ) -> None:
         manager = fields.expect(scheduler, Scheduler).manager
         self._execute: bool = fields.argument("execute", fields.boolean, execute)
-        check_driver(driver, needed=self._execute)
+        calls.expect_driver(driver, to_move=self._execute)
         self._scheduler, self._driver, self._conf = scheduler, driver, manager.conf
         self._session = manager.session
         ControlPolicy.of(self._conf)  # so that a bad option shows at the start
         own_store = self._session.url
-        self._lock = ActingLock(*filter(None, (own_store, source)), conf=self._conf)
+        self._lock = ActingLock(*filter(None, (own_store, source)), conf=self._conf, driver=driver)
+        self._lock.lends = False
+        self._record = record = watch.record if watch else SharedRecord(manager, source, driver)
         url = state_store(self._conf) or (own_store if is_database(own_store) else None)
+        if url is not None:
+            create_privately(url)
         self._history = History(url, self._conf)
-        self._intake, self._tracker = Intake(manager, driver, self._history, keep), LoadTracker()
+        self._watch, self._tracker = (
+            watch or Watch(manager, driver, record, keep=keep),
+            LoadTracker(),
+        )
         self._in_round = threading.RLock()
         self._acting = self._closed = False
         # By resource: its host in the last round, and when anyone last moved it.
         self._places: dict[str, tuple[str | None, float | None]] = {}
+        self._silent_since: dict[str, float] = {}
         # The last search that moved nothing: what it was asked, and its answer.
         self._answered: tuple[object, Round] | None = None
 
@@ -133,6 +144,7 @@ class Controller:
         with self._in_round:
             self._step_down()
             self._history.close()
+            self._record.close()
 
     def __enter__(self) -> Self:
         return self
@@ -147,15 +159,25 @@ class Controller:
                 raise InvalidInput("the controller has been closed")
             now = self._session.state.clock.now()
             try:
-                return self._round(now)
+                result = last = self._round(now)
+                # Each refusal rules a target out and spends some of the budget, so this ends.
+                while _was_only_refused(last.actions):
+                    last = self._round(self._session.state.clock.now(), again=True)
+                    status = last.status if last.actions else result.status
+                    reason = _joined(last.reason, *([] if last.actions else [result.reason]))
+                    result = Round(now, status, reason, result.actions + last.actions)
+                return result
             except PlacementError as error:
                 return Round(now, "failed", error_text(error))
 
-    def _round(self, now: datetime) -> Round:
+    def _round(self, now: datetime, *, again: bool = False) -> Round:
         policy, idle = ControlPolicy.of(self._conf), self._take_office(now)
         try:
-            patience = option(self._conf, "move_timeout", APPLY) if self._acting else _LONGEST_WAVE
-            doubts = self._intake.run(policy, patience)
+            # Another process must have time to see its own move fail first.
+            patience = option(self._conf, "move_timeout", APPLY) * (1 if self._acting else 2)
+            # A host that a maintenance has closed is that run's to empty and to refill.
+            out = self._watch.own_hosts = self._record.closed()
+            doubts = self._watch.survey(patience)
         except PlacementError as error:
             return idle or Round(now, "waiting", error_text(error))
         # From here on all reading is of a copy, so the manager stays free for placements.
@@ -163,21 +185,35 @@ class Controller:
         state = scheduler.manager.session.state
         for name in policy.exclude:
             fields.argument("exclude", state.host, name)
-        doubts += doubts_about(state)
-        if not doubts:
+        restraint = Restraint(self.history, now, policy)
+        out = [*out, *restraint.refusing()]
+        exclude = (name for name in (*policy.exclude, *out) if name in state.hosts)
+        policy = dataclasses.replace(policy, exclude=tuple(dict.fromkeys(exclude)))
+        doubts += _doubts_about(state)
+        doubts += self._leave_to_ha(state, policy)
+        if not doubts and not again:
             self._take_reading(state, now.timestamp(), policy)
         if (balancer := state.settings.get("auto_balance")) and balancer.value:
             doubts.append("the cluster's own balancer is on")
         # The cluster's own manager may be at it, and would race us for the rest.
         leaving = (r.host or "" for r in state.resources.values() if r.target)
         closed = {host for host in leaving if state.host(host).state != "online"}
-        if closed and self._intake.observed is not None:
+        if closed and self._watch.is_live():
             doubts.append(f"resources are on their way off {listed(sorted(closed))}")
         if window := policy.quiet_window(now):
             doubts.append(f"these are quiet hours ({window.text})")
         if idle or doubts:
             return idle or Round(now, "waiting", "; ".join(doubts))
-        return self._decide(scheduler, now, policy)
+        return self._decide(scheduler, now, policy, restraint)
+
+    def _leave_to_ha(self, state: ClusterState, policy: ControlPolicy) -> list[str]:
+        """HA has `max_age` to recover from a silent host in peace, unless another is overloaded."""
+        now, hosts = state.clock.elapsed(), awaiting_recovery(state)
+        self._silent_since = {host: self._silent_since.get(host, now) for host in hosts}
+        fresh = [host for host in hosts if now - self._silent_since[host] < policy.max_age]
+        if fresh and not is_any_overloaded(state):
+            return [f"the state of {listed(fresh)} is unknown"]
+        return []
 
     def _take_office(self, now: datetime) -> Round | None:
         """Take or give up the acting lock. Return the round's result if it is not ours to act."""
@@ -206,7 +242,9 @@ class Controller:
             host, moved_at = before.get(key, (resource.host, None))
             self._places[key] = resource.host, moved_at if host in (None, resource.host) else at
 
-    def _decide(self, scheduler: Scheduler, now: datetime, policy: ControlPolicy) -> Round:
+    def _decide(
+        self, scheduler: Scheduler, now: datetime, policy: ControlPolicy, restraint: Restraint
+    ) -> Round:
         state, outliers = scheduler.manager.session.state, self._tracker.due(policy)
         question = (
             [_HOST_FACTS(account.host) for account in state.ledger.accounts.values()],
@@ -221,7 +259,6 @@ class Controller:
                     if answer.status == "idle"
                     else dataclasses.replace(answer, at=now)
                 )
-        restraint = Restraint(self.history, now, policy)
         if back_off := restraint.back_off():
             return Round(now, "waiting", back_off)
         if not (budget := restraint.budget()):
@@ -229,12 +266,15 @@ class Controller:
             return Round(now, "waiting", spent)
 
         proposal = self._repeat_unsettled(state, restraint)
+        outage = Outage(scheduler, policy.time_limit)
+        hold = self._held(state, restraint, outage)
         if not proposal.moves:
-            hold_still(scheduler, restraint.undone(state.resources), "someone undid its last move")
-            hold_still(scheduler, restraint.failing(), "its last moves failed")
-            unbuilt = self._intake.unbuilt(state.resources.values())
-            hold_still(scheduler, unbuilt, "the source does not show it yet")
-            proposal = propose_repairs(scheduler, policy, budget)
+            proposal = propose_repairs(scheduler, policy, budget, hold)
+            if not outage.allows(proposal.moves):
+                proposal = Proposal("repair", note="a repair would take room that HA needs")
+        if outage.hosts:
+            silent = f"the state of {listed(outage.hosts)} is unknown"
+            proposal, outliers = proposal._replace(note=_joined(silent, proposal.note)), []
         actions = self._actions(proposal, state, now)
         if outliers and not proposal.moves:
             since = now.timestamp() - policy.cool_down
@@ -242,7 +282,9 @@ class Controller:
                 key for key, (_, at) in self._places.items() if at is not None and at > since
             }
             resting |= restraint.resting()
-            balance = OutlierRelief(scheduler, policy, self._tracker, resting, restraint.left())
+            balance = OutlierRelief(
+                scheduler, policy, self._tracker, resting, restraint.left(), hold
+            )
             note, proposal = proposal.note, balance.propose(outliers, budget)
             proposal = proposal._replace(note=_joined(note, proposal.note))
             actions = self._actions(proposal, state, now)
@@ -259,6 +301,17 @@ class Controller:
         self._answered = question, answer
         return answer
 
+    def _held(self, state: ClusterState, restraint: Restraint, outage: Outage) -> dict[str, str]:
+        """Return, by id, why a resource must stay where it is in this round."""
+        reasons: dict[str, Iterable[str]] = {
+            "someone undid its last move": restraint.undone(state.resources),
+            "its last moves failed": restraint.failing(),
+            "it is locked": (key for key, each in state.resources.items() if each.lock),
+            "the source does not show it yet": self._watch.unbuilt(state.resources),
+            "the state of its host is unknown": outage.waiting,
+        }
+        return {key: why for why, ids in reasons.items() for key in ids if key in state.resources}
+
     def _calm(self, now: datetime) -> Round:
         reason = "nothing to repair, and load is even"
         if hosts := dict.fromkeys(outlier.host for outlier in self._tracker.watched()):
@@ -269,7 +322,7 @@ class Controller:
 
     def _repeat_unsettled(self, state: ClusterState, restraint: Restraint) -> Proposal:
         """Where the driver cannot observe, only asking again tells how a move has ended."""
-        blind = self._execute and self._intake.observed is None
+        blind = self._execute and not self._watch.is_live()
         unsettled = restraint.unsettled(state.resources) if blind else []
         moves = [Move(a.resource, a.source, a.target, 1, a.mode, a.reason) for a in unsettled]
         return Proposal(unsettled[0].kind if unsettled else "repair", moves)
@@ -306,7 +359,7 @@ class Controller:
             action = actions[move] = dataclasses.replace(
                 actions[move],
                 at=self._session.state.clock.now(),
-                status=outcome.status,
+                status="refused" if isinstance(outcome.error, TargetRefused) else outcome.status,
                 detail=outcome.detail,
             )
             self._history.update(keys[move], action)
@@ -320,7 +373,13 @@ class Controller:
 
         plan = Plan("complete", proposal.moves)
         execution = Execution(
-            plan, self._scheduler, self._driver, on_move=record, objection=objection, lock_wait=0
+            plan,
+            self._scheduler,
+            self._driver,
+            on_move=record,
+            objection=objection,
+            lock_wait=0,
+            lookout=self._watch,
         )
         result = execution.run()
         if self.paused:
@@ -334,6 +393,25 @@ class Controller:
             "failed" if result.status in ("failed", "blocked") else "acted" if moved else "waiting"
         )
         return Round(planned[0].at, status, _joined(summary, result.reason, proposal.note), done)
+
+
+def _doubts_about(state: ClusterState) -> Iterator[str]:
+    """Say why nothing should move on this picture of the cluster."""
+    if not has_quorum(state):
+        yield NO_QUORUM
+    sizeless = [
+        each.id
+        for each in state.resources.values()
+        if each.demand_unknown and each.state != "stopped"
+        # One that nothing will recover from a silent host needs no room on the others.
+        if each.ha or each.host is None or state.host(each.host).state != "unknown"
+    ]
+    if sizeless:
+        yield f"the size of {listed(sizeless)} is unknown"
+
+
+def _was_only_refused(actions: Sequence[ControlAction]) -> bool:
+    return {action.status for action in actions} - {"moved"} == {"refused"}
 
 
 def _joined(*parts: str) -> str:

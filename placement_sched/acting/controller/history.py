@@ -19,7 +19,8 @@ from placement_sched.stores.transfer import PlainState
 class ControlAction(Result):
     """A move that a controller made, tried or advised. `kind` is `repair` or `balance`.
 
-    `status` is `advised`, or that of a `MoveOutcome`; `detail` then says what went wrong.
+    `status` is `advised`, `refused` if the platform would not have it on that target, or that of a
+    `MoveOutcome`. `detail` says what went wrong.
     """
 
     at: datetime
@@ -46,9 +47,12 @@ class ControlAction(Result):
         return cls(**own)
 
 
+# A store hands each reader only the kinds that it asks for, so managers never see these.
+KINDS = {"action": ControlAction, "control": Setting}
+
+
 class _Records(PlainState):
-    # A store hands each reader only the kinds that it asks for, so managers never see these.
-    kinds: ClassVar[Mapping[str, Any]] = {"action": ControlAction, "control": Setting}
+    kinds: ClassVar[Mapping[str, Any]] = KINDS
 
 
 class History:

@@ -60,7 +60,7 @@ OPTS: list[cfg.Opt] = [
         "exclude",
         default=[],
         mutable=True,
-        help="Hosts to which the controller moves nothing, and which it does not balance.",
+        help="Hosts that take no move of the controller and no claim, and are not balanced.",
     ),
     cfg.BoolOpt(
         "restart_to_repair",
@@ -86,8 +86,8 @@ OPTS: list[cfg.Opt] = [
     cfg.StrOpt(
         "state_store",
         secret=True,
-        help="A SQLite or PostgreSQL URL for the controller's history and the acting lock. "
-        "By default the cluster's own store, if it is one of those.",
+        help="A database URL for the controller's history, the acting lock and the claims. "
+        "By default the cluster's own store, if it is a database.",
     ),
     _seconds("run_timeout", 3600.0, "Seconds that each command of 'maintain' may take.", 0.001),
     _seconds(

@@ -25,7 +25,7 @@ class Restraint:
         self, actions: Sequence[ControlAction], now: datetime, policy: ControlPolicy
     ) -> None:
         self._actions, self._now, self._policy = actions, now, policy
-        self._tried = [a for a in actions if a.status in ("moved", "moving", *_FAILURES)]
+        self._tried = [a for a in actions if a.status in ("moved", "moving", "refused", *_FAILURES)]
 
     def _last(self, seconds: float) -> list[ControlAction]:
         since = self._now - timedelta(seconds=seconds)
@@ -59,7 +59,13 @@ class Restraint:
 
     def resting(self) -> set[str]:
         """Return the resources that are in their cool-down."""
-        return {action.resource for action in self._last(self._policy.cool_down)}
+        return {a.resource for a in self._last(self._policy.cool_down) if a.status != "refused"}
+
+    def refusing(self) -> list[str]:
+        """Return the targets that have just refused a move."""
+        return [
+            a.target for a in self._last(max(self._policy.back_off, 60)) if a.status == "refused"
+        ]
 
     def left(self) -> set[tuple[str, str]]:
         """Return the hosts that resources have lately left for balance, as (resource, host)."""
@@ -83,7 +89,9 @@ class Restraint:
         """Return the resources whose moves keep failing, and would hold up all others."""
         recent = self._last(self._policy.cool_down)
         failures = Counter(action.resource for action in recent if action.status in _FAILURES)
-        return [key for key, count in failures.items() if count >= _TRIES]
+        refusals = Counter((a.resource, a.target) for a in recent if a.status == "refused")
+        refused = (key for (key, _), count in refusals.items() if count >= _TRIES)
+        return [*(key for key, count in failures.items() if count >= _TRIES), *refused]
 
     def unsettled(self, resources: Mapping[str, Resource]) -> list[ControlAction]:
         """Return the moves whose outcome is unknown and that still hold both ends."""

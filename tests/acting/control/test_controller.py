@@ -370,12 +370,12 @@ def test_claims_and_decisions_outlast_a_take_in():
     world.guests.pop("gone")
     world.while_looking = lambda: scheduler.place(Resource("racing"))
     controller.step()
-    assert {r.id for r in manager.snapshot().resources} == {"y", "kept", "racing"}
+    assert {r.id for r in manager.snapshot().resources} == {"y", "gone", "kept", "racing"}
     assert manager.host("c").state == "maintenance"
     world.while_looking = lambda: None
     world.add("kept", "b")
-    controller.step()
-    assert {r.id: dict(r.labels) for r in manager.snapshot().resources} == {"y": {}, "kept": {}}
+    world.run(controller, 20)
+    assert {r.id: r.host for r in manager.snapshot().resources} == {"y": "a", "kept": "b"}
 
 
 def test_a_move_by_someone_else_that_fails_frees_its_target():
