@@ -31,6 +31,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A host is down or overloaded, or a strict rule is broken.
+      - alert: PlacementSchedStorageFull
+        expr: placement_sched_storage_used_ratio > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The storage {{ $labels.storage }} is nearly full."
+      - alert: PlacementSchedReplicaStale
+        expr: placement_sched_stale_replicas > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A replication job fails, so its guest would restart from old data.
       - alert: PlacementSchedMoveFailed
         expr: increase(placement_sched_moves_total{status=~"failed|unknown"}[1h]) > 0
         labels: {severity: warning}

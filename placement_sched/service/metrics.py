@@ -85,3 +85,23 @@ class _HostCollector(Collector):
             for cls, share in by_class.items():
                 shares.add_metric([name, cls], share)
         yield from (states, shares)
+        yield from self._session.read(self._storage)
+
+    def _storage(self) -> list[GaugeMetricFamily]:
+        state = self._session.state
+        full = GaugeMetricFamily(
+            f"{_PREFIX}storage_used_ratio",
+            "How full a storage is measured to be. A shared one has no host.",
+            labels=["host", "storage"],
+        )
+        shares = {
+            ("" if each.shared else host.name, each.name): each.usage["disk"] / size
+            for host in state.hosts.views(range(len(state.hosts)))
+            for each in host.providers
+            if "disk" in each.usage and (size := each.capacity["disk"])
+        }
+        for labels, share in shares.items():
+            full.add_metric(labels, share)
+        stale = sum(len(resource.stale_replicas) for resource in state.resources.values())
+        text = "Replicas that are old, since their replication fails."
+        return [full, GaugeMetricFamily(f"{_PREFIX}stale_replicas", text, stale)]
