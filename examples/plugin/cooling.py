@@ -22,7 +22,9 @@ def celsius(host: HostView) -> float:
 class CoolFilter(BaseFilter):
     """Refuses hosts above `max_celsius`. A host without a reading passes."""
 
-    opts = (cfg.FloatOpt("max_celsius", default=70.0, help="The hottest a host may be."),)
+    opts = (
+        cfg.FloatOpt("max_celsius", default=70.0, mutable=True, help="The hottest a host may be."),
+    )
     opt_group = "cooling"
 
     # Either form is enough. With both, the fast one runs and the easy one checks it in tests.

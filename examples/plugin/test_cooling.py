@@ -3,9 +3,11 @@
 import pytest
 from cooling import CoolestWeigher, CoolFilter
 
-from placement_sched import Cluster, load_config
+from placement_sched import Cluster, HostManager, Scheduler, load_config
+from placement_sched.audit import audit
 from placement_sched.exceptions import Refused
 from placement_sched.groups import ScalingGroup, load_policy
+from placement_sched.planning import repair
 from placement_sched.testing import check_plugin, make_host, make_resource, make_scheduler
 
 HOSTS = [
@@ -32,6 +34,22 @@ def test_the_option(tmp_path):
     ini.write_text("[placement_sched]\nenabled_filters = cool\n[cooling]\nmax_celsius = 30\n")
     scheduler = make_scheduler(HOSTS, conf=load_config(ini))
     assert scheduler.place(make_resource("job")).host == "broken-sensor"
+
+
+def test_check_finds_a_rack_that_draws_too_much_and_repair_mends_it():
+    hosts = [make_host(name, labels={"rack": name[0]}) for name in ("a1", "a2", "b1")]
+    jobs = [make_resource(f"w{w}", host="a1", labels={"watts": w}) for w in (300, 400, 900)]
+    rule = {"name": "cap", "type": "power-cap", "match": {"watts": ">= 1"}, "across": "rack"}
+    manager = HostManager(Cluster(hosts, jobs, [rule | {"watts": 1000}]))
+    scheduler = Scheduler(manager, filters=["power_cap"])
+    assert [f.message for f in audit(scheduler)] == ["rack a draws 1600 W, and may draw 1000 W"]
+
+    (move,) = repair(scheduler).moves
+    assert (move.resource, move.target) == ("w900", "b1")
+    scheduler.move(move.resource, move.target)
+    manager.finish_move(move.resource)
+    assert audit(scheduler) == []
+    assert "enable the filter 'power_cap'" in audit(manager)[0].message
 
 
 def test_the_policy():

@@ -227,7 +227,7 @@ class HostTable(Table):
             column, lambda host: codes.setdefault(host.labels.get(key), len(codes)), np.intp
         )
 
-    def by_domain(self, key: str | None, amounts: Mapping[str | None, float]) -> Floats:
+    def by_domain(self, key: str | None, amounts: Mapping[Any, float]) -> Floats:
         """Amounts by a label's value, or by host name, as an array that `domains(key)` indexes."""
         if key is None:
             found = np.zeros(len(self) + 1)

@@ -10,9 +10,10 @@ from placement_sched.cluster.providers.host_fit import Applicant
 from placement_sched.cluster.rule_view import MOVES, RuleView
 from placement_sched.cluster.rules.ties import NO_TIES
 from placement_sched.cluster.state import ClusterState
+from placement_sched.cluster.totals import LabelIndex
 from placement_sched.cluster.transitions import effective_mode
 from placement_sched.model import Gap, Resource
-from placement_sched.model.fields import NOTHING
+from placement_sched.model.fields import NOTHING, Amounts, wanted_labels
 
 ACTIONS = ("select", "place", "start", "resize", "move", "plan")
 
@@ -80,6 +81,10 @@ class Request(RuleView):
     def holds(self) -> Holds:
         """What leases hold, for the `reservation` filter."""
         return self._state.holds
+
+    def total(self, match: Mapping[str, object] = NOTHING) -> Amounts:
+        """The demand of the placed resources whose labels fit `match`, from an index."""
+        return self._state.watcher(LabelIndex).total(wanted_labels(match))
 
     def gaps(self, about: str, among: Iterable[str] | None = None) -> list[Gap]:
         """What the source could not see; with `among`, of these hosts or resources."""

@@ -1,5 +1,6 @@
 """Immutable values: hosts, resources, rules, and the cluster that holds them."""
 
+from placement_sched.model import fields
 from placement_sched.model.cluster import Cluster, Quorum
 from placement_sched.model.host import Host
 from placement_sched.model.provider import Need, Provider
@@ -9,9 +10,11 @@ from placement_sched.model.rule import (
     AntiAffinity,
     DisruptionBudget,
     HostAffinity,
+    Quota,
     Rule,
     Spread,
 )
+from placement_sched.model.schema import field
 from placement_sched.model.source import Gap, Platform
 
 __all__ = [
@@ -26,7 +29,10 @@ __all__ = [
     "Platform",
     "Provider",
     "Quorum",
+    "Quota",
     "Resource",
     "Rule",
     "Spread",
+    "field",
+    "fields",
 ]

@@ -5,14 +5,16 @@ from typing import Any, ClassVar, Self
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
-from placement_sched.model.fields import NOTHING, FrozenMap
+from placement_sched.model.fields import NO_AMOUNTS, NOTHING, FieldError, FrozenMap
 from placement_sched.model.schema import Parsed, field
 from placement_sched.model.value import (
+    AmountsField,
     LabelsField,
     NamesField,
     Value,
 )
 from placement_sched.support import loader
+from placement_sched.support.units import describe
 from placement_sched.support.wording import counted, listed
 
 FILTER_NAMESPACE = "placement_sched.filters"
@@ -144,6 +146,24 @@ class Spread(Rule):
 
     def in_words(self) -> str:
         return f"even by {self.across or 'host'}, within {self.max_skew}"
+
+
+class Quota(Rule):
+    """Keep the demand of all placed members within `limit`. It binds growth, and never a move."""
+
+    limit: AmountsField = field(fields.amounts, default=NO_AMOUNTS)
+
+    type = "quota"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.limit.exact:
+            raise InvalidInput("it limits nothing: give 'limit', such as {cpu: 100}")
+        if not self.strict:
+            raise FieldError("a quota is always strict", ("strict",))
+
+    def in_words(self) -> str:
+        return f"within {', '.join(describe(cls, self.limit[cls]) for cls in self.limit.exact)}"
 
 
 class DisruptionBudget(Rule):

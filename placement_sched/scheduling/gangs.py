@@ -66,6 +66,26 @@ def gangs_around(selector: HostSelector, state: ClusterState, ids: Iterable[str]
     return [gang for gang in gangs if not ids.isdisjoint(gang.members)]
 
 
+def moving_as_one(
+    selector: HostSelector, state: ClusterState, targets: Mapping[str, str]
+) -> list[set[str]]:
+    """Of these moves, by id, the sets that take a whole gang to another domain.
+
+    The filters allow each such move only while the others of its set are under way.
+    """
+    found = []
+    for gang in gangs_around(selector, state, targets) if may_have_gangs(selector, state) else ():
+        members = (state.resources[key] for key in gang.members if key in state.resources)
+        up = {r.id: r.host for r in members if r.host and state.host(r.host).state != "offline"}
+        if gang.strict and len(up) > 1 and up.keys() <= targets.keys():
+            sources, ends = (
+                {state.host(at[key]).labels.get(gang.across) for key in up} for at in (up, targets)
+            )
+            if len(ends) == 1 and ends.isdisjoint(sources):
+                found.append(set(up))
+    return found
+
+
 def place_gangs(
     selector: HostSelector,
     state: ClusterState,

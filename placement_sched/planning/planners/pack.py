@@ -1,5 +1,6 @@
 """Place a batch on as few hosts as possible."""
 
+import threading
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -42,12 +43,14 @@ def pack(
     time_limit: float = 10,
     *,
     exclude: Iterable[str] = (),
+    cancel: threading.Event | None = None,
 ) -> Packing:
     """Find hosts for as many of these new or waiting resources as fit, on the fewest hosts.
 
-    Nothing is placed, and nothing that is placed already moves.
+    Nothing is placed, and nothing that is placed already moves. The newcomers of a gang
+    are placed together or not at all.
     """
-    deadline, state = Deadline("Packing", time_limit), fork(scheduler)
+    deadline, state = Deadline("Packing", time_limit, cancel), fork(scheduler)
     restrictions = Restrictions.parse(state, exclude)
     batch = add_newcomers(state, resources)
     layout = Layout(scheduler.selector, state, restrictions, newcomers=batch)
@@ -64,6 +67,7 @@ def pack(
     assignments = {each.id: dict(each.assignment) for each in placed if each.assignment}
     why = _refusals(goal)
     notes = ["a packing that places more may exist"] if why and not search.places_most else []
+    notes += [gap.text for gap in state.gaps("room")] if why else []
     warn_of(gaps := reasons.gaps_in(layout))
     return Packing(
         placements,

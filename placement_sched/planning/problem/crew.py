@@ -45,7 +45,10 @@ class Crew:
 
 
 def runs(units: Sequence[Unit], steps: Iterable[Step], dead: Mask) -> Iterator[list[Step]]:
-    """Steps from the start, one by one; but those that take a gang to a new domain come as one."""
+    """Steps from the start, one by one; but those that take a gang to a new domain come as one.
+
+    Last steps that would leave a gang half moved are left out.
+    """
     places: dict[int, int] = {}
     run, divided = list[Step](), set[Crew]()
 
@@ -62,5 +65,3 @@ def runs(units: Sequence[Unit], steps: Iterable[Step], dead: Mask) -> Iterator[l
         if not divided or not (divided := {c for c in divided if len(c.homes(place_of, dead)) > 1}):
             yield run
             run = []
-    if run:
-        yield run

@@ -55,7 +55,8 @@ def _joint(goal: Goal, waiting: list[Step]) -> list[Step]:
         movers = [unit.index for unit in crew.anchors(layout.places, goal.dead)]
         if len(movers) > 1 and hosts.keys() >= set(movers):
             steps = [Step(index, hosts[index]) for index in movers]
-            is_new = crew.domains.item(steps[0].host) not in crew.homes(layout.place_of, goal.dead)
+            ends = {crew.domains.item(host) for _, host in steps}
+            is_new = len(ends) == 1 and ends.isdisjoint(crew.homes(layout.place_of, goal.dead))
             if is_new and goal.admits_together(steps):
                 return steps
     return []

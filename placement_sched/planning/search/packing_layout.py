@@ -48,6 +48,11 @@ class NewcomerPacking:
         self.steps = self._confirmed(where, [], dict(ganged))
         if not dict(self.steps).keys() >= dict(ganged).keys():
             self.steps = self._confirmed(where, ganged, {})
+        if self._layout.opaque and len(self.steps) < np.count_nonzero(where != LEFT_OUT):
+            # A filter may limit their sum, as a quota does. Then the smallest make the most.
+            others = self._confirmed(where, ganged, {}, largest_first=False)
+            self.steps = min(self.steps, others, key=self._rate)
+            self._layout.replay(self.steps)
         possible = np.count_nonzero(self._problem.choices)
         # The bound on items says nothing about resources if some items are groups.
         has_groups = any(len(unit.members) > 1 for unit in self._units)
@@ -152,9 +157,12 @@ class NewcomerPacking:
                 allowed[kind] = layout.unopposed(self._units[item], allowed[kind])
         return dataclasses.replace(problem, allowed=allowed)
 
-    def _confirmed(self, where: Rows, first: list[Step], ganged: Container[int]) -> list[Step]:
-        """After the `first` steps, make the placements that the filters allow, and find other hosts
-        for the rest. Of the units in gangs, only the `ganged` ones are placed.
+    def _confirmed(
+        self, where: Rows, first: list[Step], ganged: Container[int], *, largest_first: bool = True
+    ) -> list[Step]:
+        """Make the placements that the filters allow, and find other hosts for the rest.
+
+        They follow the `first` steps. Of the units in gangs, only the `ganged` ones are placed.
         """
         layout, steps, refused = self._layout, first.copy(), list[Unit]()
         layout.replay(first)
@@ -170,7 +178,9 @@ class NewcomerPacking:
 
         sizes = self._problem.sizes
         bulk = (sizes / np.maximum(sizes.sum(axis=0), 1)).sum(axis=1)
-        for tried, item in enumerate(np.argsort(-bulk, kind="stable").tolist()):
+        for tried, item in enumerate(
+            np.argsort(-bulk if largest_first else bulk, kind="stable").tolist()
+        ):
             unit, host = self._units[item], where.item(item)
             if is_late(unit, tried) or (unit.crews and unit.index not in ganged):
                 continue

@@ -81,7 +81,7 @@ class _StandingRefusals:
         for unit in movable if wanted else ():
             for name, circles in layout.circles(unit).items():
                 if (
-                    unit.origin >= 0
+                    unit.origin != SPLIT
                     and circles & wanted
                     and max(map(len, circles)) <= _LARGEST_CIRCLE
                 ):
