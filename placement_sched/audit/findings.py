@@ -10,7 +10,7 @@ class Finding(Result):
     """One thing that an audit found. `severity` is `error` or `warning`.
 
     `kind` is `conflict`, `never-holds`, `no-effect`, `unknown-name`, `violation`, `overload`,
-    `over-quota`, `missing-data`, `gap`, `failover` or `outage`.
+    `over-quota`, `full`, `stale-replica`, `missing-data`, `gap`, `failover` or `outage`.
     """
 
     severity: str

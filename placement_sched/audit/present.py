@@ -137,6 +137,9 @@ def _of_resource(state: ClusterState, resource: Resource) -> Iterator[Finding]:
         message = f"{who} needs attention: {resource.error}"
         hosts = (resource.host,) if resource.host else ()
         yield Finding("error", "outage", message, resources=own, hosts=hosts)
+    if stale := resource.stale_replicas:
+        message = f"the replication of {who} to {listed(stale)} fails, so that copy is no cover"
+        yield Finding("error", "stale-replica", message, resources=own, hosts=stale)
     if resource.demand_unknown:
         message = f"the size of {who} is unknown, so its host may be fuller than it looks"
         yield Finding("warning", "missing-data", message, resources=own)

@@ -13,6 +13,7 @@ from placement_sched.support.wording import listed
 
 def findings(state: ClusterState) -> Iterator[Finding]:
     yield from _overloads(state)
+    yield from _nearly_full(state)
     for resource in state.resources.values():
         for host, _, assignment in ends(resource) if resource.needs else ():
             unmet = [repr(name) for name in resource.needs if name not in assignment]
@@ -37,3 +38,13 @@ def _overloads(state: ClusterState) -> Iterator[Finding]:
             f"and its limit is {format_amount(cls, from_exact(cls, limit))}"
         )
         yield Finding("error", "overload", message, hosts=() if host == SHARED else (host,))
+
+
+def _nearly_full(state: ClusterState) -> Iterator[Finding]:
+    hosts = state.hosts.views(range(len(state.hosts))) if state.providers.in_use else ()
+    places = {(() if p.shared else (h.name,), p.name): p for h in hosts for p in h.providers}
+    for (own, name), provider in places.items():
+        for cls in provider.nearly_full:
+            share = provider.usage[cls] / provider.capacity[cls]
+            message = f"{' of '.join([name, *own])} is {share:.0%} full"
+            yield Finding("error", "full", message, hosts=own)
