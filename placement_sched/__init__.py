@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         Platform,
         Provider,
         Quorum,
+        Quota,
         Resource,
         Spread,
     )
@@ -44,6 +45,7 @@ __all__ = [
     "Platform",
     "Provider",
     "Quorum",
+    "Quota",
     "Resource",
     "Scheduler",
     "Spread",

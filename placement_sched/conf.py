@@ -41,6 +41,7 @@ DEFAULT_FILTERS = (
     "partition",
     "spread",
     "disruption_budget",
+    "quota",
 )
 DEFAULT_WEIGHERS = ("static", "soft_rules")
 DEFAULT_MULTIPLIERS = {"soft_rules": 10.0}
