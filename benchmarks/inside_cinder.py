@@ -7,11 +7,6 @@ requests, over one SQLite database. Times are the median CPU time of a request, 
 entry point to the saved volume. Exits 1 if the drivers choose different pools.
 """
 
-from cinder import monkey_patch
-
-monkey_patch.patch()
-
-# ruff: noqa: E402 - Cinder patches the standard library, and registers its objects, first
 import argparse
 import logging
 import random
@@ -19,17 +14,16 @@ import statistics
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 from unittest import mock
 
-warnings.simplefilter("ignore")
-from cinder import objects
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
-objects.register_all()
-from cinder import context, rpc, service  # noqa: F401 - registers options
+from tests.openstack.cinder.release import api, models
+
+# isort: split
+from cinder import context, objects, rpc, service  # noqa: F401 - registers options
 from cinder.common import config  # noqa: F401 - registers options
-from cinder.db import api, models
 from cinder.scheduler import manager
 from cinder.volume.rpcapi import VolumeAPI
 from oslo_config import cfg

@@ -1,15 +1,12 @@
 """A driver for `cinder-scheduler`: name `Scheduler` in the `scheduler_driver` of cinder.conf."""
 
-# ruff: noqa: E402 - each step must come before the import below it
+from placement_sched.openstack.versions import importing_for
 
-from placement_sched.openstack.versions import installed_version
+with importing_for("cinder"):
+    from cinder import objects
 
-installed_version("cinder")  # a clear error if it is absent
+    objects.register_all()  # the service has done this, but a bare import of this package has not
 
-from cinder import objects
-
-objects.register_all()  # the service has done this, but a bare import of this package has not
-
-from placement_sched.openstack.cinder.scheduler import CinderScheduler as Scheduler
+    from placement_sched.openstack.cinder.scheduler import CinderScheduler as Scheduler
 
 __all__ = ["Scheduler"]

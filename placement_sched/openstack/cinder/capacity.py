@@ -3,9 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from cinder.scheduler import sched_utils
-
-_VAGUE = sched_utils.INFINITE_UNKNOWN_VALUES
+from placement_sched.openstack.cinder.internals import VAGUE_CAPACITIES, capacity_factors
 
 
 class PoolRoom(NamedTuple):
@@ -33,12 +31,12 @@ def _room(pool: Any, thin: bool) -> PoolRoom:
     total, free, reserved = pool.total_capacity_gb, pool.free_capacity_gb, pool.reserved_percentage
     if free is None:
         return PoolRoom(obstacle="its driver reported no free capacity")
-    if free in _VAGUE or (total in _VAGUE and not float(reserved)):
+    if free in VAGUE_CAPACITIES or (total in VAGUE_CAPACITIES and not float(reserved)):
         return PoolRoom(largest=math.inf)
-    if total in _VAGUE:
+    if total in VAGUE_CAPACITIES:
         return PoolRoom(obstacle=f"cannot reserve {reserved}% of an {total} total capacity")
     ratio = pool.max_over_subscription_ratio
-    factors = sched_utils.calculate_capacity_factors(
+    factors = capacity_factors(
         total, free, pool.provisioned_capacity_gb, thin, ratio, reserved, thin
     )
     room, available = factors["virtual_free_capacity"], factors["total_available_capacity"]

@@ -12,9 +12,7 @@ from cinder.scheduler.filters import (
     capacity_filter,
     driver_filter,
     extra_specs_ops,
-    ignore_attempted_hosts_filter,
     instance_locality_filter,
-    json_filter,
 )
 from oslo_utils import uuidutils
 
@@ -185,7 +183,7 @@ class DifferentBackendFilterTwin(SameBackendFilterTwin):
 
 
 class InstanceLocalityFilterTwin(BridgedPoolFilter):
-    """Refuses pools that are not on the hinted server's host. It asks once for each backend."""
+    """Refuses pools that are not on the hinted server's host. It asks Nova outside the lock."""
 
     def fetch(self, request: CinderRequest) -> Any:
         if not request.cinder_hints.get(instance_locality_filter.HINT_KEYWORD):
@@ -209,25 +207,6 @@ class InstanceLocalityFilterTwin(BridgedPoolFilter):
         return "is not on the host of the server in the hint local_to_instance"
 
 
-class JsonFilterTwin(BridgedPoolFilter):
-    """A query may read anything of a pool, so a request that has one crosses the bridge."""
-
-    def passes(self, request: CinderRequest) -> Mask | None:
-        return super().passes(request) if request.cinder_hints.get("query") else None
-
-
-class RetryFilterTwin(BridgedPoolFilter):
-    """Refuses the pools that were already tried for this volume."""
-
-    def passes(self, request: CinderRequest) -> Mask | None:
-        retry = request.properties.get("retry") or {}
-        tried = retry.get("backends", retry.get("hosts"))
-        return ~request.pools.among(tried) if tried else None
-
-    def reason(self, host: PoolView, request: CinderRequest) -> str:
-        return "was already tried for this volume"
-
-
 # By exact class: a site's subclass may answer otherwise, so it crosses the bridge.
 FILTER_TWINS: dict[type, type[BridgedPoolFilter]] = {
     availability_zone_filter.AvailabilityZoneFilter: ZoneFilterTwin,
@@ -237,6 +216,4 @@ FILTER_TWINS: dict[type, type[BridgedPoolFilter]] = {
     affinity_filter.SameBackendFilter: SameBackendFilterTwin,
     affinity_filter.DifferentBackendFilter: DifferentBackendFilterTwin,
     instance_locality_filter.InstanceLocalityFilter: InstanceLocalityFilterTwin,
-    json_filter.JsonFilter: JsonFilterTwin,
-    ignore_attempted_hosts_filter.IgnoreAttemptedHostsFilter: RetryFilterTwin,
 }

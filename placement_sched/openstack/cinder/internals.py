@@ -5,10 +5,21 @@ import functools
 from types import SimpleNamespace
 from typing import Any
 
+import sqlalchemy
 from cinder.scheduler import filter_scheduler
 from cinder.scheduler.evaluator import evaluator
 
-TESTED_MAJOR = 29
+try:
+    from cinder.db import api as db
+    from cinder.db import models
+    from cinder.scheduler import sched_utils
+except ImportError:  # before Cinder 29
+    from cinder import utils as sched_utils
+    from cinder.db.sqlalchemy import api as db
+    from cinder.db.sqlalchemy import models
+
+VAGUE_CAPACITIES = sched_utils.INFINITE_UNKNOWN_VALUES
+capacity_factors = sched_utils.calculate_capacity_factors
 
 
 class StockScheduler(filter_scheduler.FilterScheduler, abc.ABC):  # type: ignore[misc]
@@ -64,6 +75,15 @@ class HostManagerSteps:
         self._update_backends(admin_context)
 
 
+def volumes_by_host(admin_context: Any) -> dict[str, int]:
+    """How many volumes each pool holds. Cinder's own call counts one pool at a time."""
+    volume = models.Volume
+    with db.main_context_manager.reader.using(admin_context):
+        count = sqlalchemy.func.count(volume.id)
+        query = db.model_query(admin_context, volume.host, count, read_deleted="no")
+        return dict(query.group_by(volume.host).all())
+
+
 @functools.cache
 def remember_parsed_functions() -> None:
     """Have Cinder parse each driver function once, where it would parse it for every pool.
@@ -74,4 +94,5 @@ def remember_parsed_functions() -> None:
 
 
 def _with_cache(parser: Any) -> SimpleNamespace:
-    return SimpleNamespace(parse_string=functools.lru_cache(maxsize=16384)(parser.parse_string))
+    parse = functools.lru_cache(maxsize=16384)(parser.parse_string)
+    return SimpleNamespace(parse_string=parse, parseString=parse)  # the second before Cinder 29

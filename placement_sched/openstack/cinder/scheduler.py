@@ -42,7 +42,7 @@ class CinderScheduler(internals.StockScheduler):
         return filter_scheduler.FilterScheduler(*args, **kwargs)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        warn_if_untested("cinder", internals.TESTED_MAJOR)
+        warn_if_untested("cinder")
         # Guards the host manager's pools and our mirror of them.
         self._lock = threading.RLock()
         self._own_plugins = settings.own_plugins(cfg.CONF)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cinder.scheduler import host_manager
 from oslo_config import cfg
 
-from placement_sched.conf import check_sections
+from placement_sched.conf import check_sections, register
 from placement_sched.exceptions import InvalidInput
 from placement_sched.storage.filters.base import FILTERS
 from placement_sched.storage.opts import GROUP, OPTS
@@ -36,7 +36,7 @@ class OwnPlugins(NamedTuple):
 def own_plugins(conf: cfg.ConfigOpts) -> OwnPlugins:
     """The plugins listed under our section. Its other options get a warning if none reads them."""
     _check_our_sections(conf)
-    conf.register_opts(OPTS, group=GROUP)
+    register(conf, OPTS, GROUP)
     given = {
         opt.dest
         for opt in OPTS

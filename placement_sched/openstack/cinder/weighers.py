@@ -4,14 +4,11 @@ import abc
 from typing import Any
 
 import numpy as np
-import sqlalchemy
-from cinder.db import api as db
-from cinder.db import models
 from cinder.scheduler import weights
 from cinder.scheduler.weights import capacity, goodness, volume_number
 
 from placement_sched.framework.table import Floats
-from placement_sched.openstack.cinder import functions
+from placement_sched.openstack.cinder import functions, internals
 from placement_sched.openstack.cinder.bridge import BridgedPoolWeigher
 from placement_sched.openstack.cinder.request import CinderRequest
 from placement_sched.storage.table import PoolTable
@@ -67,12 +64,7 @@ class VolumeNumberWeigherTwin(PoolWeigherTwin):
     """Weighs the number of volumes, counted for all pools in one query."""
 
     def fetch(self, request: CinderRequest) -> Any:
-        context, volume = request.properties["context"].elevated(), models.Volume
-        with db.main_context_manager.reader.using(context):
-            query = db.model_query(
-                context, volume.host, sqlalchemy.func.count(volume.id), read_deleted="no"
-            )
-            return dict(query.group_by(volume.host).all())
+        return internals.volumes_by_host(request.properties["context"].elevated())
 
     def values(self, request: CinderRequest) -> Floats:
         counts, originals = request.fetched[self], request.mirror.originals

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from placement_sched.openstack.versions import installed_version
+from placement_sched.openstack.versions import importing_for
 
 if TYPE_CHECKING:
     from placement_sched.openstack.nova.manager import SchedulerManager
@@ -10,12 +10,11 @@ if TYPE_CHECKING:
 __all__ = ["SchedulerManager"]
 
 if not TYPE_CHECKING:
-    # Imported on first use: the command must choose Nova's concurrency mode before Nova loads,
-    # and the options must be listed where Nova is not installed.
+    # Imported on first use: the command must choose Nova's concurrency mode before Nova loads.
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        installed_version("nova")
-        from placement_sched.openstack.nova.manager import SchedulerManager
+        with importing_for("nova"):
+            from placement_sched.openstack.nova.manager import SchedulerManager
 
         return SchedulerManager

@@ -1,6 +1,7 @@
 """Make claims in Placement, and see that those of a failed request are given back."""
 
 import collections
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,8 @@ from nova.scheduler import utils as nova_utils
 from nova.scheduler.client import report
 from oslo_log import log
 
-from placement_sched.openstack.nova import providers
+from placement_sched.openstack.nova import internals
+from placement_sched.openstack.nova.providers import VERSION
 from placement_sched.openstack.nova.request import NovaRequest
 
 LOG = log.getLogger(__name__)
@@ -22,19 +24,23 @@ class Claims:
     def __init__(self) -> None:
         self._unreleased = collections.deque[str]()
 
-    def claim(self, request: NovaRequest, row: int) -> bool:
-        """Claim a host's first allocation candidate for the request's present instance."""
+    def claim(self, request: NovaRequest, row: int) -> bool | None:
+        """Claim a host's first candidate for the present instance. None means no answer."""
         if request.offers is None:
             return True  # a rebuild stays where it is, and has its allocation
-        spec, state = request.spec, request.nova_state(row)
-        candidate = state.allocation_candidates[0]
-        client, version = report.report_client_singleton(), providers.VERSION
-        if not nova_utils.claim_resources(
-            request.context, client, spec, spec.instance_uuid, candidate, version
-        ):
-            return False
-        request.cache.take_in_claim(state.uuid, candidate["allocations"][state.uuid]["resources"])
-        return True
+        spec, candidate = request.spec, request.nova_state(row).allocation_candidates[0]
+        client = report.report_client_singleton()
+
+        def put(through: Any) -> bool | None:
+            arguments = (spec, spec.instance_uuid, candidate, VERSION)
+            return nova_utils.claim_resources(request.context, through, *arguments)  # type: ignore[no-any-return]
+
+        # Nova first reads what the instance holds, which is nothing unless it is being evacuated
+        # from a host that it must ignore. Should it hold something, Placement refuses the claim.
+        if not spec.ignore_hosts:
+            with contextlib.suppress(exception.AllocationUpdateFailed):
+                return put(internals.for_new_consumers(client))
+        return put(client)
 
     def release(self, context: Any, instance_uuids: Iterable[str]) -> None:
         """Give back the claims of instances that will never be built; later, if not now."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from placement_sched.framework.table import Mask, Table
+from placement_sched.framework.table import Floats, Mask, Table
 
 # For each fact, the number that stands for each of its values. Numbers are never used again.
 Codes = dict[str, dict[Hashable, int]]
@@ -22,7 +22,8 @@ class NovaColumns:
         """A column, or zeros if nothing was written to it."""
         return self._grid.views["nova", key]
 
-    def write(self, row: int, values: Mapping[Any, Any], dtype: type = float) -> None:
+    def write(self, row: int | list[int], values: Mapping[Any, Any], dtype: type = float) -> None:
+        """Write a value to one row of each column, or a sequence of them to a list of rows."""
         for key, value in values.items():
             if ("nova", key) not in self._grid.data:
                 self._grid.define(("nova", key), 0, dtype)
@@ -38,6 +39,14 @@ class NovaColumns:
         """A new mask of the rows where a fact has one of these values."""
         codes = self._codes.get(fact, {})
         return np.isin(self[fact], [codes[value] for value in values if value in codes])
+
+    def shortfall(self, amounts: Mapping[str, int]) -> Floats:
+        """For each row, the largest share of an amount that its node reports no room for."""
+        worst = np.zeros(len(self._grid.names))
+        for cls, amount in amounts.items():
+            if ("nova", ("room", cls)) in self._grid.data:
+                worst = np.maximum(worst, 1 - self["room", cls] / amount)
+        return np.minimum(worst, 1)
 
     def per_kind(
         self, facts: Iterable[str], rows: Mask, ask: Callable[[int], Any], elsewhere: Any

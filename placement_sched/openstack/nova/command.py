@@ -4,16 +4,16 @@ import importlib
 import sys
 
 from placement_sched.exceptions import PlacementError
-from placement_sched.openstack.versions import installed_version
+from placement_sched.openstack.versions import importing_for
 
 _MANAGER = "placement_sched.openstack.nova.SchedulerManager"
 
 
 def main() -> None:
     try:
-        installed_version("nova")
-        # This import chooses between threads and eventlet, so it comes before any other of Nova's.
-        command = importlib.import_module("nova.cmd.scheduler")
+        with importing_for("nova"):
+            # This import chooses between threads and eventlet, so it comes before Nova's others.
+            command = importlib.import_module("nova.cmd.scheduler")
         command.service.SERVICE_MANAGERS["nova-scheduler"] = _MANAGER
         command.main()
     except PlacementError as error:

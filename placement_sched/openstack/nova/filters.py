@@ -8,10 +8,9 @@ from nova.scheduler.filters import BaseHostFilter
 
 from placement_sched.cluster.host_table import HostTable, HostView
 from placement_sched.framework.plugin import Filter
-from placement_sched.framework.table import Mask
-from placement_sched.openstack.nova import internals, prediction, reasons
+from placement_sched.framework.table import Floats, Mask
+from placement_sched.openstack.nova import internals, reasons
 from placement_sched.openstack.nova.request import NovaRequest
-from placement_sched.support.wording import listed
 
 
 class NovaFilter(Filter[HostTable, HostView, NovaRequest]):
@@ -75,9 +74,7 @@ class ComputeTwin(NovaFilter):
     """The compute service is enabled, is not forced down, and has reported in time."""
 
     def filter_hosts(self, hosts: HostTable, request: NovaRequest) -> Mask:
-        silence = np.abs(request.started_at - request.columns["heard_at"])
-        is_up: Mask = silence <= self.conf.service_down_time
-        return hosts.online & is_up
+        return request.columns["up"] > 0
 
 
 class SameHostTwin(NovaFilter):
@@ -223,49 +220,22 @@ class AllNovaFilters(Filter[HostTable, HostView, NovaRequest]):
 class DestinationFilter(Filter[HostTable, HostView, NovaRequest]):
     """The host is in a cell that may be used, and the request neither names another nor bars it."""
 
-    def _conditions(self, request: NovaRequest) -> Mapping[str, Mask]:
-        spec, among = request.spec, request.columns.among
-        found = {"its cell is disabled, is silent or is not the one asked for": request.reachable}
-        asked = spec.requested_destination
-        if asked is not None and "host" in asked:
-            found[f"the request is for host {asked.host}"] = among("host", [asked.host])
-            if asked.node:
-                found[f"the request is for node {asked.node}"] = among("node", [asked.node])
-        if spec.ignore_hosts:
-            found["the request bars it"] = ~among("lower host", map(str.lower, spec.ignore_hosts))
-        if spec.force_hosts:
-            forced = among("lower host", map(str.lower, spec.force_hosts))
-            found[f"the request is forced to host {listed(spec.force_hosts)}"] = forced
-        if spec.force_nodes:
-            forced = among("node", spec.force_nodes)
-            found[f"the request is forced to node {listed(spec.force_nodes)}"] = forced
-        return found
-
-    def filter_hosts(self, hosts: HostTable, request: NovaRequest) -> Any:
-        return np.logical_and.reduce(list(self._conditions(request).values()))
+    def filter_hosts(self, hosts: HostTable, request: NovaRequest) -> Mask:
+        return request.allowed
 
     def reason(self, host: HostView, request: NovaRequest) -> str:
-        return next(why for why, met in self._conditions(request).items() if not met[host.row])
+        return next(why for why, met in request.conditions().items() if not met[host.row])
 
 
-class PossibleOfferFilter(Filter[HostTable, HostView, NovaRequest]):
-    """Placement offers the host, or may do so for all that is known."""
+class OfferFilter(Filter[HostTable, HostView, NovaRequest]):
+    """Placement offers the host."""
 
-    def filter_hosts(self, hosts: HostTable, request: NovaRequest) -> Mask | None:
-        return request.offers.possible if request.offers else None
+    def filter_hosts(self, hosts: HostTable, request: NovaRequest) -> Mask:
+        return request.offered
 
     def reason(self, host: HostView, request: NovaRequest) -> str:
-        record, offers = request.record(host.row), request.offers
-        shortages = prediction.shortages(offers.terms[0], record) if offers else []
-        return "Placement has no candidate on it" + (f" ({'; '.join(shortages)})" * bool(shortages))
+        assert request.offers
+        return reasons.of_placement(request.context, request.offers, request.record(host.row))
 
-    def shortfall(self, hosts: HostTable, request: NovaRequest) -> Any:
-        return request.offers and prediction.shortfall(request.offers.terms[0], request.columns)
-
-
-class LikelyOfferFilter(Filter[HostTable, HostView, NovaRequest]):
-    """Asks Placement about a host that matters, if the cache leaves it in doubt."""
-
-    def host_passes(self, host: HostView, request: NovaRequest) -> bool:
-        offers = request.offers
-        return offers is None or bool(offers.likely[host.row] or offers.of(host.row))
+    def shortfall(self, hosts: HostTable, request: NovaRequest) -> Floats:
+        return request.columns.shortfall(request.offers.terms[0].amounts if request.offers else {})

@@ -1,15 +1,13 @@
 """Nova's compute nodes, kept in a host manager from one request to the next."""
 
 import collections
-import copy
-import datetime
+import functools
 import math
 import threading
-import time
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from nova import context as nova_context
 from nova.scheduler.weights import WeighedHost
 from oslo_config import cfg
@@ -17,14 +15,17 @@ from oslo_log import log
 
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.state import ClusterState
+from placement_sched.model import Host
 from placement_sched.model.fields import MAX_NAME
-from placement_sched.openstack.nova import providers
-from placement_sched.openstack.nova.cells import CellRecords, Node, read_cell
+from placement_sched.openstack.nova.cells import CellRecords, Node, read_cell, read_node
 from placement_sched.openstack.nova.columns import Codes, NovaColumns
-from placement_sched.openstack.nova.providers import ProviderTree
-from placement_sched.openstack.nova.records import HostRecord, totals
+from placement_sched.openstack.nova.internals import ServiceState, copy_of
+from placement_sched.openstack.nova.records import RECORDED_CLASSES, HostRecord, room
 
 LOG = log.getLogger(__name__)
+
+# A cell's UUID, and a node's id in that cell.
+Key = tuple[str, int]
 
 
 class HostCache:
@@ -33,27 +34,26 @@ class HostCache:
     Threads share it. No database or Placement call is made while its state is locked.
     """
 
-    def __init__(self, conf: cfg.ConfigOpts, nova_hosts: Any, weighers: Iterable[Any]) -> None:
-        """`weighers` are those of Nova whose value for a host is the same for every request."""
-        self.nova_hosts = nova_hosts
+    def __init__(
+        self, conf: cfg.ConfigOpts, nova_hosts: Any, weighers: Iterable[Any], for_own_plugins: bool
+    ) -> None:
+        """`weighers` are those of Nova whose value for a host is the same for every request.
+
+        Only our own plugins read a host's capacity, labels and traits, which take time to keep.
+        """
+        self.nova_hosts, self.for_own_plugins = nova_hosts, for_own_plugins
         self.codes: Codes = {}
-        self.has_sharing_providers = self._limit_noted = False
-        self.known_traits: frozenset[str] = frozenset()
         self._weighers = list(weighers)
-        self._members: dict[str, Collection[str]] = {}
         self._conf, self._lock = conf, threading.RLock()
-        self._reading_providers = threading.Lock()
         self._clear()
 
     def _clear(self) -> None:
         self._state = HostManager(conf=self._conf).session.state
         self._columns = NovaColumns(self._state.hosts, self.codes)
         self._cells: dict[str, CellRecords] = {}
-        # By cell and then by the node's id; and the same keys by host name and by node UUID.
-        self._records: dict[tuple[str, int], HostRecord] = {}
-        self._keys_by_host = collections.defaultdict[str, set[tuple[str, int]]](set)
-        self._key_by_uuid: dict[str, tuple[str, int]] = {}
-        self._providers_read_at = -math.inf
+        self._records: dict[Key, HostRecord] = {}
+        # Placement's latest word on each provider, which may come before its node is read.
+        self._traits: dict[str, frozenset[str]] = {}
         self._take_in_aggregates()
 
     def _change(self, work: Callable[..., None], *arguments: Any) -> None:
@@ -65,19 +65,27 @@ class HostCache:
                 self._clear()
                 raise
 
-    @property
-    def providers_age(self) -> float:
-        """Seconds since every provider was last read."""
-        return time.monotonic() - self._providers_read_at
-
     def fork(self) -> ClusterState:
         with self._lock:
             return self._state.copy()
 
-    def read_cells(self, context: Any, cells: Iterable[Any], whole: bool = False) -> list[Any]:
-        """Take in what has changed in these cells, and return those that answered."""
+    def count_with_room(self, amounts: Mapping[str, int]) -> int:
+        """How many nodes had room for these amounts when they were last read."""
+        with self._lock:
+            return int(np.count_nonzero(self._columns.shortfall(amounts) == 0))
+
+    def node_uuids(self) -> set[str]:
+        with self._lock:
+            return {record.node.state.uuid for record in self._records.values()}
+
+    def read_cells(self, context: Any, cells: Iterable[Any], only: str | None = None) -> list[Any]:
+        """Take in what has changed in these cells, and return those that answered.
+
+        With `only`, a compute node's UUID, every other node is left as it was last read.
+        """
+        read = functools.partial(read_node, uuid=only) if only else read_cell
         found = nova_context.scatter_gather_cells(
-            context, cells, nova_context.CELL_TIMEOUT, read_cell, self._cells, whole
+            context, cells, nova_context.CELL_TIMEOUT, read, self._cells
         )
         answered = []
         for cell in cells:
@@ -88,183 +96,108 @@ class HostCache:
                 answered.append(cell)
         return answered
 
-    def read_providers(self, context: Any) -> None:
-        """Read every provider anew, unless another thread is doing so or Placement is down."""
-        if not self._reading_providers.acquire(blocking=False):
-            return
-        try:
-            started, trees = time.monotonic(), providers.read_trees(context)
-            sharing = providers.any_is_sharing(context)
-            self.known_traits = providers.read_traits(context)
-            self._change(self._take_in_every_tree, trees)
-            self.has_sharing_providers, self._members = sharing, {}
-            self._providers_read_at = started
-        except providers.PlacementUnread as error:
-            LOG.warning("Could not read the providers in Placement: %s", error)
-        finally:
-            self._reading_providers.release()
-
-    def members(self, context: Any, aggregate: str) -> Collection[str]:
-        """The providers in one of Placement's aggregates, read once between refreshes."""
-        known = self._members
-        if aggregate not in known:
-            known[aggregate] = providers.read_generations(context, f"member_of={aggregate}")
-        return known[aggregate]
-
-    def note_limit(self, limit: int) -> None:
-        if not self._limit_noted:
-            self._limit_noted = True
-            LOG.warning(
-                "More hosts fit than [scheduler] max_placement_results (%d), so Placement must "
-                "list its candidates for each such request. Raise it to be several times faster.",
-                limit,
-            )
-
     def take_in_aggregates(self) -> None:
         """Follow the aggregates that Nova's API has announced."""
         self._change(self._take_in_aggregates)
 
     def _take_in_aggregates(self) -> None:
-        self._aggregates: dict[str, list[Any]] = {}
-        self._members = {}
+        self._aggregates = collections.defaultdict[str, list[Any]](list)
         for _, aggregate in sorted(self.nova_hosts.aggs_by_id.copy().items()):
             for host in aggregate.hosts:
-                self._aggregates.setdefault(host, []).append(aggregate)
+                self._aggregates[host].append(aggregate)
+        changed = {}
         for key, record in self._records.items():
-            aggregates = self._aggregates.get(record.node.state.host, [])
+            aggregates = self._aggregates[record.node.state.host]
             if list(map(id, aggregates)) != list(map(id, record.aggregates)):
-                self._write(key, replace(record, aggregates=aggregates))
+                changed[key] = record._replace(aggregates=aggregates)
+        self._write(changed)
 
-    def take_in_trees(self, trees: Mapping[str, ProviderTree]) -> None:
-        """Note what Placement has just said of some nodes."""
+    def take_in_traits(self, summaries: Mapping[str, Any]) -> None:
+        """Note the traits in Placement's `provider_summaries`, if our own plugins may read them."""
+        if self.for_own_plugins:
+            self._change(self._take_in_traits, summaries)
 
-        def work() -> None:
-            for uuid, tree in trees.items():
-                if key := self._key_by_uuid.get(uuid):
-                    # A summary has no generation. If it brings no news, keep the one we have.
-                    old = self._records[key].tree
-                    if old is None or tree != replace(old, generation=None):
-                        self._write_tree(key, tree)
+    def _take_in_traits(self, summaries: Mapping[str, Any]) -> None:
+        # Most hosts have the same few hundred traits, so they share one set.
+        sets = {each: each for each in self._traits.values()}
+        for uuid, summary in summaries.items():
+            traits = frozenset(summary["traits"])
+            self._traits[uuid] = sets.setdefault(traits, traits)
+        changed = {}
+        for key, record in self._records.items():
+            if (traits := self._traits.get(record.node.state.uuid, record.traits)) != record.traits:
+                changed[key] = record._replace(traits=traits)
+        self._write(changed)
 
-        self._change(work)
-
-    def take_in_claim(self, uuid: str, amounts: Mapping[str, int]) -> None:
-        def work() -> None:
-            if (key := self._key_by_uuid.get(uuid)) and (tree := self._records[key].tree):
-                self._write_tree(key, tree.after(amounts))
-
-        self._change(work)
-
-    def figures(self, host_state: Any) -> dict[Any, float]:
-        """The columns that follow from a host's use: two counts, and each weigher's value."""
-        found = {count: getattr(host_state, count) for count in ("num_instances", "num_io_ops")}
+    def figures(self, states: Sequence[Any]) -> dict[Any, Sequence[float]]:
+        """The columns that follow from hosts' use: counts, room, and each weigher's values."""
+        found: dict[Any, Sequence[float]] = {
+            count: [getattr(state, count) for state in states]
+            for count in ("num_instances", "num_io_ops")
+        }
+        rooms = zip(*map(room, states), strict=True)
+        found.update(zip((("room", cls) for cls in RECORDED_CLASSES), rooms, strict=True))
+        weighed = [WeighedHost(state, 0.0) for state in states]
         for weigher in self._weighers:
-            try:
-                (value,) = weigher.weigh_objects([WeighedHost(host_state, 0.0)], None)
-            except Exception:
-                value = math.nan  # a request that gets as far as this host fails as in Nova
-            found[type(weigher).__name__] = value
+            found[type(weigher).__name__] = _values(weigher, weighed)
         return found
 
     def _take_in_cell(self, cell: str, new: CellRecords) -> None:
         old, self._cells[cell] = self._cells.get(cell, CellRecords()), new
-        ids = set() if new.nodes is old.nodes else _differing(old.nodes, new.nodes)
-        hosts = _differing(old.services, new.services)
-        # A node counts only while its host has a service.
-        if came_or_went := old.services.keys() ^ new.services.keys():
-            ids |= {key for key, node in new.nodes.items() if node.state.host in came_or_went}
+        ids = _differing(old.nodes, new.nodes)
+        if new.services != old.services:
+            hosts = _differing(old.services, new.services)
+            ids |= {key for key, node in new.nodes.items() if node.state.host in hosts}
         # Removals come first, since they may free a name.
         arrivals = []
-        for key in sorted(ids):
-            node, record = new.nodes.get(key), self._records.get((cell, key))
+        for number in sorted(ids):
+            node, record = new.nodes.get(number), self._records.get(key := (cell, number))
+            # A node counts only while its host has a service.
             service = node and new.services.get(node.state.host)
             if record and not (node and service and record.is_of(node)):
-                self._remove((cell, key))
+                self._state.put("host", self._records.pop(key).name, None)
             if node and service:
-                arrivals.append(((cell, key), node, service))
+                arrivals.append((key, node, service))
             elif node:
                 LOG.warning("No compute service record found for host %s", node.state.host)
-        for arrival in arrivals:
-            self._write_node(*arrival)
-        for host in hosts:
-            for where in self._keys_by_host.get(host, ()):
-                if where[0] == cell:
-                    self._write_service(where, new.services[host])
+        self._write({key: self._record(key, node, service) for key, node, service in arrivals})
 
-    def _take_in_every_tree(self, trees: Mapping[str, ProviderTree]) -> None:
-        for key, record in self._records.items():
-            state = record.node.state
-            # A host that is missing though it looks half empty may be new to Placement.
-            looks_full = 2 * state.free_ram_mb <= state.total_usable_ram_mb
-            tree = trees.get(state.uuid, providers.FULL if looks_full else None)
-            if tree != record.tree:
-                self._write_tree(key, tree)
-
-    def _remove(self, key: tuple[str, int]) -> None:
-        record = self._records.pop(key)
-        self._state.put("host", record.name, None)
-        self._keys_by_host[record.node.state.host].discard(key)
-        if self._key_by_uuid.get(record.node.state.uuid) == key:
-            del self._key_by_uuid[record.node.state.uuid]
-
-    def _write_node(self, key: tuple[str, int], node: Node, service: Any) -> None:
-        state = node.state
+    def _record(self, key: Key, node: Node, service: ServiceState) -> HostRecord:
+        """The node's next record. A node that is new gets its row here."""
         if old := self._records.get(key):
-            name, tree = old.name, old.tree_after(node)
-        else:
-            name = state.host if state.host == state.nodename else f"{state.host}/{state.nodename}"
-            if name in self._state.hosts or not 0 < len(name) <= MAX_NAME:
-                name = f"{key[0]}/{key[1]}"
-            self._keys_by_host[state.host].add(key)
-            self._key_by_uuid[state.uuid], tree = key, None
-        aggregates = self._aggregates.get(state.host, [])
-        self._write(key, HostRecord(name, node, service, aggregates, tree))
+            return HostRecord(old.name, node, service, old.aggregates, old.traits)
+        state = node.state
+        name = state.host if state.host == state.nodename else f"{state.host}/{state.nodename}"
+        if name in self._state.hosts or not 0 < len(name) <= MAX_NAME:
+            name = f"{key[0]}/{key[1]}"
+        self._state.put("host", name, Host(name))
+        traits = self._traits.get(state.uuid, frozenset())
+        return HostRecord(name, node, service, self._aggregates[state.host], traits)
 
-    def _write(self, key: tuple[str, int], record: HostRecord) -> None:
-        self._state.put("host", record.name, record.as_host())
-        row, state = self._state.hosts.row(record.name), copy.copy(record.node.state)
-        state.aggregates = record.aggregates
-        self._columns.write(row, self.figures(state))
-        self._columns.write_facts(row, record.facts())
-        # The old tree stays until the new one is written, which clears the old one's columns.
-        self._records[key] = replace(record, tree=self._records.get(key, record).tree)
-        self._write_service(key, record.service)
-        self._write_tree(key, record.tree)
+    def _write(self, records: Mapping[Key, HostRecord]) -> None:
+        rows, states = [], []
+        for key, record in records.items():
+            if self.for_own_plugins:
+                self._state.put("host", record.name, record.as_host())
+            old, self._records[key] = self._records.get(key), record
+            rows.append(row := self._state.hosts.row(record.name))
+            if old is None or not record.shares_facts(old):
+                self._columns.write_facts(row, record.facts())
+            self._columns.write(row, {"record": record}, object)
+            states.append(state := copy_of(record.node.state))
+            state.aggregates = record.aggregates
+        if rows:
+            self._columns.write(rows, self.figures(states))
+            self._columns.write(rows, {"up": [one.service.is_up for one in records.values()]})
 
-    def _write_service(self, key: tuple[str, int], service: Any) -> None:
-        old = self._records[key]
-        row = self._replace(key, replace(old, service=service))
-        heard = service.last_seen_up or service.created_at
-        at = heard.replace(tzinfo=datetime.UTC).timestamp() if heard else math.nan
-        self._columns.write(row, {"heard_at": at})
 
-    def _write_tree(self, key: tuple[str, int], tree: ProviderTree | None) -> None:
-        old = self._records[key]
-        row = self._replace(key, replace(old, tree=tree))
-        self._columns.write(row, {"tree known": tree is not None}, bool)
-        self._columns.write(row, {"tree drifted": tree is not None and tree.drifted}, bool)
-        new, state = tree or providers.FULL, old.node.state
-        self._columns.write_facts(
-            row, {"tree": (new.root_traits, new.child_traits, new.child_classes)}
-        )
-        # Placement also refuses one instance more than the host physically has.
-        whole = dict(zip(providers.RECORDED_CLASSES, totals(state), strict=True))
-        before = old.tree or providers.FULL
-        for cls in {*new.most, *new.child_classes, *before.most, *before.child_classes}:
-            least = min(new.least.get(cls, 0), whole.get(cls, math.inf))
-            most = math.inf if cls in new.child_classes else new.most.get(cls, 0)
-            self._columns.write(row, {("least", cls): least, ("most", cls): most})
-
-    def _replace(self, key: tuple[str, int], record: HostRecord) -> int:
-        """Store a record whose service or tree is new, and return its row."""
-        state = self._state
-        host = state.host(record.name)
-        if (host.state, frozenset(host.traits)) != (record.host_state, record.traits):
-            state.put("host", record.name, record.as_host())
-        row = state.hosts.row(record.name)
-        self._records[key] = record
-        self._columns.write(row, {"record": record}, object)
-        return row
+def _values(weigher: Any, weighed: list[Any]) -> list[float]:
+    try:
+        return list(weigher.weigh_objects(weighed, None))
+    except Exception:
+        if len(weighed) == 1:
+            return [math.nan]  # a request that gets as far as this host fails as in Nova
+        return [value for one in weighed for value in _values(weigher, [one])]
 
 
 def _differing(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> set[Any]:

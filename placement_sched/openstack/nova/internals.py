@@ -2,24 +2,77 @@
 
 # ruff: noqa: SLF001 - Nova has no public form of these
 import collections
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+import copy
+import datetime
+import functools
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+import nova.conf
 import sqlalchemy as sa
 from nova import objects
 from nova.db.main import api as cell_db
 from nova.db.main import models
+from nova.scheduler.host_manager import HostManager, HostState
+from nova.scheduler.manager import SchedulerManager
+from oslo_utils import timeutils
 
+# Named here so that a release which lacks one is refused at the start.
+_update_state = HostState._update_from_compute_node
+_NEEDED = (HostManager._get_instance_info, SchedulerManager._consume_selected_host)
 _NODES = models.ComputeNode.__table__
 _SERVICES = models.Service.__table__
 _INSTANCES = models.Instance.__table__
+_IS_COMPUTE = _SERVICES.c.binary == "nova-compute"
 
 # The short columns that show that a node has changed. The id comes first.
-MARKS = ("id", "updated_at", "vcpus_used", "free_ram_mb", "free_disk_gb", "stats")
+_MARKS = ("id", "updated_at", "vcpus_used", "free_ram_mb", "free_disk_gb", "stats")
 
+
+def _select(table: Any, columns: Iterable[Any], *conditions: Any) -> Any:
+    return sa.select(*columns).where(table.c.deleted == 0, *conditions)
+
+
+# Built once, since building a query takes SQLAlchemy as long as running it.
+_WANTED: Any = sa.bindparam("wanted", expanding=True)
+_MARKS_QUERY = _select(_NODES, (_NODES.c[name] for name in _MARKS))
+_NODES_BY = {key: _select(_NODES, _NODES.c, _NODES.c[key].in_(_WANTED)) for key in ("id", "uuid")}
+_IN_TIME = sa.func.coalesce(_SERVICES.c.last_seen_up, _SERVICES.c.created_at).between(
+    sa.bindparam("earliest"), sa.bindparam("latest")
+)
+_STATES_QUERY = _select(
+    _SERVICES, (*_SERVICES.c["host", "disabled", "forced_down"], _IN_TIME), _IS_COMPUTE
+)
 
 # A plain tuple, which compares many times faster than a row of SQLAlchemy's.
-ServiceRow = collections.namedtuple("ServiceRow", _SERVICES.c.keys())  # type: ignore[misc]
+NodeRow = collections.namedtuple("NodeRow", _NODES.c.keys())  # type: ignore[misc]
+
+
+class ServiceState(NamedTuple):
+    """All that the twins read of a compute service. A heartbeat in time leaves it as it was."""
+
+    disabled: bool
+    forced_down: bool
+    has_reported: bool
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self.has_reported and not (self.disabled or self.forced_down))
+
+
+_service_state = functools.cache(ServiceState)
+
+
+def columns_but(names: Collection[str]) -> Callable[[Any], Any]:
+    """A function that picks all other columns from a `NodeRow`."""
+    kept = (n for n, name in enumerate(_NODES.c.keys()) if name not in names)
+    return operator.itemgetter(*kept)
+
+
+def in_utc(moment: datetime.datetime | None) -> datetime.datetime | None:
+    return moment and moment.replace(tzinfo=datetime.UTC)
 
 
 def reading(context: Any) -> Any:
@@ -27,29 +80,50 @@ def reading(context: Any) -> Any:
     return cell_db.get_context_manager(context).reader.using(context)
 
 
-def _rows(context: Any, table: Any, columns: Collection[str], *conditions: Any) -> list[Any]:
-    """The rows that are not deleted, from the cell that `context` targets."""
-    wanted = [table.c[name] for name in columns] or [table]
-    query = sa.select(*wanted).where(table.c.deleted == 0, *conditions)
+def _rows(context: Any, query: Any, **parameters: Any) -> list[Any]:
+    """The answer of the cell that `context` targets."""
     with reading(context) as session:
-        return list(session.connection().execute(query).all())
+        return list(session.connection().execute(query, parameters).all())
 
 
-def node_marks(context: Any) -> list[Any]:
-    return _rows(context, _NODES, MARKS)
+def node_marks(context: Any) -> frozenset[tuple[Any, ...]]:
+    return frozenset(map(tuple, _rows(context, _MARKS_QUERY)))
 
 
-def node_rows(context: Any, ids: Collection[int]) -> list[Any]:
-    return _rows(context, _NODES, (), _NODES.c.id.in_(ids))
+def node_rows(context: Any, key: str, values: Collection[Any]) -> list[Any]:
+    """The whole rows whose `id` or `uuid`, as `key` says, is one of these values."""
+    return list(map(NodeRow._make, _rows(context, _NODES_BY[key], wanted=list(values))))
 
 
-def service_rows(context: Any) -> list[Any]:
-    rows = _rows(context, _SERVICES, (), _SERVICES.c.binary == "nova-compute")
-    return list(map(ServiceRow._make, rows))
+def service_states(context: Any, only: str | None = None) -> dict[str, ServiceState]:
+    """By host, for all or `only` one. The database judges each heartbeat."""
+    now, allowed = timeutils.utcnow(), datetime.timedelta(seconds=nova.conf.CONF.service_down_time)
+    query = _STATES_QUERY.where(_SERVICES.c.host == only) if only else _STATES_QUERY
+    rows = _rows(context, query, earliest=now - allowed, latest=now + allowed)
+    return {host: _service_state(off, down, reported) for host, off, down, reported in rows}
+
+
+def service_rows(context: Any) -> dict[str, Any]:
+    return {row.host: row for row in _rows(context, _select(_SERVICES, _SERVICES.c, _IS_COMPUTE))}
 
 
 def hosts_of_instances(context: Any, uuids: Collection[str]) -> list[str]:
-    return [row.host for row in _rows(context, _INSTANCES, ["host"], _INSTANCES.c.uuid.in_(uuids))]
+    query = _select(_INSTANCES, [_INSTANCES.c.host], _INSTANCES.c.uuid.in_(uuids))
+    return [row.host for row in _rows(context, query)]
+
+
+def copy_of(state: Any) -> Any:
+    """A shallow copy of a `HostState`, several times quicker than `copy.copy` makes one."""
+    other = HostState.__new__(HostState)
+    other.__dict__ = state.__dict__.copy()
+    return other
+
+
+def host_state(compute: Any, cell_uuid: str) -> Any:
+    """A new `HostState`. Nova's public way to fill it takes a lock, and logs the whole node."""
+    state = HostState(compute.host, compute.hypervisor_hostname, cell_uuid)
+    _update_state(state, compute)
+    return state
 
 
 def as_object(kind: str, context: Any, row: Any) -> Any:
@@ -69,6 +143,13 @@ def instances_on(host_manager: Any, context: Any, host_state: Any) -> dict[str, 
     # It expects a compute node, but reads only the attribute `host`.
     found: dict[str, Any] = host_manager._get_instance_info(context, host_state)
     return found
+
+
+def for_new_consumers(client: Any) -> Any:
+    """A copy of Placement's client, only for claims, that does not look for earlier allocations."""
+    hasty = copy.copy(client)
+    hasty.get = lambda *args, **kwargs: SimpleNamespace(status_code=404)
+    return hasty
 
 
 def consume(manager: Any, host_state: Any, spec: Any) -> None:

@@ -1,6 +1,8 @@
 """The manager of the scheduler service: Nova's own, but for how it selects destinations."""
 
-from typing import Any
+import logging
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import nova.conf
 import oslo_messaging
@@ -10,10 +12,10 @@ from nova.scheduler import utils as nova_utils
 from oslo_log import log
 from oslo_service import periodic_task
 
-from placement_sched import conf as options
-from placement_sched.openstack.nova import opts
+from placement_sched.openstack.nova import refusals
 from placement_sched.openstack.nova.claims import Claims
 from placement_sched.openstack.nova.host_cache import HostCache
+from placement_sched.openstack.nova.offers import Offers, OfferSource, Recent
 from placement_sched.openstack.nova.plugins import NovaPlugins
 from placement_sched.openstack.nova.ranking import HostRanking
 from placement_sched.openstack.nova.request import NovaRequest
@@ -23,27 +25,30 @@ from placement_sched.openstack.versions import warn_if_untested
 CONF = nova.conf.CONF
 LOG = log.getLogger(__name__)
 
-_TESTED_RELEASE = 34
-# After this many intervals without a refresh, a request makes it.
-_OVERDUE = 5
+
+class _Parts(NamedTuple):
+    """What is made anew on SIGHUP. A request must not mix the old ones with the new."""
+
+    plugins: NovaPlugins
+    cache: HostCache
+    placement: OfferSource
 
 
 class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
     """Nova's scheduler manager, deciding on host state that it keeps between requests."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        warn_if_untested("nova", _TESTED_RELEASE)
-        CONF.register_opts(opts.OPTS, opts.GROUP)
+        warn_if_untested("nova")
         super().__init__(*args, **kwargs)
-        self._claims = Claims()
+        self._claims, self._explained = Claims(), Recent()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._interval = options.option(CONF, "refresh_interval", opts.GROUP)
         plugins = NovaPlugins(CONF, self.host_manager)
-        # One attribute, so that a request never gets a cache that was made for other plugins.
-        self._parts = plugins, HostCache(CONF, self.host_manager, plugins.stored_weighers)
-        self._parts[1].take_in_aggregates()  # one may have been announced just now
+        has_own = bool(plugins.own_filters or plugins.own_weighers)
+        cache = HostCache(CONF, self.host_manager, plugins.stored_weighers, has_own)
+        self._parts = _Parts(plugins, cache, OfferSource(cache))
+        cache.take_in_aggregates()  # one may have been announced just now
 
     def reset(self) -> None:
         """On SIGHUP, read the list of cells again as Nova does, and forget every host."""
@@ -52,20 +57,15 @@ class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
 
     def update_aggregates(self, ctxt: Any, aggregates: Any) -> None:
         super().update_aggregates(ctxt, aggregates)
-        self._parts[1].take_in_aggregates()
+        self._parts.cache.take_in_aggregates()
 
     def delete_aggregate(self, ctxt: Any, aggregate: Any) -> None:
         super().delete_aggregate(ctxt, aggregate)
-        self._parts[1].take_in_aggregates()
+        self._parts.cache.take_in_aggregates()
 
-    @periodic_task.periodic_task(spacing=10, run_immediately=True)  # type: ignore[untyped-decorator]
-    def _refresh_hosts(self, context: Any) -> None:
-        """Do between requests what a request would otherwise have to do."""
+    @periodic_task.periodic_task(run_immediately=True)  # type: ignore[untyped-decorator]
+    def _retry_releases(self, context: Any) -> None:
         self._claims.retry_releases(context)
-        cache = self._parts[1]
-        if self._interval and cache.providers_age >= self._interval:
-            cache.read_cells(context, self.host_manager.enabled_cells, whole=True)
-            cache.read_providers(context)
 
     @oslo_messaging.expected_exceptions(exception.NoValidHost)  # type: ignore[untyped-decorator]
     def select_destinations(
@@ -92,27 +92,41 @@ class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
             )
         LOG.debug("Starting to schedule for instances: %s", instance_uuids)
         alternates = CONF.scheduler.max_attempts - 1 if return_alternates else 0
-        plugins, cache = self._parts
-        request = self._request(context, spec_obj, cache, len(instance_uuids) + alternates)
-        ranking = HostRanking(CONF, plugins, request)
+        parts, offers = self._parts, None
+        if not nova_utils.request_is_rebuild(spec_obj):
+            offers = parts.placement.ask(context, self._queries(context, spec_obj))
+            if not offers.found:
+                if LOG.isEnabledFor(logging.INFO):
+                    story = self._why_no_offer(context, spec_obj, instance_uuids[0], offers)
+                    LOG.info("%s", "\n".join(story), instance_uuid=instance_uuids[0])
+                raise exception.NoValidHost(reason="")
+        request = self._request(context, spec_obj, offers, parts.cache)
+        ranking = HostRanking(CONF, parts.plugins, request)
         selection = DestinationSelection(self, context, request, ranking, self._claims)
         return selection.run(instance_uuids, alternates)
 
-    def _request(self, context: Any, spec: Any, cache: HostCache, hosts_needed: int) -> NovaRequest:
+    def _request(
+        self, context: Any, spec: Any, offers: Offers | None, cache: HostCache
+    ) -> NovaRequest:
         """Bring the cache up to date, and put the request to a fork of it."""
-        queries = [] if nova_utils.request_is_rebuild(spec) else self._queries(context, spec)
         elevated = context.elevated()
-        # The periodic task should have done this, but it may be switched off or held up.
-        overdue = bool(self._interval) and cache.providers_age >= _OVERDUE * self._interval
-        cells = cache.read_cells(elevated, self._cells_for(spec), whole=overdue)
-        if overdue:
-            cache.read_providers(elevated)
-        request = NovaRequest(elevated, spec, queries, cache, cells)
-        if request.offers and cache.providers_age < _OVERDUE * self._interval:
-            request.offers.predict(hosts_needed, request.hosts.online)
-        elif request.offers:
-            request.offers.ask_about_all()
-        return request
+        named = offers.terms[0].in_tree if offers else None
+        cells = cache.read_cells(elevated, self._cells_for(spec), named)
+        return NovaRequest(elevated, spec, offers, cache, cells)
+
+    def _why_no_offer(self, context: Any, spec: Any, uuid: str, offers: Offers) -> list[str]:
+        """The nearest misses cost more than the refusal, so a query's repeats go without them."""
+        subject, query = f"no valid host for {uuid}", offers.terms[0].text
+        if offers.failure:
+            return [f"{subject}: {offers.failure}"]
+        if query in self._explained:
+            return [f"{subject}: Placement again has no candidate for {unquote(query)}"]
+        self._explained.add(query)
+        parts = self._parts
+        request = self._request(context, spec, offers, parts.cache)
+        request.begin(0, uuid)
+        lines = refusals.story(HostRanking(CONF, parts.plugins, request).chain, request)
+        return [*lines, f"  Placement was asked for {unquote(query)}"]
 
     def _queries(self, context: Any, spec: Any) -> list[Any]:
         """What Nova would ask Placement, once its request filters have had their say."""

@@ -1,174 +1,132 @@
-"""Which hosts Placement offers for one request, found with as little of its time as will do."""
+"""Ask Placement which hosts can take a request, in the cheapest way that gives Nova's answer.
+
+Nova asks for allocation candidates, which come with a summary of every provider and its traits.
+Where a host's own provider must give everything, a filtered list of providers names the same hosts
+at a fraction of the cost. Either is asked for each request, so no answer is ever stale.
+"""
 
 import collections
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from nova.scheduler.client import report
+from oslo_log import log
 
-from placement_sched.framework.table import Mask
-from placement_sched.openstack.nova import prediction, providers
-from placement_sched.openstack.nova.columns import NovaColumns
+from placement_sched.openstack.nova import providers
 from placement_sched.openstack.nova.host_cache import HostCache
 from placement_sched.openstack.nova.terms import Terms
 
-# Costs are counted in plain reads of one provider. The whole answer costs one for this many hosts.
-HOSTS_PER_READ = 30
-# A query for one host's candidates still makes Placement sum up the use of all hosts.
-_HOSTS_PER_READ_IN_TREE = 200
+LOG = log.getLogger(__name__)
+
+# Up to this many hosts, their candidates cost no more than the lists that would replace them.
+FEW_HOSTS = 40
 
 
+class Recent:
+    """A set that forgets each member after a minute. Threads share it."""
+
+    def __init__(self) -> None:
+        self._until: dict[str, float] = {}
+
+    def add(self, key: str) -> None:
+        now = time.monotonic()
+        lasting = {other: until for other, until in self._until.items() if until > now}
+        self._until = lasting | {key: now + 60}
+
+    def __contains__(self, key: str) -> bool:
+        return self._until.get(key, 0) > time.monotonic()
+
+
+@dataclass
 class Offers:
-    """Placement's allocation requests by row, and a prediction for the rows not asked about.
+    """Placement's answer to the queries of one request."""
 
-    `possible` are the rows worth ranking. Those that are also `likely` may set a weigher's scale
-    without a question. No host is returned before `of` has shown that Placement offers it. Once
-    questions about single hosts have cost as much as the whole answer, that is asked for.
-    """
+    terms: Sequence[Terms]
+    lister: providers.ProviderLister
+    # By provider: the allocation requests that name it, or the terms to make one from.
+    found: dict[str, list[Any]] = field(default_factory=lambda: collections.defaultdict(list))
+    # The generation of each provider that came in a list.
+    generations: dict[str, int] = field(default_factory=dict)
+    # Why a query got no answer.
+    failure: str | None = None
+    # Whether `max_placement_results` may have left out hosts that fit.
+    is_cut_short: bool = False
 
-    def __init__(
-        self, context: Any, queries: Sequence[Any], cache: HostCache, columns: NovaColumns
-    ) -> None:
-        self._context, self._queries, self._cache, self._columns = context, queries, cache, columns
-        self.terms = [Terms.of(query) for query in queries]
-        size = len(columns["record"])
-        self.possible, self.likely = np.ones(size, np.bool_), np.zeros(size, np.bool_)
-        self._answers: dict[int, list[Any]] = {}
-        # The rows whose root has been read, and those on which Placement itself has ruled.
-        self._read, self._queried = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
-        self._budget = size / HOSTS_PER_READ
-        self._query_cost = len(queries) * (1 + size / _HOSTS_PER_READ_IN_TREE)
-        # Whether the whole answer was asked for, and whether that failed.
-        self.complete = self.unanswered = False
-        # Whether Placement has any candidate, be it on a host that we cannot reach.
-        self.any = False
-        # Goes up when an answer outdates a ranking that was made before it.
-        self.corrections = 0
+    def on(self, uuid: str) -> list[Any]:
+        """The allocation requests for one compute node."""
+        found = self.found.get(uuid, ())
+        return [one.candidate_on(uuid) if isinstance(one, Terms) else one for one in found]
 
-    def predict(self, hosts_needed: int, online: Mask) -> None:
-        """Predict from the cache, or ask for the whole answer where that is cheaper or safer."""
-        cache, context = self._cache, self._context
-        # Placement refuses a query that names an unknown trait, even to forbid it.
-        simple = all(t.is_simple and t.trait_names <= cache.known_traits for t in self.terms)
-        if not simple or cache.has_sharing_providers or hosts_needed > self._budget:
-            return self.ask_about_all()
-        try:
-            guesses = [prediction.predict(context, t, cache, self._columns) for t in self.terms]
-        except providers.PlacementUnread:
-            return self.ask_about_all()
-        for terms, (possible, _) in zip(self.terms, guesses, strict=True):
-            # Only Placement knows which hosts `max_placement_results` would keep.
-            if terms.limit and np.count_nonzero(possible) > terms.limit:
-                cache.note_limit(terms.limit)
-                return self.ask_about_all()
-        self.possible, self.likely = np.any(guesses, axis=0)
-        self.likely &= online
-        return None
+    def note_claim(self, uuid: str) -> None:
+        if uuid in self.generations:
+            self.lister.note_claim(uuid, self.generations[uuid])
 
-    def of(self, row: int) -> list[Any]:
-        """The allocation requests that Placement has for one host."""
-        if row not in self._answers and not self.complete:
-            try:
-                self._ask_about(row)
-            except providers.PlacementUnread:
-                self.ask_about_all()
-        return self._answers.get(row, [])
 
-    def doubt(self, rows: Mask) -> bool:
-        """Let Placement rule on those of these rows that we left out. Return whether any is."""
-        doubted = rows & ~self.possible & ~self._queried
-        if self.complete or not doubted.any():
+class OfferSource:
+    """Puts each query to Placement. Threads share it."""
+
+    def __init__(self, cache: HostCache) -> None:
+        self._cache, self._lister = cache, providers.ProviderLister()
+        # Only candidates show hosts' traits, and hosts that draw on more than their own provider.
+        self._needs_candidates = cache.for_own_plugins
+        # The queries for which the list was of no use, so that Placement had to be asked twice.
+        self._unlisted = Recent()
+        self._limit_noted = False
+
+    def ask(self, context: Any, queries: Sequence[Any]) -> Offers:
+        """The answer to Nova's `ResourceRequest` objects."""
+        offers = Offers([Terms.of(query) for query in queries], self._lister)
+        for query, terms in zip(queries, offers.terms, strict=True):
+            if listed := self._is_worth_listing(terms) and self._list(context, terms):
+                offers.generations.update(listed)
+                for uuid in listed:
+                    offers.found[uuid].append(terms)
+            else:
+                self._add_candidates(context, query, terms, offers)
+        return offers
+
+    def _is_worth_listing(self, terms: Terms) -> bool:
+        if self._needs_candidates or not terms.is_for_root or terms.text in self._unlisted:
             return False
-        if np.count_nonzero(doubted) * self._query_cost > self._budget:
-            self.ask_about_all()
-            return True
-        for row in np.flatnonzero(doubted).tolist():
-            self._answers.pop(row, None)
-        self.possible |= doubted
-        self._read |= doubted
-        self.corrections += 1
-        return True
+        return self._cache.count_with_room(terms.amounts) > FEW_HOSTS
 
-    def ask_about_all(self) -> None:
-        """Put Nova's own query. Earlier offers stand, as our claims may have used them up."""
-        if self.complete:
+    def _list(self, context: Any, terms: Terms) -> Mapping[str, int]:
+        """The providers that meet the terms; none if only Nova's own query can tell."""
+        try:
+            found = self._lister.meeting(context, terms, self._cache.node_uuids())
+        except providers.PlacementUnread as error:
+            LOG.info("Asking Placement for candidates, as it gave no list of providers: %s", error)
+            found = {}
+        # Only Placement knows which hosts `max_placement_results` would keep.
+        if terms.limit and len(found) > terms.limit:
+            self._note_limit(terms.limit)
+            found = {}
+        if not found:
+            self._unlisted.add(terms.text)
+        return found
+
+    def _add_candidates(self, context: Any, query: Any, terms: Terms, offers: Offers) -> None:
+        answer = report.report_client_singleton().get_allocation_candidates(context, query)
+        if answer is None or answer[0] is None:
+            cause = "did not answer" if answer is None else "rejected the query, as logged above"
+            offers.failure = offers.failure or f"Placement {cause}"
             return
-        by_uuid, answered = self._query(None)
-        self._answers = {row: answer for row, answer in self._answers.items() if answer}
-        for row in np.flatnonzero(self._columns.among("uuid", by_uuid)).tolist():
-            self._answers.setdefault(row, by_uuid[self._columns["record"][row].node.state.uuid])
-        self.possible = np.zeros_like(self.possible)
-        self.possible[list(self._answers)] = True
-        self.likely, self.complete, self.unanswered = self.possible, True, not answered
-        self.corrections += 1
+        candidates, summaries, _ = answer
+        offers.is_cut_short |= len(candidates) == terms.limit
+        for candidate in candidates:
+            for uuid in candidate["allocations"]:
+                offers.found[uuid].append(candidate)
+        if terms.is_for_root and any(len(each["allocations"]) > 1 for each in candidates):
+            self._needs_candidates = True
+        self._cache.take_in_traits(summaries)
 
-    def _ask_about(self, row: int) -> None:
-        if self._budget <= 0:
-            return self.ask_about_all()
-        record = self._columns["record"][row]
-        uuid, tree = record.node.state.uuid, record.tree
-        if (
-            tree
-            and tree.most
-            and not self._read[row]
-            and all(t.is_for_root(tree) for t in self.terms)
-        ):
-            self._read[row], answer = True, self._read_root(uuid, tree)
-        else:
-            self._budget -= self._query_cost
-            by_uuid, answered = self._query(uuid)
-            if not answered:
-                return self.ask_about_all()
-            self._queried[row], answer = True, by_uuid[uuid]
-        self.corrections += bool(self.likely[row] and not answer)
-        self._answers[row] = answer
-        self.possible[row] = self.likely[row] = bool(answer)
-        self.any |= bool(answer)
-        return None
-
-    def _read_root(self, uuid: str, tree: providers.ProviderTree) -> list[Any]:
-        """The candidates of a host that gives all from its root, by reading that provider."""
-
-        def read(part: str) -> tuple[Any, int]:
-            self._budget -= 1
-            return providers.read_part(self._context, uuid, part)
-
-        inventories, generation = read("inventories")
-        if generation != tree.generation or not self.terms[0].fits_root(tree, inventories):
-            (used, _), (traits, _) = read("usages"), read("traits")
-            free = {
-                cls: int((has["total"] - has["reserved"]) * has["allocation_ratio"])
-                - used.get(cls, 0)
-                for cls, has in inventories.items()
-            }
-            tree = replace(tree, least=free, most=free, root_traits=frozenset(traits))
-            self._cache.take_in_trees({uuid: replace(tree, generation=generation, drifted=False)})
-        fitting = [terms for terms in self.terms if terms.fits_root(tree, inventories)]
-        if fitting and fitting[0].aggregates and fitting[0].unmet_aggregates(read("aggregates")[0]):
-            return []
-        return [
-            {"allocations": {uuid: {"resources": dict(terms.amounts)}}, "mappings": {"": [uuid]}}
-            for terms in fitting
-        ]
-
-    def _query(self, in_tree: str | None) -> tuple[Mapping[str, list[Any]], bool]:
-        """Allocation requests by provider, and whether Placement answered every query."""
-        by_uuid, answered = collections.defaultdict(list), True
-        for query in self._queries:
-            if in_tree:
-                query.get_request_group(None).in_tree = in_tree
-            found = report.report_client_singleton().get_allocation_candidates(self._context, query)
-            if in_tree:
-                query.get_request_group(None).in_tree = None
-            if found is None or found[0] is None:
-                answered = False
-                continue
-            candidates, summaries, _ = found
-            self.any |= bool(candidates)
-            self._cache.take_in_trees(providers.trees_in(summaries))
-            for candidate in candidates:
-                for uuid in candidate["allocations"]:
-                    by_uuid[uuid].append(candidate)
-        return by_uuid, answered
+    def _note_limit(self, limit: int) -> None:
+        if not self._limit_noted:
+            self._limit_noted = True
+            LOG.warning(
+                "More hosts fit than [scheduler] max_placement_results (%d), so Placement must "
+                "list its candidates for each such request. Raise it to be several times faster.",
+                limit,
+            )

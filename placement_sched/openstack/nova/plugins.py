@@ -17,7 +17,7 @@ from placement_sched.weighers.base import WEIGHERS
 
 LOG = log.getLogger(__name__)
 
-PLACEMENT = "Placement"
+DESTINATION, PLACEMENT = "request", "Placement"
 # These go by rules, leases, tracked resources or measured use, of which Nova tells us nothing.
 _BLIND_PLUGINS = {
     *("affinity", "anti_affinity", "host_affinity", "max_resources", "reservation"),
@@ -96,9 +96,8 @@ class NovaPlugins:
 
     def _chain(self, request: NovaRequest, novas: dict[str, Any], scorers: dict[str, Any]) -> Chain:
         first = {
-            "request": filters.DestinationFilter(self._conf),
-            PLACEMENT: filters.PossibleOfferFilter(self._conf),
-            "Placement, when asked": filters.LikelyOfferFilter(self._conf),
+            DESTINATION: filters.DestinationFilter(self._conf),
+            PLACEMENT: filters.OfferFilter(self._conf),
         }
         own = {} if request.is_rebuild or _skips_filters(request.spec) else self.own_filters
         chain = Chain(first | novas | own, scorers | self.own_weighers, self._multipliers)

@@ -1,117 +1,116 @@
-"""Read what Placement holds for each compute node.
+"""Find in Placement's list of providers those that can meet a query by themselves."""
 
-A read of every provider is kept, to rank hosts before Placement is asked about any of them.
-"""
-
-import collections
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Set
 from typing import Any
+from urllib.parse import urlencode
 
 from keystoneauth1.exceptions import ClientException
 from nova.scheduler.client import report
+from oslo_log import log
+
+from placement_sched.openstack.nova.terms import Terms
+
+LOG = log.getLogger(__name__)
 
 VERSION = report.SAME_SUBTREE_VERSION
-# The classes whose use a compute node's own record shows too.
-RECORDED_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
-
-
-@dataclass(frozen=True)
-class ProviderTree:
-    """A compute node's own provider, which is the root, and a summary of those below it.
-
-    By class, the root has between `least` and `most` free. The two part when the node's use
-    changes after the read; `drifted` then says that only the recorded classes can be trusted.
-    While the root's `generation` stays the same, so do its traits, and its use can only fall.
-    """
-
-    least: Mapping[str, int] = field(default_factory=dict)
-    most: Mapping[str, int] = field(default_factory=dict)
-    root_traits: frozenset[str] = frozenset()
-    child_classes: frozenset[str] = frozenset()
-    child_traits: frozenset[str] = frozenset()
-    generation: int | None = None
-    drifted: bool = False
-
-    def after(self, growth: Mapping[str, int]) -> "ProviderTree":
-        """The bounds once use has grown or shrunk by amounts that the read may have seen."""
-        least = {cls: free - max(growth.get(cls, 0), 0) for cls, free in self.least.items()}
-        most = {cls: free - min(growth.get(cls, 0), 0) for cls, free in self.most.items()}
-        return replace(self, least=least, most=most, drifted=True)
-
-
-# A host that Placement leaves out because it has no memory to give.
-FULL = ProviderTree()
+# Reading one provider costs Placement about as much as summing up this many.
+_SUMMARIES_PER_READ = 40
 
 
 class PlacementUnread(Exception):
-    """Placement gave no answer to one of the reads below."""
+    """Placement gave no answer to a read. `status` is that of its error, if it sent one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
-def trees_in(summaries: Mapping[str, Any]) -> dict[str, ProviderTree]:
-    """The trees in Placement's `provider_summaries`, by the UUID of their root."""
-    children = collections.defaultdict(list)
-    for summary in summaries.values():
-        if summary["parent_provider_uuid"] is not None:
-            children[summary["root_provider_uuid"]].append(summary)
-    # Most hosts have the same few hundred traits, so they share one set.
-    sets: dict[frozenset[str], frozenset[str]] = {}
+class ProviderLister:
+    """Asks for one list, filtered by room, aggregates and traits. Threads share it.
 
-    def names(part: str, *found: Any) -> frozenset[str]:
-        made = frozenset(name for summary in found for name in summary[part])
-        return sets.setdefault(made, made)
+    Placement fails to make that list if only some of the providers have a timestamp. The list of
+    version 1.4 still works then, but knows no traits. So those are kept here, each provider's for
+    as long as the list shows the generation at which they were read: a change of traits moves it.
+    """
 
-    trees = {}
-    for uuid, root in summaries.items():
-        if root["parent_provider_uuid"] is None:
-            free = {cls: use["capacity"] - use["used"] for cls, use in root["resources"].items()}
-            below = names("resources", *children[uuid]), names("traits", *children[uuid])
-            trees[uuid] = ProviderTree(free, free, names("traits", root), *below)
-    return trees
+    def __init__(self) -> None:
+        self._lists_by_trait = True
+        self._traits: dict[str, tuple[int, frozenset[str]]] = {}
+
+    def meeting(self, context: Any, terms: Terms, nodes: Set[str]) -> Mapping[str, int]:
+        """The providers that meet the terms now, with their generations; none if in doubt."""
+        listed, found = self._list(context, terms)
+        # One of the `nodes` that is left out might get what it lacks from a sharing provider.
+        return {} if found and not nodes <= listed.keys() and _any_is_sharing(context) else found
+
+    def _list(self, context: Any, terms: Terms) -> tuple[dict[str, int], dict[str, int]]:
+        """Placement's list, and those in it that have the right traits."""
+        query = [("resources", ",".join(f"{cls}:{n}" for cls, n in terms.amounts.items()))]
+        query += [("member_of", aggregates) for aggregates in terms.member_of]
+        if self._lists_by_trait:
+            traits = [("required", ",".join(sorted(terms.traits)))] if terms.traits else []
+            try:
+                listed = _generations(context, [*query, *traits], VERSION)
+                return listed, listed
+            except PlacementUnread as error:
+                if error.status != 500:
+                    raise
+                LOG.info("Placement failed to list providers by trait, so its older list is used")
+                self._lists_by_trait = False
+        if len(terms.member_of) > 1 or any(each.startswith("!") for each in terms.member_of):
+            return {}, {}  # which the older list cannot say
+        listed = _generations(context, query, "1.4")
+        found = self._traits_at(context, listed, urlencode(query))
+        fitting = {traits for traits in set(found.values()) if not terms.unmet_traits(traits)}
+        return listed, {uuid: listed[uuid] for uuid, traits in found.items() if traits in fitting}
+
+    def note_claim(self, uuid: str, generation: int) -> None:
+        """Our own claim has moved a provider's generation on by one, and left its traits alone."""
+        at, traits = self._traits.get(uuid, (None, frozenset()))
+        if at == generation:
+            self._traits[uuid] = generation + 1, traits
+
+    def _traits_at(
+        self, context: Any, generations: Mapping[str, int], query: str
+    ) -> dict[str, frozenset[str]]:
+        """Each provider's traits, as they were at this generation or later."""
+        known = self._traits
+        stale = [uuid for uuid, at in generations.items() if known.get(uuid, (None,))[0] != at]
+        if len(stale) > 1 + len(generations) / _SUMMARIES_PER_READ:
+            found = _read(context, f"/allocation_candidates?{query}", VERSION)["provider_summaries"]
+            read = {uuid: frozenset(found[uuid]["traits"]) for uuid in stale if uuid in found}
+        else:
+            read = {uuid: traits_of(context, uuid) for uuid in stale}
+        # Most hosts have the same few hundred traits, so they share one set.
+        sets = {traits: traits for _, traits in known.values()} if read else {}
+        self._traits = known = known | {
+            uuid: (generations[uuid], sets.setdefault(traits, traits))
+            for uuid, traits in read.items()
+        }
+        gone = set(stale) - read.keys()
+        return {uuid: known[uuid][1] for uuid in generations if uuid not in gone}
 
 
-def read_trees(context: Any) -> dict[str, ProviderTree]:
-    """Every tree that has any memory left."""
-    # Generations come first: one that is too old costs a second look, and does no harm.
-    generations = read_generations(context, "")
-    found = _get(context, "/allocation_candidates?resources=MEMORY_MB:1")["provider_summaries"]
-    return {
-        uuid: replace(tree, generation=generations.get(uuid))
-        for uuid, tree in trees_in(found).items()
-    }
-
-
-def read_generations(context: Any, query: str) -> dict[str, int]:
-    """The generation of each provider that matches a query such as `member_of=...`."""
-    # From 1.15 Placement dates the list, and fails if some providers' rows have no timestamp.
-    found = _get(context, f"/resource_providers?{query}", "1.14")["resource_providers"]
-    return {provider["uuid"]: provider["generation"] for provider in found}
-
-
-def any_is_sharing(context: Any) -> bool:
+def _any_is_sharing(context: Any) -> bool:
     """Whether some provider, such as shared storage, serves hosts outside its own tree."""
-    path = "/resource_providers?required=MISC_SHARES_VIA_AGGREGATE"
-    return bool(_get(context, path)["resource_providers"])
+    return bool(_generations(context, [("required", "MISC_SHARES_VIA_AGGREGATE")], VERSION))
 
 
-def read_traits(context: Any) -> frozenset[str]:
-    """Every trait that Placement knows."""
-    return frozenset(_get(context, "/traits", "1.14")["traits"])
+def traits_of(context: Any, uuid: str) -> frozenset[str]:
+    return frozenset(_read(context, f"/resource_providers/{uuid}/traits", "1.6")["traits"])
 
 
-def read_part(context: Any, uuid: str, part: str) -> tuple[Any, int]:
-    """A provider's `inventories`, `usages`, `traits` or `aggregates`, and its generation."""
-    version = VERSION if part == "aggregates" else "1.14"  # for the same reason
-    found = _get(context, f"/resource_providers/{uuid}/{part}", version)
-    return found[part], found["resource_provider_generation"]
+def _generations(context: Any, query: list[tuple[str, str]], version: str) -> dict[str, int]:
+    answer = _read(context, f"/resource_providers?{urlencode(query)}", version)
+    return {provider["uuid"]: provider["generation"] for provider in answer["resource_providers"]}
 
 
-def _get(context: Any, path: str, version: str = VERSION) -> Any:
+def _read(context: Any, path: str, version: str) -> Any:
     try:
         client = report.report_client_singleton()
         response = client.get(path, version=version, global_request_id=context.global_id)
     except ClientException as error:
         raise PlacementUnread(f"{path}: {error}") from error
     if response.status_code != 200:
-        raise PlacementUnread(f"{path}: status {response.status_code}")
+        raise PlacementUnread(f"{path}: status {response.status_code}", response.status_code)
     return response.json()

@@ -1,9 +1,43 @@
-"""Why one of Nova's filters refused a host. The filters themselves say only yes or no."""
+"""Why Placement or one of Nova's filters refused a host. They themselves say only yes or no."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from placement_sched.openstack.nova.offers import Offers
+from placement_sched.openstack.nova.providers import PlacementUnread, traits_of
+from placement_sched.openstack.nova.records import RECORDED_CLASSES, HostRecord, room
+from placement_sched.openstack.nova.terms import ROOT_CLASSES, Terms
 from placement_sched.support.wording import counted, listed
+
+
+def of_placement(context: Any, offers: Offers, record: HostRecord) -> str:
+    """That Placement left a host out, and what is known to be amiss with it."""
+    terms = offers.terms[0]
+    free = dict(zip(RECORDED_CLASSES, room(record.node.state), strict=True))
+    found = [
+        f"needs {amount:,} {cls}, had {max(int(free[cls]), 0):,} free at its last report"
+        for cls, amount in terms.amounts.items()
+        if free.get(cls, amount) < amount
+    ]
+    own = {aggregate.uuid for aggregate in record.aggregates}
+    for condition in terms.member_of:
+        barred, uuids = condition.startswith("!"), condition.partition(":")[2].split(",")
+        if own.isdisjoint(uuids) != barred:
+            found.append(f"must {'not ' * barred}be in aggregate {' or '.join(uuids)}")
+    if not found and offers.is_cut_short:
+        return "it is not among the first max_placement_results candidates"
+    found = found or _unmet_traits(context, terms, record.node.state.uuid)
+    return "Placement has no candidate on it" + f" ({'; '.join(found)})" * bool(found)
+
+
+def _unmet_traits(context: Any, terms: Terms, uuid: str) -> list[str]:
+    try:
+        unmet = terms.unmet_traits(traits_of(context, uuid))
+    except PlacementUnread:
+        return []
+    if not terms.amounts.keys() <= ROOT_CLASSES:
+        unmet = [trait for trait in unmet if trait[0] == "!"]  # a device may have the others
+    return [f"has the trait {one[1:]}" if one[0] == "!" else f"lacks {one}" for one in unmet]
 
 
 def of_filter(real: Any, host: Any, spec: Any) -> str:

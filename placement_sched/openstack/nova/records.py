@@ -2,52 +2,36 @@
 
 import collections
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from placement_sched.model import Host
 from placement_sched.openstack.nova.cells import Node
-from placement_sched.openstack.nova.providers import RECORDED_CLASSES, ProviderTree
+from placement_sched.openstack.nova.internals import ServiceState
 
 MIB, GIB = 1 << 20, 1 << 30
+# The classes whose use a compute node's own record shows.
+RECORDED_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
 
 
-@dataclass(frozen=True)
-class HostRecord:
-    """`name` is the node's in the host manager. `tree` is None until Placement has shown it."""
+class HostRecord(NamedTuple):
+    """`name` is the node's in the host manager. `traits` are kept only for our own plugins."""
 
     name: str
     node: Node
-    service: Any
+    service: ServiceState
     aggregates: Sequence[Any]
-    tree: ProviderTree | None
-
-    @property
-    def host_state(self) -> str:
-        if self.service.forced_down:
-            return "offline"
-        return "maintenance" if self.service.disabled else "online"
-
-    @property
-    def traits(self) -> frozenset[str]:
-        return self.tree.root_traits if self.tree else frozenset()
+    traits: frozenset[str] = frozenset()
 
     def is_of(self, node: Node) -> bool:
         """Whether `node` is a newer version of this one, under the same names."""
         old, new = self.node.state, node.state
         return (old.host, old.nodename, old.uuid) == (new.host, new.nodename, new.uuid)
 
-    def tree_after(self, node: Node) -> ProviderTree | None:
-        """What is still known of the providers, now that the node's own record has changed."""
-        old, new = self.node.state, node.state
-        if (totals(old), _ratios(old)) != (totals(new), _ratios(new)):
-            return None
-        growth = [after - before for after, before in zip(_used(new), _used(old), strict=True)]
-        if not any(growth):
-            return self.tree
-        if self.tree is None or not self.tree.most:
-            return None
-        return self.tree.after(dict(zip(RECORDED_CLASSES, growth, strict=True)))
+    def shares_facts(self, other: "HostRecord") -> bool:
+        """A quick test that `facts` are the same. False leaves it open."""
+        # A node whose use alone has changed keeps this very list.
+        kinds, others = self.node.state.supported_instances, other.node.state.supported_instances
+        return kinds is others and self.aggregates is other.aggregates
 
     def facts(self) -> dict[str, Hashable]:
         """What hosts are compared and grouped by."""
@@ -69,10 +53,11 @@ class HostRecord:
             values[key].append(value)
         labels = as_labels({key: ",".join(each) for key, each in values.items()})
         ratios = zip(("cpu", "memory", "disk"), _ratios(state), strict=True)
+        enabled = "maintenance" if self.service.disabled else "online"
         return Host(
             self.name,
-            _amounts(totals(state)),
-            state=self.host_state,
+            _amounts(_totals(state)),
+            state="offline" if self.service.forced_down else enabled,
             untracked=_amounts(_used(state)),
             overcommit={cls: ratio for cls, ratio in ratios if ratio > 0},
             traits=sorted(self.traits),
@@ -88,7 +73,13 @@ def as_labels(metadata: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in metadata.items() if k.strip() and f"{k}{v}".isprintable()}
 
 
-def totals(state: Any) -> tuple[int, int, int]:
+def room(state: Any) -> list[float]:
+    """The most of each recorded class that one more instance could have, by the node's report."""
+    figures = zip(_totals(state), _ratios(state), _used(state), strict=True)
+    return [min(total, total * ratio - used) for total, ratio, used in figures]
+
+
+def _totals(state: Any) -> tuple[int, int, int]:
     """A host's cores, MB of memory and GB of disk."""
     return state.vcpus_total, state.total_usable_ram_mb, state.total_usable_disk_gb
 

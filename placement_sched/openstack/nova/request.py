@@ -1,8 +1,7 @@
 """One call of `select_destinations`, as the plugins of the chain see it."""
 
 import copy
-import datetime
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +11,6 @@ from nova import objects
 from nova.pci.stats import PciDeviceStats
 from nova.scheduler import utils as nova_utils
 from nova.scheduler.host_manager import HostState, ReadOnlyDict
-from oslo_utils import timeutils
 
 from placement_sched.cluster.request import Request
 from placement_sched.framework.table import Floats, Mask
@@ -22,6 +20,7 @@ from placement_sched.openstack.nova.columns import NovaColumns
 from placement_sched.openstack.nova.host_cache import HostCache
 from placement_sched.openstack.nova.offers import Offers
 from placement_sched.openstack.nova.records import GIB, MIB, HostRecord, as_labels
+from placement_sched.support.wording import listed
 
 
 class NovaRequest(Request):
@@ -31,21 +30,24 @@ class NovaRequest(Request):
         self,
         context: Any,
         spec: Any,
-        queries: Sequence[Any],
+        offers: Offers | None,
         cache: HostCache,
         cells: Sequence[Any],
     ) -> None:
-        """`queries` are for Placement; a rebuild has none. `cells` are those that answered."""
+        """A rebuild has no `offers`. `cells` are those that answered."""
         self.fork = cache.fork()
         given = spec.scheduler_hints if "scheduler_hints" in spec else None
         hints = {key: spec.get_scheduler_hint(key) for key in given or ()}
         super().__init__(self.fork, _resource(spec), "place", hints)
         self.context, self.spec, self.cache, self.cells = context, spec, cache, cells
         self.columns = NovaColumns(self.hosts, cache.codes)
-        self.offers = Offers(context, queries, cache, self.columns) if queries else None
+        self.offers = offers
         self.is_rebuild = nova_utils.request_is_rebuild(spec)
         self.reachable = self.columns.among("cell", [cell.uuid for cell in cells])
-        self.started_at = timeutils.utcnow().replace(tzinfo=datetime.UTC).timestamp()
+        # The hosts that the request itself allows, and those that Nova would show to its filters.
+        self.allowed: Mask = np.logical_and.reduce(list(self.conditions().values()))
+        self.offered = self.columns.among("uuid", offers.found) if offers else self.reachable
+        self.worth_judging: Mask = self.allowed & self.offered
         # Which instance of the call this is, and the spec as it was for the first one.
         self.index, self.first_spec = 0, spec
         # The hosts that have been given an instance, in turn.
@@ -54,13 +56,28 @@ class NovaRequest(Request):
         self.passed = self.reachable
         self._host_states: dict[int, Any] = {}
         self._hosts_in_cells: dict[frozenset[str], list[str]] = {}
+        self._services: dict[str, Mapping[str, Any]] = {}
 
-    @property
-    def worth_judging(self) -> Mask:
-        """The rows that Nova might show to its filters."""
-        if self.offers and self.offers.complete:
-            return self.reachable & self.offers.possible
-        return self.reachable
+    def conditions(self) -> Mapping[str, Mask]:
+        """The hosts that meet each of the request's own conditions, by what to say of the rest."""
+        spec, among = self.spec, self.columns.among
+        found = {"its cell is disabled, is silent or is not the one asked for": self.reachable}
+        asked = spec.requested_destination
+        if asked is not None and "host" in asked:
+            found[f"the request is for host {asked.host}"] = among("host", [asked.host])
+            if asked.node:
+                found[f"the request is for node {asked.node}"] = among("node", [asked.node])
+        if spec.ignore_hosts:
+            found["the request bars it"] = ~among("lower host", map(str.lower, spec.ignore_hosts))
+        if spec.force_hosts:
+            forced = among("lower host", map(str.lower, spec.force_hosts))
+            found[f"the request is forced to host {listed(spec.force_hosts)}"] = forced
+        if spec.force_nodes:
+            forced = among("node", spec.force_nodes)
+            found[f"the request is forced to node {listed(spec.force_nodes)}"] = forced
+        if self.offers and (uuid := self.offers.terms[0].in_tree):
+            found["the request is for another host"] = among("uuid", [uuid])
+        return found
 
     def record(self, row: int) -> HostRecord:
         record: HostRecord = self.columns["record"][row]
@@ -71,6 +88,14 @@ class NovaRequest(Request):
         if row not in self._host_states:
             self._host_states[row] = LazyHostState(self, row)
         return self._host_states[row]
+
+    def service_row(self, state: Any) -> Any:
+        """The whole record of a host's service. A cell's are read when one is first wanted."""
+        if state.cell_uuid not in self._services:
+            cell = next(cell for cell in self.cells if cell.uuid == state.cell_uuid)
+            with nova_context.target_cell(self.context, cell) as targeted:
+                self._services[cell.uuid] = internals.service_rows(targeted)
+        return self._services[state.cell_uuid][state.host]
 
     def count_instances(self, uuids: Collection[str]) -> Floats:
         """How many of these instances are on each host."""
@@ -108,9 +133,10 @@ class NovaRequest(Request):
     def take(self, row: int) -> None:
         """Show the next instance what Nova has consumed from this host's state."""
         self.taken.append(row)
-        self.columns.write(row, self.cache.figures(self.nova_state(row)))
-        placed = self.resource.replaced(host=self.record(row).name, state="starting")
-        self.fork.put("resource", placed.id, placed)
+        self.columns.write([row], self.cache.figures([self.nova_state(row)]))
+        if self.cache.for_own_plugins:
+            placed = self.resource.replaced(host=self.record(row).name, state="starting")
+            self.fork.put("resource", placed.id, placed)
 
 
 def _resource(spec: Any) -> Resource:
@@ -128,7 +154,7 @@ class LazyHostState(HostState):  # type: ignore[misc]
     """A copy of a node's `HostState`. Its costly parts are made when something reads them."""
 
     def __init__(self, request: NovaRequest, row: int) -> None:
-        self._request, self._row, self._record = request, row, request.record(row)
+        self._request, self._record = request, request.record(row)
         known = vars(self._record.node.state)
         self.__dict__.update({key: known[key] for key in known.keys() - _LAZY})
         self.limits: dict[str, Any] = {}
@@ -137,7 +163,7 @@ class LazyHostState(HostState):  # type: ignore[misc]
 
     @cached_property
     def numa_topology(self) -> Any:
-        text = self._record.node.numa_topology
+        text = self._record.node.row.numa_topology
         return objects.NUMATopology.obj_from_db_obj(text) if text else None
 
     @cached_property
@@ -146,7 +172,7 @@ class LazyHostState(HostState):  # type: ignore[misc]
 
     @cached_property
     def service(self) -> Any:
-        row = self._record.service
+        row = self._request.service_row(self)
         return ReadOnlyDict(dict(internals.as_object("Service", self._request.context, row)))
 
     @cached_property
@@ -156,11 +182,7 @@ class LazyHostState(HostState):  # type: ignore[misc]
     @cached_property
     def allocation_candidates(self) -> list[Any]:
         offers = self._request.offers
-        return list(offers.of(self._row)) if offers else []
-
-    def __repr__(self) -> str:
-        # Nova's own counts the allocation candidates, so a debug line would ask Placement.
-        return f"({self.host}, {self.nodename}) ram: {self.free_ram_mb}MB"
+        return offers.on(self.uuid) if offers else []
 
 
 _LAZY = {name for name, value in vars(LazyHostState).items() if isinstance(value, cached_property)}

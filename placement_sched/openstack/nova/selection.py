@@ -9,9 +9,9 @@ from nova.compute import utils as compute_utils
 from nova.i18n import _
 from oslo_log import log
 
-from placement_sched.exceptions import PluginError
-from placement_sched.openstack.nova import internals, providers
+from placement_sched.openstack.nova import internals, refusals
 from placement_sched.openstack.nova.claims import Claims
+from placement_sched.openstack.nova.providers import VERSION
 from placement_sched.openstack.nova.ranking import HostRanking
 from placement_sched.openstack.nova.request import NovaRequest
 from placement_sched.support.wording import listed
@@ -27,15 +27,11 @@ class DestinationSelection:
         self._request, self._ranking, self._claims = request, ranking, claims
         # The hosts where the present instance's claim has failed.
         self._lost: list[int] = []
+        self._unanswered = False
 
     def run(self, instance_uuids: Sequence[str], alternates: int) -> list[list[Any]]:
         """Nova's `Selection` objects for each instance, or its `NoValidHost`."""
-        request, offers = self._request, self._request.offers
-        request.begin(0, instance_uuids[0])
-        if offers and not offers.complete and self._ranking.best() is None:
-            offers.ask_about_all()
-        if offers and not offers.any:
-            raise self._no_valid_host("")
+        self._request.begin(0, instance_uuids[0])
         self._notify("start")
         if len(instance_uuids) == 1:
             selections = [self._place_one(alternates)]
@@ -59,7 +55,7 @@ class DestinationSelection:
         try:
             for index, uuid in enumerate(instance_uuids):
                 request.begin(index, uuid)
-                self._lost = []
+                self._lost, self._unanswered = [], False
                 while not self._claim(row := self._next_host()):
                     pass
                 chosen.append(self._selection(row))
@@ -79,15 +75,19 @@ class DestinationSelection:
     def _next_host(self) -> int:
         row = self._ranking.best(self._lost)
         if row is None:
-            raise self._no_valid_host(_("There are not enough hosts available."))
+            if LOG.isEnabledFor(logging.INFO):
+                LOG.info("%s", "\n".join(self._story()), instance_uuid=self._request.resource.id)
+            raise exception.NoValidHost(reason=_("There are not enough hosts available."))
         return row
 
     def _claim(self, row: int) -> bool:
         request, state = self._request, self._request.nova_state(row)
-        if not self._claims.claim(request, row):
+        if not (claimed := self._claims.claim(request, row)):
+            self._unanswered |= claimed is None
             self._lost.append(row)
             return False
         if request.offers:
+            request.offers.note_claim(state.uuid)
             for group in request.spec.requested_resources or ():
                 mappings = state.allocation_candidates[0]["mappings"]
                 group.provider_uuids = mappings[group.requester_id]
@@ -96,7 +96,7 @@ class DestinationSelection:
 
     def _selection(self, row: int) -> Any:
         state, offers = self._request.nova_state(row), self._request.offers
-        candidate = (state.allocation_candidates[0], providers.VERSION) if offers else ()
+        candidate = (state.allocation_candidates[0], VERSION) if offers else ()
         return objects.Selection.from_host_state(state, *candidate)
 
     def _notify(self, phase: str) -> None:
@@ -109,27 +109,16 @@ class DestinationSelection:
             context=self._context, request_spec=spec, action="select_destinations", phase=phase
         )
 
-    def _no_valid_host(self, reason: str) -> Exception:
-        """Log the whole story. The exception reaches the tenant, so it has only Nova's words."""
-        if LOG.isEnabledFor(logging.INFO):
-            LOG.info("%s", self._story(), instance_uuid=self._request.resource.id)
-        return exception.NoValidHost(reason=reason)  # type: ignore[no-any-return]
-
-    def _story(self) -> str:
+    def _story(self) -> list[str]:
         request = self._request
         subject = f"no valid host for {request.resource.id}"
-        if request.offers and request.offers.unanswered:
-            return f"{subject}: Placement did not answer"
-        if self._lost:
+        if self._unanswered:
+            lines = [f"{subject}: Placement did not answer a claim"]
+        elif self._lost:
             hosts = listed(request.record(row).name for row in self._lost)
-            story = f"{subject}: Placement refused the claim on every host that passed: {hosts}"
+            lines = [f"{subject}: Placement refused the claim on every host that passed: {hosts}"]
         else:
-            if request.offers:
-                request.offers.ask_about_all()
-            try:
-                story = self._ranking.explanation()
-            except PluginError as error:
-                story = f"{subject}, and no explanation, as {error}"
+            lines = refusals.story(self._ranking.chain, request)
         if request.index:
-            story += f"\n  this was instance {request.index + 1}; those before it are given back"
-        return story
+            lines.append(f"  this was instance {request.index + 1}; those before it are given back")
+        return lines

@@ -1,74 +1,59 @@
-"""What a query for allocation candidates asks of a host's providers."""
+"""What one of Nova's queries for allocation candidates asks of a host."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
 
-from placement_sched.openstack.nova.providers import ProviderTree
+# Nova's drivers keep these on the compute node's own provider, the root of its tree.
+ROOT_CLASSES = frozenset({"VCPU", "PCPU", "MEMORY_MB", "DISK_GB"})
 
 
 @dataclass
 class Terms:
-    """A forbidden trait starts with `!`."""
+    """The amounts and traits are those outside any numbered group."""
 
+    text: str
     amounts: dict[str, int] = field(default_factory=dict)
+    # A forbidden trait starts with `!`.
     traits: set[str] = field(default_factory=set)
-    root_traits: set[str] = field(default_factory=set)
-    # A host must be in one aggregate of each list, or in none of them if the flag is false.
-    aggregates: list[tuple[bool, list[str]]] = field(default_factory=list)
+    # Each is `in:UUID,UUID`, or `!in:UUID,UUID` for aggregates that the host must stay out of.
+    member_of: list[str] = field(default_factory=list)
     limit: int | None = None
-    # False if the query has more than the above, such as numbered groups or a named host.
-    is_simple: bool = True
+    # The one compute node that is asked about, if the request names it.
+    in_tree: str | None = None
+    # Whether there is more than the above, such as a numbered group.
+    has_more: bool = False
 
     @classmethod
     def of(cls, query: Any) -> "Terms":
         """The terms of Nova's `ResourceRequest`."""
-        terms = cls()
-        for key, value in parse_qsl(query.to_querystring()):
+        terms = cls(query.to_querystring())
+        for key, value in parse_qsl(terms.text):
             if key == "resources":
                 pairs = (item.rpartition(":") for item in value.split(","))
                 terms.amounts = {name: int(amount) for name, _, amount in pairs}
             elif key in ("required", "root_required"):
-                (terms.traits if key == "required" else terms.root_traits).update(value.split(","))
+                terms.traits.update(value.split(","))
             elif key == "member_of":
-                terms.aggregates.append((value[0] != "!", value.partition(":")[2].split(",")))
+                terms.member_of.append(value)
             elif key == "limit":
                 terms.limit = int(value)
+            elif key == "in_tree":
+                terms.in_tree = value
             elif key != "group_policy":
-                terms.is_simple = False
-        terms.is_simple &= "MEMORY_MB" in terms.amounts
+                terms.has_more = True
         return terms
 
     @property
-    def trait_names(self) -> set[str]:
-        return {trait.removeprefix("!") for trait in self.traits | self.root_traits}
+    def is_for_root(self) -> bool:
+        """Whether it searches for a compute node whose own provider can give everything."""
+        is_plain = bool(self.amounts) and not (self.has_more or self.in_tree)
+        return is_plain and self.amounts.keys() <= ROOT_CLASSES
 
-    def is_for_root(self, tree: ProviderTree) -> bool:
-        """Whether no provider but the root could give any of the amounts."""
-        return tree.child_classes.isdisjoint(self.amounts)
+    def unmet_traits(self, has: Collection[str]) -> list[str]:
+        return sorted(t for t in self.traits if (t.removeprefix("!") in has) == t.startswith("!"))
 
-    def unmet_traits(self, tree: ProviderTree) -> set[str]:
-        """The traits that rule a tree out."""
-        below = frozenset() if self.is_for_root(tree) else tree.child_traits
-        return {
-            trait
-            for trait in self.traits | self.root_traits
-            if (trait.removeprefix("!") in tree.root_traits) == trait.startswith("!")
-            and (trait in self.root_traits or trait not in below)
-        }
-
-    def unmet_aggregates(self, own: Collection[str]) -> list[tuple[bool, list[str]]]:
-        return [
-            (want, uuids) for want, uuids in self.aggregates if {*uuids}.isdisjoint(own) == want
-        ]
-
-    def fits_root(self, tree: ProviderTree, inventories: Mapping[str, Any]) -> bool:
-        """Whether the root has the traits, and can give each amount in one piece."""
-        return not self.unmet_traits(tree) and all(
-            cls in inventories
-            and inventories[cls]["min_unit"] <= amount <= inventories[cls]["max_unit"]
-            and amount % inventories[cls]["step_size"] == 0
-            and amount <= tree.least.get(cls, 0)
-            for cls, amount in self.amounts.items()
-        )
+    def candidate_on(self, uuid: str) -> dict[str, Any]:
+        """The allocation request that takes everything from one provider."""
+        return {"allocations": {uuid: {"resources": dict(self.amounts)}}, "mappings": {"": [uuid]}}

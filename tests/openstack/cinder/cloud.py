@@ -5,13 +5,13 @@ from unittest import mock
 
 from cinder import context, objects, rpc, service  # noqa: F401 - registers options
 from cinder.common import config  # noqa: F401 - registers options
-from cinder.db import api, models
 from cinder.scheduler import manager
 from cinder.scheduler.weights import capacity, volume_number  # noqa: F401 - registers options
 from cinder.volume.rpcapi import VolumeAPI
 from oslo_config import cfg
 
 from placement_sched.storage.opts import GROUP, OPTS
+from tests.openstack.cinder.release import api, models
 
 STOCK = "cinder.scheduler.filter_scheduler.FilterScheduler"
 OURS = "placement_sched.openstack.cinder.Scheduler"

@@ -173,7 +173,7 @@ def test_a_named_pool_s_refusal_is_about_that_pool(cloud, caplog, place, why):
 
 def test_a_database_that_is_down_fails_the_request_and_claims_nothing(cloud):
     scheduler = cloud.scheduler(**THREE)
-    down = mock.patch("cinder.db.api.service_get_all", side_effect=DBConnectionError)
+    down = mock.patch.object(objects.ServiceList, "get_all", side_effect=DBConnectionError)
     with down, pytest.raises(DBConnectionError):
         cloud.create(scheduler, 10)
     assert cloud.create(scheduler, 10) == "h@be#large"
@@ -394,7 +394,7 @@ def test_the_section_for_hosts_gets_a_warning(cloud, caplog):
 def test_an_untested_release_gets_a_warning(cloud, caplog, version, warns):
     with mock.patch.object(importlib.metadata, "version", return_value=version):
         Scheduler()
-    assert ("was tested with Cinder 29" in caplog.text) is warns
+    assert ("supports Cinder 26 to 29" in caplog.text) is warns
 
 
 def test_the_service_answers_over_rpc(cloud, caplog):

@@ -7,7 +7,6 @@ from unittest import mock
 
 import pytest
 from cinder import exception
-from cinder.db import api
 from cinder.scheduler import filters, weights
 from cinder.scheduler.filter_scheduler import FilterScheduler
 from hypothesis import HealthCheck, given, settings
@@ -18,6 +17,7 @@ from placement_sched.openstack.cinder import Scheduler
 from placement_sched.openstack.cinder.filters import FILTER_TWINS
 from placement_sched.openstack.cinder.weighers import WEIGHER_TWINS
 from tests.openstack.cinder.cloud import spec
+from tests.openstack.cinder.release import api
 
 seeded = settings(
     derandomize=True,
@@ -37,7 +37,7 @@ SERVICES = [
 BACKENDS = ["z@b", "a@b", "c@b"]
 POOLS = [f"{backend}#{name}" for backend in BACKENDS for name in ("p2", "p10", "p1")]
 VOLUMES = [f"00000000-0000-4000-8000-00000000000{n}" for n in range(6)]
-FILTERS = [kind.__name__ for kind in FILTER_TWINS]
+FILTERS = [*(kind.__name__ for kind in FILTER_TWINS), "JsonFilter", "IgnoreAttemptedHostsFilter"]
 WEIGHERS = [*(kind.__name__ for kind in WEIGHER_TWINS), "ChanceWeigher"]
 
 FUNCTIONS = [
@@ -135,7 +135,7 @@ def world(cloud):
     with (
         mock.patch("cinder.compute.nova.API.get_server", return_value=server),
         mock.patch.object(
-            api, "volume_data_get_for_host", lambda context, **rest: count(context, **rest)
+            api, "volume_data_get_for_host", lambda context, *a, **k: count(context, *a, **k)
         ),
     ):
         yield cloud

@@ -5,9 +5,12 @@ Nova's configuration is global, so a process has one `Cloud`.
 """
 
 # ruff: noqa: E402 - Nova's concurrency mode must be chosen before the rest of it is imported
-import importlib
+import importlib.metadata
 
-importlib.import_module("nova.monkey_patch").patch(backend="threading")
+RELEASE = int(importlib.metadata.version("nova").partition(".")[0])
+monkey_patch = importlib.import_module("nova.monkey_patch")  # Nova 31 turns to eventlet here
+if RELEASE > 31:
+    monkey_patch.patch(**{"backend": "threading"} if RELEASE > 32 else {})
 importlib.import_module("nova.objects").register_all()
 
 import contextlib
@@ -130,6 +133,8 @@ class Cloud:
         self.client = report.report_client_singleton()
         self.nodes, self.cell_of, self.managers = {}, {}, []
         self._topologies = {}
+        # Without dates, Placement fails to list new hosts beside one that has had a claim.
+        self.dates_providers = True
 
     def in_cell(self, cell):
         with context.target_cell(self.context, cell) as targeted:
@@ -141,6 +146,7 @@ class Cloud:
     def clear(self):
         """Remove every host, instance, aggregate and manager."""
         self.placement.clear()
+        self.dates_providers = True
         for cell in self.cells:
             with self.engine(cell).begin() as db:
                 for table in _CELL_TABLES:
@@ -200,7 +206,7 @@ class Cloud:
             "ram_allocation_ratio": 1.0,
             "disk_allocation_ratio": 1.0,
             "mapped": 1,
-            "updated_at": timeutils.utcnow(),
+            "updated_at": timeutils.utcnow().replace(microsecond=0),  # as MySQL keeps it
         }
         with self.engine(cell).begin() as db:
             db.execute(cell_models.Service.__table__.insert(), service_row | (service or {}))
@@ -218,8 +224,9 @@ class Cloud:
         with contextlib.closing(connection), connection as db:
             db.execute("pragma synchronous = off")
             key = db.execute(
-                "insert into resource_providers(uuid, name, generation) values(?, ?, 1)",
-                (node, name),
+                "insert into resource_providers(uuid, name, generation, created_at)"
+                " values(?, ?, 1, ?)",
+                (node, name, "2026-01-01 00:00:00" if self.dates_providers else None),
             ).lastrowid
             db.execute("update resource_providers set root_provider_id = id where id = ?", (key,))
             for cls, (total, ratio), amount in zip(
@@ -284,10 +291,13 @@ class Cloud:
 
     def _wait_for_start_up(self):
         """Nova loads its lists of instances in the background."""
+        if RELEASE < 34:
+            return time.sleep(0.05 + len(self.nodes) / 500)
         factory = importlib.import_module("nova.thread_pool_factory")
         executor = factory.get_executor(factory.ExecutorType.DEFAULT)
         while executor.queue_size or executor.get_num_idle_workers() < executor.num_workers:
             time.sleep(0.01)
+        return None
 
     def spec(
         self, cpu=2, memory=4096, disk=20, *, extra=None, image=None, hints=None, group=None, **more

@@ -20,31 +20,28 @@ def one_cloud(tmp_path_factory):
 
 @pytest.fixture
 def cloud(one_cloud, monkeypatch, caplog, request):
-    """An empty cloud. However few hosts it gets, the manager predicts as in a large one."""
-    monkeypatch.setattr("placement_sched.openstack.nova.offers.HOSTS_PER_READ", 0.1)
+    """An empty cloud. However few hosts it gets, the manager asks Placement as in a large one."""
+    monkeypatch.setattr("placement_sched.openstack.nova.offers.FEW_HOSTS", 0)
     one_cloud.clear()
     yield one_cloud
     # Falling back on Nova's way gives right answers, and so would hide a broken fast path.
     said = [record.getMessage() for record in caplog.get_records("call")]
-    fell_back = [
-        message for message in said if message.startswith(("Asking Nova", "Could not read"))
-    ]
+    fell_back = [message for message in said if message.startswith("Asking Nova")]
     assert bool(fell_back) == ("falls_back" in request.fixturenames), fell_back
 
 
 @pytest.fixture
 def falls_back():
-    """Marks a test in which a plugin raises an error, or the providers cannot be read."""
+    """Marks a test in which a plugin raises an error."""
 
 
 @pytest.fixture
 def configure(one_cloud):
     """Set options of nova.conf for one test."""
     from placement_sched import conf
-    from placement_sched.openstack.nova import opts
     from tests.openstack.nova.cloud import CONF
 
-    conf.prepared(CONF).register_opts(opts.OPTS, opts.GROUP)
+    conf.prepared(CONF)
     changed = []
 
     def set_options(group="filter_scheduler", **options):

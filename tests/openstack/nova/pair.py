@@ -54,6 +54,11 @@ class Pair:
         cloud.release(*uuids[: len(hosts_in(answer))])
         return answer
 
+    def warm(self):
+        """A manager's first request puts Nova's own query. From the second on it may list."""
+        self.ask(self.ours, cpu=1, memory=1, disk=1)
+        return self
+
     def agree(self, count=1, **asked):
         """Check that both give the very same answer, and return its hosts."""
         theirs, ours = (self.ask(manager, count, **asked) for manager in (self.stock, self.ours))

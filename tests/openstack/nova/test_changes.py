@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import logging
 
 import pytest
 
@@ -9,10 +10,12 @@ from tests.openstack.nova.cloud import AVX, numa_topology
 from tests.openstack.nova.pair import Pair, add_hosts, hosts_in
 
 # isort: split
+from nova import objects
 from nova.db.main import models
 from oslo_utils import timeutils
 
 WANTS_AVX = {"extra": {f"trait:{AVX}": "required"}}
+CLASSES = ["VCPU", "MEMORY_MB", "DISK_GB"]
 BASE = ["COMPUTE_NODE", "OWNER_NOVA"]
 
 
@@ -88,6 +91,11 @@ CHANGES = {
         {"extra": {"resources:VGPU": "1"}},
         "h5",
     ),
+    "gains disk in Placement alone": (
+        lambda c: provider(c, "h5", "inventories", {key: {"total": 900000} for key in CLASSES}),
+        {"disk": 5000},
+        "h5",
+    ),
     "max_unit falls": (lambda c: limit_cores(c, max_unit=1), {}, "h1"),
     "step_size grows": (lambda c: limit_cores(c, step_size=4), {}, "h1"),
     "provider deleted": (
@@ -99,13 +107,32 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("change", "asked", "expected"), CHANGES.values(), ids=CHANGES)
-def test_the_next_answer_is_novas(cloud, monkeypatch, change, asked, expected):
-    monkeypatch.setattr("placement_sched.openstack.nova.cells.SETTLING_TIME", 1e9)
+def test_the_next_answer_is_novas(cloud, change, asked, expected):
     add_hosts(cloud, 6, traits=[AVX])
-    pair = Pair(cloud)
-    assert hosts_in(pair.ask(pair.ours)) == ["h0"]
+    pair = Pair(cloud).warm()
     change(cloud)
     assert pair.agree(**asked) == [expected]
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_change_of_traits_shows_at_once_whichever_list_placement_can_give(cloud, caplog, dated):
+    caplog.set_level(logging.INFO, "placement_sched")
+    cloud.dates_providers = dated
+    add_hosts(cloud, 5, traits=[AVX])
+    cloud.add_host("best", memory=524288)
+    pair = Pair(cloud).warm()
+    assert pair.agree() == ["best"]
+    assert pair.agree(**WANTS_AVX) == ["h0"]
+    for host, traits, expected in [
+        ("h0", BASE, "h1"),
+        ("best", [*BASE, AVX], "best"),
+        ("best", [*BASE, AVX, "COMPUTE_STATUS_DISABLED"], "h1"),
+    ]:
+        provider(cloud, host, "traits", traits)
+        before = len(cloud.placement.requests())
+        assert hosts_in(pair.ask(pair.ours, **WANTS_AVX)) == [expected]
+        assert not any("candidates" in each for each in cloud.placement.requests()[before:])
+    assert ("its older list is used" in caplog.text) is not dated
 
 
 def test_a_host_that_frees_memory_is_ranked_at_once(cloud):
@@ -145,19 +172,33 @@ def test_zones_change(cloud):
     assert pair.agree(availability_zone="east") == ["h4"]
 
 
-def test_what_only_placement_shows_is_ranked_after_the_periodic_refresh(cloud, monkeypatch):
+def test_a_second_write_within_a_second_shows_however_late_the_next_request(cloud, monkeypatch):
+    add_hosts(cloud, 3)
+    pair = Pair(cloud).warm()
+    rewrite(cloud, "h1", supported_instances=json.dumps([["s390x", "kvm", "hvm"]]))
     monkeypatch.setattr("placement_sched.openstack.nova.cells.SETTLING_TIME", 0)
-    cloud.add_host("best", memory=524288)
-    add_hosts(cloud, 5, traits=[AVX])
-    pair = Pair(cloud)
-    assert pair.agree(**WANTS_AVX) == ["h0"]
-    provider(cloud, "best", "traits", [*BASE, AVX])
-    rewrite(cloud, "h0", supported_instances=json.dumps([["s390x", "kvm", "hvm"]]))
-    assert hosts_in(pair.ask(pair.ours, **WANTS_AVX)) == ["h0"]
-    pair.ours._parts[1]._providers_read_at -= 61
+    assert pair.agree(image={"hw_architecture": "s390x"}) == ["h1"]
+
+
+def test_a_request_for_one_host_and_one_for_any_leave_each_other_right(cloud):
+    add_hosts(cloud, 4)
+    pair, named = Pair(cloud), {"force_hosts": ["h0"]}
+    assert pair.agree(**named) == ["h0"]
+    cloud.node("h0").destroy()
+    assert pair.agree() == ["h1"]
+    saved(cloud.service("h1"), disabled=True)
+    assert pair.agree(requested_destination=objects.Destination(host="h1")) == []
+    saved(cloud.service("h1"), disabled=False)
+    assert pair.agree() == ["h1"]
+
+
+def test_an_idle_manager_reads_nothing(cloud, monkeypatch):
+    add_hosts(cloud, 3)
+    pair = Pair(cloud).warm()
+    before = cloud.placement.requests()
+    monkeypatch.setattr("nova.context.scatter_gather_cells", pytest.fail)
     pair.ours.periodic_tasks(cloud.context, raise_on_error=True)
-    assert pair.agree(**WANTS_AVX) == ["best"]
-    assert pair.agree(image={"hw_architecture": "s390x"}) == ["h0"]
+    assert cloud.placement.requests() == before
 
 
 def test_only_a_changed_node_is_rebuilt(cloud):
@@ -166,7 +207,7 @@ def test_only_a_changed_node_is_rebuilt(cloud):
 
     def nodes():
         pair.ask(pair.ours)
-        return {record.name: record.node for record in pair.ours._parts[1]._records.values()}
+        return {record.name: record.node for record in pair.ours._parts.cache._records.values()}
 
     before = nodes()
     cloud.boot("h2", cloud.spec())

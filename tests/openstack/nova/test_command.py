@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.openstack.nova.cloud import CONF
+from tests.openstack.nova.cloud import CONF, RELEASE
 from tests.openstack.nova.pair import add_hosts, hosts_in
 from tests.openstack.nova.rabbitmq import broker, running, wait_until
 
@@ -25,7 +25,7 @@ def transport_url(tmp_path_factory):
         yield url
 
 
-@pytest.mark.parametrize("backend", ["threading", "eventlet"])
+@pytest.mark.parametrize("backend", ["threading", "eventlet"][RELEASE < 34 :])
 def test_the_command_answers_over_rpc(cloud, transport_url, tmp_path, monkeypatch, backend):
     add_hosts(cloud, 3)
     cloud.add_host("far", cell=1, memory=524288)
@@ -60,7 +60,7 @@ def test_the_command_answers_over_rpc(cloud, transport_url, tmp_path, monkeypatc
             assert hosts_in(select()) == ["far"]
     transport.cleanup()
     assert service.returncode == 0
-    assert "graceful shutdown finished" in log.read_text()
+    assert RELEASE < 34 or "graceful shutdown finished" in log.read_text()
     assert "Traceback" not in log.read_text()
 
 

@@ -12,7 +12,7 @@ from tests.openstack.nova.pair import Pair, add_hosts, hosts_in
 
 # isort: split
 from keystoneauth1.exceptions import ConnectFailure
-from nova import exception
+from nova import exception, objects
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,7 @@ from nova import exception
         ({"group": ("affinity", ["gone"], [])}, "the group is on gone"),
         ({"hints": {"same_host": [new_id()]}}, "none of the instances in the hint same_host"),
         ({"memory": 200000, "extra": {"hw:numa_nodes": "1"}}, "cells of 2 CPUs with 200,000 MB"),
+        ({"extra": {"trait:CUSTOM_NO": "required"}}, "Placement rejected the query"),
         ({"ignore_hosts": ["h0", "h1", "h2"]}, "h0: the request bars it"),
         ({"count": 4, "group": ("anti-affinity", [], [])}, "this was instance 4"),
         ({"count": 4, "memory": 200000}, "refused the claim on every host that passed: h0, h1"),
@@ -42,6 +43,50 @@ def test_the_log_explains_a_refusal_and_the_tenant_learns_no_name(cloud, caplog,
     assert told in caplog.text
     assert str(refusal) == str(pair.ask(pair.stock, **asked))
     assert not re.search(r"h\d", f"{refusal} {refusal.kwargs}")
+
+
+@pytest.mark.parametrize(
+    ("host", "asked", "cause"),
+    [
+        ("h1", {"memory": 262000}, "h1: Placement has no candidate on it (needs 262,000 MEMORY_MB"),
+        ("h1", {"extra": {f"trait:{AVX}": "required"}}, f"(lacks {AVX})"),
+        ("h1", {"image": {"hw_architecture": "s390x"}}, "h1: ImagePropertiesFilter"),
+        ("off", {}, "off: ComputeFilter: its service is disabled (fan)"),
+    ],
+)
+def test_a_refused_move_to_a_named_host_blames_no_other(cloud, caplog, host, asked, cause):
+    add_hosts(cloud, 4)
+    cloud.add_host("off", service={"disabled": True, "disabled_reason": "fan"})
+    pair = Pair(cloud).warm()
+    caplog.set_level(logging.INFO, "placement_sched")
+    pair.ask(pair.ours, requested_destination=objects.Destination(host=host), **asked)
+    (story,) = (m for m in caplog.messages if m.startswith("no valid host"))
+    assert cause in story
+    assert not re.search(r"\bh[023]\b|refused \d", story)
+    assert ("Placement" in story) == ("Placement" in cause or "lacks" in cause)
+
+
+def test_hosts_beyond_the_limit_or_in_a_silent_cell_are_not_called_full(cloud, caplog, configure):
+    add_hosts(cloud, 3)
+    cloud.add_host("far", cell=1)
+    configure("scheduler", max_placement_results=1)
+    pair = Pair(cloud).warm()
+    caplog.set_level(logging.INFO, "placement_sched")
+    with database_down(cloud, "cell2"):
+        pair.ask(pair.ours, image={"hw_architecture": "s390x"})
+    assert "not among the first max_placement_results" in caplog.text
+    assert "has no candidate" not in caplog.text
+
+
+def test_a_repeated_refusal_costs_one_query_and_names_its_terms(cloud, caplog):
+    add_hosts(cloud, 3)
+    pair, asked = Pair(cloud).warm(), {"extra": {f"trait:{AVX}": "required"}}
+    caplog.set_level(logging.INFO, "placement_sched")
+    pair.ask(pair.ours, **asked)
+    before = len(cloud.placement.requests())
+    cloud.select(pair.ours, cloud.spec(**asked))
+    assert len(cloud.placement.requests()) == before + 1
+    assert re.search(f"Placement again has no candidate for .*required={AVX}", caplog.text)
 
 
 @contextlib.contextmanager
@@ -99,14 +144,12 @@ def test_the_api_database_is_down(cloud):
 
 
 @pytest.mark.parametrize("warm", [True, False])
-def test_placement_is_down(cloud, caplog, request, warm):
+def test_placement_is_down(cloud, caplog, warm):
     add_hosts(cloud)
     pair = Pair(cloud)
     caplog.set_level(logging.INFO, "placement_sched")
     if warm:
         pair.agree()
-    else:
-        request.getfixturevalue("falls_back")
     with placement_down(cloud):
         assert pair.agree() == []
     assert "Placement did not answer" in caplog.text

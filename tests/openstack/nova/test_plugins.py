@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from tests.openstack.nova.cloud import AVX, CONF, FILTERS, OURS, STOCK
+from tests.openstack.nova.cloud import AVX, CONF, FILTERS, OURS, STOCK, numa_topology
 from tests.openstack.nova.pair import Pair, add_hosts, hosts_in
 
 # isort: split
@@ -13,6 +13,7 @@ from nova.scheduler.filters.compute_filter import ComputeFilter
 from nova.scheduler.host_manager import HostState
 
 from placement_sched.exceptions import InvalidInput
+from placement_sched.openstack import versions
 
 SEEN = []
 
@@ -54,6 +55,7 @@ class SnapshotFilter(filters.BaseHostFilter):
         facts = {name: getattr(host, name) for name in names if name != "metrics"}
         facts["instances"], facts["service"] = sorted(host.instances), dict(host.service)
         facts["aggregates"] = [one.metadata for one in host.aggregates]
+        facts["limits"] = dict(host.limits)
         SEEN.append((facts, host.stats, repr(host.numa_topology.cells), host.pci_stats.pools))
         return True
 
@@ -105,13 +107,20 @@ def test_a_sites_filter_is_asked_about_few_hosts(cloud, enable):
 def test_a_sites_filter_sees_the_host_state_that_nova_shows(cloud, enable):
     cloud.add_host("h0", used=(3, 512, 7))
     cloud.add_aggregate(["h0"], tier="gold")
-    cloud.boot("h0", cloud.spec())
     enable("SnapshotFilter")
-    for path in (STOCK, OURS):
-        cloud.select(cloud.start(path), spec := cloud.spec())
-        cloud.release(spec.instance_uuid)
-    theirs, ours = SEEN
-    assert ours == theirs
+    managers = [cloud.start(path) for path in (STOCK, OURS)]
+    for least in (None, 77, 9999):  # after the first round, only the node's use is taken in
+        cloud.boot("h0", cloud.spec())
+        node = cloud.node("h0")
+        node.disk_available_least = least
+        node.stats = node.stats | {"io_workload": least or 0, "failed_builds": 2, "odd": None}
+        node.numa_topology = numa_topology(64, 262144, used=least or 0)
+        node.save()
+        for manager in managers:
+            cloud.select(manager, spec := cloud.spec())
+            cloud.release(spec.instance_uuid)
+    assert len(SEEN) == 6
+    assert SEEN[1::2] == SEEN[::2]
 
 
 def test_a_sites_weigher(cloud, configure, enable):
@@ -137,7 +146,7 @@ def test_our_own_plugins_see_hosts_and_earlier_instances(cloud, configure):
     pair = Pair(cloud)
     assert hosts_in(pair.ask(pair.ours, 3, memory=2500)) == ["h3", "h3", "h2"]
     cloud.add_aggregate(["h1"], tier="gold,silver")
-    host = pair.ours._parts[1].fork().host("h1")
+    host = pair.ours._parts.cache.fork().host("h1")
     assert (host.labels["tier"], host.untracked["memory"]) == ("gold,silver", 1 << 30)
     assert AVX in host.traits
 
@@ -159,10 +168,10 @@ def test_a_setting_of_ours_that_does_nothing_is_named(cloud, configure, caplog, 
 
 def test_a_misspelt_option_of_ours_stops_the_start(cloud):
     text = cloud.conf_file.read_text()
-    cloud.conf_file.write_text(f"{text}[placement_sched_nova]\nrefresh_intervall = 5\n")
+    cloud.conf_file.write_text(f"{text}[placement_sched]\nenabled_filterss = x\n")
     try:
         CONF.reload_config_files()
-        with pytest.raises(InvalidInput, match=r"nova.conf: line \d+: .*refresh_interval"):
+        with pytest.raises(InvalidInput, match=r"nova.conf: line \d+: .*enabled_filters"):
             cloud.start(OURS)
     finally:
         cloud.conf_file.write_text(text)
@@ -170,7 +179,7 @@ def test_a_misspelt_option_of_ours_stops_the_start(cloud):
 
 
 def test_an_untested_release_is_warned_of(cloud, monkeypatch, caplog):
-    monkeypatch.setattr("placement_sched.openstack.nova.manager._TESTED_RELEASE", 99)
+    monkeypatch.setitem(versions.SUPPORTED, "nova", range(1, 3))
     caplog.set_level(logging.WARNING)
     cloud.start(OURS)
-    assert "tested with Nova 99" in caplog.text
+    assert "supports Nova 1 to 2" in caplog.text

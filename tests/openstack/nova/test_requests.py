@@ -64,30 +64,27 @@ def destination(**fields):
 def test_same_answer_as_nova(cloud, count, asked, expected):
     add_hosts(cloud, 7)
     cloud.add_host("h7", used=(9, 9999, 99), service={"disabled": True})
-    assert Pair(cloud).agree(count, **asked) == expected
+    assert Pair(cloud).warm().agree(count, **asked) == expected
 
 
-def test_small_cloud_and_interval_zero_put_novas_own_query(cloud, configure, monkeypatch):
+@pytest.mark.parametrize(
+    ("few", "asked", "reads"),
+    [
+        (0, {}, ["/resource_providers"]),
+        (0, {"memory": 260000}, ["/resource_providers"] * 2),  # the second looks for shared disks
+        (8, {}, ["/allocation_candidates"]),
+        (0, {"extra": {"resources1:VCPU": "1"}}, ["/allocation_candidates"]),
+    ],
+)
+def test_what_a_request_asks_of_placement(cloud, monkeypatch, few, asked, reads):
+    monkeypatch.setattr("placement_sched.openstack.nova.offers.FEW_HOSTS", few)
     add_hosts(cloud)
-    configure("placement_sched_nova", refresh_interval=0)
-    pair = Pair(cloud)
+    ours = Pair(cloud).warm().ours
     before = len(cloud.placement.requests())
-    assert pair.agree() == ["h0"]
-    assert not [r for r in cloud.placement.requests()[before:] if "/resource_providers" in r]
-    configure("placement_sched_nova", refresh_interval=60)
-    monkeypatch.setattr("placement_sched.openstack.nova.offers.HOSTS_PER_READ", 30)
-    assert Pair(cloud).agree(2) == ["h0", "h1"]
-
-
-def test_a_plain_request_reads_three_providers_and_claims(cloud):
-    add_hosts(cloud)
-    ours = cloud.start(OURS)
-    cloud.select(ours, cloud.spec(memory=1 << 20))
-    before = len(cloud.placement.requests())
-    cloud.select(ours, spec := cloud.spec())
-    assert cloud.placement.requests()[before:] == [
-        *(f"GET /resource_providers/{cloud.nodes[h]}/inventories" for h in ("h0", "h1", "h2")),
-        *(f"{verb} /allocations/{spec.instance_uuid}" for verb in ("GET", "PUT")),
+    cloud.select(ours, spec := cloud.spec(**asked))
+    assert [each.partition("?")[0] for each in cloud.placement.requests()[before:]] == [
+        *(f"GET {path}" for path in reads),
+        f"PUT /allocations/{spec.instance_uuid}",
     ]
 
 
@@ -142,11 +139,13 @@ def test_nested_providers(cloud):
 def test_shared_storage(cloud, known_at_start):
     add_hosts(cloud, 4)
     pair = Pair(cloud)
+    cloud.placement.claim({cloud.nodes["h2"]: {"DISK_GB": 3900}})
     if not known_at_start:
         pair.agree()
     aggregate = cloud.add_aggregate(["h2", "h3"], in_placement=True)
     shares = ["MISC_SHARES_VIA_AGGREGATE"]
     cloud.placement.provider("nfs", traits=shares, aggregates=[aggregate.uuid], DISK_GB=90000)
+    assert pair.agree(disk=1000, ignore_hosts=["h0", "h1", "h3"]) == ["h2"]
     assert pair.agree(disk=5000) == ["h2"]
 
 
@@ -177,9 +176,10 @@ def test_pci_devices(cloud):
     assert pair.agree(4, **asked) == []
 
 
-def test_evacuation_keeps_the_claim_on_its_source(cloud):
+@pytest.mark.parametrize("asked", [{"ignore_hosts": ["h0"]}, {"force_hosts": ["h1"]}])
+def test_evacuation_keeps_the_claim_on_its_source(cloud, asked):
     add_hosts(cloud)
-    ours, spec = cloud.start(OURS), cloud.spec(ignore_hosts=["h0"])
+    ours, spec = cloud.start(OURS), cloud.spec(**asked)
     cloud.placement.claim({cloud.nodes["h0"]: {"VCPU": 2}}, spec.instance_uuid)
     too_large = cloud.spec(memory=1 << 20, instance_uuid=spec.instance_uuid)
     assert hosts_in(cloud.select(ours, too_large)) == []

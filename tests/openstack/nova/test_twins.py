@@ -156,7 +156,7 @@ def test_each_twin_answers_as_the_real_class(cloud, configure, drawn, requests):
             spec.requested_destination = objects.Destination(
                 cell=cloud.cells[0], allow_cross_cell_move=True
             )
-        request = ours._request(cloud.context, spec, ours._parts[1], 1)
+        request = ours._request(cloud.context, spec, None, ours._parts.cache)
         rows = [request.hosts.row(state.host) for state in states]
         for real in reals.enabled_filters:
             twin = filters.plugin_for(CONF, real, request)
@@ -184,7 +184,7 @@ def test_each_twin_answers_as_the_real_class(cloud, configure, drawn, requests):
 @given(drawn=CLOUDS, requests=st.lists(REQUESTS, min_size=4, max_size=4))
 def test_the_host_and_alternates_are_the_best_by_novas_weights(cloud, configure, drawn, requests):
     build(cloud, configure, drawn)
-    pair = Pair(cloud, reports=drawn["reports"])
+    pair = Pair(cloud, reports=drawn["reports"]).warm()
     for asked in [{}, *({key: one[key]} for one in requests for key in ("extra", "group"))]:
         theirs, ours = pair.ask(pair.stock, **asked), pair.ask(pair.ours, **asked)
         if isinstance(theirs, Exception):

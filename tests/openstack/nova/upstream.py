@@ -3,7 +3,7 @@
     python -m tests.openstack.nova.upstream [--every N] [--repeats] [NAME...]
 
 The names are under `nova.tests.functional`. Their clouds have a few hosts, for which the manager
-would always ask Placement for the whole answer, so here it predicts as it does in a large cloud.
+would always put Nova's own query, so here it lists providers as it does in a large cloud.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def main():
     from placement_sched.openstack.nova import offers, selection
 
     service.SERVICE_MANAGERS["nova-scheduler"] = "placement_sched.openstack.nova.SchedulerManager"
-    offers.HOSTS_PER_READ = 0.01
+    offers.FEW_HOSTS = 0
     calls, run = [], selection.DestinationSelection.run
     selection.DestinationSelection.run = lambda *given: calls.append(1) or run(*given)
     wait_longer()
