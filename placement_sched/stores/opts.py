@@ -17,7 +17,7 @@ OPTS: list[cfg.Opt] = [
         default=10.0,
         min=0,
         max=86400,
-        help="Seconds to wait for PostgreSQL to come back after the connection was lost.",
+        help="Seconds to wait for a database server to come back after the connection was lost.",
     ),
     cfg.IntOpt(
         "log_length",

@@ -121,12 +121,14 @@ def postgres_docs(postgres):
     return {"postgresql://sched@db.example.org/sched": postgres.new_url()}
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", "postgresql", pytest.param("mariadb", marks=pytest.mark.slow)])
 def store_url(request, tmp_path):
     """Where a store may be made, in each kind of database."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/state.db"
-    return request.getfixturevalue("postgres").new_url()
+    return request.getfixturevalue(
+        "mariadb" if request.param == "mariadb" else "postgres"
+    ).new_url()
 
 
 class Relay:

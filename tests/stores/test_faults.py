@@ -212,7 +212,7 @@ def test_no_password_shows(postgres, url, cli, caplog):
         (f"postgresql://{here}/postgres?password=a@{secret}", "%40"),
         (f"postgresql://sched:{secret}/postgres", "expected a URL"),
         (f"postgresql://sched:{secret}@{here}/postgres?colour=red", "option"),
-        (f"mysql://sched:{secret}@{here}/x", "unknown store"),
+        (f"oracle://sched:{secret}@{here}/x", "unknown store"),
         (f"sqlite://sched:{secret}@{here}/x", "name a file"),
         (postgres.url("absent"), "does not exist"),
         (postgres.new_url(), "no store here"),

@@ -1,4 +1,4 @@
-"""What a store promises, in SQLite and in PostgreSQL."""
+"""What a store promises, in SQLite, PostgreSQL and MariaDB."""
 
 import contextlib
 import random

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from placement_sched.exceptions import PlacementError, StoreConflict
 from placement_sched.framework.store import TryAgain
 from placement_sched.stores.settings import Settings
+from placement_sched.stores.sql import statements
 
 T = TypeVar("T")
 Parameters = Mapping[str, Any]
@@ -27,6 +28,10 @@ class Database(abc.ABC):
 
     # Selects the names of the tables that are there, ours or not.
     TABLES: ClassVar[str]
+    # Tables that are made outside any transaction, and so may be there before the store is.
+    OWN_TABLES: ClassVar[frozenset[str]] = frozenset()
+    APPEND: ClassVar[str] = statements.APPEND
+    PUT: ClassVar[str] = statements.PUT
     # Waits for the turn and writes one record, if the database can do that in one statement.
     WRITE_ONE: ClassVar[str | None] = None
 
@@ -43,6 +48,8 @@ class Database(abc.ABC):
         self._cursor: Any = None
         self._compiled: dict[str, str] = {}
         self.in_turn = False
+        # Whether hanging up would let go of the acting lock.
+        self.holds_lock = False
         self._in_use = threading.RLock()
         _databases.add(self)
 
@@ -62,11 +69,15 @@ class Database(abc.ABC):
     def _cause(self, error: BaseException) -> str:
         """The driver's message, fit to show."""
 
+    def _is_passing(self, error: Any) -> bool:
+        """Whether the server gave up the transaction, for a cause that another try may not meet."""
+        return False
+
     def exists(self) -> bool:
         return True
 
     def use(self, work: Callable[[sa.Connection], T]) -> T:
-        """Call `work` with the connection. `TryAgain` means that it was lost on the way."""
+        """Call `work` with the connection. `TryAgain` means that its transaction is lost."""
         dialect = self._engine.dialect
         with self._in_use:
             try:
@@ -82,10 +93,10 @@ class Database(abc.ABC):
             except BaseException:
                 self.disconnect()  # an interrupt may have come in the middle of anything
                 raise
-            if not lost:
+            if not lost and not self._is_passing(cause):
                 raise self._failure(cause)
             self.disconnect()
-            raise TryAgain(f"the connection was lost: {self._cause(cause)}")
+            raise TryAgain("the connection was lost: " * lost + self._cause(cause))
 
     def rows(self, sql: str, parameters: Parameters | None = None) -> Sequence[Any]:
         return self.use(lambda _: list(self._execute(sql, parameters).fetchall()))
@@ -148,17 +159,17 @@ class Database(abc.ABC):
 
     def before_fork(self) -> None:
         if self._in_use.acquire(blocking=False):
-            if not self.in_turn:
+            if not (self.in_turn or self.holds_lock):
                 self.disconnect()
             self._in_use.release()
 
     def in_child(self) -> None:
         """Forget, without closing it, a connection that one of the parent's threads was using."""
         _inherited.append((self._connection, self._cursor))
-        self._connection, self.in_turn = None, False
+        self._connection, self.in_turn, self.holds_lock = None, False, False
 
 
-# A child must not inherit a connection. It would share PostgreSQL's socket with its parent, and
+# A child must not inherit a connection. It would share a server's socket with its parent, and
 # SQLite would count on file locks that only the parent holds, even for new connections.
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
 _inherited: list[object] = []

@@ -15,8 +15,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
 from placement_sched.stores.settings import Settings
 from placement_sched.stores.sql import statements
-from placement_sched.stores.sql.database import Database, Parameters
-from placement_sched.support.polling import polling
+from placement_sched.stores.sql.database import Parameters
+from placement_sched.stores.sql.server import Server, parse_url
 
 # Waiters for an advisory lock are served in order. One lock for each schema, so for each store.
 _LOCK = "pg_advisory_xact_lock(1886151011, hashtext(coalesce(current_schema(), '')))"
@@ -30,8 +30,9 @@ SELECT set_config('lock_timeout', %(wait)s, false),
        set_config('synchronous_commit',
                   replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
-# Where it is unclear which @ ends the password, part of that could be taken for the host.
-_AMBIGUOUS = re.compile(r"@.*@|\?\w+=.*@", re.DOTALL)
+# One lock for each schema too, on the next number.
+_ACTING = "1886151012, hashtext(coalesce(current_schema(), ''))"
+_HOLDS = "SELECT count(*) FROM pg_locks WHERE classid = 1886151012 AND pid = pg_backend_pid()"
 # Several hosts, each with or without a port. SQLAlchemy does not know this form of libpq's.
 _SERVER = r"(?:[\w.%-]+|\[[\w:.%]+\])(?::\d+)?"
 _SERVERS = re.compile(rf"{_SERVER}(?:,{_SERVER})+(?=[/?]|$)", re.ASCII)
@@ -61,7 +62,7 @@ class _Connection(psycopg.Connection[Any]):
             return end.value
 
 
-class Postgresql(Database):
+class Postgresql(Server):
     """A schema of a database, reached through psycopg whatever driver the URL names."""
 
     TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
@@ -94,20 +95,7 @@ class Postgresql(Database):
             self._conninfo = make_conninfo(**{**defaults, **given, "client_encoding": "utf8"})
         except (psycopg.Error, sa.exc.ArgumentError, TypeError, ValueError):
             raise InvalidInput(f"{self.name}: the URL has an option that libpq lacks") from None
-        self._secrets = [str(given[key]) for key in given if "password" in key and given[key]]
-        self._reached = False
-
-    def _connect(self) -> psycopg.Connection[Any]:
-        # A server that was there is probably restarting. One that never was is a wrong URL.
-        for _ in polling(self.settings.reconnect_timeout if self._reached else 0, slowest=0.5):
-            try:
-                connection = self._connect_once()
-            except (psycopg.Error, UnicodeError) as error:
-                cause = self._cause(error)
-            else:
-                self._reached = True
-                return connection
-        raise ServiceError(f"{self.name}: cannot connect: {cause}")
+        self._secrets = tuple(str(given[key]) for key in given if "password" in key and given[key])
 
     def _connect_once(self) -> psycopg.Connection[Any]:
         with contextlib.ExitStack() as on_failure:
@@ -129,11 +117,11 @@ class Postgresql(Database):
             cursor.connection.execute("SELECT 1")
         return cursor
 
-    def _cause(self, error: BaseException) -> str:
-        cause = str(error)
-        for secret in self._secrets:
-            cause = cause.replace(secret, "***")
-        return " ".join(cause.partition("\n")[0].split())
+    def try_acting_lock(self, held: bool) -> bool:
+        return bool(self.rows(_HOLDS if held else f"SELECT pg_try_advisory_lock({_ACTING})")[0][0])
+
+    def free_acting_lock(self) -> None:
+        self.rows("SELECT pg_advisory_unlock_all()")
 
     def _failure(self, error: Any) -> PlacementError:
         if isinstance(error, psycopg.errors.LockNotAvailable):
@@ -142,17 +130,9 @@ class Postgresql(Database):
 
 
 def _parse(url: str) -> tuple[sa.URL, str]:
-    """The URL, and its list of servers if it has several.
-
-    Errors here leave the URL out, since they cannot tell which part of it is secret.
-    """
-    if _AMBIGUOUS.search(url):
-        raise InvalidInput(f"in {_URL_FORM}, write any other @ as %40")
+    """The URL, and its list of servers if it has several."""
     found = _SERVERS.match(url, url.rfind("@") + 1 or url.find("://") + 3)
-    try:
-        parsed = sa.make_url(url[: found.start()] + url[found.end() :] if found else url)
-    except (sa.exc.ArgumentError, ValueError):
-        raise InvalidInput(f"expected a URL of the form {_URL_FORM}") from None
+    parsed = parse_url(url[: found.start()] + url[found.end() :] if found else url, _URL_FORM)
     # libpq takes a socket's folder as the host, with each / as %2F.
     parsed = parsed.set(host=unquote(parsed.host)) if parsed.host else parsed
     return parsed, found[0] if found else ""

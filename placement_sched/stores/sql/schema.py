@@ -24,7 +24,8 @@ _migrating = threading.Lock()
 def revision_of(database: "Database") -> str | None:
     """The schema's revision, or None if the database is empty. It writes nothing."""
     tables = sorted(name for (name,) in database.rows(database.TABLES))
-    if not tables:
+    unfinished = set(tables) < database.OWN_TABLES and "placement_sched_records" in tables
+    if not tables or (unfinished and "alembic_version" not in tables):
         return None
     if not {"placement_sched_records", "alembic_version"} <= set(tables):
         raise InvalidInput(
@@ -32,6 +33,8 @@ def revision_of(database: "Database") -> str | None:
             f"({listed(tables, 3)})"
         )
     found = ", ".join(str(number) for (number,) in database.rows("SELECT * FROM alembic_version"))
+    if not found and set(tables) <= database.OWN_TABLES:
+        return None
     if found not in REVISIONS:
         raise InvalidInput(
             f"{database.name}: was written by a newer placement-sched: its schema is "

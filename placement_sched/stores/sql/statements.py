@@ -1,4 +1,4 @@
-"""The SQL that both databases understand."""
+"""The SQL that all databases understand, but for MySQL's own `APPEND` and `PUT`."""
 
 # One statement, so one snapshot: the newest write, the token of the reader's, and what changed.
 PULL = """

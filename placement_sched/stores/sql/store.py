@@ -26,8 +26,11 @@ from placement_sched.support.wording import quoted
 
 if TYPE_CHECKING:
     from placement_sched.stores.sql.database import Database
+    from placement_sched.stores.sql.server import Server
 
 LOG = logging.getLogger(__name__)
+
+SERVER_SCHEMES = ("mariadb", "mysql", "postgres", "postgresql")
 
 _BATCH = 5000
 _PRUNE_EVERY = 256
@@ -55,7 +58,7 @@ _EMPTY = Write(0, "")
 
 
 class SqlStore:
-    """The store behind `sqlite://` and `postgresql://`."""
+    """The store behind `sqlite://`, `postgresql://` and `mysql://`."""
 
     serial = True
 
@@ -122,7 +125,7 @@ class SqlStore:
             if one:
                 self._append(one, link | row_of(changes[0]))
             else:
-                self._append(statements.APPEND, link)
+                self._append(database.APPEND, link)
                 self._put(changes, ours.revision)
             for statement in statements.PRUNE if prunes else ():
                 database.change(statement, {"oldest": ours.revision - self._log_length})
@@ -140,7 +143,7 @@ class SqlStore:
                 row_of(change) | {"revision": revision, "ordinal": ordinal}
                 for ordinal, change in enumerate(changes[start : start + _BATCH], start)
             ]
-            self._database.change(statements.PUT, rows)
+            self._database.change(self._database.PUT, rows)
             if len(changes) > _BATCH:
                 progress.report("Writing to the store", start + len(rows), len(changes))
 
@@ -177,7 +180,7 @@ class SqlStore:
             if schema.revision_of(database) is None:
                 return False
             # It may not even have arrived yet. An empty write takes its place in the log for good.
-            if database.change(statements.APPEND, last.link(last.successor())):
+            if database.change(database.APPEND, last.link(last.successor())):
                 database.commit()
                 return False
             rows = database.rows(statements.TOKEN, {"revision": ours.revision})
@@ -193,6 +196,17 @@ def _database(url: str, settings: Settings) -> "Database":
         from placement_sched.stores.sql.sqlite import Sqlite
 
         return Sqlite(url, settings)
+    return server_at(url, settings)
+
+
+def server_at(url: str, settings: Settings) -> "Server":
+    """The database at a URL whose scheme is one of `SERVER_SCHEMES`."""
+    if not url.lower().startswith("postgres"):
+        for module in ("sqlalchemy", "pymysql"):
+            extras.require(module, "mysql", "a MariaDB or MySQL store")
+        from placement_sched.stores.sql.mysql import Mysql
+
+        return Mysql(url, settings)
     for module in ("sqlalchemy", "psycopg"):
         extras.require(module, "postgresql", "a PostgreSQL store")
     from placement_sched.stores.sql.postgresql import Postgresql

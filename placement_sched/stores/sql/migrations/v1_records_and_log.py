@@ -8,6 +8,13 @@ down_revision = None
 
 
 def upgrade() -> None:
+    # MySQL commits at each CREATE, so there the tables are made before the transaction begins.
+    if op.get_context().dialect.name != "mysql":
+        _create_tables()
+    op.execute("INSERT INTO placement_sched_log VALUES (0, '')")
+
+
+def _create_tables() -> None:
     op.create_table(
         "placement_sched_records",
         sa.Column("kind", sa.Text, nullable=False),
@@ -31,4 +38,3 @@ def upgrade() -> None:
         sa.Column("token", sa.Text, nullable=False),
         sqlite_with_rowid=False,
     )
-    op.execute("INSERT INTO placement_sched_log VALUES (0, '')")
