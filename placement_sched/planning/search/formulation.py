@@ -117,7 +117,9 @@ class Formulation:
             if fault.violation is not None:
                 suspects = set(fault.suspects)
                 kinds = [kind for kind in self.kinds if suspects.intersection(kind.indexes)]
-                gone = [(len(k.unit.members), len(k.indexes) - k.at[-1][k.place]) for k in kinds]
+                gone: Terms = [
+                    (len(k.unit.members), len(k.indexes) - k.at[-1][k.place]) for k in kinds
+                ]
                 self.model.add(self._total(gone) >= fault.least_moves)
 
     def _add_places(self, kind: Kind) -> None:
