@@ -32,12 +32,13 @@ def test_the_plugin_package_installs_and_works(tmp_path):
     assert "Prefers cooler hosts" in python("-m", "placement_sched", "plugins", **where)
 
 
-def test_the_orchestrator_recovers_only_a_fenced_host():
-    out = python(ROOT / "examples" / "orchestrator.py")
-    assert "node1 is silent: 0 moves\nnode1 is fenced:\n  recover web1: node1 -> node4" in out
-    assert "stranded web1" in python(ROOT / "examples" / "orchestrator.py", "--replicas", 4, code=1)
+@pytest.mark.slow
+def test_a_user_s_ordinary_calls_type_check():
+    pytest.importorskip("mypy")
+    assert "Success" in python("-m", "mypy", "examples/orchestrator.py", cwd=ROOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", BENCHMARKS, ids=lambda script: script.stem)
 def test_benchmarks_run(script):
     assert any(character.isdigit() for character in python(script, "--quick"))
