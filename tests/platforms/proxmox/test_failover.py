@@ -5,7 +5,7 @@ import pytest
 from placement_sched import HostManager, Scheduler, load_cluster
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Quorum
-from placement_sched.planning import resilience
+from placement_sched.planning import failover, resilience
 from tests.platforms.proxmox.rows import NODES, by_key, guest_row, node_row, storage_row, targets
 
 CONNECTED = {"Algorithm": "Fifty-Fifty split", "State": "Connected"}
@@ -18,19 +18,44 @@ def verdict(source, conf=None):
 
 
 QDEVICES = {
-    "none": ({}, 0, "unsafe"),
-    "breaks ties": (CONNECTED, 1, "safe"),
-    "unreachable": (CONNECTED | {"State": "Connect failed"}, 0, "unsafe"),
+    "none": ({}, Quorum(0), "unsafe"),
+    "breaks ties": (CONNECTED, Quorum(1), "safe"),
+    "unreachable": (CONNECTED | {"State": "Connect failed"}, Quorum(0, absent_votes=1), "unsafe"),
 }
 
 
-@pytest.mark.parametrize(("qdevice", "votes", "status"), QDEVICES.values(), ids=QDEVICES)
-def test_two_nodes_need_a_qdevice(proxmox, qdevice, votes, status):
+@pytest.mark.parametrize(("qdevice", "quorum", "status"), QDEVICES.values(), ids=QDEVICES)
+def test_two_nodes_need_a_qdevice(proxmox, qdevice, quorum, status):
     proxmox.model.add_nodes("a", "b")
     proxmox.model.add_guest("vm:100", "a", ha=True)
     proxmox.model.qdevice = qdevice
-    assert load_cluster(proxmox.url).quorum == Quorum(votes)
+    assert load_cluster(proxmox.url).quorum == quorum
     assert verdict(proxmox.url) == status
+
+
+def test_a_qdevice_that_is_not_connected_costs_three_nodes_their_margin(proxmox, pve, cli):
+    assert verdict(proxmox.url) == "safe"
+    pve.qdevice = {"Algorithm": "LMS", "State": "Connect failed"}
+    done = cli("resilience", proxmox.url)
+    assert done.code == 1
+    assert "2 of 5 votes would be left" in done.out
+    assert "reconnect what is set up as a QDevice" in done.out
+
+
+@pytest.mark.parametrize("crs", ["basic", "static"])
+@pytest.mark.parametrize("version", [8, 9])
+def test_the_failover_is_the_one_that_the_stand_in_then_makes(proxmox, crs, version):
+    pve = proxmox.model
+    pve.version, pve.options = version, {"crs": {"ha": crs}}
+    pve.populate(nodes=4, guests=9)
+    for number in range(4):
+        pve.add_guest(f"vm:{900 + number}", "pve02", memory=1)
+    foreseen = failover(Scheduler(HostManager(load_cluster(proxmox.url))), "pve03").placements
+    pve.power_off("pve03")
+    for _ in range(12):
+        pve.step()
+    assert len(foreseen) == 5
+    assert foreseen == {sid: pve.where(sid) for event, sid in pve.history if event == "recovered"}
 
 
 def test_votes_from_the_api(proxmox, pve):
@@ -124,11 +149,11 @@ def test_local_disks_die_with_their_node(proxmox, equipped, copying, copy, confi
     assert verdict(proxmox.url, copying() if copy else None) == status
 
 
-def test_failing_replication_is_warned_of(proxmox, equipped, caplog):
+def test_a_failing_replication_is_no_cover(proxmox, equipped, caplog):
     equipped.add_guest("vm:100", "a", config=LOCAL)
     equipped.replicate("vm:100", "b", fail_count=3)
-    assert load_cluster(proxmox.url).resources[0].replicas == ("b",)
-    assert "replication fails for 100-0" in caplog.text
+    assert load_cluster(proxmox.url).resources[0].replicas == ()
+    assert "replication fails for vm:100" in caplog.text
 
 
 def test_replication_cfg_shows_local_data_in_a_folder(read):
@@ -140,7 +165,7 @@ def test_replication_cfg_shows_local_data_in_a_folder(read):
         (True, ()),
         (None, ()),
     ]
-    assert (targets(cluster, "vm:100"), targets(cluster, "ct:101")) == ("c", "bc")
+    assert (targets(cluster, "vm:100"), targets(cluster, "ct:101")) == ("c", "")
 
 
 OBSTACLES = {
