@@ -123,7 +123,7 @@ class Resilience(Result):
     def remedies(self) -> tuple[Remedy, ...]:
         """The cheapest changes that were found to mend the failures, to be made in this order.
 
-        The search for them runs when they are first read, in what is left of the time limit.
+        The search for them runs when they are first read, in a quarter of the time that was left.
         """
         return self._remedies()
 

@@ -32,6 +32,7 @@ Change = Callable[[ClusterState], None]
 _NEW_HOSTS, _REPEATS = (1, 2, 3, 5, 8), 4
 # One search for moves takes at most `repair`'s own default, and this share of the time left.
 _MOVE_SECONDS, _MOVE_SHARE = 10, 0.4
+_ASTRAY = ("misdirected", "rule")
 
 
 class _Attempt(NamedTuple):
@@ -53,6 +54,12 @@ class _Attempt(NamedTuple):
     def harm(self) -> tuple[int, float]:
         return self.left, sum(len(each.stranded) + each.excess for each in self.result.failures)
 
+    @property
+    def astray(self) -> int:
+        """How often a loss strands something for want of the right rule."""
+        keys = {key for kind in _ASTRAY for key in self.cause(kind).resources}
+        return sum(len(keys.intersection(each.stranded)) for each in self.result.failures)
+
     def cause(self, kind: str) -> Cause:
         return next((each for each in self.result.causes if each.kind == kind), Cause(kind, 0, ()))
 
@@ -73,7 +80,7 @@ class RemedySearch:
         for attempt in self._attempts(self._without_obstacles(start)):
             if attempt.left < best.left:
                 best = attempt
-            if not best.left or self._deadline.is_up():
+            if not best.left:
                 break
         self._deadline.finish()
         return best.steps
@@ -90,13 +97,17 @@ class RemedySearch:
         options = list(map(self._rerouted, bases))
         yield from options
         options.sort(key=lambda attempt: attempt.harm)
-        yield from map(self._moved, options)
-        best = options[0]
+        # New hosts are quick to try, so that is done first, in case time runs out.
+        best, larger = options[0], list[_Attempt]()
         for count in _NEW_HOSTS:
-            yield (larger := self._rerouted(self._with_hosts(best, count)))
-            yield self._moved(larger)
-            if count == _NEW_HOSTS[2]:  # more will hardly help what is tied to certain hosts
-                yield self._grown(best)
+            larger.append(self._rerouted(self._with_hosts(best, count)))
+            if not larger[-1].left or (count > 2 and larger[-1].harm >= best.harm):
+                break
+        yield from map(self._moved, options)
+        for each in larger:
+            yield each
+            yield self._moved(each)
+        yield self._grown(best)
         for concede in (self._relaxed, self._given_up):
             if (modest := concede(best)) is not best and modest.harm < best.harm:
                 yield from self._attempts(modest)
@@ -120,6 +131,8 @@ class RemedySearch:
         commands: tuple[str, ...] = (),
         moves: Sequence[Move] = (),
     ) -> _Attempt:
+        if self._deadline.is_up():
+            return attempt
         fork = attempt.scheduler.fork()
         change(fork.manager.session.state)
         after = self._judged(fork, ())
@@ -145,17 +158,14 @@ class RemedySearch:
     def _rerouted(self, attempt: _Attempt) -> _Attempt:
         """With rules for what the manager leaves without a host, or sends to the wrong one."""
         for _ in range(_REPEATS):
-            before = [attempt.cause(kind) for kind in ("misdirected", "rule")]
-            manager = manager_of(attempt.state)
-            if manager is None or not any(cause.losses for cause in before):
+            if not attempt.astray or (manager := manager_of(attempt.state)) is None:
                 break
             homes = {key: each.homes for key, each in exposures(attempt.state, manager).items()}
-            stuck = [key for cause in before for key in cause.resources if key not in homes]
+            stuck = [k for kind in _ASTRAY for k in attempt.cause(kind).resources if k not in homes]
             if (change := manager.reroute(homes | self._homes(attempt, stuck))) is None:
                 break
             after = self._adjusted(attempt, "rule", change)
-            left = sum(len(after.cause(cause.kind).resources) for cause in before)
-            if self._deadline.is_up() or left >= sum(len(cause.resources) for cause in before):
+            if self._deadline.is_up() or after.astray >= attempt.astray:
                 break
             attempt = after
         return attempt
@@ -171,7 +181,7 @@ class RemedySearch:
         return homes
 
     def _moved(self, attempt: _Attempt) -> _Attempt:
-        if not attempt.left or any(attempt.cause(kind).losses for kind in BEYOND_MOVES):
+        if self._deadline.is_up() or any(attempt.cause(kind).losses for kind in BEYOND_MOVES):
             return attempt
         seconds = min(_MOVE_SECONDS, _MOVE_SHARE * self._deadline.seconds_left)
         fork = attempt.scheduler.fork()
@@ -201,7 +211,7 @@ class RemedySearch:
         """With the hosts that lack room made larger. That may draw more to them, so it repeats."""
         grown, added = attempt, dict[tuple[str, str], int]()
         for _ in range(_REPEATS):
-            if not (lacking := self._lacking(grown)):
+            if self._deadline.is_up() or not (lacking := self._lacking(grown)):
                 break
             added |= {key: added.get(key, 0) + amount for key, amount in lacking.items()}
             parts = (

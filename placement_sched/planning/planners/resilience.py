@@ -19,6 +19,8 @@ from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import listed
 
+_SHARE_FOR_REMEDIES = 0.25
+
 
 def resilience(
     scheduler: Scheduler,
@@ -53,7 +55,7 @@ def resilience(
     result = dataclasses.replace(result, notes=tuple(notes), manual=manual)
     if not result.failures:
         return result
-    seconds = deadline.seconds_left
+    seconds = deadline.seconds_left * _SHARE_FOR_REMEDIES
 
     @functools.cache
     def remedies() -> tuple[Remedy, ...]:

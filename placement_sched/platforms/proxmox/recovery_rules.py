@@ -3,6 +3,7 @@
 import itertools
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 from placement_sched.cluster.ha_manager import Adjustment
 from placement_sched.model import Cluster, Host, HostAffinity, Platform, Rule
@@ -29,7 +30,7 @@ def rerouted(
     before = {rule.name: rule for rule in platform.rules}
     rules, texts, commands = before.copy(), list[str](), list[str]()
     for (name, table, strict), guests in wishes.items():
-        old = rules[name] if name else None
+        old = cast(HostAffinity, rules[name]) if name else None
         others = [key for key in old.resources if key not in guests] if old else []
         if old and not others:
             rule = HostAffinity(old.name, old.resources, dict(table), strict=strict)
@@ -45,11 +46,16 @@ def rerouted(
             commands += _group_commands(rule, is_new=rule.name not in rules)
         else:
             commands += _rule_commands(changed, rules)
-        rules, verb = after, "keep" if strict else "prefer"
-        texts.append(f"{verb} {listed(sorted(guests), 3)} on {listed(rule.hosts)}")
+        rules, where = after, listed(rule.hosts)
+        if old and not others:
+            verb = "widen" if len(table) > len(node_table(old, nodes)) else "confine"
+            texts.append(f"{verb} HA's rule {old.name!r} to {where}")
+        else:
+            verb = "keep" if strict else "prefer"
+            texts.append(f"have HA {verb} {listed(sorted(guests), 3)} on {where}")
     if not texts:
         return None
-    text = f"have HA {'; '.join(texts[:3])}" + f"; and {len(texts) - 3} more" * (len(texts) > 3)
+    text = "; ".join(texts[:3]) + f"; and {len(texts) - 3} more" * (len(texts) > 3)
     return Adjustment(text, tuple(commands), platform.replaced(rules=tuple(rules.values())))
 
 

@@ -42,7 +42,7 @@ CHEAPEST = {
         ["set ha=static"],
     ),
     "a rule for a replica": (proxmox(*"ABC", copied("vm:1", "A", "C")), ["keep vm:1 on A, C"]),
-    "a wider rule": (proxmox(*STUCK), ["prefer vm:1, vm:2 on A, B, C"]),
+    "a wider rule": (proxmox(*STUCK), ["widen HA's rule 'near' to A, B, C"]),
     "room on the replica": (
         cluster(
             *"ABC", copied("x", "A", "B", 8, **FIXED), vm("y", "B", 5), vm("z", "B", 5, **FIXED)
