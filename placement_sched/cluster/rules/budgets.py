@@ -44,7 +44,8 @@ def is_unavailable(member: Member) -> bool:
     resource, host = member.resource, member.leaving or member.host
     if host is None or host.state not in _UP or resource.state != "running" or resource.error:
         return True
-    return resource.target is not None and not resource.live_migration
+    restarts = not resource.live_migration or "_relocating" in vars(resource)
+    return resource.target is not None and restarts
 
 
 def unavailable(rule: DisruptionBudget, member: Member) -> Iterator[tuple[str, int]]:
