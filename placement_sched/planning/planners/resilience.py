@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from placement_sched.audit.ha import exposures
 from placement_sched.cluster.ha_manager import HaManager, manager_of
@@ -56,13 +56,22 @@ def resilience(
     if not result.failures:
         return result
     seconds = deadline.seconds_left * _SHARE_FOR_REMEDIES
-
-    @functools.cache
-    def remedies() -> tuple[Remedy, ...]:
-        return RemedySearch(lose, by, seconds, cancel).find(copy)
-
+    remedies = _WhenRead(lambda: RemedySearch(lose, by, seconds, cancel).find(copy))
     causes = tuple(dataclasses.replace(each, _remedies=remedies) for each in result.causes)
     return dataclasses.replace(result, causes=causes, _remedies=remedies)
+
+
+class _WhenRead:
+    """Searches for the remedies once, and only for a caller who reads or pickles them."""
+
+    def __init__(self, search: Callable[[], tuple[Remedy, ...]]) -> None:
+        self._search = functools.cache(search)
+
+    def __call__(self) -> tuple[Remedy, ...]:
+        return self._search()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial, (tuple, self())
 
 
 def _manual(state: ClusterState, manager: HaManager | None, result: Resilience) -> tuple[str, ...]:

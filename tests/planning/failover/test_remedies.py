@@ -1,5 +1,6 @@
 """Every remedy has been tried, and the cheapest comes first."""
 
+import pickle
 import threading
 
 import pytest
@@ -105,6 +106,12 @@ def test_a_remedy_that_there_was_no_time_to_try_is_not_given():
     result = planning.resilience(scheduler(document), cancel=stop)
     stop.set()
     assert (result.status, result.remedies) == ("unsafe", ())
+
+
+def test_a_result_takes_its_remedies_along_to_another_process():
+    result = planning.resilience(scheduler(CHEAPEST["a setting"][0]))
+    copy = pickle.loads(pickle.dumps(result))
+    assert (copy, copy.to_dict()) == (result, result.to_dict())
 
 
 def test_repair_finds_the_moves():
