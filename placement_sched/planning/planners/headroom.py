@@ -7,17 +7,23 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field, replace
 
 from placement_sched.cluster.state import ClusterState
-from placement_sched.cluster.transitions import nowhere
+from placement_sched.cluster.transitions import arrive, nowhere
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import Resource, fields
+from placement_sched.model.naming import caption
 from placement_sched.model.value import Result
 from placement_sched.planning.planners.plan_builder import warn_of
 from placement_sched.planning.problem import reasons
 from placement_sched.planning.problem.deadline import Deadline
+from placement_sched.planning.problem.loss import Loss
 from placement_sched.planning.problem.restrictions import Restrictions, host_label
+from placement_sched.planning.search import greedy
 from placement_sched.planning.search.headroom_search import HeadroomSearch
+from placement_sched.planning.search.no_worse import on_hosts_that_are_down
+from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support import specs, units
+from placement_sched.support.wording import listed
 
 
 @dataclass(frozen=True)
@@ -80,10 +86,11 @@ def _count(
     state = scheduler.manager.session.state
     survive = fields.argument("survive", fields.integer(0), survive)
     restrictions = Restrictions.parse(state, exclude, survive=survive, by=by)
-    search = HeadroomSearch(scheduler, _as_new(state, resource), restrictions, deadline, enough)
+    size, recovery = _as_new(state, resource), _recover(scheduler, deadline) if survive else []
+    search = HeadroomSearch(scheduler, size, restrictions, deadline, enough)
     search.run()
     warn_of(gaps := reasons.gaps_in(search.layout))
-    notes = dict.fromkeys([*search.notes, *deadline.finish(), *gaps])
+    notes = dict.fromkeys([*search.notes, *recovery, *deadline.finish(), *gaps])
     return Headroom(
         search.count,
         dict(sorted(search.by_host.items())),
@@ -92,6 +99,37 @@ def _count(
         deadline.cut_short,
         tuple(map(reasons.clipped, notes)),
     )
+
+
+def _recover(fork: Scheduler, deadline: Deadline) -> list[str]:
+    """Take silent hosts for off, and give room to what a failover has yet to restart. Say so."""
+    state, notes = fork.manager.session.state, []
+    if silent := [host for host in fork.manager.hosts() if host.state == "unknown"]:
+        for host in silent:
+            state.put("host", host.name, host.replaced(state="offline"))
+        notes.append(
+            f"nothing is counted on {listed(h.name for h in silent)}, whose state is unknown"
+        )
+    down = on_hosts_that_are_down(state)
+    for each in down:
+        if not each.ha:  # nothing is about to restart it, so not even its size matters
+            state.put("resource", each.id, None)
+    if waiting := [
+        each for each in down if each.ha and not each.expendable and each.state != "stopped"
+    ]:
+        layout = Survival(fork.selector, deadline, 1).layout_of(state)
+        goal = Loss(layout, {each.host or "" for each in waiting})
+        steps = greedy.Greedy(goal, deadline, greedy.roomiest).mend()
+        hosts = {
+            m.id: layout.names[host] for index, host in steps for m in layout.units[index].members
+        }
+        if all(each.id in hosts for each in waiting):
+            for each in waiting:
+                state.put("resource", each.id, arrive(state, each, hosts[each.id]))
+            notes.append(
+                f"room is kept for {listed(map(caption, waiting), 4)}, yet to be recovered"
+            )
+    return notes
 
 
 def _as_new(state: ClusterState, given: Resource | str) -> Resource:

@@ -25,6 +25,12 @@ _Domains = frozenset[str | None]
 _FOR_WANT_OF_ROOM_OR_VOTES = ("capacity", "overload", "quorum")
 
 
+def on_hosts_that_are_down(state: ClusterState) -> list[Resource]:
+    """The resources on hosts that are offline or do not answer."""
+    down = (a for a in state.ledger.accounts.values() if a.host.state in ("offline", "unknown"))
+    return [each for account in down for each in account.residents.values() if not each.target]
+
+
 class LostAnyway:
     """The resources that the loss of their host strands however much room the others have.
 
@@ -176,6 +182,9 @@ class NoWorse:
         while excused < len(lost.ids):
             judged, excused = lost.excused(state), len(lost.ids)
             judged.put("setting", "gaps", Setting(tuple(state.gaps("room"))))
+            for resource in on_hosts_that_are_down(state):
+                if not resource.ha:  # nothing is about to restart it
+                    judged.put("resource", resource.id, None)
             result = self.survival.check(judged, quick=quick)
             if any(cause.kind not in _FOR_WANT_OF_ROOM_OR_VOTES for cause in result.causes):
                 self._now()
