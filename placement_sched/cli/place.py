@@ -150,7 +150,7 @@ def run_place(args: argparse.Namespace) -> int:
         fatal = [loss for each in placing.placed for loss in each.becomes_fatal]
         notes = list(dict.fromkeys(note for each in placing.placed for note in each.notes))
         arrivals = [(r, decision.host) for r, decision in zip(resources, decisions, strict=True)]
-        terminal.warn(*cautions.on_choice(scheduler, resources[0]))
+        terminal.warn(*cautions.on_platform(scheduler, *arrivals[0]))
         terminal.warn(*cautions.on_memory(scheduler, arrivals))
         if args.format == "json":
             placements = [decision.to_dict() for decision in decisions]
@@ -216,7 +216,7 @@ def run_explain(args: argparse.Namespace) -> int:
             explanation = refusal.explanation
         assignment: Mapping[str, Sequence[str]] = {}
         if explanation.host is not None:
-            terminal.warn(*cautions.on_choice(scheduler, resource))
+            terminal.warn(*cautions.on_platform(scheduler, resource, explanation.host))
             among = [explanation.host]
             assignment = scheduler.select(
                 resource, prefer=args.prefer, among=among, **ask
