@@ -178,7 +178,8 @@ class PlanBuilder:
         """Keep only the first steps, as many as the budget pays for. True if any were dropped."""
         count = len(self.steps)
         spent = itertools.accumulate(self.layout.costs(self.steps))
-        self.steps = self.steps[: sum(total <= self.budget for total in spent)]
+        paid = self.steps[: sum(total <= self.budget for total in spent)]
+        self.steps = list(itertools.chain(*self.layout.runs(paid)))
         self.layout.replay(self.steps)
         return len(self.steps) < count
 
