@@ -37,7 +37,8 @@ def findings(state: ClusterState) -> Iterator[Finding]:
         names = listed(caption(state.resources[key]) for key in keys)
         hosts = sorted({name for key in keys for name in exposed[key].wrong})
         if is_misdirected:
-            message = f"HA may restart {names} on {listed(hosts)}, without the disks or devices"
+            lack = "for want of disks, devices, networks or cores"
+            message = f"HA may send {names} to {listed(hosts)}, where the start would fail {lack}"
         else:
             message = f"HA would find no host for {names} after a loss, though one would do"
         # Each later rule is made on top of this one, so that their names do not clash.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from placement_sched.cli import common, plans, terminal
@@ -11,6 +10,8 @@ from placement_sched.support.shares import percent
 from placement_sched.support.wording import counted, listed
 
 if TYPE_CHECKING:
+    from placement_sched.cluster.host_manager import HostManager
+    from placement_sched.model import Resource
     from placement_sched.planning import Failover
 
 
@@ -29,19 +30,23 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "json":
         common.emit_json(result.to_dict())
     else:
-        _show(result, common.captioner(scheduler.manager))
+        _show(result, scheduler.manager)
     return common.YES if result.status == "safe" else common.NO
 
 
-def _show(result: Failover, named: Callable[[str], str]) -> None:
+def _show(result: Failover, manager: HostManager) -> None:
+    named = common.captioner(manager)
     terminal.say(f"If {listed(result.lost)} died, by {result.manager or 'our recovery plan'}:", "")
-    if keys := list(dict.fromkeys((*result.placements, *result.stranded, *result.manual))):
-        rows = ((named(key), result.placements.get(key, "-"), _fate(result, key)) for key in keys)
+    if keys := list(dict.fromkeys((*result.placements, *result.reasons, *result.manual))):
+        rows = (
+            (named(key), result.placements.get(key, "-"), _fate(result, manager.resource(key)))
+            for key in keys
+        )
         terminal.table(("RESOURCE", "NEW HOST", "OUTCOME"), rows)
         terminal.say("")
     if result.after:
         _show_hosts(result)
-    restarted = result.placements.keys() - {*result.stranded, *result.manual}
+    restarted = result.placements.keys() - {*result.reasons, *result.manual}
     counts = [f"{counted(len(restarted), 'resource')} would move"]
     counts += [f"{len(result.stranded):,} stranded"] * bool(result.stranded)
     counts += [f"{len(result.manual):,} to start by hand"] * bool(result.manual)
@@ -53,9 +58,11 @@ def _show(result: Failover, named: Callable[[str], str]) -> None:
         terminal.say_next("'resilience' tries every loss, and says what would mend them")
 
 
-def _fate(result: Failover, key: str) -> str:
-    if key in result.stranded or key in result.homeless:
+def _fate(result: Failover, resource: Resource) -> str:
+    if (key := resource.id) in result.reasons:
         return f"stays down: {result.reasons[key]}"
+    if resource.state == "stopped":
+        return "stays stopped"
     if key in result.manual:
         return "down until it is started by hand"
     return "on an overloaded host" if result.placements[key] in result.overloaded else "recovered"

@@ -19,7 +19,7 @@ class Failover(Result):
     is None. It leaves the `stranded` down, or sends them where they cannot start, and puts the
     `overloaded` hosts past a limit. Nothing restarts the `manual` resources, and those that are
     also `homeless` would not fit anywhere afterwards. `reason` says why it is unsafe, and
-    `reasons` explain the stranded and the homeless. `before` and `after` are, by host and class,
+    `reasons` explain all that cannot start. `before` and `after` are, by host and class,
     the shares of its limit in use.
     """
 

@@ -68,7 +68,7 @@ def failover(
     homeless = manual & shown.stranded.keys() if manager else set()
     free = layout.free.copy()
     for key, name in shown.placements.items():
-        if key not in shown.stranded:
+        if key not in shown.reasons:
             free[:, layout.numbers[name]] -= layout.load_of(layout.state.resources[key])
     notes = list(dict.fromkeys(outcome.doubts))
     if outcome.is_open:
@@ -118,7 +118,7 @@ def _broken_rules(
     before = {each.rules for each in present.findings(state, filters) if each.severity == "error"}
     for name in lost:
         for each in list(state.ledger.accounts[name].residents.values()):
-            host = None if each.id in outcome.stranded else outcome.placements.get(each.id)
+            host = None if each.id in outcome.reasons else outcome.placements.get(each.id)
             moved = transitions.arrive(state, each, host) if host else transitions.nowhere(each)
             state.put("resource", each.id, moved)
     for finding in present.findings(state, filters):

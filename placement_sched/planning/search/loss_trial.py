@@ -86,6 +86,11 @@ class LossTrial:
         self.votes, self._assume = Votes(layout.state), assume
         # What to install, if the solver was needed and is missing.
         self.missing_extra: str | None = None
+        self._devices = [
+            dim
+            for dim, kind in enumerate(layout.dimensions)
+            if kind.name == kind.cls and kind.cls not in ("cpu", "memory", "disk")
+        ]
         self.managers: list[Alternative] = []
         self.managed: set[str] = set()
         self._unforeseeable: list[str] = []
@@ -232,22 +237,39 @@ class LossTrial:
         layout, member = self.layout, unit.members[0]
         if host is not None:
             outcome.placements[member.id] = layout.names[host]
-            if layout.suitable(unit)[host] and layout.is_unopposed(unit, host):
+            if self._can_start(unit, host):
                 return True
-            if (unit.load > layout.limit[:, host]).any():
-                return True  # that shows as overload
         if must_return(layout, member):
             kind = "rule" if host is None else "misdirected"
             has_refuge = (layout.suitable(unit) & goal.open).any()
             outcome.stranded[member.id] = kind if has_refuge else cause_of(goal, unit)
-            if effort.explain or not outcome.reasons:
-                outcome.reasons[member.id] = self._why_down(goal, unit, host)
+        is_first = member.id in outcome.stranded and not outcome.reasons
+        if is_first or (
+            effort.explain and (member.id in outcome.stranded or member.state != "stopped")
+        ):
+            outcome.reasons[member.id] = self._why_down(goal, unit, host)
         return False
+
+    def _can_start(self, unit: Unit, host: int) -> bool:
+        layout = self.layout
+        if self._devices_lacking(unit, host):
+            return False
+        if layout.suitable(unit)[host] and layout.is_unopposed(unit, host):
+            return True
+        # One that is larger than the host's memory does start, and overloads it.
+        return unit.members[0].demand["memory"] > layout.hosts[host].capacity["memory"] > 0
+
+    def _devices_lacking(self, unit: Unit, host: int) -> list[str]:
+        """Unlike memory, a device cannot be overbooked: the start fails."""
+        layout = self.layout
+        short = (d for d in self._devices if unit.load[d] > max(layout.free[d, host], 0))
+        return [layout.dimensions[dim].name for dim in short]
 
     def _why_down(self, goal: Loss, unit: Unit, host: int | None) -> str:
         layout, member = self.layout, unit.members[0]
         if host is not None:
             why = refusal(layout.forked, member.id, host)
+            why = why or f"no {listed(self._devices_lacking(unit, host))} is left there"
             return f"HA sends it to {layout.names[host]}, where it cannot start: {why}"
         if not goal.open.any():
             return "no other host is online"
@@ -257,8 +279,8 @@ class LossTrial:
 
     def _first_harm(self, outcome: Outcome) -> str:
         layout = self.layout
-        for key, why in outcome.reasons.items():
-            return f"{caption(self.unit_of[key].members[0])}: {why}"
+        for key in outcome.stranded:
+            return f"{caption(self.unit_of[key].members[0])}: {outcome.reasons[key]}"
         limits = np.maximum(layout.limit, 1)
         shares = {host: over / limits[:, host] for host, over in outcome.overloaded.items()}
         host = max(shares, key=lambda each: shares[each].max())

@@ -214,7 +214,10 @@ class ProxmoxHaManager(HaManager):
                 )
 
     def reroute(self, homes: Mapping[str, Sequence[str]]) -> Adjustment | None:
-        return rerouted(self._platform, self._names, homes, as_groups=not self._has(_RULES))
+        change = rerouted(self._platform, self._names, homes, as_groups=not self._has(_RULES))
+        if change and self._version is None:
+            return change._replace(text=f"{change.text} (on Proxmox VE 8, with an HA group)")
+        return change
 
 
 def _use_of(guest: Resource) -> tuple[float, float]:

@@ -104,6 +104,17 @@ CANNOT_START = {
         ],
         "gpu",
     ),
+    "a plain device is taken": (
+        [
+            *({"name": name, "capacity": {"gpu": 1, "memory": "8G"}} for name in "ABC"),
+            *(
+                {"id": f"vm:{n}", "host": on, "demand": {"gpu": 1}}
+                for n, on in ((1, "A"), (2, "B"))
+            ),
+            vm("vm:3", "C"),
+        ],
+        "gpu",
+    ),
     "too few cores": (["A", host("B", cpu=4), "C", vm("vm:1", "A", cpu=8)], "installed"),
 }
 
@@ -163,6 +174,25 @@ def test_what_is_not_known_of_the_manager(items, settings, status, words):
 def test_an_unknown_version_shows_the_newest_and_an_unknown_crs_nothing():
     assert after(*CROWDED, version=None).placements == {"vm:1": "C"}
     assert after(*CROWDED, crs="psychic").placements == {}
+
+
+def test_a_small_guest_takes_the_room_that_a_large_one_needed():
+    items = [
+        *"ABC",
+        vm("vm:1", "A", 3),
+        vm("vm:2", "A", 10),
+        vm("vm:3", "B", 5),
+        vm("vm:4", "C", 9),
+    ]
+    assert planning.failover(scheduler(cluster(*items)), "A").status == "safe"
+    result = after(*items, crs="static")
+    assert (result.placements, result.overloaded) == ({"vm:1": "B", "vm:2": "B"}, ("B",))
+
+
+def test_an_expendable_guest_may_stay_down_but_not_overload_a_node():
+    result = after("A", "B", vm("vm:1", "A", local_data=True, expendable=True))
+    assert (result.status, list(result.reasons), result.after) == ("safe", ["vm:1"], result.before)
+    assert after("A", "B", vm("vm:1", "A", 9, expendable=True), vm("vm:2", "B", 9)).overloaded
 
 
 def test_guests_outside_ha_must_fit_into_what_ha_leaves():

@@ -186,6 +186,16 @@ def test_some_obstacles_hinder_only_a_move(proxmox, equipped, given, status):
     assert verdict(proxmox.url) == status
 
 
+def test_the_printed_node_rule_keeps_ha_to_the_nodes_with_the_device(proxmox, equipped, cli):
+    equipped.add_guest("vm:100", "a", ha=True, config=GPU)
+    equipped.add_guest("vm:101", "b", ha=True)
+    for done in (cli("check", proxmox.url), cli("resilience", proxmox.url)):
+        assert done.code == 1
+        assert "node-affinity failover-1 --resources vm:100 --nodes a,b --strict 1" in done.out
+    equipped.add_rule("failover-1", "node-affinity", resources="vm:100", nodes="a,b", strict=1)
+    assert [cli(command, proxmox.url).code for command in ("check", "resilience")] == [0, 0]
+
+
 def test_a_mapped_device_that_is_taken_is_no_way_out(proxmox, equipped):
     equipped.add_guest("vm:100", "a", ha=True, config=GPU)
     equipped.add_guest("vm:101", "b", ha=True, config=GPU)
