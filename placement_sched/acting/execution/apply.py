@@ -327,7 +327,9 @@ class Execution:
     def _delayed(self, moves: Iterable[Move]) -> dict[Move, str]:
         """Return the moves that must wait, and for what. A group waits for any member."""
         waiting: dict[Move, str] = {}
-        for convoy in self._session.read(books.convoys_of, self._state, moves):
+        for convoy in self._session.read(
+            books.convoys_of, self._state, moves, self._scheduler.selector
+        ):
             if delay := next(filter(None, map(self._delay, convoy)), None):
                 waiting |= dict.fromkeys(convoy, delay)
         if not self._dry_run:

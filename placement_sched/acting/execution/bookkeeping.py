@@ -7,9 +7,11 @@ from placement_sched.cluster import transitions
 from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import Refused
 from placement_sched.planning.plan import Move, Plan
+from placement_sched.scheduling.gangs import moving_as_one
 from placement_sched.scheduling.selector import HostSelector
 
-# The moves of one group to one host, in one wave. Most have a single move.
+# The moves of one group to one host, or of one gang to another domain, in one wave.
+# Most have a single move.
 Convoy = list[Move]
 
 
@@ -77,16 +79,22 @@ def book(
         raise Stale(reasons)
     movers = {move.resource: state.resources[move.resource] for move in moves}
     targets = {move.resource: move.target for move in moves}
-    convoys = convoys_of(state, moves)
+    convoys = convoys_of(state, moves, selector)
     # A move under way may itself be what locks its resource, so the checks go without the pin.
     resumed = [mover for mover in movers.values() if mover.target is not None]
     for mover in resumed:
         state.put("resource", mover.id, mover.replaced(mobility=None))
     for convoy in convoys:
-        if why := "; ".join(_objections(selector, state, convoy, targets, tuple(closed))):
-            reasons |= dict.fromkeys(convoy, why)
-        else:
-            _begin(state, convoy)
+        # Each part of a gang is allowed only while the others are under way.
+        parts = convoys_of(state, convoy)
+        for part in parts[1:]:
+            _begin(state, part)
+        for part in parts:
+            release(state, (move for move in part if movers[move.resource].target is None))
+            if why := "; ".join(_objections(selector, state, part, targets, tuple(closed))):
+                reasons |= dict.fromkeys(convoy, why)
+                break
+            _begin(state, part)
     if reasons:
         raise Stale(reasons)
     for mover in resumed:
@@ -116,12 +124,19 @@ def book_again(
             state.put("resource", resource.id, resource)
 
 
-def convoys_of(state: ClusterState, moves: Iterable[Move]) -> list[Convoy]:
-    convoys: dict[tuple[str, str], Convoy] = defaultdict(list)
+def convoys_of(
+    state: ClusterState, moves: Sequence[Move], selector: HostSelector | None = None
+) -> list[Convoy]:
+    """Sort moves into convoys. Given the selector, a gang that changes domain is one too."""
+    convoys: dict[tuple[str, str | None], Convoy] = defaultdict(list)
+    targets = {move.resource: move.target for move in moves if move.target in state.hosts}
+    gangs = sorted(moving_as_one(selector, state, targets), key=len) if selector else []
+    leaders = {key: leader for gang in gangs for leader in [min(gang)] for key in gang}
     for move in moves:
         resource = state.resources.get(move.resource)
         group = (resource and state.index.ties_for(resource).group) or (move.resource,)
-        convoys[group[0], move.target].append(move)
+        leader = leaders.get(move.resource)
+        convoys[(leader, None) if leader else (group[0], move.target)].append(move)
     return list(convoys.values())
 
 
