@@ -43,15 +43,22 @@ def begin(
     *,
     planned: bool = False,
     assignment: Assignment | None = None,
+    mode: str | None = None,
 ) -> Resource:
     """The resource on its way to `target`. It is charged at both ends until the move ends.
 
     A stopped resource that a plan moves stays stopped, so it takes no room at its target.
-    It gets the providers in `assignment` if they fit, and others if not.
+    It gets the providers in `assignment` if they fit, and others if not. Under the `mode`
+    `relocate`, disruption budgets count it as down.
     """
     at_rest = planned and _rests(state, resource)
     there = _assigned(state, resource, at_rest, target, assignment)
-    return resource.replaced(target=target, target_assignment=there, _moves_at_rest=at_rest or None)
+    return resource.replaced(
+        target=target,
+        target_assignment=there,
+        _moves_at_rest=at_rest or None,
+        _relocating=mode == "relocate" or None,
+    )
 
 
 def arrive(
@@ -83,7 +90,9 @@ def settled(
 
 def abort(resource: Resource) -> Resource:
     """The resource after a move that did not happen: it holds only its source."""
-    return resource.replaced(target=None, target_assignment=None, _moves_at_rest=None)
+    return resource.replaced(
+        target=None, target_assignment=None, _moves_at_rest=None, _relocating=None
+    )
 
 
 def nowhere(resource: Resource) -> Resource:

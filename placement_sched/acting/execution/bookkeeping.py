@@ -143,12 +143,14 @@ def convoys_of(
 def _begin(state: ClusterState, convoy: Convoy) -> None:
     planned = {move.resource: move.assignment for move in convoy}
     movers = [mover for key in planned if (mover := state.resources[key]).target is None]
-    target = convoy[0].target
+    target, modes = convoy[0].target, {move.resource: move.mode for move in convoy}
     if len(movers) > 1:
         # One at a time, the first might take the only provider that suits the last.
         planned |= transitions.group_assignments(state, movers, target, planned=True) or {}
     for mover in movers:
-        moving = transitions.begin(state, mover, target, planned=True, assignment=planned[mover.id])
+        moving = transitions.begin(
+            state, mover, target, planned=True, assignment=planned[mover.id], mode=modes[mover.id]
+        )
         state.put("resource", mover.id, moving)
 
 
