@@ -17,8 +17,8 @@ from placement_sched.conf import bad_option, option, prepared
 from placement_sched.drivers import calls
 from placement_sched.drivers.routing import driver_name_of, load_driver, scheme_of
 from placement_sched.exceptions import Refused, ServiceError
-from placement_sched.framework.store import TryAgain
-from placement_sched.stores.settings import Settings
+from placement_sched.stores.sql.lock import ServerLock
+from placement_sched.stores.sql.store import SERVER_SCHEMES
 from placement_sched.support import extras
 from placement_sched.support.file_lock import FileLock
 from placement_sched.support.textfile import StrPath
@@ -26,13 +26,9 @@ from placement_sched.support.wording import redacted
 
 HELD_ELSEWHERE = "another controller, apply or maintain holds the acting lock"
 
-_POSTGRESQL = ("postgres", "postgresql")
-# One lock for each schema, so for each store. Writers take turns on the number before this one.
-_TRY_LOCK = "SELECT pg_try_advisory_lock(1886151012, hashtext(coalesce(current_schema(), '')))"
-
 
 def is_database(source: StrPath | None) -> bool:
-    return source is not None and scheme_of(source) in ("sqlite", *_POSTGRESQL)
+    return source is not None and scheme_of(source) in ("sqlite", *SERVER_SCHEMES)
 
 
 def state_store(conf: cfg.ConfigOpts) -> str | None:
@@ -49,7 +45,7 @@ class ActingLock:
     A cluster is also locked by its `identity`, so that all of its addresses share one lock. That
     is asked of `driver`, or else of the driver that serves the URL.
 
-    A PostgreSQL store is locked for every machine, and anything else for this machine. The lock
+    A store on a database server is locked for every machine, and all else for this one. The lock
     ends with its process, however that ends. As a context manager it raises `Refused` if another
     holds it. While a program holds it, one call of `apply` or `maintain` at a time may borrow it.
     """
@@ -163,8 +159,8 @@ class _Part(Protocol):
 
 def _part_for(source: StrPath, conf: cfg.ConfigOpts) -> _Part:
     scheme = scheme_of(source)
-    if scheme in _POSTGRESQL:
-        return _AdvisoryLock(str(source), conf)
+    if scheme in SERVER_SCHEMES:
+        return ServerLock(str(source), conf)
     if scheme == "sqlite":
         return _FileLock(Path(f"{_database_file(source)}-acting"))
     return _named_lock(short_name(source))
@@ -218,32 +214,3 @@ class _FileLock:
 
     def release(self) -> None:
         self._lock.release()
-
-
-class _AdvisoryLock:
-    """A PostgreSQL session lock, on a connection of its own."""
-
-    def __init__(self, url: str, conf: cfg.ConfigOpts) -> None:
-        for module in ("sqlalchemy", "psycopg"):
-            extras.require(module, "postgresql", "a PostgreSQL store")
-        from placement_sched.stores.sql.postgresql import Postgresql
-
-        self._database = Postgresql(url, Settings.of(conf))
-        self.key: object = self._database.name, url.partition("?")[2]
-        self._held = False
-
-    def acquire(self) -> bool:
-        # The session that holds the lock is granted it again, so asking is also the check.
-        try:
-            self._held = bool(self._database.rows(_TRY_LOCK)[0][0])
-        except TryAgain:
-            self._held = False
-        return self._held
-
-    def release(self) -> None:
-        # Hanging up frees it too, but only once the server has noticed.
-        if self._held:
-            with contextlib.suppress(TryAgain, ServiceError):
-                self._database.rows("SELECT pg_advisory_unlock_all()")
-        self._held = False
-        self._database.disconnect()
