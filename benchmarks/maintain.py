@@ -38,6 +38,8 @@ def main() -> None:
         run.check(f"each of {hosts:,} hosts can be emptied", is_whole)
         run.figure(f"schedule for {hosts:,} hosts and {moves:,} moves", seconds[-1], "s")
     run.figure("the second over the first", seconds[1] / seconds[0], "x", at_most=15)
+    if not run.quick:  # the smallest is planned in full, so these two are more alike
+        run.figure("the third over the second", seconds[2] / seconds[1], "x", at_most=6)
     run.finish()
 
 

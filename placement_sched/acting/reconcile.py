@@ -327,9 +327,9 @@ class _Merger:
         if any(self._host_states.get(name) == "unknown" for name in ends):
             return True
         placed_at = vars(recorded).get("_arrived_at")
-        unbuilt = placed_at is not None and sighting_of(recorded).facts is None
-        if unbuilt and self._now - placed_at < self._max_age:
-            return True
+        is_new = placed_at is not None and self._now - placed_at < self._max_age
+        if is_new and sighting_of(recorded).facts is None:
+            return True  # it may still be being built
         return self._keep is not None and self._keep(recorded)
 
     def _missed_before(self, recorded: Value) -> bool:

@@ -74,6 +74,6 @@ def open_to_act(
     lock = ActingLock(args.cluster, conf=args.conf, driver=driver) if args.execute else None
     with (
         lock or contextlib.nullcontext(),
-        common.open_manager(args, writes=args.execute) as manager,
+        common.open_manager(args, writes=args.execute, claims=False) as manager,
     ):
         yield manager, lock

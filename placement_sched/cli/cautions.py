@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from placement_sched import conf as options
 from placement_sched.cluster.host_manager import HostManager
 from placement_sched.drivers.routing import platform_words
 from placement_sched.model import Resource
@@ -33,22 +32,6 @@ def on_open_hosts(manager: HostManager, names: Sequence[str]) -> list[str]:
 def _words(manager: HostManager, method: str, *arguments: object) -> list[str]:
     platform = manager.session.state.settings.get("platform")
     return platform_words(platform.value.name, method, *arguments) if platform else []
-
-
-def on_choice(scheduler: Scheduler, resource: Resource) -> Iterator[str]:
-    """Yield what is surprising about the way a host is chosen for a new resource."""
-    manager = scheduler.manager
-    weigher = manager.session.state.settings.get("weigher")
-    by_count = weigher and weigher.value == "count"
-    if by_count and options.is_default(manager.conf, "enabled_weighers"):
-        yield (
-            "hosts are ranked by their number of resources, not their size, because the cluster "
-            "chose the weigher count (in Proxmox, crs ha=basic, its default); to go by size, set "
-            "'crs: ha=static' in datacenter.cfg, or 'weigher: static' in a site file"
-        )
-    for key in resource.labels:
-        if key.startswith("tag.plb_pin_"):
-            yield f"{key} binds only guests that exist; keep a new one off hosts with --exclude"
 
 
 def on_memory(scheduler: Scheduler, arrivals: Sequence[tuple[Resource, str]]) -> Iterator[str]:
@@ -93,5 +76,5 @@ def on_failback(scheduler: Scheduler, resource: Resource, target: str) -> Iterat
         yield (
             f"HA will refuse or undo this move: rule {listed(repr(rule.name) for rule in rules)} "
             f"prefers {preferred}, and failback is on; put {preferred} into maintenance mode, "
-            "or set failback 0"
+            "or turn failback off"
         )

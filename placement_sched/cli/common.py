@@ -78,8 +78,8 @@ def add_command(
     common.add_argument("--format", type=str.lower, choices=("table", "json"), default="table")
     common.add_argument("--debug", action="store_true", help="log more, and show tracebacks")
     parser.set_defaults(config_paths=[], site=None, add_host=[], without=[])
-    # For these, see `read_cluster`.
-    parser.set_defaults(reader=None, reading=None, supposing=None, shortfall=None)
+    # For these, see `read_cluster` and `open_manager`.
+    parser.set_defaults(reader=None, record=None, reading=None, supposing=None, shortfall=None)
     return parser
 
 
@@ -189,6 +189,8 @@ def save_as(args: argparse.Namespace, cluster: Cluster, destination: str) -> Non
     """
     from placement_sched.drivers.routing import save_cluster
 
+    if args.record is not None:
+        cluster = args.record.without_claims(cluster)
     reading: _Reading | None = args.reading
     if reading and reading.overlay and same_place(args.cluster, destination):
         cluster = reading.overlay.lifted_cluster(cluster, reading.source)
@@ -239,9 +241,17 @@ def read_cluster(args: argparse.Namespace) -> Cluster:
 
 @contextlib.contextmanager
 def open_manager(
-    args: argparse.Namespace, *, writes: bool = False, clock: Callable[[], datetime] | None = None
+    args: argparse.Namespace,
+    *,
+    writes: bool = False,
+    clock: Callable[[], datetime] | None = None,
+    claims: bool = True,
 ) -> Iterator[HostManager]:
-    """Yield a manager for `args.cluster`. Changes reach a store only if the command `writes`."""
+    """Yield a manager for `args.cluster`. Changes reach a store only if the command `writes`.
+
+    With `claims`, it has the service's claims, and the hosts that a maintenance has closed.
+    """
+    from placement_sched.acting.record import SharedRecord
     from placement_sched.cluster.host_manager import HostManager
     from placement_sched.drivers.routing import is_store, read_source
 
@@ -260,6 +270,9 @@ def open_manager(
         manager = HostManager(read_cluster(args), args.conf, clock=clock)
     except RuleConflict as error:
         raise InvalidInput(f"{redacted(args.cluster)}: {error}; 'check' says more") from None
+    if claims:
+        with SharedRecord(manager, args.cluster, args.reader) as args.record:
+            args.record.take()
     yield manager
 
 

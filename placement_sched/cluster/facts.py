@@ -12,7 +12,14 @@ from placement_sched.model.fields import NOTHING
 
 T = TypeVar("T")
 
-_FACTS = ("_reported_at", "_clock_offset", "_measured_at", "_arrived_at", "_moves_at_rest")
+_FACTS = (
+    "_reported_at",
+    "_clock_offset",
+    "_measured_at",
+    "_arrived_at",
+    "_moves_at_rest",
+    "_relocating",
+)
 # Seconds. A first report that seems older than this comes from another clock, not a slow queue.
 _LONGEST_DELAY = 600
 
@@ -59,7 +66,7 @@ def updated(old: T | None, new: T, now: float) -> T:
         if new.host != old.host or (new.state == "running" and old.state != "running"):
             kept["_arrived_at"] = now
         if new.target != old.target:
-            kept["_moves_at_rest"] = None
+            kept["_moves_at_rest"] = kept["_relocating"] = None
         return cast(T, new.replaced(**kept))
     return new
 

@@ -136,7 +136,8 @@ def _read_saved(saved: Path | DataFile, conf: cfg.ConfigOpts | None) -> Cluster 
             continue
         with loader.blamed(f"driver {name!r}"):
             if (cluster := calls.call(kind, "read_saved", saved, prepared(conf))) is not None:
-                return fields.expect(cluster, Cluster)
+                found: Cluster = fields.expect(cluster, Cluster)
+                return found
     if broken:
         raise broken
     return None

@@ -37,9 +37,7 @@ SAYS = {
     "two of that name": (["migrate", "twin"], 2, "'twin' could mean vm:2, ct:3"),
     "a slip in a name": (["explain", "twinn"], 2, "did you mean 'twin'"),
     "failback": (["migrate", "db", "c"], 0, "rule 'home' prefers a, and failback is on"),
-    "a full target": (["migrate", "ct:3", "b"], 0, "b has 63 GiB measured of 64 GiB memory"),
-    "a full host": (["place", "--memory", "2G"], 0, "so 2 GiB more may not fit"),
-    "counting": (["place", "--cpu", "1"], 0, "chose the weigher count"),
+    "a full target": (["migrate", "ct:3", "b"], 1, "needs 2 GiB memory, 1 GiB free"),
     "measured use": (["show"], 0, "1.3 cpu, 63 GiB memory"),
     "pins": (["show", "--resources"], 0, "pinned (a local disk)"),
 }

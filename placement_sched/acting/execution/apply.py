@@ -92,10 +92,6 @@ def _handling(manager: HostManager, ids: set[str]) -> Iterator[None]:
         taken -= ids
 
 
-def check_driver(driver: object, *, needed: bool) -> None:
-    calls.expect_driver(driver, to_move=needed)
-
-
 def refusal_of(driver: object, resource: Resource, move: Move) -> str | None:
     """Return why the driver is sure to refuse a move, if it is."""
     try:

@@ -93,7 +93,9 @@ class Hooks:
 
     def keeper(self, host: str, *, remembers: bool = True) -> Keeper | None:
         """Return the keeper of a host's commands. Only that of `run` remembers the outcome."""
-        return self.stem and Keeper(Path(f"{self.stem}.{digest(host)}"), remembers=remembers)
+        if self.stem is None:
+            return None
+        return Keeper(Path(f"{self.stem}.{digest(host)}"), remembers=remembers)
 
 
 def _by_driver(driver: object, method: str, host: str) -> None:

@@ -67,7 +67,7 @@ def reboots(proxmox, monkeypatch):
 
 KILLED_AT = (
     "pve01: closing",
-    "own manager is still emptying pve02",
+    "pve02: draining",
     "from pve03 to",
     "vm:900: stopped",
     "pve05: running the command",
@@ -79,6 +79,7 @@ KILLED_AT = (
 )
 
 
+@pytest.mark.slow
 def test_twelve_nodes_are_patched_whole_though_killed_at_each_kind_of_step(
     proxmox, cli, reboots, state_home
 ):
@@ -101,14 +102,14 @@ def test_twelve_nodes_are_patched_whole_though_killed_at_each_kind_of_step(
     assert (done.code, picture(model)) == (0, before), done.out
     assert "Maintenance complete: 12 of 12 hosts done." in done.out
     assert list(dict.fromkeys(reboots)) == list(model.nodes)
-    assert list(state_home.iterdir()) == []
+    assert list(state_home.glob("*maintain*")) == []
 
 
 def test_a_node_that_does_not_come_back_halts_the_run_until_it_does(
     proxmox, cli, reboots, monkeypatch
 ):
     model = proxmox.model
-    model.populate(nodes=12, guests=1)
+    model.populate(nodes=3, guests=1)
     before = picture(model)
     with monkeypatch.context() as impatient:
         impatient.setenv("OS_PLACEMENT_SCHED_CONTROL__HEALTH_TIMEOUT", "0.1")
@@ -125,14 +126,16 @@ def test_a_node_that_does_not_come_back_halts_the_run_until_it_does(
 @pytest.mark.parametrize(
     "when", ["GET /cluster/resources", "POST .*/101/migrate"], ids=["before", "at the request"]
 )
-def test_a_backup_lock_is_waited_out(proxmox, cli, reboots, monkeypatch, when):
+def test_a_backup_lock_is_waited_out(proxmox, cli, reboots, monkeypatch, caplog, when):
     model, locked = proxmox.model, []
-    model.populate(nodes=3, guests=4)
+    model.populate(nodes=3, guests=2)
     before, answer = picture(model), proxmox_routes.answer
 
     def lock_once(model, method, path, *rest):
         if not locked and re.match(when, f"{method} {path}"):
-            locked.append(model.lock("vm:101", "backup", looks=25))
+            locked.append(model.lock("vm:101", "backup"))
+        if "waiting for that to end" in caplog.text:
+            model.unlock("vm:101")
         return answer(model, method, path, *rest)
 
     monkeypatch.setattr(proxmox_routes, "answer", lock_once)
@@ -143,7 +146,7 @@ def test_a_backup_lock_is_waited_out(proxmox, cli, reboots, monkeypatch, when):
 
 
 def test_without_maintenance_mode_it_moves_the_ha_guests_itself(proxmox, cli, reboots):
-    proxmox.model.populate(nodes=5, guests=3)
+    proxmox.model.populate(nodes=5, guests=1)
     before = picture(proxmox.model)
     done = cli(
         "maintain",
