@@ -65,7 +65,6 @@ def run(mode: str, args: argparse.Namespace) -> int:
         warnings = [
             *cautions.on_failback(scheduler, movers[0], moved.host),
             *cautions.on_platform(scheduler, movers[0], moved.host),
-            *cautions.on_memory(scheduler, [(mover, moved.host) for mover in movers]),
         ]
         for mover in movers:
             manager.finish_move(mover.id)
