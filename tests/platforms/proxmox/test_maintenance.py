@@ -16,7 +16,7 @@ def test_a_node_with_held_guests_is_patched_and_ends_as_it_began(
     pve.add_guest("vm:102", "a")
     flags = {"--close": "maintenance-on", "--run": "reboot", "--reopen": "maintenance-off"}
     hooks = [word for flag, action in flags.items() for word in (flag, proxmox.command(action))]
-    more = ["--stop-stranded", "--journal", tmp_path / "journal", "--execute"]
+    more = ["--health", "true", "--stop-stranded", "--journal", tmp_path / "journal", "--execute"]
     done = cli("maintain", proxmox.url, "a", *hooks, *more)
     assert done.code == 0, done.out + done.err
     assert {(row["node"], row["status"]) for row in pve.guests.values()} == {("a", "running")}
