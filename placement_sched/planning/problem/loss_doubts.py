@@ -38,9 +38,15 @@ class BlindSpots:
             for host in (down if gaps is not None else ())
             if any(not manager or manager.manages(each) for each, _ in displaced(layout, host))
         ]
+        # A silent host may hold more than it is known to, and that would need room as well.
+        silent = layout.in_state("unknown") & (gaps is not None)
+        names = set(layout.names_of(np.flatnonzero(silent)))
+        self._of_all = [gap.text for gap in self._room if gap.concerns(names)]
+        if not manager and (unread := layout.names_of(np.flatnonzero(silent & layout.unsized))):
+            self._of_all.append(f"no state or figures for {listed(unread)}; {CHECK_PERMISSIONS}")
 
     def __bool__(self) -> bool:
-        return bool(self._gaps or self._waiting)
+        return bool(self._gaps or self._waiting or self._of_all)
 
     def of_loss(self, lost: Collection[int], ids: set[str]) -> list[str]:
         """Those about the lost hosts and the resources that they held, wherever these go."""
@@ -52,7 +58,7 @@ class BlindSpots:
             waiting = [h for h in self._waiting if h not in lost and layout.hosts[h].state == state]
             if down := listed(layout.names_of(waiting)):
                 doubts.append(f"what is still on {down} needs room too: {advice}")
-        return doubts
+        return doubts + self._of_all
 
     def of_room(self) -> list[str]:
         """Those of a failover that counts on the room of any of `hosts`."""

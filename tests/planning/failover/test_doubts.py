@@ -36,6 +36,11 @@ DOUBTS = {
         "",
         "",
     ),
+    "one that may hide something": (
+        cluster(*ITEMS, host("D", state="unknown")) | gap("room", hosts=["D"]),
+        "ABC",
+        "",
+    ),
     "one with something": (cluster(*ITEMS, host("D", state="unknown"), vm("u", "D")), "ABC", ""),
     "one whose vote is needed": (
         cluster(*ITEMS, host("D", state="unknown")) | {"quorum": {"extra_votes": 0}},
