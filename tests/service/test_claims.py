@@ -12,6 +12,7 @@ import pytest
 from placement_sched import Cluster, HostManager, Scheduler, load_cluster, planning
 from placement_sched.acting import claims, record
 from placement_sched.acting.record import SharedRecord
+from placement_sched.control import maintain
 from placement_sched.exceptions import InvalidInput
 from tests.service.kit import Live, ask, guest, host, place
 
@@ -205,3 +206,16 @@ def test_the_state_of_the_last_release_opens_whole(start, tmp_path):
         assert ask(service, "vm:200", 6).body["host"] == service.manager.resource("vm:200").host
         assert service.claims.count() == 2
         service.close()
+
+
+def test_a_host_takes_no_claim_while_it_is_patched_and_is_read_again_afterwards(start):
+    live, answers = Moving("ab", guest("v", 4, host="b")), []
+
+    def patch(name):
+        answers.append(place(services.setdefault("late", advising(start, live)), "x"))
+        live.document["hosts"][0]["capacity"] = {"memory": "7GiB"}
+
+    services = {}
+    result = maintain(live.scheduler(), live, ["a"], patch, health=lambda _: True, execute=True)
+    assert (result.status, answers) == ("complete", [409])
+    assert [place(services["late"], "x", gib) for gib in (8, 7)] == [409, 201]
