@@ -33,12 +33,17 @@ def rule_names(rules: Iterable[Rule]) -> str:
 
 def gaps_in(layout: Layout) -> list[str]:
     """What is not known about the cluster."""
-    unread = layout.in_state("unknown") | (layout.online & layout.unsized)
-    hosts = list(itertools.compress(layout.names, unread))
-    resources = [m.id for unit in layout.units for m in unit.members if m.demand_unknown]
+    silent = list(itertools.compress(layout.names, layout.in_state("unknown")))
+    unsized = list(itertools.compress(layout.names, layout.online & layout.unsized))
+    members = (member for unit in layout.units for member in unit.members)
+    resources = [m.id for m in members if m.demand_unknown and m.host not in silent]
     return [
-        f"{what} {listed(names)}; {CHECK_PERMISSIONS}"
-        for what, names in (("no state or figures for", hosts), ("no size for", resources))
+        f"{what} {listed(names)}; {advice}"
+        for what, names, advice in (
+            ("no state or figures for", silent, "nothing moves to or from there"),
+            ("no state or figures for", unsized, CHECK_PERMISSIONS),
+            ("no size for", resources, CHECK_PERMISSIONS),
+        )
         if names
     ]
 

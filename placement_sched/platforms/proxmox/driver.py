@@ -89,10 +89,10 @@ class ProxmoxDriver(BaseDriver):
 
     def close_host(self, name: str) -> None:
         self._drains.pop(name, None)
-        self._maintenance.run(_SECONDS_FOR_A_COMMAND, action="enable", host=name)
+        self._switch_maintenance("enable", name)
 
     def reopen_host(self, name: str) -> None:
-        self._maintenance.run(_SECONDS_FOR_A_COMMAND, action="disable", host=name)
+        self._switch_maintenance("disable", name)
 
     def host_answers(self, name: str) -> bool:
         try:
@@ -127,6 +127,11 @@ class ProxmoxDriver(BaseDriver):
             f"{label} binds only guests that exist; keep a new one off hosts with --exclude"
             for label in (() if resource.host else tags.pin_labels(resource.labels))
         ]
+
+    def _switch_maintenance(self, action: str, name: str) -> None:
+        if self._maintenance is None:
+            raise InvalidInput(f"maintenance mode needs node_shell in [{GROUP}]")
+        self._maintenance.run(_SECONDS_FOR_A_COMMAND, action=action, host=name)
 
     def _require_url(self) -> str:
         if not self._url:

@@ -32,7 +32,7 @@ class ProxmoxFacts:
     interchangeable_storages: Collection[str] = ()
     on_every_node: tuple[str, ...] = ()
     is_live: bool = False
-    # Whether Proxmox has said that it hides no guest from us.
+    # Whether the permissions hide no guest. The role NoAccess does not show in them.
     sees_every_guest: bool = False
 
     def take_options(self, option: Callable[[str], Any]) -> None:

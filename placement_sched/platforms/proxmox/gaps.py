@@ -64,9 +64,9 @@ def _note_hidden_guests(facts: ProxmoxFacts, notes: Notes) -> None:
         "check the permissions: a guest is hidden without VM.Audit"
     )
     notes.warn(message)
-    if facts.sees_every_guest:
-        return  # they were deleted, which leaves them in HA's files
-    hidden = services.keys() - guests.keys()
+    # A guest that was deleted may stay in HA's files, but it was stopped first.
+    at_rest = ("stopped", "disabled", "error")
+    hidden = {key for key in services.keys() - guests.keys() if services[key].state not in at_rest}
     places = (node for key in hidden for node in (services[key].node, services[key].target))
     notes.gap(message, "room", filter(None, places))
     binding = (r for r in facts.ha.rules if r.enabled and not isinstance(r, HostAffinity))

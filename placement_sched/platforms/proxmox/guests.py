@@ -94,9 +94,7 @@ class ResourceBuilder:
             live_migration=not guest.is_container and not restarts,
             live_within=CPU_MODEL if detail.host_cpu else None,
             failback=managed.failback,
-            strict_failback=(
-                facts.is_live and ha and managed.failback and guest.id in self._with_preference
-            ),
+            strict_failback=(ha and managed.failback and guest.id in self._with_preference),
             maintenance_host=service.maintenance_node,
             requires=tuple(sorted(requires)),
             local_data=local_data or None,

@@ -69,15 +69,16 @@ class NodeReader:
         """Count what is free of the mappings `names`, on each node that tells."""
         pairs = [(node, name) for name in names for node in mappings[name].devices]
         with ThreadPoolExecutor(THREADS, "proxmox") as threads:
-            found = threads.map(lambda at: self._free(*at, mappings[at[1]].devices[at[0]]), pairs)
+            found = threads.map(lambda at: self._free(at[0], at[1], mappings[at[1]]), pairs)
             return {at: free for at, free in zip(pairs, found, strict=True) if free is not None}
 
-    def _free(self, node: str, name: str, paths: Collection[str]) -> dict[str, int] | None:
+    def _free(self, node: str, name: str, mapping: DeviceMapping) -> dict[str, int] | None:
         def ask(device: str) -> dict[str, int] | None:
             return self.ask(hardware.parse_mediated, node, "hardware", "pci", device, "mdev")
 
         # Asked about a mapping, Proxmox reports only its first card. The virtual functions of one
         # card share its memory, so they do not add up.
+        paths = mapping.devices[node]
         cards: dict[str, Counter[str]] = {}
         for path in paths if len(paths) > 1 else ():
             card = path.rpartition(":")[0]

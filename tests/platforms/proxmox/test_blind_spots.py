@@ -26,6 +26,10 @@ LIVE = {
         {("room", "all"), ("room", "a b")},
     ),
     "a guest under HA": (hide(100), {("room", "a"), ("rules", "vm:101")}),
+    "NoAccess": (
+        lambda s: s.model.acls.update({"/vms/100": {}}),
+        {("room", "a"), ("rules", "vm:101")},
+    ),
     "a guest outside HA": (hide(102), {("room", "all")}),
     "rules are forbidden": (lambda s: s.fail("/ha/rules", FORBIDDEN), UNDER_HA),
     "a gateway has no rules": (lambda s: s.fail("/ha/rules", MISSING), UNDER_HA),

@@ -50,12 +50,12 @@ def test_the_driver_does_not_ask_for_such_a_move(proxmox, at_home, newer):
     assert proxmox.posts == []
 
 
-@pytest.mark.parametrize(("failback", "warned"), [(1, True), (0, False)])
-def test_on_a_folder_migrate_names_the_rule(folder, cli, failback, warned):
+@pytest.mark.parametrize(("failback", "refused"), [(1, True), (0, False)])
+def test_on_a_folder_migrate_names_the_rule(folder, cli, failback, refused):
     path = folder(
         [*NODES, guest_row("vm:100", "a")],
         rules_cfg="node-affinity: likes-a\n\tresources vm:100\n\tnodes a:2,b:1",
         resources_cfg=f"vm: 100\n\tfailback {failback}",
     )
     done = cli("migrate", path, "vm:100", "b")
-    assert (done.code, "'likes-a'" in done.out) == (0, warned)
+    assert (done.code, "'likes-a'" in done.out) == (refused, refused)

@@ -16,11 +16,7 @@ def test_the_api_gives_what_the_folder_gives(proxmox, caplog):
     live = load_cluster(proxmox.url)
     assert caplog.messages == []
     assert proxmox.posts == []
-    saved = load_cluster(EXAMPLE).to_dict()
-    for resource in saved["resources"]:
-        if resource["id"] == "vm:132":  # its node rule is only a preference
-            resource["strict_failback"] = True
-    assert live.to_dict() == saved
+    assert live.to_dict() == load_cluster(EXAMPLE).to_dict()
 
 
 @pytest.mark.parametrize("version", [8, 9])
