@@ -15,6 +15,9 @@ def register(commands: common.Commands) -> None:
         "--listen", metavar="HOST:PORT", default="127.0.0.1:8780", help="default: %(default)s"
     )
     parser.add_argument("--execute", action="store_true", help="make the moves, not only advise")
+    parser.add_argument(
+        "--approve", action="store_true", help="make only the moves that someone has approved"
+    )
     acting.add_driver(parser)
 
 
@@ -27,5 +30,7 @@ def run(args: argparse.Namespace) -> int:
 
     if not args.debug:
         logging.getLogger("placement_sched.service").setLevel(logging.INFO)
-    serve(args.cluster, args.listen, acting.driver_for(args), args.conf, execute=args.execute)
+    args.execute |= args.approve
+    driver = acting.driver_for(args)
+    serve(args.cluster, args.listen, driver, args.conf, execute=args.execute, approve=args.approve)
     return common.YES

@@ -12,6 +12,7 @@ from placement_sched.support.wording import quoted, suggestion
 PLANNERS: Mapping[str, Callable[..., Any]] = {
     "consolidate": planning.consolidate,
     "evacuate": planning.evacuate,
+    "failover": planning.failover,
     "headroom": planning.headroom,
     "make_room": planning.make_room,
     "pack": planning.pack,

@@ -90,18 +90,21 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
 
     @app.get("/v1/controller", **described())
     def controller() -> Response:
-        """The controller's last round and its recent actions."""
+        """The controller's last round, its recent actions, and the advice that awaits approval."""
         return json_response(service.status())
 
     @app.put("/v1/controller", **described(body=schema.PAUSE))
     async def pause(request: Request) -> Response:
         """Pause or resume the controller, for every service on this store."""
-        body = fields.mapping(await _body(request, service))
-        if body.keys() != {"paused"}:
-            raise InvalidInput('expected {"paused": true} or {"paused": false}')
-        paused = fields.argument("paused", fields.boolean, body["paused"])
-        await asyncio.to_thread(service.controller.pause if paused else service.controller.resume)
+        await asyncio.to_thread(service.set_paused, await _switch(request, service, "paused"))
         return await asyncio.to_thread(controller)
+
+    @app.put("/v1/controller/advice/{id}", **described(409, body=schema.APPROVAL))
+    async def approve(id: str, request: Request) -> Response:
+        """Approve or reject advice. An approved move is checked again before it begins."""
+        approved = await _switch(request, service, "approved")
+        advice = await asyncio.to_thread(service.answer_advice, id, approved)
+        return json_response(advice.to_dict())
 
     @app.get("/", response_class=HTMLResponse, **described(429))
     async def page() -> Response:
@@ -147,6 +150,14 @@ class _PlannerQueue:
 
 async def _body(request: Request, service: PlacementService) -> Any:
     return parse_body(await read_body(request.receive, service.max_body_bytes))
+
+
+async def _switch(request: Request, service: PlacementService, key: str) -> bool:
+    """Return the value of a body that has one key, which is true or false."""
+    body = fields.mapping(await _body(request, service))
+    if body.keys() != {key}:
+        raise InvalidInput(f'expected {{"{key}": true}} or {{"{key}": false}}')
+    return bool(fields.argument(key, fields.boolean, body[key]))
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

@@ -11,6 +11,7 @@ from oslo_config import cfg
 
 from placement_sched.acting.claims import Claims
 from placement_sched.acting.controller.controller import Controller, Round
+from placement_sched.acting.controller.history import Advice
 from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.reconcile import NO_QUORUM, has_quorum
 from placement_sched.acting.record import SharedRecord
@@ -43,8 +44,17 @@ _LOSS_TIME = 5.0
 class PlacementService:
     """Reads the cluster when it is made. `start` begins the rounds, and `close` ends them."""
 
-    def __init__(self, cluster: str, driver: Any, conf: cfg.ConfigOpts, *, execute: bool) -> None:
-        self.conf, self.execute = conf, execute
+    def __init__(
+        self,
+        cluster: str,
+        driver: Any,
+        conf: cfg.ConfigOpts,
+        *,
+        execute: bool,
+        approve: bool = False,
+    ) -> None:
+        self.conf, self.execute, self.approve = conf, execute or approve, approve
+        self.mode = "acting on approval" if approve else "acting" if execute else "advising"
         self.last_round: Round | None = None
         self.stopping, self._wake = threading.Event(), threading.Event()
         self._verdict_at, self._in_round = -_VERDICT_PERIOD, False
@@ -56,7 +66,9 @@ class PlacementService:
             self._record = record = stack.enter_context(SharedRecord(self.manager))
             self._watch = watch = ServiceWatch(cluster, driver, self.manager, self.claims, record)
             self.controller = stack.enter_context(
-                Controller(self.scheduler, driver, execute, source=cluster, watch=watch)
+                Controller(
+                    self.scheduler, driver, execute, approve=approve, source=cluster, watch=watch
+                )
             )
             self._placer = Placer(self.scheduler, self.claims, watch, record)
             self.metrics = Metrics(self.manager.session)
@@ -121,10 +133,22 @@ class PlacementService:
         found: dict[str, Any] = result.to_dict()
         return found
 
+    def set_paused(self, paused: bool) -> None:
+        (self.controller.pause if paused else self.controller.resume)()
+        self._wake.set()
+
+    def answer_advice(self, advice_id: str, approved: bool) -> Advice:
+        """Approve or reject, and have the next round begin at once."""
+        advice = (self.controller.approve if approved else self.controller.reject)(advice_id)
+        self._wake.set()
+        return advice
+
     def status(self) -> dict[str, Any]:
         recent = self.controller.history[-RECENT_ACTIONS:]
         return {
             "execute": self.execute,
+            "approve": self.approve,
+            "advice": [advice.to_dict() for advice in self.controller.advice],
             "paused": self.controller.paused,
             "last_round": self.last_round and self.last_round.to_dict(),
             "actions": [action.to_dict() for action in recent],
@@ -177,6 +201,8 @@ class PlacementService:
             self._in_round = False
         self.last_round = result
         self.metrics.count_round(result)
+        if self.approve and result.status == "acted":
+            self._wake.set()  # the rest of the advice was given before these moves
         if before is None or (before.status, before.reason) != (result.status, result.reason):
             level = logging.WARNING if result.status == "failed" else logging.INFO
             LOG.log(level, "%s: %s", result.status, result.reason)

@@ -37,6 +37,7 @@ QUESTION = {
     ]
 }
 PAUSE = _body("Pause", ["paused"], ["paused"], examples=[{"paused": True}])
+APPROVAL = _body("Approval", ["approved"], ["approved"], examples=[{"approved": True}])
 
 
 def described(*codes: int, body: Any = None) -> dict[str, Any]:

@@ -37,14 +37,17 @@ _SWITCH_INTERVAL = 0.0005
 _HEAD_SECONDS = 10.0
 
 
-def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, *, execute: bool) -> None:
-    """Serve until SIGTERM or SIGINT, then wait for the moves under way."""
+def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, **how: Any) -> None:
+    """Serve until SIGTERM or SIGINT, then wait for the moves under way.
+
+    `how` has the keyword arguments of `PlacementService`.
+    """
     token = Token(conf)
     certificate = _certificate(conf)
     secure = certificate is not None or option(conf, "tls_proxy", SERVICE)
     with (
         _listening(listen, secure=secure) as listener,
-        contextlib.closing(PlacementService(cluster, driver, conf, execute=execute)) as service,
+        contextlib.closing(PlacementService(cluster, driver, conf, **how)) as service,
     ):
         config = uvicorn.Config(
             build_app(service, token),
@@ -70,7 +73,7 @@ def serve(cluster: str, listen: str, driver: Any, conf: cfg.ConfigOpts, *, execu
         service.start()
         host, port = listener.getsockname()[:2]
         address = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}"
-        LOG.info("listening on %s:%s, and %s", address, port, "acting" if execute else "advising")
+        LOG.info("listening on %s:%s, and %s", address, port, service.mode)
         server.run([listener])
         LOG.info("stopping, once the moves under way have ended")
 

@@ -9,7 +9,8 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, Self
 
-from placement_sched.acting.controller.history import ControlAction, History
+from placement_sched.acting.controller.approvals import Approvals, can_run
+from placement_sched.acting.controller.history import Advice, ControlAction, History
 from placement_sched.acting.controller.load import LoadTracker
 from placement_sched.acting.controller.outage import Outage, awaiting_recovery, is_any_overloaded
 from placement_sched.acting.controller.policy import ControlPolicy
@@ -35,7 +36,7 @@ from placement_sched.conf import option
 from placement_sched.drivers import calls
 from placement_sched.drivers.base import TargetRefused
 from placement_sched.drivers.opts import APPLY
-from placement_sched.exceptions import InvalidInput, PlacementError
+from placement_sched.exceptions import InvalidInput, PlacementError, Refused
 from placement_sched.model import Resource, fields
 from placement_sched.model.value import Result
 from placement_sched.planning import Move, MoveOutcome, Plan
@@ -71,7 +72,8 @@ class Round(Result):
 class Controller:
     """Keeps a cluster repaired and balanced. Call `step` about once a minute.
 
-    It only advises, unless `execute` is true. `keep` is asked about each recorded resource that
+    It only advises, unless `execute` is true. With `approve` it makes the moves that someone has
+    approved, and no others. `keep` is asked about each recorded resource that
     the driver does not observe, and holds on to it by returning true. `source` is the path or URL
     that the cluster comes from, so that the acting lock also keeps out commands run on that.
     `watch` is for the service, which reads the cluster between rounds too.
@@ -84,12 +86,14 @@ class Controller:
         driver: Any,
         execute: bool = False,
         *,
+        approve: bool = False,
         keep: Callable[[Resource], bool] | None = None,
         source: StrPath | None = None,
         watch: Watch | None = None,
     ) -> None:
         manager = fields.expect(scheduler, Scheduler).manager
-        self._execute: bool = fields.argument("execute", fields.boolean, execute)
+        self._asks: bool = fields.argument("approve", fields.boolean, approve)
+        self._execute: bool = fields.argument("execute", fields.boolean, execute) or self._asks
         calls.expect_driver(driver, to_move=self._execute)
         self._scheduler, self._driver, self._conf = scheduler, driver, manager.conf
         self._session = manager.session
@@ -102,6 +106,7 @@ class Controller:
         if url is not None:
             create_privately(url)
         self._history = History(url, self._conf)
+        self._approvals = Approvals(self._history)
         self._watch, self._tracker = (
             watch or Watch(manager, driver, record, keep=keep),
             LoadTracker(),
@@ -120,6 +125,30 @@ class Controller:
         return self._history.actions()
 
     @property
+    def advice(self) -> tuple[Advice, ...]:
+        """With `approve`, the advice that awaits an answer, or is approved and has yet to begin."""
+        if not self._asks or self.paused:
+            return ()
+        return self._approvals.standing(self._session.state.clock.now())
+
+    def approve(self, advice_id: str) -> Advice:
+        """Have the next round make these moves, if it still advises them.
+
+        It raises `Refused` if the advice does not stand.
+        """
+        return self._answer(advice_id, "approved")
+
+    def reject(self, advice_id: str) -> Advice:
+        """End this advice, even if it was approved. It is not given again for `cool_down`."""
+        return self._answer(advice_id, "rejected")
+
+    def _answer(self, advice_id: str, status: str) -> Advice:
+        if not self._asks:
+            raise Refused("this controller takes no approvals; start it with --approve")
+        now, policy = self._session.state.clock.now(), ControlPolicy.of(self._conf)
+        return self._approvals.answer(advice_id, status, now, policy)
+
+    @property
     def paused(self) -> bool:
         """Whether this controller, or another on the same store, has been paused."""
         return bool(self._history.note("paused"))
@@ -127,12 +156,17 @@ class Controller:
     def pause(self) -> None:
         """Begin no more moves until `resume`. It binds every controller on the same store."""
         self._history.set_note("paused", True)
+        self._withdraw_advice("the controller was paused")
         # A round under way lets go of the lock itself, once its moves have ended.
         if self._in_round.acquire(blocking=False):
             try:
                 self._step_down()
             finally:
                 self._in_round.release()
+
+    def _withdraw_advice(self, why: str) -> None:
+        now = self._session.state.clock.now()
+        self._approvals.withdraw(why, now, ControlPolicy.of(self._conf))
 
     def resume(self) -> None:
         """End a pause. The next round may act again."""
@@ -166,6 +200,8 @@ class Controller:
                     status = last.status if last.actions else result.status
                     reason = _joined(last.reason, *([] if last.actions else [result.reason]))
                     result = Round(now, status, reason, result.actions + last.actions)
+                if self._asks and last.status not in ("advised", "acted", "standby"):
+                    self._withdraw_advice(last.reason)
                 return result
             except PlacementError as error:
                 return Round(now, "failed", error_text(error))
@@ -246,10 +282,15 @@ class Controller:
         self, scheduler: Scheduler, now: datetime, policy: ControlPolicy, restraint: Restraint
     ) -> Round:
         state, outliers = scheduler.manager.session.state, self._tracker.due(policy)
+        unwanted = {
+            kind: self._approvals.rejected(kind, state, now, policy)
+            for kind in ("repair", "balance")
+        }
         question = (
             [_HOST_FACTS(account.host) for account in state.ledger.accounts.values()],
             list(map(_RESOURCE_FACTS, state.resources.values())),
             (state.index.rules, set(outliers), policy),
+            (unwanted, [(each.id, each.status) for each in self.advice]),
         )
         if self._answered is not None and self._answered[0] == question:
             answer = self._answered[1]
@@ -266,8 +307,11 @@ class Controller:
             return Round(now, "waiting", spent)
 
         proposal = self._repeat_unsettled(state, restraint)
+        # A move that is only asked for again has had its approval.
+        needs_approval = self._asks and not proposal.moves
         outage = Outage(scheduler, policy.time_limit)
         hold = self._held(state, restraint, outage)
+        hold |= dict.fromkeys(unwanted["repair"], "someone rejected its move")
         if not proposal.moves:
             proposal = propose_repairs(scheduler, policy, budget, hold)
             if not outage.allows(proposal.moves):
@@ -275,31 +319,62 @@ class Controller:
         if outage.hosts:
             silent = f"the state of {listed(outage.hosts)} is unknown"
             proposal, outliers = proposal._replace(note=_joined(silent, proposal.note)), []
-        actions = self._actions(proposal, state, now)
         if outliers and not proposal.moves:
             since = now.timestamp() - policy.cool_down
             resting = {
                 key for key, (_, at) in self._places.items() if at is not None and at > since
             }
-            resting |= restraint.resting()
+            resting |= restraint.resting() | unwanted["balance"]
             balance = OutlierRelief(
-                scheduler, policy, self._tracker, resting, restraint.left(), hold
+                scheduler.fork(), policy, self._tracker, resting, restraint.left(), hold
             )
             note, proposal = proposal.note, balance.propose(outliers, budget)
             proposal = proposal._replace(note=_joined(note, proposal.note))
-            actions = self._actions(proposal, state, now)
 
-        if actions and self._execute:
+        may_act = self._execute
+        if needs_approval and proposal.moves:
+            proposal, may_act = self._ask(proposal, scheduler, outage, now, policy)
+        actions = self._actions(proposal, state, now)
+        if actions and may_act:
             self._answered = None
             return self._act(proposal, actions, policy)
         if actions:
             self._history.add(list(filter(restraint.is_news, actions)), policy.history_length)
             summary = f"{counted(len(actions), 'move')} would {proposal.kind} the cluster"
+            summary += ", once approved" * self._asks
             answer = Round(now, "advised", _joined(summary, proposal.note), actions)
         else:
             answer = Round(now, "waiting", proposal.note) if proposal.note else self._calm(now)
         self._answered = question, answer
         return answer
+
+    def _ask(
+        self,
+        proposal: Proposal,
+        scheduler: Scheduler,
+        outage: Outage,
+        now: datetime,
+        policy: ControlPolicy,
+    ) -> tuple[Proposal, bool]:
+        """Return the approved moves and True, or if there are none, the advised ones and False."""
+        state = scheduler.manager.session.state
+        busy = {outlier.host for outlier in self._tracker.watched() if outlier.side > 0}
+        approved = self._approvals.settle(
+            proposal,
+            lambda moves: self._actions(proposal._replace(moves=moves), state, now),
+            lambda moves: outage.allows(moves) and can_run(moves, scheduler, policy),
+            state,
+            {*policy.exclude, *(busy if proposal.kind == "balance" else ())},
+            now,
+            policy,
+        )
+        if approved:
+            return proposal._replace(moves=approved), True
+        advised = [_move_of(action) for each in self.advice for action in each.moves]
+        note = proposal.note
+        if (later := len(proposal.moves) - len(advised)) > 0:
+            note = _joined(f"{counted(later, 'move')} cannot be made yet", note)
+        return Proposal(proposal.kind, advised, note), False
 
     def _held(self, state: ClusterState, restraint: Restraint, outage: Outage) -> dict[str, str]:
         """Return, by id, why a resource must stay where it is in this round."""
@@ -324,7 +399,7 @@ class Controller:
         """Where the driver cannot observe, only asking again tells how a move has ended."""
         blind = self._execute and not self._watch.is_live()
         unsettled = restraint.unsettled(state.resources) if blind else []
-        moves = [Move(a.resource, a.source, a.target, 1, a.mode, a.reason) for a in unsettled]
+        moves = list(map(_move_of, unsettled))
         return Proposal(unsettled[0].kind if unsettled else "repair", moves)
 
     def _actions(
@@ -408,6 +483,10 @@ def _doubts_about(state: ClusterState) -> Iterator[str]:
     ]
     if sizeless:
         yield f"the size of {listed(sizeless)} is unknown"
+
+
+def _move_of(action: ControlAction) -> Move:
+    return Move(action.resource, action.source, action.target, 1, action.mode, action.reason)
 
 
 def _was_only_refused(actions: Sequence[ControlAction]) -> bool:

@@ -1,10 +1,10 @@
 """What a controller has done and why, kept in a store so that it outlives the process."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from oslo_config import cfg
 
@@ -14,13 +14,16 @@ from placement_sched.model.cluster import Setting
 from placement_sched.model.value import Result
 from placement_sched.stores.transfer import PlainState
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, slots=True)
 class ControlAction(Result):
     """A move that a controller made, tried or advised. `kind` is `repair` or `balance`.
 
     `status` is `advised`, `refused` if the platform would not have it on that target, or that of a
-    `MoveOutcome`. `detail` says what went wrong.
+    `MoveOutcome`. Advice may also be `approved`, `rejected`, or `expired` after its approval.
+    `detail` says what went wrong.
     """
 
     at: datetime
@@ -47,8 +50,30 @@ class ControlAction(Result):
         return cls(**own)
 
 
+@dataclass(frozen=True, slots=True)
+class Advice(Result):
+    """A move that needs approval, or several that can only be made together.
+
+    `status` is `awaiting`, `approved` or `rejected`. It was first given `at`.
+    """
+
+    id: str
+    status: str
+    at: datetime
+    expires: datetime
+    moves: tuple[ControlAction, ...]
+
+    dump = Result.to_dict
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Self:
+        at, expires = (datetime.fromisoformat(data[key]) for key in ("at", "expires"))
+        moves = tuple(map(ControlAction.load, data["moves"]))
+        return cls(data["id"], data["status"], at, expires, moves)
+
+
 # A store hands each reader only the kinds that it asks for, so managers never see these.
-KINDS = {"action": ControlAction, "control": Setting}
+KINDS = {"action": ControlAction, "advice": Advice, "control": Setting}
 
 
 class _Records(PlainState):
@@ -56,7 +81,7 @@ class _Records(PlainState):
 
 
 class History:
-    """The actions, and a few notes such as `paused`. Controllers on one store share them."""
+    """Actions, advice, and a few notes such as `paused`. Controllers on one store share them."""
 
     def __init__(self, url: str | None, conf: cfg.ConfigOpts) -> None:
         self._records = _Records()
@@ -103,6 +128,20 @@ class History:
                     self._put([(key, dataclasses.replace(action, status="unknown", detail=detail))])
 
         self._session.write(work)
+
+    def advice(self) -> list[Advice]:
+        """Return the advice, the oldest first."""
+        found = self._session.read(
+            lambda: [each for kind, _, each in self._records.items() if kind == "advice"]
+        )
+        return sorted(found, key=lambda each: (each.at, each.moves[0].resource))
+
+    def put_advice(self, key: str, advice: Advice | None) -> None:
+        self._session.write(self._records.put, "advice", key, advice)
+
+    def at_once(self, work: Callable[[], T]) -> T:
+        """Make several changes in one commit. `work` runs again if another process came first."""
+        return self._session.write(work)
 
     def note(self, name: str) -> Any:
         """Return a note's value, or None."""

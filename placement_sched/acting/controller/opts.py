@@ -69,6 +69,12 @@ OPTS: list[cfg.Opt] = [
         help="A repair may restart a resource that cannot move live. Balancing never does.",
     ),
     _seconds(
+        "advice_time",
+        3600.0,
+        "Seconds for which an approval holds, and advice that no round has given again.",
+        1,
+    ),
+    _seconds(
         "back_off",
         600.0,
         "Seconds without moves after a failed one. It doubles with each failure in a row, "

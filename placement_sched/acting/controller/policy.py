@@ -37,6 +37,7 @@ class ControlPolicy:
     survive_by: str | None
     exclude: tuple[str, ...]
     restart_to_repair: bool
+    advice_time: float
     back_off: float
     max_age: float
     time_limit: float
