@@ -108,11 +108,7 @@ class Cluster(Value):
             raise FieldError(
                 f"this release reads version {VERSION}, not {quoted(version)}", ("version",)
             )
-        for key in rest:
-            if key not in cls.schema.parsers:
-                hint = suggestion(key, ["version", *cls.schema.parsers])
-                raise FieldError(f"unknown key{hint}", (str(key)[: fields.MAX_NAME],))
-        return super().from_dict(rest)
+        return super().from_dict(fields.only_keys(rest, ["version", *cls.schema.parsers]))
 
     def to_dict(self) -> dict[str, Any]:
         """The cluster document, with cores and bytes as plain numbers."""

@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NoReturn, TypeVar
 
@@ -12,6 +12,9 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.support import units
 from placement_sched.support.specs import as_number, as_truth
 from placement_sched.support.wording import quoted, suggestion
+
+# Those that a plugin's kind of rule may use.
+__all__ = ["amounts", "boolean", "choice", "integer", "name", "names", "number", "text"]
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]
@@ -211,6 +214,15 @@ def mapping(value: object) -> Mapping[Any, Any]:
     if not isinstance(value, Mapping):
         raise InvalidInput(f"expected a mapping, got {quoted(value)}")
     return value
+
+
+def only_keys(value: object, known: Collection[str]) -> Mapping[Any, Any]:
+    """A mapping that has no other keys than these."""
+    given = mapping(value)
+    for key in given:
+        if key not in known:
+            raise FieldError(f"unknown key{suggestion(key, known)}", (str(key)[:MAX_NAME],))
+    return given
 
 
 def each(parse: Callable[[Any], T], value: object) -> tuple[T, ...]:

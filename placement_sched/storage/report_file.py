@@ -10,7 +10,7 @@ from placement_sched.model.fields import FieldError, argument
 from placement_sched.storage import reports
 from placement_sched.storage.manager import optional
 from placement_sched.support.textfile import StrPath
-from placement_sched.support.wording import quoted, suggestion
+from placement_sched.support.wording import quoted
 
 Arguments = dict[str, Any]
 
@@ -25,7 +25,7 @@ def load_reports(path: StrPath) -> list[Arguments]:
         if isinstance(data, list):
             return _pools(data) if data and _is_listed_pool(data[0]) else _reports(data)
         if isinstance(data, Mapping) and "reports" in data:
-            _refuse_unknown(data, ("reports",))
+            fields.only_keys(data, ["reports"])
             return argument("reports", _reports, data["reports"])
         if isinstance(data, Mapping) and "backend" in data:
             return [_report(data)]
@@ -34,19 +34,12 @@ def load_reports(path: StrPath) -> list[Arguments]:
         raise InvalidInput("expected 'reports', or the 'pools' of Cinder's get_pools?detail=true")
 
 
-def _refuse_unknown(data: Mapping[Any, Any], known: tuple[str, ...]) -> None:
-    for key in data:
-        if key not in known:
-            raise FieldError(f"unknown key{suggestion(key, known)}", (str(key)[: fields.MAX_NAME],))
-
-
 def _reports(items: object) -> list[Arguments]:
     return list(fields.each(_report, items))
 
 
 def _report(item: object) -> Arguments:
-    given = fields.mapping(item)
-    _refuse_unknown(given, _KEYS)
+    given = fields.only_keys(item, _KEYS)
     for key in ("backend", "capabilities"):
         if given.get(key) is None:
             raise InvalidInput(f"{key!r} is missing")
