@@ -1,14 +1,12 @@
 """Tell subscribers about the writes that were committed."""
 
-import inspect
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from placement_sched.exceptions import InvalidInput
 from placement_sched.framework.journal import Entry
-from placement_sched.support.wording import quoted
+from placement_sched.support.callbacks import finished, plain_function
 
 LOG = logging.getLogger(__name__)
 
@@ -33,10 +31,8 @@ class Subscribers:
         self._untold: deque[tuple[Update, ...]] = deque()
 
     def add(self, callback: Callback) -> Callable[[], None]:
-        if not callable(callback) or inspect.iscoroutinefunction(callback):
-            raise InvalidInput(f"expected a function that is not async, got {quoted(callback)}")
         ticket = object()
-        self.callbacks[ticket] = callback
+        self.callbacks[ticket] = plain_function(callback)
 
         def stop() -> None:
             self.callbacks.pop(ticket, None)
@@ -61,8 +57,6 @@ class Subscribers:
                 return
             for callback in list(self.callbacks.values()):
                 try:
-                    if inspect.iscoroutine(answer := callback(updates)):
-                        answer.close()
-                        LOG.error("a subscriber returned a coroutine, which nothing awaits")
+                    finished(callback(updates), "a subscriber")
                 except Exception:
                     LOG.exception("a subscriber failed; the write stands")

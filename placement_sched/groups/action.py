@@ -53,7 +53,8 @@ class Binding:
     @property
     def data(self) -> Mapping[str, str]:
         """Return what the policy has saved."""
-        return next((p.data for p in self.group.policies if p.type == self._type), NOTHING)
+        record = self._membership.policy(self._type)
+        return record.data if record else NOTHING
 
     def save(self, **values: str | None) -> None:
         """Keep text in the cluster document or store, at once. None removes a key."""
@@ -62,8 +63,4 @@ class Binding:
             data = {k: v for k, v in {**record.data, **values}.items() if v is not None}
             return record.replaced(data=fields.labels(data) or None)
 
-        self._membership.edit(
-            lambda group: group.replaced(
-                policies=tuple(merged(p) if p.type == self._type else p for p in group.policies)
-            )
-        )
+        self._membership.edit_policy(self._type, merged)

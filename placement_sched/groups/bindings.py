@@ -14,8 +14,9 @@ from placement_sched.groups.action import Action, Binding
 from placement_sched.groups.membership import Membership
 from placement_sched.groups.policy import Policy, load_policy
 from placement_sched.model import fields
-from placement_sched.model.group import Group, PolicyRecord
+from placement_sched.model.group import PolicyRecord
 from placement_sched.support import loader
+from placement_sched.support.callbacks import finished
 from placement_sched.support.wording import quoted, suggestion
 
 LOG = logging.getLogger(__name__)
@@ -28,9 +29,15 @@ class Bound(NamedTuple):
     binding: Binding
 
     def call(self, hook: Callable[..., fields.T], *args: Any) -> fields.T:
-        """Run one of the policy's hooks, blaming it for any error that is not one of ours."""
+        """Run one of the policy's hooks."""
+        with self.blamed():
+            return finished(hook(self.binding, *args), f"a hook of policy {self.policy.type!r}")
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Blame the policy for any error that is not one of ours."""
         try:
-            return hook(self.binding, *args)
+            yield
         except PlacementError:
             raise
         except Exception as error:
@@ -47,7 +54,7 @@ class Bindings:
         self._loading = threading.Lock()
 
     def attach(self, policy: Policy, enabled: bool) -> None:
-        if existing := self._find(policy.type):
+        if existing := self._membership.policy(policy.type):
             if not _same_spec(existing, policy):
                 raise InvalidInput(
                     f"group {self._membership.name!r} has another {policy.type} policy; "
@@ -58,7 +65,7 @@ class Bindings:
                 self.enable(policy.type)
             return
         self._loaded[policy.type] = self.bind(policy)
-        record = policy.origin.spec.replaced(enabled=False)
+        record = policy.loaded_from.replaced(enabled=False)
         self._membership.edit(lambda group: group.replaced(policies=(*group.policies, record)))
         try:
             if enabled:
@@ -70,7 +77,7 @@ class Bindings:
             raise
 
     def bind(self, policy: Policy) -> Bound:
-        if not policy.origin.has_own_conf:
+        if not policy.has_own_conf:
             policy.conf = self._conf
             register_opts(type(policy), self._conf)
         return Bound(policy, Binding(self._membership, policy.type))
@@ -184,36 +191,24 @@ class Bindings:
             except InvalidInput as error:
                 owner = f"policy {record.type!r} of group {self._membership.name!r}"
                 raise fields.located(error, owner=owner) from None
-            policy.type, policy.origin.spec = record.type, record
+            policy.type, policy.loaded_from = record.type, record
             bound = self._loaded[record.type] = self.bind(policy)
         return bound
 
-    def _find(self, name: str) -> PolicyRecord | None:
-        return next((p for p in self._membership.record().policies if p.type == name), None)
-
     def _record(self, name: str) -> PolicyRecord:
-        if record := self._find(name):
+        if record := self._membership.policy(name):
             return record
         hint = suggestion(name, [p.type for p in self._membership.record().policies])
         raise InvalidInput(f"group {self._membership.name!r} has no policy {quoted(name)}{hint}")
 
     def _update(self, name: str, **changes: Any) -> None:
-        def change(group: Group) -> Group:
-            records = (p.replaced(**changes) if p.type == name else p for p in group.policies)
-            return group.replaced(policies=tuple(records))
-
-        self._membership.edit(change)
+        self._membership.edit_policy(name, lambda record: record.replaced(**changes))
 
     def _drop(self, name: str) -> None:
-        def change(group: Group) -> Group:
-            return group.replaced(
-                policies=tuple(p for p in group.policies if p.type != name) or None
-            )
-
-        self._membership.edit(change)
+        self._membership.edit_policy(name, lambda _: None)
         self._loaded.pop(name, None)
 
 
 def _same_spec(record: PolicyRecord, policy: Policy) -> bool:
-    spec = policy.origin.spec
+    spec = policy.loaded_from
     return (record.version, record.properties) == (spec.version, spec.properties)

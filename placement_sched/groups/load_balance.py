@@ -1,7 +1,7 @@
 """The `load_balance` policy: a balancer's pool follows the group's members."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from placement_sched.exceptions import InvalidInput, PlacementError, PluginError, ServiceError
@@ -15,6 +15,7 @@ from placement_sched.groups.result import FAILED, Outcome
 from placement_sched.groups.schema import Key, section
 from placement_sched.model import fields
 from placement_sched.support import loader
+from placement_sched.support.callbacks import finished
 from placement_sched.support.wording import counted, listed
 
 LOG = logging.getLogger(__name__)
@@ -46,14 +47,14 @@ class LoadBalancePolicy(Policy):
         keys = {**self.schema, name: Key(section(self._driver.schema), {})}
         parsed: Mapping[str, Any] = section(keys)({**properties, "driver": name})
         load_balance_schema.check(parsed)
-        self._driver.check(parsed, properties)
+        finished(self._driver.check(parsed, properties), "the balancer driver's check")
         return parsed
 
     def _balancer(self, binding: Binding) -> Balancer:
         if "balancer" not in binding.cache:
             made = self._driver(self.conf)
             made.properties, made.binding = self.properties, binding
-            binding.cache["balancer"] = made
+            binding.cache["balancer"] = _Checked(made)
         balancer: Balancer = binding.cache["balancer"]
         return balancer
 
@@ -216,6 +217,17 @@ class LoadBalancePolicy(Policy):
             refused = self._balancer(binding).add(servers.values(), wait)
             failures |= {m: refused[s.name] for m, s in servers.items() if s.name in refused}
         return failures
+
+
+class _Checked:
+    """Passes each call on to a balancer driver, and refuses a result that must be awaited."""
+
+    def __init__(self, driver: Balancer) -> None:
+        self._driver = driver
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method, title = getattr(self._driver, name), f"the balancer driver's {name}"
+        return lambda *args, **keywords: finished(method(*args, **keywords), title)
 
 
 def _driver_class(name: object) -> type[Balancer]:

@@ -11,7 +11,7 @@ from placement_sched.groups.index import GroupIndex, HealthyMembers, Members
 from placement_sched.groups.member import ADDRESS, CREATING, NUMBER, STATUS, Member
 from placement_sched.model import Resource
 from placement_sched.model.fields import FrozenMap
-from placement_sched.model.group import LABEL, TEMPLATE, Group, is_reserved
+from placement_sched.model.group import LABEL, TEMPLATE, Group, PolicyRecord, is_reserved
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support.wording import counted, quoted, suggestion
 
@@ -32,6 +32,20 @@ class Membership:
 
     def edit(self, change: Callable[[Group], Group | None]) -> None:
         self.write(lambda: self._state.put("group", self.name, change(self.record())))
+
+    def policy(self, policy_type: str) -> PolicyRecord | None:
+        return next((p for p in self.record().policies if p.type == policy_type), None)
+
+    def edit_policy(
+        self, policy_type: str, change: Callable[[PolicyRecord], PolicyRecord | None]
+    ) -> None:
+        """Replace an attached policy's record, or with None drop it."""
+
+        def changed(group: Group) -> Group:
+            records = (change(p) if p.type == policy_type else p for p in group.policies)
+            return group.replaced(policies=tuple(filter(None, records)) or None)
+
+        self.edit(changed)
 
     def _members(self) -> Members:
         return self._state.watcher(GroupIndex).of(self.name)

@@ -1,6 +1,5 @@
 """The base class of policies, and loading one from its spec."""
 
-import functools
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,6 +18,7 @@ from placement_sched.model import fields
 from placement_sched.model.fields import NOTHING, FieldError
 from placement_sched.model.group import PolicyRecord, text_tree
 from placement_sched.support import loader
+from placement_sched.support.callbacks import finished
 from placement_sched.support.textfile import StrPath
 from placement_sched.support.wording import quoted
 
@@ -34,14 +34,6 @@ _SPEC = section(
         "properties": Key(text_tree, {}),
     }
 )
-
-
-class PolicyOrigin:
-    """What a policy was loaded from."""
-
-    spec: PolicyRecord
-    # False if it was loaded without options, and so takes those of its group.
-    has_own_conf: bool
 
 
 class Policy(Plugin):
@@ -62,10 +54,9 @@ class Policy(Plugin):
     type: str
     version: str
     properties: Mapping[str, Any]
-
-    @functools.cached_property
-    def origin(self) -> PolicyOrigin:
-        return PolicyOrigin()
+    loaded_from: PolicyRecord
+    # False if it was loaded without options, and so takes those of its group.
+    has_own_conf: bool
 
     def parse(self, properties: Mapping[str, Any]) -> Mapping[str, Any]:
         """Check the properties and add defaults. Extend it for keys that depend on each other."""
@@ -116,7 +107,7 @@ class Policy(Plugin):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the policy's spec, in the form that `load_policy` takes."""
-        return self.origin.spec.to_dict()
+        return self.loaded_from.to_dict()
 
 
 def load_policy(spec: Mapping[str, Any] | StrPath, conf: cfg.ConfigOpts | None = None) -> Policy:
@@ -143,13 +134,14 @@ def _build(given: object, conf: cfg.ConfigOpts | None) -> Policy:
     name = _SENLIN.get(kind, kind) if isinstance(kind, str) else kind.__name__
     policy = _instance(name, kind, conf)
     policy.type, policy.version = name, _version(policy, version)
-    policy.origin.has_own_conf = conf is not None
+    policy.has_own_conf = conf is not None
     properties = spec["properties"] or NOTHING
     with loader.blamed(f"policy {name!r}"):
         if kind in _SENLIN:
             properties = fields.argument("properties", policy.from_senlin, properties)
-        policy.properties = fields.argument("properties", policy.parse, properties)
-    policy.origin.spec = PolicyRecord.from_dict(
+        parsed = fields.argument("properties", policy.parse, properties)
+        policy.properties = finished(parsed, f"policy {name!r}")
+    policy.loaded_from = PolicyRecord.from_dict(
         {**spec, "type": name, "version": policy.version, "properties": properties}
     )
     return policy

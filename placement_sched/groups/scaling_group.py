@@ -207,8 +207,9 @@ class ScalingGroup:
 
         def work(steps: Steps) -> None:
             for bound in self._bindings.enabled():
-                repairs = bound.call(lambda binding, p=bound.policy: list(p.reconcile(binding)))
-                steps.outcomes |= {outcome.member: outcome for outcome in repairs}
+                repairs = bound.call(bound.policy.reconcile)
+                with bound.blamed():  # it may be a generator
+                    steps.outcomes |= {outcome.member: outcome for outcome in repairs}
 
         return self._act("reconcile", work)
 
@@ -251,7 +252,7 @@ class ScalingGroup:
 
 
 def _loaded(policy: object) -> Policy:
-    if not isinstance(policy, Policy) or not hasattr(policy.origin, "spec"):
+    if not isinstance(policy, Policy) or not hasattr(policy, "loaded_from"):
         raise InvalidInput(f"expected a policy from load_policy, got {quoted(policy)}")
     return policy
 

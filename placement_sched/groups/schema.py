@@ -8,6 +8,7 @@ from typing import Any
 from placement_sched.exceptions import InvalidInput
 from placement_sched.model import fields
 from placement_sched.model.fields import FrozenMap, Parser, boolean, choice, integer, names, text
+from placement_sched.support.callbacks import finished
 from placement_sched.support.wording import quoted, suggestion
 
 __all__ = ["Key", "boolean", "choice", "integer", "names", "seconds", "section", "text"]
@@ -38,7 +39,7 @@ def section(keys: Mapping[str, Key]) -> Parser:
                 raise InvalidInput("this key is required")
             return None
         try:
-            return keys[name].parse(given)
+            return finished(keys[name].parse(given), f"the parser of {name!r}")
         except InvalidInput:
             raise
         except (TypeError, ValueError) as error:

@@ -1,5 +1,6 @@
 """The steps that a group's actions are made of, each with its policies around it."""
 
+import inspect
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from placement_sched.groups.runtime import Runtime
 from placement_sched.model import Resource, fields
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support import progress
+from placement_sched.support.callbacks import finished
 from placement_sched.support.errors import error_text
 from placement_sched.support.wording import printable
 
@@ -73,11 +75,14 @@ class Steps:
         return action.members
 
     def _create(self, member: Member) -> Member | None:
+        answer = None
         try:
-            address = self._driver.create(member.resource, member.host)
+            answer = self._driver.create(member.resource, member.host)
+            address = finished(answer, "create")
         except Exception as error:
+            is_under_way = inspect.isawaitable(answer) and not inspect.iscoroutine(answer)
             # If it may exist after all, it keeps its room and its mark, for `recover` to see.
-            if not isinstance(error, OutcomeUnknown):
+            if not isinstance(error, OutcomeUnknown) and not is_under_way:
                 self._membership.release(member)
             self._note(
                 member, FAILED, f"the driver could not create it: {printable(error_text(error))}"
@@ -160,7 +165,7 @@ class Steps:
     def _delete(self, member: Member) -> Member | None:
         try:
             if member.host is not None:
-                self._driver.delete(member.resource)
+                finished(self._driver.delete(member.resource), "delete")
         except Exception as error:
             reasons = [f"the driver could not delete it: {printable(error_text(error))}"]
             if earlier := self.outcomes.get(member.id):
@@ -243,10 +248,11 @@ class Steps:
 
     def _need_driver(self, *methods: str) -> None:
         for method in methods:
-            if not callable(getattr(self._driver, method, None)):
+            found = getattr(self._driver, method, None)
+            if not callable(found) or inspect.iscoroutinefunction(found):
                 raise InvalidInput(
                     f"{self._cause} of group {self._membership.name!r} "
-                    f"needs a driver with {method}()"
+                    f"needs a driver with {method}(), which must not be async"
                 )
 
 

@@ -29,6 +29,7 @@ from placement_sched.reservations.records import members, record
 from placement_sched.reservations.results import Event, LeaseChange, Window
 from placement_sched.reservations.terms import LeaseTerms, Time, time_of
 from placement_sched.reservations.vacancy import SearchContext, Vacancy
+from placement_sched.support.callbacks import finished, plain_function
 from placement_sched.support.wording import listed, quoted, suggestion
 
 LOG = logging.getLogger(__name__)
@@ -55,7 +56,9 @@ class Calendar:
         self.manager = manager
         self._session, self._state = manager.session, manager.session.state
         self._terms = LeaseTerms.of(manager.conf)
-        self._hooks = fields.argument("hooks", lambda given: fields.each(_callable, given), hooks)
+        self._hooks = fields.argument(
+            "hooks", lambda given: fields.each(plain_function, given), hooks
+        )
         self._clock = self._state.clock.now
         if clock is not None:
             with self._session.lock:
@@ -289,7 +292,7 @@ class Calendar:
         for index, event in enumerate(events):
             for hook in self._hooks:
                 try:
-                    hook(event)
+                    finished(hook(event), "a hook")
                 except Exception as error:
                     LOG.exception("a hook failed on %s of lease %r", event.kind, event.lease.name)
                     events[index] = replace(event, error=events[index].error or error)
@@ -312,9 +315,3 @@ def _take_clock(own: Clock, given: Clock) -> None:
 
 def _new_id(prefix: str) -> str:
     return f"{prefix}-{secrets.token_hex(6)}"
-
-
-def _callable(given: Any) -> Any:
-    if not callable(given):
-        raise InvalidInput(f"expected a function, got {quoted(given)}")
-    return given

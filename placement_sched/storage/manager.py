@@ -18,6 +18,7 @@ from placement_sched.storage.backups import read_backup
 from placement_sched.storage.opts import GROUP
 from placement_sched.storage.records import BACKUP, BackendService, Pool, Report, iso_time
 from placement_sched.storage.state import StorageState
+from placement_sched.support.callbacks import finished, plain_function
 from placement_sched.support.wording import printable, quoted, suggestion
 
 LOG = logging.getLogger(__name__)
@@ -36,11 +37,10 @@ class BackendManager(StateOwner[StorageState]):
     def __init__(
         self, conf: cfg.ConfigOpts | None, on_usage: UsageCallback | None, clock: ClockReader | None
     ) -> None:
-        if on_usage is not None and not callable(on_usage):
-            raise InvalidInput(f"on_usage: expected a function, got {quoted(on_usage)}")
         self.conf = prepared(conf)
         self._ratio = default_ratio(self.conf)
-        self._on_usage, self._clock = on_usage, Clock(clock)
+        self._on_usage = optional("on_usage", plain_function, on_usage)
+        self._clock = Clock(clock)
         super().__init__(StorageState())
 
     def report(
@@ -98,7 +98,7 @@ class BackendManager(StateOwner[StorageState]):
             LOG.warning("%s", printable(what))
         if records and self._on_usage:
             try:
-                self._on_usage(records)
+                finished(self._on_usage(records), "on_usage")
             except Exception:
                 # The report is committed, so raising would tell the caller the opposite.
                 LOG.exception("on_usage failed; %d usage records are lost", len(records))

@@ -1,11 +1,19 @@
-"""Check what a user's function returns."""
+"""Refuse a user's function whose work would be done only once it is awaited."""
 
 import inspect
 from typing import TypeVar
 
-from placement_sched.exceptions import PluginError
+from placement_sched.exceptions import InvalidInput, PluginError
+from placement_sched.support.wording import quoted
 
 T = TypeVar("T")
+
+
+def plain_function(given: T) -> T:
+    """Return what was given as a callback, if it can be called and is not async."""
+    if not callable(given) or inspect.iscoroutinefunction(given):
+        raise InvalidInput(f"expected a function that is not async, got {quoted(given)}")
+    return given
 
 
 def finished(result: T, callback: str) -> T:

@@ -134,6 +134,17 @@ def test_a_start_hook_that_fails_puts_only_its_lease_in_error(caplog):
     assert told(cloud.tick(4)) == ["bad end"]
 
 
+def test_a_hook_that_must_be_awaited_is_an_error():
+    async def provision(event): ...
+
+    with pytest.raises(InvalidInput, match="expected a function that is not async"):
+        Cloud(hooks=[provision])
+    cloud = Cloud(hooks=[lambda event: provision(event)])
+    lease = cloud.book(0, 4, whole())
+    assert "a hook returned an awaitable" in str(cloud.tick(1)[0].error)
+    assert cloud.calendar.lease(lease.id).status == "error"
+
+
 def test_a_hook_may_use_the_calendar():
     def renew(event):
         if event.kind == "before_end":

@@ -1,5 +1,6 @@
 import pytest
 
+from placement_sched.exceptions import InvalidInput
 from placement_sched.storage import StorageScheduler
 from tests.storage.helpers import THIN, at, metered, pools, reported, space, takes_exactly
 
@@ -62,3 +63,12 @@ def test_a_failing_callback_is_logged_and_the_report_stands(caplog):
     scheduler = reported(pools(p=metered(free=9)), on_usage=lambda records: 1 / 0)
     assert takes_exactly(scheduler, 9)
     assert "on_usage failed" in caplog.text
+
+
+def test_a_callback_that_must_be_awaited_is_an_error(caplog):
+    async def send(records): ...
+
+    with pytest.raises(InvalidInput, match="on_usage: expected a function that is not async"):
+        StorageScheduler(on_usage=send)
+    StorageScheduler(on_usage=lambda records: send(records)).report("h", pools(a=metered()))
+    assert "on_usage returned an awaitable" in caplog.text
