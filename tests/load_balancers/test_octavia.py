@@ -15,7 +15,7 @@ from tests.services.haproxy import wait_for
 from tests.services.octavia import PROJECT
 from tests.services.octavia_server import NETWORK, PRIVATE, PUBLIC
 
-pytestmark = pytest.mark.xdist_group("octavia")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("octavia")]
 
 SENLIN_FILE = """\
 # As Senlin's users have it.
