@@ -1,68 +1,53 @@
-"""Write docs/reference/api.md from the docstrings: `python -m tests.api_reference`."""
+"""Write docs/reference/api.md, the index of public names: `python -m tests.api_reference`."""
 
 import importlib
 import inspect
-from pathlib import Path
+import os
+from collections import defaultdict
 
-from tests.test_public_api import (
-    MODULES,
-    has_public_constructor,
-    is_method,
-    shown_members,
-    signature,
-)
+from tests.test_public_api import CLASS_PATHS, DOCS, MODULES, pages, shown_members
 
-PAGE = Path(__file__).parents[1] / "docs" / "reference" / "api.md"
+PAGE = DOCS / "reference" / "api.md"
+INTRODUCTION = """\
+# Public names
 
-
-def summary(thing):
-    text = inspect.getdoc(thing) or ""
-    made_up = inspect.isclass(thing) and text.startswith(f"{thing.__name__}(")
-    return "" if made_up else text
+A release promises these names, with those of their arguments and members that the manual shows.
+Each is listed after the page that teaches it. For a signature, use Python's `help()`."""
 
 
-def one_line(thing):
-    return " ".join(summary(thing).partition("\n\n")[0].split())
+def teacher(module, name):
+    """Of the pages that show a name, the one that shows most of what goes with it."""
+    thing = getattr(module, name)
+    if inspect.isclass(thing):
+        parts = shown_members(thing)
+    else:
+        parts = inspect.signature(thing).parameters if callable(thing) else ()
+    showing = {path: words for path, words in pages().items() if name in words}
+    related = {*parts, *module.__all__}
+    return max(showing, key=lambda path: len(showing[path] & related), default=None)
 
 
-def call(name, function):
-    return f"`{name}{signature(function).replace('(self, ', '(').replace('(self)', '()')}`"
+def link(path):
+    title = path.read_text("utf-8").partition("\n")[0].removeprefix("# ").partition(":")[0]
+    return f"[{title}]({os.path.relpath(path, PAGE.parent)})"
 
 
-def members(kind):
-    """The attributes that need no words share a line. Each of the others has its own."""
-    bare, worded = [], []
-    for name in shown_members(kind):
-        member = getattr(kind, name, None)
-        if is_method(member):
-            worded.append(f"- {call(name, member)}: {one_line(member)}".rstrip(": "))
-        elif isinstance(member, property) and one_line(member):
-            worded.append(f"- `{name}`: {one_line(member)}")
-        elif not (has_public_constructor(kind) and name in inspect.signature(kind).parameters):
-            bare.append(f"`{name}`")
-    return [f"- {', '.join(bare)}", *worded] if bare else worded
-
-
-def lines():
-    yield "# API reference\n\nThe names that the manual shows. Only these are promised."
-    seen = {}
-    for module in map(importlib.import_module, MODULES):
-        yield f"## `{module.__name__}`\n\n{summary(module)}"
-        for name in module.__all__:
-            thing, title = getattr(module, name), f"{module.__name__}.{name}"
-            yield f"### {name}"
-            if (first := seen.setdefault(id(thing), title)) != title:
-                yield f"The same as `{first}`."
-            elif inspect.isclass(thing):
-                if has_public_constructor(thing):
-                    yield call(name, thing.__init__)
-                yield from (one_line(thing), "\n".join(members(thing)))
-            elif callable(thing):
-                yield from (call(name, thing), one_line(thing))
+def section(module):
+    taught = defaultdict(list)
+    for name in module.__all__:
+        if path := teacher(module, name):  # test_public_api.py fails on a name that has none
+            taught[path].append(f"`{name}`")
+    lines = [f"- {link(path)}: {', '.join(names)}" for path, names in taught.items()]
+    return f"## `{module.__name__}`\n\n" + "\n".join(lines)
 
 
 def page():
-    return "\n\n".join(filter(None, lines())) + "\n"
+    sections = [section(importlib.import_module(name)) for name in MODULES]
+    for path in CLASS_PATHS:
+        module, _, name = path.rpartition(".")
+        guide = DOCS / "openstack" / f"{module.rpartition('.')[2]}.md"
+        sections.append(f"## `{module}`\n\n- {link(guide)}: `{name}`")
+    return "\n\n".join([INTRODUCTION, *sections]) + "\n"
 
 
 if __name__ == "__main__":

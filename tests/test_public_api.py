@@ -34,6 +34,8 @@ MODULES = [
         ".groups",
         ".groups.balancer",
         ".groups.schema",
+        ".model",
+        ".model.fields",
         ".planning",
         ".proxmox",
         ".replay",
@@ -58,17 +60,20 @@ CLASS_PATHS = (
 @functools.cache
 def pages():
     """For each page of the manual, the words in its code spans and code blocks."""
-    paths = [path for path in DOCS.rglob("*.md") if path.name not in NOT_THE_MANUAL]
-    texts = [path.read_text("utf-8") for path in (DOCS.with_name("README.md"), *paths)]
-    code = [" ".join(re.findall(r"```(?s:.*?)```|`[^`]+`", text)) for text in texts]
-    return [{*re.findall(r"--[\w-]+", text), *re.findall(r"\w+", text)} for text in code]
+    paths = sorted(path for path in DOCS.rglob("*.md") if path.name not in NOT_THE_MANUAL)
+    return {path: code_words(path) for path in (*paths, DOCS.with_name("README.md"))}
+
+
+def code_words(path):
+    code = " ".join(re.findall(r"```(?s:.*?)```|`[^`]+`", path.read_text("utf-8")))
+    return {*re.findall(r"--[\w-]+", code), *re.findall(r"\w+", code)}
 
 
 def shown_members(kind):
     """A class's members that some page shows together with that class, or with a base of it."""
     owners = [owner for owner in reversed(kind.__mro__) if is_ours(owner)]
     titles = {owner.__name__ for owner in owners}
-    shown = set().union(*(words for words in pages() if words & titles))
+    shown = set().union(*(words for words in pages().values() if words & titles))
     names = [name for owner in owners for name in (*inspect.get_annotations(owner), *vars(owner))]
     shown -= PLUMBING if issubclass(kind, Value) else set()
     return [name for name in dict.fromkeys(names) if name in shown and not name.startswith("_")]
@@ -178,7 +183,7 @@ def test_the_public_surface_is_as_pinned():
 
 
 def test_every_public_name_option_and_flag_is_documented():
-    words = set().union(*pages())
+    words = set().union(*pages().values())
     names = [name for module in MODULES for name in importlib.import_module(module).__all__]
     names += [opt.dest for _, opts in list_opts() for opt in opts]
     names += re.findall(r"--[\w-]+", " ".join(flags(build_parser())))
