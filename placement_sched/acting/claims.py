@@ -44,6 +44,11 @@ def unclaimed(resource: Resource) -> Resource:
     return resource.replaced(labels=FrozenMap(labels) or None)
 
 
+def as_claim(resource: Resource) -> Resource:
+    """Return a guest as a claim without a time, for one who cannot see it and must count it."""
+    return resource.replaced(labels=FrozenMap({**resource.labels, LABEL: "confirmed"}))
+
+
 def pinned(claim: Resource) -> Resource:
     """Return a claim as planners must see it: there is nothing to move yet."""
     reason = "it is a claim, for a guest that does not run yet"
@@ -98,6 +103,8 @@ class Claims:
 
     def __init__(self, manager: HostManager, seconds: float) -> None:
         self.seconds = seconds
+        # Whether the source will show by itself that a guest runs.
+        self.is_observed = False
         self._session, self._state = manager.session, manager.session.state
 
     def count(self) -> int:
@@ -114,12 +121,20 @@ class Claims:
         return self._session.write(work)
 
     def confirm(self, resource_id: str) -> Resource | None:
-        """Record that a claim's guest runs, and return it; None if no such resource is placed."""
+        """Record that a claim's guest runs, and return it; None if no such resource is placed.
+
+        An observed source may be late, and would undo that. There the claim's time begins anew.
+        """
 
         def work() -> Resource | None:
             resource = self._state.resources.get(resource_id)
             if resource is not None and is_claim(resource):
-                resource = unclaimed(resource).replaced(_arrived_at=self._state.clock.stamp())
+                clock = self._state.clock
+                if self.is_observed:
+                    labels = {**resource.labels, **labels_for(clock, self.seconds)}
+                    resource = resource.replaced(labels=FrozenMap(labels))
+                else:
+                    resource = unclaimed(resource).replaced(_arrived_at=clock.stamp())
                 self._state.put("resource", resource_id, resource)
             return resource if resource and resource.host else None
 

@@ -38,6 +38,7 @@ class Lookout:
     def look(self, locate: Iterable[str] = ()) -> Reading:
         """Look now. A driver that cannot observe is asked where these resources are."""
         with self._one_at_a_time:
+            self.record.note_claims()
             reading = reconcile(
                 self.manager, self.driver, keep=self._keep, locate=locate, mirror=self._mirror
             )

@@ -9,6 +9,8 @@ other.
 import contextlib
 import importlib.util
 import os
+import sys
+import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -17,7 +19,7 @@ from urllib.parse import quote
 
 from oslo_config import cfg
 
-from placement_sched.acting.claims import is_claim, pinned
+from placement_sched.acting.claims import as_claim, is_claim, pinned
 from placement_sched.acting.lock import is_database, short_name, state_store
 from placement_sched.cluster import transitions
 from placement_sched.cluster.host_manager import HostManager
@@ -32,6 +34,7 @@ from placement_sched.model.cluster import Setting
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.stores.transfer import PlainState
 from placement_sched.support import extras
+from placement_sched.support.file_lock import FileLock
 from placement_sched.support.textfile import StrPath, read_text
 from placement_sched.support.wording import redacted
 
@@ -82,6 +85,37 @@ def _address_in(note: Path) -> str | None:
     return None if (path := _sqlite_file(url)) and not path.exists() else url
 
 
+def _sign_for(name: str) -> Path:
+    """Return the file that a cluster's service keeps locked, where every user can see it."""
+    return Path(tempfile.gettempdir(), f"placement-sched-{name}.served")
+
+
+def _is_another_users(sign: Path) -> bool:
+    """Whether a service that another user has started is alive behind this sign."""
+    lock = FileLock(sign, lock_file=False)
+    try:
+        return sys.platform != "win32" and sign.stat().st_uid != os.geteuid() and not lock.acquire()
+    except FileNotFoundError:
+        return False
+    finally:
+        lock.release()
+
+
+def _may_any_exist() -> bool:
+    if state_folder().exists() or _MACHINE_FOLDER.exists():
+        return True
+    pattern = _sign_for("*")
+    return any(map(_is_another_users, pattern.parent.glob(pattern.name)))
+
+
+def _expect_no_other_user(file: Path) -> None:
+    if file.parent != _MACHINE_FOLDER and _is_another_users(sign := _sign_for(file.stem)):
+        raise InvalidInput(
+            f"{sign}: another user runs this cluster's service, whose claims must be counted; "
+            "run this as that user, or give both the same state_store"
+        )
+
+
 def _sqlite_file(url: str) -> Path | None:
     if scheme_of(url) != "sqlite":
         return None
@@ -110,7 +144,7 @@ def create_privately(url: str) -> None:
 
 
 class _Closures(PlainState):
-    # By host, `closed` or `reopened`. A store hands each reader only the kinds that it asks for.
+    # By host, `closed`, `emptied` or `reopened`. A store hands each reader only the kinds that it asks for.
     kinds: ClassVar[Mapping[str, Any]] = {"closure": Setting}
 
 
@@ -132,6 +166,9 @@ class SharedRecord:
         # What `take` has put a claim in place of, by id; and the hosts that it has marked.
         self._covered: dict[str, Resource | None] = {}
         self._marked: set[str] = set()
+        # The claims that there have been since `note_claims`.
+        self._noted: dict[str, Resource] = {}
+        self._sign: FileLock | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -145,6 +182,17 @@ class SharedRecord:
                 if opened is not None:
                     opened.close()
             self._closures = self._service = None
+            if self._sign is not None:
+                self._sign.release()
+
+    def announce_service(self, source: StrPath, driver: object) -> None:
+        """Until `close`, stop other users' commands from acting as if there were no claims."""
+        file = file_for(source, driver, self._manager.conf)
+        if not (is_store(source) or state_store(self._manager.conf)):
+            _expect_no_other_user(file)
+        self._sign = FileLock(_sign_for(file.stem))
+        with contextlib.suppress(OSError):  # a service that only advises needs no other file there
+            self._sign.acquire()
 
     def url(self, *, create: bool = False) -> str | None:
         """Return where the record is, or None while there is none."""
@@ -157,11 +205,12 @@ class SharedRecord:
             source = self._source or self._manager.session.url
             if not (source or calls.implements(self._driver, "identity")):
                 return None
-            if not create and not (state_folder().exists() or _MACHINE_FOLDER.exists()):
+            if not create and not _may_any_exist():
                 return None  # without asking the cluster for its name
             if not (source or calls.ask(self._driver, "identity")):
                 return None
             self._file = file_for(source or "", self._driver, self._manager.conf)
+        _expect_no_other_user(self._file)
         if address := _address_in(self._file.with_suffix(_ADDRESS)):
             return address
         # No service can run without SQLAlchemy, so there is nobody to tell.
@@ -174,14 +223,24 @@ class SharedRecord:
         return [name for name, value in self.closures().items() if value == "closed"]
 
     def closures(self) -> dict[str, str]:
-        """By host, `closed`; or `reopened`, until a service has read the host anew."""
+        """By host, why the service gives out no room there.
+
+        It is `closed` by a maintenance, `emptied` by `apply`, or `reopened` and not yet read anew.
+        """
         if (session := self._open_closures()) is None:
             return {}
         return session.read(lambda: {name: each.value for _, name, each in session.state.items()})
 
     def close_hosts(self, names: Iterable[str]) -> None:
         """Have these hosts take no claims, also after this process has ended."""
-        self._switch(names, (None, "reopened"), "closed")
+        self._switch(names, (None, "emptied", "reopened"), "closed")
+
+    def mark_emptied(self, names: Iterable[str]) -> None:
+        """Have a service leave these hosts alone, until it sees them go down or be filled again."""
+        self._switch(names, (None, "reopened"), "emptied")
+
+    def unmark_emptied(self, names: Iterable[str]) -> None:
+        self._switch(names, ("emptied",), "reopened")
 
     def reopen_hosts(self, names: Iterable[str]) -> None:
         self._switch(names, ("closed",), "reopened")
@@ -215,6 +274,34 @@ class SharedRecord:
                     self._service = open_state(url, self._manager.conf)
             return self._service
 
+    def note_claims(self) -> None:
+        """Call this before reading the cluster, and `take` after it.
+
+        The service ends a claim when it sees the guest run, which our read may be too early for.
+        """
+        if self._manager.session.store is None:
+            with self._mutex:
+                self._noted = {key: r for key, r in self._recorded().items() if is_claim(r)}
+
+    def _recorded(self) -> Mapping[str, Resource]:
+        if (service := self._open_service()) is None:
+            return {}
+        return service.session.read(lambda: service.session.state.resources.copy())
+
+    def _claims(self) -> dict[str, Resource]:
+        """Return the claims, and as claims those guests that our source cannot show yet."""
+        recorded = self._recorded()
+        self._noted |= {key: each for key, each in recorded.items() if is_claim(each)}
+        claims = {key: each for key, each in self._noted.items() if key in recorded}
+        if self._source is not None and not scheme_of(self._source):
+            written = last_written(self._source)
+            claims |= {
+                key: as_claim(each)
+                for key, each in recorded.items()
+                if key not in claims and _runs(each) and arrived_after(each, written)
+            }
+        return claims
+
     def take(self, but: Collection[str] = ()) -> None:
         """Bring the claims into the manager, and mark the closed hosts, all `but` these.
 
@@ -223,10 +310,7 @@ class SharedRecord:
         if self._manager.session.store is not None:
             return
         with self._mutex:
-            closed, claims = set(self.closed()).difference(but), {}
-            if (service := self._open_service()) is not None:
-                resources = service.session.read(lambda: service.session.state.resources.copy())
-                claims = {key: each for key, each in resources.items() if is_claim(each)}
+            closed, claims = set(self.closed()).difference(but), self._claims()
             self._manager.session.write(self._lay, self._manager.session.state, claims, closed)
 
     def _lay(self, state: ClusterState, claims: Mapping[str, Resource], closed: set[str]) -> None:
@@ -314,6 +398,17 @@ class SharedRecord:
 def open_state(url: str, conf: cfg.ConfigOpts) -> HostManager:
     """Return a manager on the service's state. That has the site file's facts already."""
     return with_store(HostManager(conf=conf), url)
+
+
+def last_written(source: StrPath) -> float:
+    """Return when a file, or anything in a folder, last changed, in seconds since 1970."""
+    files = [Path(source), *Path(source).rglob("*")] if os.path.isdir(source) else [Path(source)]
+    return max((os.path.getmtime(file) for file in files if file.exists()), default=0.0)
+
+
+def arrived_after(resource: Resource, moment: float) -> bool:
+    """Whether it was moved or confirmed after this moment, so that older data cannot show that."""
+    return bool(vars(resource).get("_arrived_at", 0) > moment)
 
 
 def _runs(resource: Resource) -> bool:

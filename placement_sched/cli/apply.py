@@ -72,6 +72,11 @@ def run(args: argparse.Namespace) -> int:
             finally:
                 _show(args, execution.result(), common.captioner(manager))
         status = execution.result().status
+        for name in execution.withheld:
+            terminal.complain(
+                f"the service leaves {name} empty until --reverse, or until it has seen that host "
+                "go down or be filled again"
+            )
         if args.execute and not args.reverse and status in ("complete", "partial"):
             terminal.warn(*cautions.on_open_hosts(manager, execution.left_open()))
     return acting.exit_code(status)

@@ -50,12 +50,16 @@ class Keeper:
         except OSError as error:
             raise ServiceError(f"{self._lock.path}: cannot lock: {error.strerror}") from None
 
-    def succeeded_at(self) -> float | None:
-        """Return when the last command exited with 0, in seconds since 1970, if it did."""
+    def ended_at(self) -> float | None:
+        """Return when the last command ended, in seconds since 1970, if it has."""
         with contextlib.suppress(OSError):
-            if self._outcome is not None and self._outcome.read_bytes() == b"0\n":
-                return self._outcome.stat().st_mtime
+            return self._outcome and self._outcome.stat().st_mtime
         return None
+
+    def has_succeeded(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._outcome is not None and self._outcome.read_bytes() == b"0\n"
+        return False
 
     def forget(self) -> None:
         if self._outcome is not None:

@@ -1,18 +1,16 @@
 """The service's view of its cluster: how old the data is, and which claims it lets expire."""
 
 import math
-import os
 import threading
 import time
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from placement_sched.acting.claims import Claims, is_claim
 from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.controller.watch import Watch
 from placement_sched.acting.reconcile import Reading
-from placement_sched.acting.record import SharedRecord
+from placement_sched.acting.record import SharedRecord, arrived_after, last_written
 from placement_sched.cluster import transitions
 from placement_sched.cluster.facts import reported_at
 from placement_sched.cluster.host_manager import HostManager
@@ -20,7 +18,7 @@ from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
 from placement_sched.drivers import calls
 from placement_sched.drivers.routing import is_store, read_source, scheme_of
-from placement_sched.model import Cluster
+from placement_sched.model import Cluster, Resource
 
 
 class _FileOrUrl:
@@ -39,9 +37,7 @@ class _FileOrUrl:
             return cast(Cluster | None, seen)
         if scheme_of(self._cluster):
             return read_source(self._cluster, self._manager.conf)
-        path, now = Path(self._cluster), time.monotonic()
-        files = [path, *path.rglob("*")] if path.is_dir() else [path]
-        written = max((os.path.getmtime(file) for file in files if file.exists()), default=0.0)
+        now, written = time.monotonic(), last_written(self._cluster)
         if written != self.written:
             self._content, self.written = read_source(self._cluster, self._manager.conf), written
             # Whatever the wall clock has done, it was written between our last two looks.
@@ -54,7 +50,7 @@ class _FileOrUrl:
         content, hosts = self._content, {host.name for host in self._content.hosts}
         resources = {resource.id: resource for resource in content.resources}
         for key, recorded in self._manager.session.state.resources.items():
-            later = vars(recorded).get("_arrived_at", 0) > written
+            later = arrived_after(recorded, written)
             if later and recorded.host in hosts and not is_claim(recorded):
                 shown = resources.get(key)
                 if shown is None or shown.host is None or shown.state != recorded.state:
@@ -79,6 +75,7 @@ class ServiceWatch(Watch):
         self._source = _FileOrUrl(cluster, driver, manager)
         observer = calls.combined(self._source, driver)
         super().__init__(manager, observer, record, mirror=not is_store(cluster))
+        record.announce_service(cluster, driver)
         self.looking = threading.Lock()
         # In elapsed time: when the last look began, and when the last one that succeeded did.
         self.tried_at = self.read_at = time.monotonic()
@@ -87,19 +84,32 @@ class ServiceWatch(Watch):
     def look(self, locate: Iterable[str] = ()) -> Reading:
         with self.looking:
             self.tried_at, earlier = time.monotonic(), self.seen
-            reopened = [h for h, state in self.record.closures().items() if state == "reopened"]
+            closures = self.record.closures()
             try:
                 cluster, doubts = super().look(locate)
             except Exception:
                 self.is_failing = True
                 raise
             self.read_at, self.is_failing = self.tried_at, False
-            self.record.forget_reopened(reopened)
+            self._claims.is_observed = self.is_live()
             if self.seen is not None and earlier is not None:
                 # One read may leave a guest out.
                 shown = {key for seen in (earlier, self.seen) for key in seen if seen[key].host}
                 self._claims.expire(self.data_elapsed(), shown)
+            emptied = (host for host, why in closures.items() if why == "emptied")
+            self.record.unmark_emptied(h for h in emptied if self._is_in_other_hands(h, earlier))
+            self.record.forget_reopened(h for h, why in closures.items() if why == "reopened")
         return Reading(cluster, doubts)
+
+    def _is_in_other_hands(self, host: str, earlier: Mapping[str, Resource] | None) -> bool:
+        """Whether an emptied host has gone down or into maintenance, or is being filled again."""
+        there = [key for key, each in (self.seen or {}).items() if each.host == host]
+        if earlier is not None:
+            there = [key for key in there if key in earlier and earlier[key].host != host]
+        return self.host_states.get(host) != "online" or bool(there)
+
+    def off_limits(self) -> list[str]:
+        return [host for host, why in self.record.closures().items() if why != "reopened"]
 
     def survey(self, patience: float) -> list[str]:
         doubts, written = super().survey(patience), self._source.written

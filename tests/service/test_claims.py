@@ -162,7 +162,79 @@ def test_the_service_does_not_give_out_the_room_of_a_move(start):
     service = advising(start, live)
     live.meanwhile = lambda: answers.append(place(service, "x"))
     planning.apply(planning.evacuate(live.scheduler(), ["a"]), live.scheduler(), live)
-    assert (answers, ask(service, "x").body["host"]) == ([409], "a")
+    assert (answers, service.manager.resource("v").host) == ([409], "b")
+
+
+def reboot(live, plan):
+    for state in ("unknown", "online"):
+        live.document["hosts"][0]["state"] = state
+        yield
+
+
+def reverse(live, plan):
+    yield planning.apply(plan, live.scheduler(), live, reverse=True)
+
+
+def refill_by_hand(live, plan):
+    yield live.guests[0].update(host="a")
+
+
+@pytest.mark.parametrize("ending", [reboot, reverse, refill_by_hand])
+def test_a_host_that_apply_has_emptied_takes_no_claim_until_its_work_is_over(start, ending):
+    live = Moving("ab", guest("v", 4, host="a"), guest("w", 5, host="b"))
+    service, plan = advising(start, live), planning.evacuate(live.scheduler(), ["a"])
+    assert planning.apply(plan, live.scheduler(), live).status == "complete"
+    rounds_later(service)
+    assert place(service, "x", 6) == 409
+    for _ in ending(live, plan):
+        service.controller.step()
+    assert ask(service, "x", 6).body["host"] == "a"
+
+
+def test_a_claim_that_ends_while_a_command_reads_still_counts_for_it(start):
+    live = Moving("ab", guest("v", host="a"))
+    service, scheduler = advising(start, live, exclude="a"), live.scheduler()
+    plan = planning.evacuate(scheduler, ["a"])
+    assert ask(service, "x").body["host"] == "b"
+
+    def slow_read():
+        seen, live.guests[1:] = Live.observe(live), [guest("x", host="b")]
+        service.controller.step()
+        return seen
+
+    live.observe = slow_read
+    assert planning.apply(plan, scheduler, live, dry_run=True).status == "blocked"
+
+
+def test_a_confirmed_guest_keeps_its_room_while_the_source_is_late(start):
+    service = start(None, live := Live())
+    assert place(service, "x") == 201
+    live.guests.append(guest("x", host="a", state="stopped"))
+    assert service.claims.confirm("x").host == "a"
+    rounds_later(service)
+    assert place(service, "y") == 409
+
+
+def test_commands_count_a_confirmed_guest_that_the_file_lacks(start, cli, tmp_path):
+    (file := tmp_path / "c.json").write_text(json.dumps({"hosts": [host("a")]}))
+    os.utime(file, (1e9, 1e9))
+    service = start()
+    assert (place(service, "x"), service.claims.confirm("x").host) == (201, "a")
+    assert cli("place", str(file), "--memory", "8G").code == 1
+    os.utime(file, (time.time() + 1,) * 2)
+    assert cli("place", str(file), "--memory", "8G").code == 0
+
+
+def test_nobody_acts_beside_a_service_whose_claims_are_another_users(start, monkeypatch, tmp_path):
+    live = Moving("ab", guest("v", host="a"))
+    service, plan = advising(start, live), planning.evacuate(live.scheduler(), ["a"])
+    monkeypatch.setattr(os, "geteuid", lambda own=os.geteuid(): own + 1)  # noqa: B008
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path / "of the other user"))
+    with pytest.raises(InvalidInput, match="another user runs this cluster's service"):
+        advising(start, live)
+    assert "give both the same state_store" in planning.apply(plan, live.scheduler(), live).reason
+    service.close()
+    assert planning.apply(plan, live.scheduler(), live).status == "complete"
 
 
 def test_a_snapshot_for_saving_has_the_stopped_guest_and_not_its_claim(start):

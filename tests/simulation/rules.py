@@ -16,6 +16,21 @@ class Apart:
         return guest.app == "db" and rivals and f"{rivals} is there"
 
 
+class Shards:
+    stated = AntiAffinity("shards", match={"app": "job"}, across="zone", between="shard")
+
+    def broken_by(self, world, guest, node, others):
+        if guest.app != "job" or world.stays_in_its_zone(guest, node):
+            return None
+        rivals = [
+            each.id
+            for each in others
+            if each.app == "job" and each.shard != guest.shard and not each.target
+            if world.nodes[each.host].zone == node.zone
+        ]
+        return rivals and f"{rivals} is in that zone"
+
+
 class Gang:
     """A gang may change its zone as a whole, but not without a member that is pinned."""
 
@@ -32,10 +47,11 @@ class Even:
     stated = Spread("even", match={"app": "web"}, across="zone", max_skew=1)
 
     def broken_by(self, world, guest, node, others):
-        if guest.app != "web" or world.has_been_short_of_hosts:
+        if guest.app != "web" or world.stays_in_its_zone(guest, node):
             return None
-        if guest.id in world.guests and world.nodes[guest.host].zone == node.zone:
-            return None
+        rest = [each for each in world.nodes.values() if each.zone != node.zone]
+        if all(each.tainted or each.name in world.ever_out for each in rest):
+            return None  # a zone without an open host does not count
         at_rest = (e for e in others if e.app == "web" and not e.target)
         here = 1 + sum(world.nodes[e.host].zone == node.zone for e in at_rest)
         there = len(world.ever_in({"z0": "z1", "z1": "z0"}[node.zone], "web") - {guest.id})
@@ -60,4 +76,4 @@ class Budget:
 
 
 BUDGET = Budget()
-RULES = [Apart(), Gang(), Even(), Share(), BUDGET]
+RULES = [Apart(), Shards(), Gang(), Even(), Share(), BUDGET]

@@ -22,7 +22,17 @@ from placement_sched.service.placing import parse_request
 from placement_sched.service.runtime import PlacementService
 from tests.simulation.machine import Machine, Process
 from tests.simulation.rules import RULES
-from tests.simulation.world import LAG, MOVE_TIMEOUT, NEVER, QUEUE, Driver, Guest, Node, World
+from tests.simulation.world import (
+    LAG,
+    MOVE_TIMEOUT,
+    NEVER,
+    QUEUE,
+    ClosingDriver,
+    Driver,
+    Guest,
+    Node,
+    World,
+)
 
 # Seconds: for how long things go wrong, and by when all must be over.
 FAULTS, END = 40.0, 900.0
@@ -86,7 +96,8 @@ class Scene:
         self.machine = Machine(self.random, self.note)
         self.world = self._draw_world()
         self._services, self._running = {}, 0
-        self._quiet_until = 0.0
+        self._quiet_until, self._has_been_served, self._evacuated = 0.0, False, set()
+        self._driver = ClosingDriver if self.random.random() < 0.25 else Driver
         # Checking losses would be half of all the work, and has tests of its own.
         self._survive = None if self.random.random() < 0.15 else 0
         self._conf = _conf(int(self._survive is None))
@@ -187,18 +198,19 @@ class Scene:
         def start():
             with contextlib.suppress(ServiceError):
                 url = f"libvirt://{name}"  # only a name: all goes through our driver
-                service = PlacementService(url, Driver(self.world), self._conf, execute=executes)
+                driver = self._driver(self.world)
+                service = PlacementService(url, driver, self._conf, execute=executes)
                 service.start()
                 return service
 
         while True:
             # Before the cluster's first service there is no record, and so none of a queued move.
-            while any(guest.queued for guest in self.world.guests.values()):
+            while not self._has_been_served and any(g.queued for g in self.world.guests.values()):
                 self.machine.wait(0.5)
             process = self._process(name, 50)
             if service := self._call(process, start):
                 self.note(f"{name} is up, and {'acts' if executes else 'advises'}")
-                self._services[name] = process, service
+                self._services[name], self._has_been_served = (process, service), True
                 while process.alive:
                     self.machine.wait(among=process.mourners)
                 del self._services[name]
@@ -215,7 +227,8 @@ class Scene:
         """Claim room, and then build the guest as `qm clone` does, or think better of it."""
         draw, world, machine = self.random, self.world, self.machine
         guest = Guest(key, draw.choice(SIZES), draw.choice(APPS))
-        body = {"id": key, "demand": {"memory": f"{guest.gib}GiB"}, "labels": {"app": guest.app}}
+        body = {"id": key, "demand": {"memory": f"{guest.gib}GiB"}}
+        body["labels"] = {"app": guest.app, "shard": guest.shard}
         body |= {"tolerates": ["jobs"] * (guest.app == "job"), "live_migration": guest.app != "web"}
         body["survive"], asked_at = self._survive, machine.now
         known = min(
@@ -251,9 +264,22 @@ class Scene:
         world.guests[key] = guest
         world.changed(f"{key} is created, stopped")
         machine.wait(draw.choice((0.5, 3, 12, 25)))
+        if draw.random() < 0.3:
+            self._ask_again(guest, body)
         guest.running = True
         del world.promised[key]
         world.changed(f"{key} starts")
+        if draw.random() < 0.3:
+            self.note(f"{key} is confirmed")
+            self._ask(lambda service: service.claims.confirm(key))
+        if draw.random() < 0.3:
+            self._ask_again(guest, body)
+
+    def _ask_again(self, guest, body):
+        """As Terraform does with every plan. Given a second host, it would build a double."""
+        reply = self._ask(lambda service: service.place_each([parse_request(body)])[0])
+        if reply and reply[0].status == 201 and reply[0].body["host"] != guest.host:
+            self.world.fail(f"a double of {guest.id} is promised {reply[0].body['host']}")
 
     # The operator's commands
 
@@ -261,7 +287,7 @@ class Scene:
         """Run a command in a process of its own, with the controller paused if it is in the way."""
 
         def run():
-            driver = Driver(self.world)
+            driver = self._driver(self.world)
             try:
                 return work(Scheduler(HostManager(driver.observe(), self._conf)), driver)
             except (Refused, ServiceError) as error:
@@ -299,7 +325,8 @@ class Scene:
                 scheduler, driver, hosts, world.patch, execute=True, abort=abort, **arguments
             )
 
-        failures, world.has_been_short_of_hosts = 0, True
+        failures = 0
+        world.ever_out.update(hosts)
         while failures < 6:
             calm = not world.faulty and not world.promised
             abort = journal.exists() and (failures >= 2 or world.chance(0.1))
@@ -322,7 +349,8 @@ class Scene:
         def run(scheduler, driver):
             return planning.apply(planned, scheduler, driver)
 
-        world.has_been_short_of_hosts = True
+        world.ever_out.add(host)
+        self._evacuated.add(host)
         planned = self._command(f"evacuate {host}", plan)
         while planned and planned.moves:
             self.machine.wait(draw.uniform(0.5, 8))
@@ -369,7 +397,8 @@ class Scene:
     def _crash(self):
         node = self.random.choice(list(self.world.nodes.values()))
         if node.up and not node.patches:
-            node.up, self.world.has_been_short_of_hosts = False, True
+            node.up = False
+            self.world.ever_out.add(node.name)
             self.world.changed(f"{node.name} crashes")
             self.machine.wait(self.random.uniform(3, 16))
             node.up = node.up or not node.patches
@@ -391,6 +420,8 @@ class Scene:
         world = self.world
         if stopped := [each.id for each in world.guests.values() if each.stopped_by_us]:
             world.fail(f"{stopped} is left stopped")
+        if closed := {n.name for n in world.nodes.values() if n.closed} - self._evacuated:
+            world.fail(f"{sorted(closed)} is left closed")
         # A guest that ran only between two reads keeps its claim, until someone gives that back.
         for guest in world.guests.values():
             if guest.touched > NEVER and not guest.running:

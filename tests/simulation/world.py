@@ -30,6 +30,8 @@ class Node:
     zone: str
     tainted: bool = False
     up: bool = True
+    # Whether it is in the platform's maintenance mode.
+    closed: bool = False
     # How many of our patch commands have yet to see it through its reboot.
     patches: int = 0
     # When it shrank by itself, and from what.
@@ -51,6 +53,10 @@ class Guest:
     stopped_by_us: bool = False
 
     @property
+    def shard(self):
+        return _shard(self.id)
+
+    @property
     def takes_room(self):
         return self.running or self.stopped_by_us
 
@@ -63,6 +69,10 @@ class Guest:
         return _resource(self.id, self.gib, self.app, self.host, self.running, self.pinned, target)
 
 
+def _shard(key):
+    return f"s{int(key[-1]) % 2}"
+
+
 @functools.cache
 def _resource(key, gib, app, host, running, pinned, target):
     return Resource(
@@ -72,15 +82,15 @@ def _resource(key, gib, app, host, running, pinned, target):
         target=target,
         state="running" if running else "stopped",
         mobility="pinned" if pinned else "free",
-        labels={"app": app},
+        labels={"app": app, "shard": _shard(key)},
         tolerates=["jobs"] * (app == "job"),
         live_migration=app != "web",
     )
 
 
 @functools.cache
-def _host(name, gib, zone, tainted, up):
-    state = "online" if up else "unknown"
+def _host(name, gib, zone, tainted, up, closed):
+    state = "unknown" if not up else "maintenance" if closed else "online"
     return Host(
         name, {"memory": f"{gib}GiB"}, state=state, labels={"zone": zone}, taints=["jobs"] * tainted
     )
@@ -102,7 +112,8 @@ class World:
         self._reads = {}
         # As (zone, app, id), where guests have ever been, or been headed.
         self._visits = set()
-        self.has_been_short_of_hosts = False
+        # The hosts that have crashed, or that someone has set out to empty.
+        self.ever_out = set()
         self.violation = None
         self.changed()
 
@@ -112,7 +123,8 @@ class World:
     def changed(self, what=None):
         if what:
             self.note(what)
-        hosts = tuple(_host(n.name, n.gib, n.zone, n.tainted, n.up) for n in self.nodes.values())
+        nodes = self.nodes.values()
+        hosts = tuple(_host(n.name, n.gib, n.zone, n.tainted, n.up, n.closed) for n in nodes)
         guests = tuple(guest.resource() for guest in self.guests.values())
         for guest in self.guests.values():
             self._visit(guest, filter(None, (guest.host, guest.target)))
@@ -127,6 +139,9 @@ class World:
 
     def ever_in(self, zone, app):
         return {key for *where, key in self._visits if where == [zone, app]}
+
+    def stays_in_its_zone(self, guest, node):
+        return guest.id in self.guests and self.nodes[guest.host].zone == node.zone
 
     def truth(self):
         return self._states[-1][1:]
@@ -292,6 +307,11 @@ class Driver:
         guest = world.guests.get(resource.id)
         if resource.id in world.promised:
             world.fail(f"{what}, though it is only promised")
+        if mode == "recover":
+            world.fail(f"{what} by starting a double, though nobody has fenced {source}")
+        fragile = guest and guest.app == "web" and guest.running and guest.touched == NEVER
+        if fragile and mode == "migrate":
+            world.fail(f"{what} live, which loses it")
         if (
             guest is None
             or guest.host not in (source, target)
@@ -337,6 +357,8 @@ class Driver:
         guest = world.guests[resource.id]
         if not world.nodes[guest.host].up or world.chance(0.05):
             raise ServiceError(f"{guest.id} would not {verb}")
+        if running and (guest.target or resource.host != guest.host):
+            world.fail(f"a double of {guest.id} is started on {resource.host}")
         if running and world.nodes[guest.host].patches:
             world.fail(f"{guest.id} is started on {guest.host}, which is being patched")
         if not running:
@@ -347,3 +369,22 @@ class Driver:
         world.changed(f"{self._machine.process.name} {verb}s {guest.id}")
         world.publish()
         self._machine.step(f"after a {verb}")
+
+
+class ClosingDriver(Driver):
+    """For a platform that has a maintenance mode."""
+
+    def close_host(self, name):
+        self._set_mode(name, closed=True)
+
+    def reopen_host(self, name):
+        self._set_mode(name, closed=False)
+
+    def _set_mode(self, name, *, closed):
+        world, verb = self._world, "close" if closed else "reopen"
+        self._machine.step(f"before it can {verb} a host")
+        if world.chance(0.05):
+            raise ServiceError(f"{name} would not {verb}")
+        world.nodes[name].closed = closed
+        world.changed(f"{self._machine.process.name} {verb}s {name}")
+        self._machine.step(f"after it could {verb} a host")

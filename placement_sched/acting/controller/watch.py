@@ -38,6 +38,10 @@ class Watch(Lookout):
         """Return whether the last look showed the cluster as it was at that moment."""
         return self.seen is not None
 
+    def off_limits(self) -> list[str]:
+        """Return the hosts that another run has emptied, and that are its own to fill again."""
+        return self.record.closed()
+
     def data_elapsed(self) -> float:
         """Return the elapsed time that the last look's data is from."""
         return self._state.clock.elapsed()

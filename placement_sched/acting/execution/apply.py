@@ -154,6 +154,8 @@ class Execution:
         self._seen_is_fresh = False
         # The hosts that this run has put into the platform's maintenance mode.
         self._closed: list[str] = []
+        # The emptied hosts on which a service now gives out no room.
+        self.withheld: list[str] = []
         # The resources of this wave whose moves an earlier run had charged.
         self._resumed: set[str] = set()
         self._settled = 0
@@ -182,6 +184,7 @@ class Execution:
         try:
             # Hosts close first: half empty, they would draw every new placement.
             switched = self._session.write(books.switch, self._state, self._hosts, *self._switch)
+            self._tell_service(emptied=not self._reverse)
             self._run_waves()
         except _Ended as end:
             self._status, self._reason = end.args
@@ -198,6 +201,7 @@ class Execution:
             if switched and not begun and self._status not in ("complete", "partial"):
                 with contextlib.suppress(PlacementError):  # the first error is the one to tell
                     self._session.write(books.switch, self._state, switched, *self._switch[::-1])
+                    self._tell_service(emptied=self._reverse)
                     for name in self._closed:
                         calls.ask(self._driver, "reopen_host", name)
             if self._owns_lookout:
@@ -208,6 +212,15 @@ class Execution:
         """Return how things stand, also after Ctrl-C."""
         outcomes = tuple(self._outcomes.values())
         return ApplyResult(self._status, outcomes, self._stranded, self._reason, self._dry_run)
+
+    def _tell_service(self, *, emptied: bool) -> None:
+        """On a store it sees the hosts' state. Elsewhere it would find them online, and roomy."""
+        record = self._lookout.record
+        if not self._dry_run and self._session.store is None:
+            (record.mark_emptied if emptied else record.unmark_emptied)(self._hosts)
+            self.withheld = [
+                name for name in self._hosts if record.closures().get(name) == "emptied"
+            ]
 
     def _run_waves(self) -> None:
         plan, state = self._plan, self._state

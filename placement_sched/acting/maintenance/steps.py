@@ -72,18 +72,18 @@ class BatchSteps:
         for host, keeper in self._keepers.items():
             if not journal.batch:
                 keeper.forget()
-            elif keeper.succeeded_at() and host not in journal.ran:
+            elif keeper.has_succeeded() and host not in journal.ran:
                 journal.ran.append(host)
 
     def _await_late_reboot(self) -> None:
         """An abort does not insist on health, but a command may have left a reboot pending."""
-        ended = max((keeper.succeeded_at() or 0 for keeper in self._keepers.values()), default=0)
-        if (left := ended + self._cluster.settle_time - time.time()) > 0:
+        cluster = self._cluster
+        ended = max((keeper.ended_at() or 0 for keeper in self._keepers.values()), default=0)
+        if self._hooks.health:
+            cluster.outwait(cluster.settle_time, self._unhealthy)
+        elif (left := ended + cluster.settle_time - time.time()) > 0:
             pending = f"{listed(self._hosts)} may be about to reboot"
-            seconds = min(left, self._cluster.settle_time)
-            self._cluster.outwait(
-                seconds, self._unhealthy if self._hooks.health else lambda: pending
-            )
+            cluster.outwait(min(left, cluster.settle_time), lambda: pending)
 
     def _begin(self) -> None:
         cluster, journal, manager = self._cluster, self._journal, self._cluster.scheduler.manager

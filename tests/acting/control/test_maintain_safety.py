@@ -91,9 +91,13 @@ def test_a_rerun_waits_for_the_command_that_outlived_the_last_run(cli, monkeypat
     assert Path("log").read_text().split()[1:] == ["begun", "ended", "a"]
 
 
-def test_an_abort_waits_for_a_reboot_that_the_command_left_pending(configured):
+RUNS = {"it succeeded": "true", "ssh lost it": "sh -c 'exit 255'", "a function": lambda _: False}
+
+
+@pytest.mark.parametrize("run", RUNS.values(), ids=RUNS)
+def test_an_abort_waits_for_a_reboot_that_the_command_left_pending(configured, run):
     world, answers = World(x=("a",)), iter([False, False, True])
-    usual = {"run": "true", "execute": True, "journal": "j"}
+    usual = {"run": run, "execute": True, "journal": "j"}
     conf = configured("placement_sched_control", health_timeout=0.01)
     assert maintain(world.scheduler(conf), world, "a", health="false", **usual).status == "failed"
 
