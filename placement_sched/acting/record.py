@@ -144,7 +144,7 @@ def create_privately(url: str) -> None:
 
 
 class _Closures(PlainState):
-    # By host, `closed`, `emptied` or `reopened`. A store hands each reader only the kinds that it asks for.
+    # See `closures`. A store hands each reader only the kinds that it asks for.
     kinds: ClassVar[Mapping[str, Any]] = {"closure": Setting}
 
 

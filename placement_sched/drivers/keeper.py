@@ -50,16 +50,12 @@ class Keeper:
         except OSError as error:
             raise ServiceError(f"{self._lock.path}: cannot lock: {error.strerror}") from None
 
-    def ended_at(self) -> float | None:
-        """Return when the last command ended, in seconds since 1970, if it has."""
-        with contextlib.suppress(OSError):
-            return self._outcome and self._outcome.stat().st_mtime
-        return None
-
-    def has_succeeded(self) -> bool:
-        with contextlib.suppress(OSError):
-            return self._outcome is not None and self._outcome.read_bytes() == b"0\n"
-        return False
+    def ending(self) -> tuple[int | None, float]:
+        """Return the last command's exit code, and its time in seconds since 1970; or None, 0."""
+        with contextlib.suppress(OSError, ValueError):
+            if self._outcome is not None:
+                return int(self._outcome.read_bytes()), self._outcome.stat().st_mtime
+        return None, 0
 
     def forget(self) -> None:
         if self._outcome is not None:

@@ -406,7 +406,7 @@ class Scene:
 
     def _shrink(self):
         node = self.random.choice(list(self.world.nodes.values()))
-        if node.shrunk[1] == 0 and not self.world.owes_a_start(node.name):
+        if node.shrunk[1] == 0:
             node.shrunk, node.gib = (self.machine.now, node.gib), node.gib // 2
             self.world.changed(f"{node.name} shrinks to {node.gib} GiB")
 
@@ -418,7 +418,8 @@ class Scene:
 
     def _judge_the_end(self):
         world = self.world
-        if stopped := [each.id for each in world.guests.values() if each.stopped_by_us]:
+        ours = (each for each in world.guests.values() if each.stopped_by_us)
+        if stopped := [each.id for each in ours if not each.lost_its_room]:
             world.fail(f"{stopped} is left stopped")
         if closed := {n.name for n in world.nodes.values() if n.closed} - self._evacuated:
             world.fail(f"{sorted(closed)} is left closed")

@@ -51,6 +51,8 @@ class Guest:
     # When an operator last started or stopped it.
     touched: float = NEVER
     stopped_by_us: bool = False
+    # Whether its host has been too small for its guests since we stopped it.
+    lost_its_room: bool = False
 
     @property
     def shard(self):
@@ -128,6 +130,8 @@ class World:
         guests = tuple(guest.resource() for guest in self.guests.values())
         for guest in self.guests.values():
             self._visit(guest, filter(None, (guest.host, guest.target)))
+            if guest.stopped_by_us and self.overfills(guest.host, math.inf):
+                guest.lost_its_room = True
         self._states.append((self.machine.now, hosts, guests))
 
     def _visit(self, guest, names):
@@ -199,6 +203,14 @@ class World:
         ours = (each for each in self.guests.values() if each.takes_room and each.touched < known)
         return [*ours, *self.promised.values()]
 
+    def size(self, name, known):
+        node = self.nodes[name]
+        return node.shrunk[1] if node.shrunk[0] >= known else node.gib
+
+    def overfills(self, name, known, which=lambda guest: True):
+        there = (each for each in self.occupants(known) if each.host == name and which(each))
+        return sum(each.gib for each in there) > self.size(name, known)
+
     def judge_arrival(self, what, guest, name, known):
         node = self.nodes[name]
         if node.patches:
@@ -207,7 +219,7 @@ class World:
             return
         others = [each for each in self.occupants(known) if each.id != guest.id]
         there = [each for each in others if name in (each.host, each.target)]
-        gib = node.shrunk[1] if node.shrunk[0] >= known else node.gib
+        gib = self.size(name, known)
         if (load := guest.gib + sum(each.gib for each in there)) > gib:
             self.fail(f"{what}: {load} GiB on {gib}, with {[each.id for each in there]}")
         if node.tainted and guest.app != "job":
@@ -268,7 +280,7 @@ class World:
             node.up = False
             self.changed(f"{name} reboots")
             machine.wait(self.random.uniform(1, 6))
-            if self.chance(0.3) and not self.owes_a_start(name):
+            if self.chance(0.3):
                 node.gib = max(node.gib // 2, 8)
             node.up, node.patches = True, node.patches - 1
             self.changed(f"{name} is back, with {node.gib} GiB")
@@ -361,11 +373,18 @@ class Driver:
             world.fail(f"a double of {guest.id} is started on {resource.host}")
         if running and world.nodes[guest.host].patches:
             world.fail(f"{guest.id} is started on {guest.host}, which is being patched")
-        if not running:
-            known = world.known_to(self._machine.process, FRESH)
+        known = world.known_to(self._machine.process, FRESH)
+        if not running and guest.running:
             world.judge_interruption(f"{guest.id} is stopped", guest, known)
+            if world.overfills(guest.host, known):
+                world.fail(f"{guest.id} is stopped, though {guest.host} could not take it back")
+        starts = running and not guest.running
+        if starts and world.overfills(
+            guest.host, known, lambda each: each.running or each is guest
+        ):
+            world.fail(f"{guest.id} is started on {guest.host}, which has no room for it")
         if guest.running != running:
-            guest.running, guest.stopped_by_us = running, not running
+            guest.running, guest.stopped_by_us, guest.lost_its_room = running, not running, False
         world.changed(f"{self._machine.process.name} {verb}s {guest.id}")
         world.publish()
         self._machine.step(f"after a {verb}")

@@ -53,6 +53,33 @@ def residents(state: ClusterState, hosts: Iterable[str]) -> list[Resource]:
     return list({k: r for name in hosts for k, r in accounts[name].residents.items()}.values())
 
 
+def lack_of_room(scheduler: Scheduler, resource: Resource) -> str | None:
+    """Say why a stopped resource does not fit on its own host, if it does not."""
+    if resource.state != "stopped" or resource.host is None:
+        return None
+    request = scheduler.selector.request(scheduler.manager.session.state, resource, "start")
+    reasons = dict(scheduler.selector.reasons(request, resource.host))
+    why = reasons.get("capacity") or reasons.get("providers")
+    return why and f"{resource.host}: {why}"
+
+
+def restart_obstacle(copy: Scheduler, ids: Iterable[str]) -> str | None:
+    """Say why these resources, once stopped, could not all start again on their hosts."""
+    state = copy.manager.session.state
+
+    def attempt() -> str | None:
+        stayers = list(filter(None, map(state.resources.get, dict.fromkeys(ids))))
+        for each in stayers:
+            state.put("resource", each.id, each.replaced(state="stopped"))
+        for each in stayers:
+            if why := lack_of_room(copy, state.resources[each.id]):
+                return f"{caption(each)} could not start again: {why}"
+            state.put("resource", each.id, each.replaced(state=None))
+        return None
+
+    return state.trial(attempt)
+
+
 class Drain(NamedTuple):
     """A batch, and those of its moves that are ours to make."""
 
@@ -118,7 +145,7 @@ class DrainPlanner:
         if managed:
             managed = self._foreseen(copy, hosts, stranded, len(plan.waves) + 1)
             carry_out(state, managed)
-        batch = self._batch(state, hosts, [*plan.moves, *managed], stranded)
+        batch = self._batch(copy, hosts, [*plan.moves, *managed], stranded)
         if batch.status == "ready" and plan.status == "unknown":
             batch = _blocked(batch, "; ".join(plan.notes))
         if batch.status == "ready" and self.survive:
@@ -197,12 +224,13 @@ class DrainPlanner:
 
     def _batch(
         self,
-        end: ClusterState,
+        copy: Scheduler,
         hosts: Sequence[str],
         moves: Sequence[Move],
         stranded: Mapping[str, str],
     ) -> HostBatch:
-        """Sum up a drain, given the cluster at its `end`."""
+        """Sum up a drain, given a copy of the cluster at its end."""
+        end = copy.manager.session.state
         running = {key for key in stranded if end.resources[key].state != "stopped"}
         staying = tuple(filter(running.__contains__, stranded))
         restarted = (
@@ -217,7 +245,8 @@ class DrainPlanner:
             return _blocked(batch, f"{names} cannot leave: {first}{stranded[staying[0]]}")
         asked = moves if calls.implements(self.driver, "check_move") else ()
         refusals = (refusal_of(self.driver, end.resources[m.resource], m) for m in asked)
-        return _blocked(batch, over_budget(end, staying) or next(filter(None, refusals), ""))
+        why = over_budget(end, staying) or restart_obstacle(copy, staying)
+        return _blocked(batch, why or next(filter(None, refusals), ""))
 
     def _why_unsafe(self, end: Scheduler, hosts: Sequence[str]) -> str:
         """Say why the rest would not survive a further loss while these hosts are down."""
@@ -258,7 +287,7 @@ class DrainPlanner:
                 step = [_move(state, r, target, wave, "leaves") for r in group if r.host != target]
                 carry_out(state, step)
                 moves += step
-            return self._batch(state, hosts, moves, stranded)
+            return self._batch(copy, hosts, moves, stranded)
 
         return None if self.survive or any(hazards(state, hosts)) else state.trial(attempt)
 

@@ -9,7 +9,7 @@ from placement_sched.acting.claims import is_claim
 from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.execution import bookkeeping
 from placement_sched.acting.maintenance.cluster_access import ClusterAccess
-from placement_sched.acting.maintenance.drain import hazards
+from placement_sched.acting.maintenance.drain import hazards, lack_of_room, restart_obstacle
 from placement_sched.acting.maintenance.hooks import Hooks
 from placement_sched.acting.maintenance.result import Halt, HostBatch
 from placement_sched.acting.reconcile import NO_QUORUM, doubts_about, has_quorum
@@ -72,13 +72,15 @@ class BatchSteps:
         for host, keeper in self._keepers.items():
             if not journal.batch:
                 keeper.forget()
-            elif keeper.has_succeeded() and host not in journal.ran:
+            elif keeper.ending()[0] == 0 and host not in journal.ran:
                 journal.ran.append(host)
 
     def _await_late_reboot(self) -> None:
         """An abort does not insist on health, but a command may have left a reboot pending."""
         cluster = self._cluster
-        ended = max((keeper.ended_at() or 0 for keeper in self._keepers.values()), default=0)
+        endings = (keeper.ending() for keeper in self._keepers.values())
+        # From 124 on, a code says that the command was cut off, and not that it gave up.
+        ended = max((at for code, at in endings if not code or code >= 124), default=0)
         if self._hooks.health:
             cluster.outwait(cluster.settle_time, self._unhealthy)
         elif (left := ended + cluster.settle_time - time.time()) > 0:
@@ -167,7 +169,7 @@ class BatchSteps:
             self._drain(still_open)
             cluster.settle()
         self._check_foreseen(resource.id for resource in self._running())
-        self._stop(self._running())
+        self._stop(self._running(), is_drained=True)
 
     def _drain(self, still_open: Collection[str]) -> Sequence[str]:
         """Make the moves that are ours to make, and return the resources that cannot leave."""
@@ -209,14 +211,17 @@ class BatchSteps:
         locked = (each for each in resources if each.lock and self._cluster.observes)
         return next((f"{caption(each)} is locked ({each.lock})" for each in locked), None)
 
-    def _stop(self, resources: Iterable[Resource]) -> None:
-        cluster = self._cluster
+    def _stop(self, resources: Iterable[Resource], *, is_drained: bool = False) -> None:
+        cluster, running = self._cluster, [each for each in resources if each.state != "stopped"]
+        all_stopped = [*self._journal.stopped, *(each.id for each in running)]
 
         def delay(key: str) -> str | None:
+            if is_drained and (why := restart_obstacle(cluster.scheduler.fork(), all_stopped)):
+                raise Halt(why)
             lock = self._lock(cluster.recorded([key]))
             return lock or cluster.session.read(over_budget, cluster.state, [key])
 
-        for resource in [resource for resource in resources if resource.state != "stopped"]:
+        for resource in running:
             cluster.wait(cluster.move_timeout, partial(delay, resource.id))
             self._journal.stopped = list(dict.fromkeys([*self._journal.stopped, resource.id]))
             cluster.save()
@@ -290,23 +295,14 @@ class BatchSteps:
     def _start_stopped(self, *, abort: bool) -> None:
         cluster = self._cluster
         for resource in cluster.recorded(self._journal.stopped):
-            if not (why := cluster.session.read(self._lacks_room, resource)):
+            # A host may come back with less than it had.
+            if not (why := cluster.session.read(lack_of_room, cluster.scheduler, resource)):
                 self._switch(resource, "start", "running")
             elif abort:
                 self._tell(f"{caption(resource)} stays stopped: {why}")
                 self._journal.away.append(resource.id)
             else:
                 raise Halt(f"{caption(resource)} cannot start again: {why}")
-
-    def _lacks_room(self, resource: Resource) -> str | None:
-        """A host may come back with less than it had."""
-        selector, state = self._cluster.scheduler.selector, self._cluster.state
-        if resource.state != "stopped" or resource.host is None:
-            return None
-        request = selector.request(state, resource, "start")
-        reasons = dict(selector.reasons(request, resource.host))
-        why = reasons.get("capacity") or reasons.get("providers")
-        return why and f"{resource.host}: {why}"
 
     def _bring_home(self) -> list[str]:
         """Return the resources that could not go home."""

@@ -50,6 +50,12 @@ def test_a_stopped_guest_is_not_started_on_a_host_that_came_back_smaller():
     )
 
 
+def test_nothing_is_stopped_that_could_not_start_again():
+    world = World(x=gib("a", 20, **PINNED), y=gib("a", 20, **PINNED))
+    result = maintain(world.scheduler(), world, "a", print, execute=True, stop_stranded=True)
+    assert (result.status, "could not start again: a: needs" in result.reason) == ("blocked", True)
+
+
 def test_a_pin_holds_whatever_its_words():
     world = World(x=("a",))
     scheduler = world.scheduler()
