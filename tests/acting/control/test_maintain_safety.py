@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -273,3 +274,20 @@ def test_a_journal_of_the_last_release_is_found_and_read(url, tmp_path):
     file = folder / f"maintain-{digest('pve1')}.json"
     file.write_text(json.dumps(old | {"homes": {"x": "a"}, "places": {"x": ["b"]}}))
     assert Journal.read(default_path(url, None, create=False)).homes == {"x": "a"}
+
+
+def test_a_maintenance_that_the_last_release_left_halted_is_finished(cli, tmp_path):
+    """That release had patched a, moved y and z off b, and stopped gpu, when `--run` failed."""
+    released = Path(__file__).with_name("released")
+    shutil.copy(released / "cluster.json", "c.json")
+    (folder := tmp_path / "placement-sched").mkdir()
+    name = f"maintain-{digest(str(Path('c.json').resolve()))}.json"
+    shutil.copy(released / "journal.json", folder / name)
+    said = {"move": "{resource}:{target}", "stop": "stop:{resource}", "start": "start:{resource}"}
+    lines = [f"{verb}_command = sh -c 'echo {words} >> log'" for verb, words in said.items()]
+    Path("a.conf").write_text("\n".join(["[placement_sched_apply]", *lines]))
+    flags = ["--all", "--stop-stranded", "--execute", "--config-file", "a.conf", "--health", "true"]
+    assert cli("maintain", "c.json", *flags, "--run", "sh -c 'echo run:{host} >> log'").code == 0
+    log = Path("log").read_text().split()
+    assert (log[:3], sorted(log[3:5])) == (["stop:gpu", "run:b", "start:gpu"], ["y:b", "z:b"])
+    assert (log[5:], (folder / name).exists()) == (["run:c"], False)
