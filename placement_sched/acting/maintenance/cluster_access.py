@@ -175,6 +175,11 @@ class ClusterAccess:
         seen = self.lookout.seen
         return bool(seen and key in seen and seen[key].target)
 
+    def _is_arriving(self, key: str) -> bool:
+        """Whether the cluster's manager shows it on its new host, but has not done with it."""
+        seen = (self.lookout.seen or {}).get(key)
+        return bool(seen and seen.ha and (seen.lock == "migrate" or seen.state == "starting"))
+
     def settle(self) -> None:
         """See to the end of every move that concerns the batch, whoever began it."""
 
@@ -184,7 +189,10 @@ class ClusterAccess:
 
         def moving() -> str | None:
             names = [caption(r) for r in under_way() if self._is_seen_moving(r.id)]
-            return f"{listed(names)} is still moving" if names else None
+            names += [
+                caption(r) for r in self.recorded(self.journal.homes) if self._is_arriving(r.id)
+            ]
+            return f"{listed(dict.fromkeys(names))} is still moving" if names else None
 
         def lagging() -> str | None:
             names = [caption(r) for r in under_way() if is_lagging(r)]
