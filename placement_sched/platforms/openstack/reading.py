@@ -56,6 +56,8 @@ class Reader:
         self._mirror, self._lock = Mirror(placement, settings), threading.Lock()
         self._servers: dict[str, Json] = {}
         self._images: dict[str, Json] = {}
+        self._hypervisors: list[Json] = []
+        self._standing: set[tuple[str, str, str]] = set()
         self._not_servers: set[str] = set()
         self._several_cells, self._read_whole_at = False, -float("inf")
 
@@ -70,15 +72,20 @@ class Reader:
 
     def _read(self, pool: ThreadPoolExecutor) -> Facts:
         nova = self._nova
-        self._services()  # a cell that is down would make the next requests fail without a cause
+        # First, since a cell that is down makes other requests fail without a cause.
+        services = self._services()
         whole = time.monotonic() - self._read_whole_at >= self._settings.refresh_interval
-        hypervisors, groups = pool.submit(nova.hypervisors), pool.submit(nova.server_groups)
+        # Listing hypervisors is slow, and one changes only while its service is restarted.
+        standing = {(each["host"], each["status"], each["state"]) for each in services}
+        if whole or standing != self._standing:
+            self._hypervisors, self._standing = nova.hypervisors(), standing
+        groups = pool.submit(nova.server_groups)
         aggregates = list(nova.listed("aggregates", "os-aggregates"))
         if whole:
             self._images, self._several_cells = nova.images(), nova.has_several_cells()
         self._list_servers(whole=whole)
         nodes: dict[str, list[Json]] = {}
-        for node in hypervisors.result():
+        for node in self._hypervisors:
             nodes.setdefault(node["service"]["host"], []).append(node)
         # Placement does not say when a consumer leaves, and those that are no servers often do.
         self._mirror.doubt(self._holders_of(self._consumers() - self._servers.keys()))

@@ -5,17 +5,25 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from keystoneauth1 import identity, session
 
-from tests.services.service import eventually
-
 IMAGE = "11111111-1111-4111-8111-111111111111"
 HOST, TASK = "OS-EXT-SRV-ATTR:host", "OS-EXT-STS:task_state"
 _VERSIONS = {"compute": "2.100", "placement": "1.39"}
+
+
+def eventually(check):
+    """Each look costs Nova time that it needs for the work."""
+    deadline = time.monotonic() + 120
+    while not (found := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.3)
+    return found
 
 
 @contextlib.contextmanager

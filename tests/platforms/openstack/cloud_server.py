@@ -201,10 +201,12 @@ host = controller
 state_path = {folder}
 log_file = {folder}/nova.log
 compute_driver = fake.LoopbackDriver
-report_interval = 30
+periodic_enable = false
+report_interval = 60
 service_down_time = 600
 [api]
 max_limit = {given.page}
+response_validation = ignore
 [oslo_concurrency]
 lock_path = {folder}
 [database]

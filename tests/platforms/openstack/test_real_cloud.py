@@ -10,13 +10,12 @@ from placement_sched import load_cluster
 from placement_sched.drivers import MoveFailed, TargetRefused, load_driver
 from placement_sched.testing import check_driver
 from tests.platforms.manual import commands_of
-from tests.platforms.openstack.cloud import HOST, TASK
-from tests.services.service import eventually
+from tests.platforms.openstack.cloud import HOST, TASK, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("openstack")]
 
 URL = "openstack://test"
-MAINTAIN = ("maintain", URL, "--execute", "--run", "true", "--health", "true")
+EXECUTE = ("--execute", "--run", "true", "--health", "true")
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ def test_a_drain_keeps_groups_zones_and_traits_and_a_maintain_ends_as_it_began(
     cloud.assert_books_are_exact()
 
     assert (done := cli("apply", URL, plan, "--execute", "--reverse")).code == 0, done
-    assert (done := cli(*MAINTAIN, "cmp2", "cmp4", "cmp6")).code == 0, done
+    assert (done := cli("maintain", URL, "cmp2", "cmp4", "cmp6", *EXECUTE)).code == 0, done
     assert cloud.places() == before
     assert disabled(cloud) == {"cmp6": "a bad fan"}
     assert not cloud.failed_migrations()
@@ -107,7 +106,11 @@ def test_a_refusal_and_a_rollback_give_their_causes(cloud, driver):
 def test_a_repeat_after_a_kill_in_mid_move(cloud, cli, driver, tmp_path, command, stopped):
     key = cloud.boot("one", "small", "cmp1", stopped=stopped)
     plan, planned = drain_plan(cli, tmp_path)
-    words = ("apply", URL, plan, "--execute") if command == "apply" else (*MAINTAIN, "cmp1")
+    words = (
+        ("apply", URL, plan, "--execute")
+        if command == "apply"
+        else ("maintain", URL, "cmp1", *EXECUTE)
+    )
     (cloud.folder / "seconds").write_text("4")
     with subprocess.Popen([sys.executable, "-m", "placement_sched", *words]) as process:
         try:
