@@ -131,6 +131,17 @@ def test_a_consumer_on_two_hosts_is_charged_on_both_and_pinned(placement, pair):
     assert found == {f"{consumer}@a": ("a", 1, "pinned"), f"{consumer}@b": ("b", 2, "pinned")}
 
 
+def test_novas_hosts_promise_nothing_and_book_no_move(placement, cli):
+    hosts = [placement.provider(name, traits=["COMPUTE_NODE"], VCPU=8) for name in "ab"]
+    server = placement.claim({hosts[0]: {"VCPU": 2}})
+    for words in (("evacuate", "a"), ("headroom", "--cpu", "1"), ("resilience",)):
+        answer = cli(words[0], "placement://test", *words[1:])
+        assert answer.code == 1 and "openstack://test" in answer.out + answer.err, answer
+    with HostManager.open("placement://test?write=true") as manager, pytest.raises(Refused):
+        manager.update_resource(server, target="b")
+    assert placement.usage(hosts[1]) == {"VCPU": 0}
+
+
 def test_an_inventory_with_ratio_zero_takes_nothing(placement):
     placement.provider("node", VCPU={"total": 4, "allocation_ratio": 0})
     with pytest.raises(NoValidHost):

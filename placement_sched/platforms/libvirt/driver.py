@@ -59,9 +59,17 @@ class LibvirtDriver(BaseDriver):
     def observe(self) -> Cluster:
         return self._reader.read()
 
+    def check_move(self, resource: Resource, source: str, target: str, mode: str) -> None:
+        if mode == "recover":
+            raise InvalidInput(
+                f"the definition of {resource.id} is on {source}, which is down: "
+                f"define it on {target} from your own copy"
+            )
+
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
         from placement_sched.platforms.libvirt.migration import Migration
 
+        self.check_move(resource, source, target, mode)
         Migration(self._reader, resource, source, target, self.move_timeout).run(
             mode,
             tunnelled=option(self.conf, "tunnelled", GROUP),

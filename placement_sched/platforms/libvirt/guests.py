@@ -15,7 +15,7 @@ from placement_sched.platforms.libvirt.storage import Storage
 Phase = Literal["stopped", "running", "leaving", "arriving"]
 
 _JOBS = {
-    libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT: "migration",
+    libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT: "migrate",
     libvirt.VIR_DOMAIN_JOB_OPERATION_SAVE: "save",
     libvirt.VIR_DOMAIN_JOB_OPERATION_SNAPSHOT: "snapshot",
     libvirt.VIR_DOMAIN_JOB_OPERATION_DUMP: "dump",
@@ -60,16 +60,16 @@ def phase_of(domain: libvirt.virDomain) -> tuple[Phase, str | None]:
     except libvirt.libvirtError as error:
         # Only a migration's source has figures. Its target says so with this error.
         if error.get_error_code() == libvirt.VIR_ERR_OPERATION_UNSUPPORTED:
-            return "arriving", "migration"
+            return "arriving", "migrate"
         if is_gone(error):
             raise
         return ("running", "job") if domain.isActive() else ("stopped", None)
     if job["type"] == libvirt.VIR_DOMAIN_JOB_NONE:
         return "running", None
     if job.get("operation") == libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_IN:
-        return "arriving", "migration"
+        return "arriving", "migrate"
     name = _JOBS.get(job.get("operation"), "job")
-    return "leaving" if name == "migration" else "running", name
+    return "leaving" if name == "migrate" else "running", name
 
 
 def read_guest(

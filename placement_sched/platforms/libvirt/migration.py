@@ -56,8 +56,6 @@ class Migration:
             raise MoveTimeout(f"cannot tell where {self._guest.id} is: {error}") from None
 
     def _run(self, mode: str, tunnelled: bool, patience: float) -> None:
-        if mode == "recover":
-            raise self._failed("its definition is on that host, which is down. Define it anew")
         restart = mode == "relocate" and self._guest.state != "stopped"
         self._wait_until_still(None)  # an earlier run may have begun it
         if not self._has_arrived():
@@ -88,7 +86,7 @@ class Migration:
         if ties:
             raise self._failed("; ".join(ties))
         if now.lock:
-            raise self._failed(f"a {now.lock} holds it")
+            raise self._failed(f"it is locked: {now.lock}")
         if self._guest.state == "stopped" and guest.phase != "stopped":
             raise self._failed("it has been started, and the move was checked for a stopped guest")
         if self._phase(self._to) not in (None, "stopped"):

@@ -11,6 +11,7 @@ from placement_sched.platforms.openstack.api import Json
 from placement_sched.support.specs import match_spec
 
 _TENANTS, _SCOPE = "filter_tenant_id", "aggregate_instance_extra_specs:"
+_IMAGE_PROPERTIES = ("hw_", "os_", "img_")
 _NO_FILTER_READS = ("availability_zone", "cell")
 
 Metadata = Mapping[str, Set[str]]
@@ -62,7 +63,8 @@ class Aggregates:
             isolates = key.startswith("trait:") and "required" in values
             if isolates and key.removeprefix("trait:") not in applicant.traits:
                 return False
-            if applicant.image.get(key) and applicant.image[key] not in values and ":" not in key:
+            wanted = applicant.image.get(key) if key.startswith(_IMAGE_PROPERTIES) else None
+            if wanted and str(wanted) not in values:
                 return False
         for key, spec in applicant.extra_specs.items():
             # An unscoped key that no aggregate has is meant for something else.

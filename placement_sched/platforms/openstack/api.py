@@ -102,7 +102,7 @@ class Nova:
 
     def images(self) -> dict[str, Json]:
         """By id, all of Glance's images. Only Glance shows the traits that one requires."""
-        glance, images = self.login.adapter("image", "2"), {}
+        glance, images = self.login.adapter("image", "2"), dict[str, Json]()
         for hidden in (False, True):
             query: Json = {"visibility": "all", "os_hidden": hidden, "limit": _PAGE}
             while (page := self.login.get(glance, "/images", None, **query)) and page["images"]:

@@ -46,7 +46,7 @@ def specs_of(flavor: Json, image: Specs) -> dict[str, str]:
 def demand_of(flavor: Json, *, on_volume: bool) -> dict[str, int]:
     """What Nova would book in Placement for it."""
     swap = math.ceil(int(flavor.get("swap") or 0) / 1024)
-    ephemeral = flavor.get("ephemeral", flavor.get("OS-FLV-EXT-DATA:ephemeral", 0))
+    ephemeral = flavor.get("ephemeral") or flavor.get("OS-FLV-EXT-DATA:ephemeral") or 0
     specs = flavor["extra_specs"]
     amounts = {
         "PCPU" if specs.get("hw:cpu_policy") == "dedicated" else "VCPU": flavor["vcpus"],

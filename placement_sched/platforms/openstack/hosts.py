@@ -10,6 +10,8 @@ from placement_sched.platforms.openstack.aggregates import Aggregates
 from placement_sched.platforms.openstack.api import Json
 from placement_sched.stores.placement.cloud import DISABLED
 
+_MUST_BE_EQUAL = ("hypervisor", "cell")
+
 
 def any_of(values: Iterable[str]) -> str:
     """A label's spec. If the values are too many for one, the last are left out."""
@@ -67,7 +69,7 @@ class Kinds:
     def _wanted_from(self, host: str, live: bool) -> dict[str, str]:
         """The labels that a server on this host needs at its target, where hosts differ in them."""
         own = self.labels.get(host, {})
-        wanted = {key: any_of([own[key]]) for key in ("hypervisor", "cell") if key in own}
+        wanted = {key: any_of([value]) for key, value in own.items() if key in _MUST_BE_EQUAL}
         if live and own:
             needed = self._features[own["cpu_features"]]
             able = (model for model, features in self._features.items() if features >= needed)

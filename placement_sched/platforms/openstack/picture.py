@@ -81,7 +81,7 @@ class Picture:
         return Cluster(
             self._hosts.values(),
             resources,
-            [*self._group_rules({each.id for each in resources}), *self._aggregate_rules()],
+            [*self._group_rules({each.id for each in resources}), *self._host_rules()],
             providers=[Provider.from_dict(record) for record in shared],
             gaps=list(self._gaps()),
             caveats=list(self._caveats()),
@@ -152,7 +152,7 @@ class Picture:
     def _image(self, server: Json) -> Mapping[str, str]:
         """What it was booted with, as far as Nova shows that, and the rest as Glance has it now."""
         image = server["image"] or {}
-        return self._facts.images.get(image.get("id", ""), {}) | image.get("properties", {})
+        return {**self._facts.images.get(image.get("id", ""), {}), **image.get("properties", {})}
 
     def _traits(self, server: Json, specs: flavors.Specs, host: str | None) -> set[str]:
         traits = flavors.traits_of(specs)
@@ -223,7 +223,9 @@ class Picture:
             elif members:
                 yield Affinity(name, members, strict=strict)
 
-    def _aggregate_rules(self) -> Iterator[Rule]:
+    def _host_rules(self) -> Iterator[Rule]:
+        for host, members in self._room.wrong_units():
+            yield HostAffinity(f"the units of {host}'s inventories", members, [host], avoid=True)
         for hosts, members in self._misplaced.items():
             yield HostAffinity(f"aggregates' metadata, for {members[0]}", members, hosts)
 

@@ -9,6 +9,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.platforms.openstack.api import Json
 from placement_sched.platforms.openstack.reading import HOST, Facts
 from placement_sched.stores.placement.cloud import SHARES, Cloud, mover_of
+from placement_sched.stores.placement.consumers import total
 from placement_sched.stores.placement.mirror import ResourceProvider, Share
 from placement_sched.support.wording import quoted, suggestion
 
@@ -46,6 +47,28 @@ class Room:
         for name, roots in list(self._pools(shared_disk)):
             self._share_disk(name, roots)
         self.cloud = Cloud(self._providers, zones=())
+
+    def wrong_units(self) -> Iterator[tuple[str, list[str]]]:
+        """Yield each host with the servers that its `min_unit`, `max_unit` or `step_size` bars."""
+        for host, (root, *_) in sorted(self.cloud.trees.items()):
+            limits = {
+                cls: stock
+                for cls, stock in root.inventories.items()
+                if (stock.min_unit, stock.step_size) != (1, 1) or stock.max_unit < stock.total
+            }
+            if not limits:
+                continue
+            barred = [
+                key
+                for key, allocations in sorted(self.cloud.consumers.items())
+                if key in self._facts.servers
+                and root.uuid not in allocations
+                and not all(
+                    limits[c].allows(n) for c, n in total(allocations).items() if c in limits
+                )
+            ]
+            if barred:
+                yield host, barred
 
     def _restated(self, provider: ResourceProvider) -> ResourceProvider:
         host, shares, others = self._hosts.get(provider.root), {}, Counter[str]()
@@ -105,8 +128,8 @@ class Room:
         alike: dict[int, list[str]] = defaultdict(list)
         size = 0
         for key in sorted(roots, key=lambda key: self._providers[key].inventories[_DISK].total):
-            total = self._providers[key].inventories[_DISK].total
-            size = size if total <= size * (1 + _DRIFT) else total
+            own = self._providers[key].inventories[_DISK].total
+            size = size if own <= size * (1 + _DRIFT) else own
             alike[size].append(key)
         for members in alike.values():
             free = [

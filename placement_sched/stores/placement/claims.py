@@ -64,7 +64,7 @@ class AllocationChanges:
         if any(share and share.amounts.get(cls) == amount for share in shares):
             return
         stock = provider.inventories.get(cls)
-        if not stock or not stock.min_unit <= amount <= stock.max_unit or amount % stock.step_size:
+        if not stock or not stock.allows(amount):
             raise Refused(
                 f"{name} cannot give {consumer} {amount} {cls}: "
                 "see its inventory's min_unit, max_unit and step_size"

@@ -28,6 +28,9 @@ class ProviderInventory(NamedTuple):
     def limit(self) -> int:
         return int((self.total - self.reserved) * self.allocation_ratio)
 
+    def allows(self, amount: int) -> bool:
+        return self.min_unit <= amount <= self.max_unit and not amount % self.step_size
+
 
 class Share(NamedTuple):
     """What one consumer has of one provider."""

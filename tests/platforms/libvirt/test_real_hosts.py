@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from placement_sched import HostManager, Scheduler, load_cluster, load_config
-from placement_sched.control import Controller
+from placement_sched.control import Controller, maintain
 from placement_sched.drivers import MoveFailed, MoveTimeout, TargetRefused, load_driver
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.testing import check_driver
@@ -113,6 +113,31 @@ def test_maintain_ends_as_it_began(lab, run, tmp_path):
     assert lab.whereabouts() == before
     assert lab.domain("web", "kvm1").state() == [1, 2]
     assert lab.domain("tied", "kvm1").state() == [1, 3]  # restored: it cannot hear a shutdown
+
+
+def test_maintain_waits_for_a_daemon_that_its_command_took_down(lab, driver, ini):
+    lab.add("web")
+    comes_back = threading.Timer(1.5, lab.hosts["kvm1"].start)
+
+    def reboot(host):
+        lab.hosts[host].stop()
+        comes_back.start()
+
+    scheduler = Scheduler(HostManager(driver.observe(), load_config(ini())))
+    result = maintain(scheduler, driver, ["kvm1"], run=reboot, health=lambda _: True, execute=True)
+    comes_back.join()
+    assert result.status == "complete", result
+    assert lab.whereabouts() == {"web": "kvm1 running"}
+
+
+def test_a_move_with_a_restart(lab, driver):
+    lab.add("deaf")
+    with pytest.raises(MoveFailed, match="did not shut down"):
+        driver.move(guests(driver)["deaf"], "kvm1", "kvm2", "relocate")
+    running = guests(driver)["deaf"]
+    lab.domain("deaf", "kvm1").destroy()  # as if it had obeyed
+    driver.move(running, "kvm1", "kvm2", "relocate")
+    assert lab.whereabouts() == {"deaf": "kvm2 running"}
 
 
 def test_a_controller_mends_a_broken_rule(lab, ini, tmp_path):

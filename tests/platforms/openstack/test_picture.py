@@ -23,6 +23,7 @@ class Answers:
     def __init__(self):
         self.aggregates, self.servers, self.images, self.migrations = [], {}, {}, {}
         self.several_cells, self.shares = False, {host: {} for host in "abc"}
+        self.odd_stock = {}
         self.traits = dict.fromkeys("abc", ())
         node = {"hypervisor_type": "QEMU", "hypervisor_version": 8002000}
         cpu = {"arch": "x86_64", "model": "EPYC", "features": ["sse4", "avx2"]}
@@ -37,8 +38,14 @@ class Answers:
     def server(self, key="vm", host="a", *, disk=0, ram=1024, specs=None, booked=True, **more):
         flavor = {"original_name": "small", "vcpus": 1, "ram": ram, "disk": disk, "ephemeral": 0}
         self.servers[key] = {
-            "id": key, "name": key, "tenant_id": "ours", "image": {"id": "image"},
-            HOST: host, STATE: "active", TASK: None, "OS-EXT-STS:power_state": 1,
+            "id": key,
+            "name": key,
+            "tenant_id": "ours",
+            "image": {"id": "image"},
+            HOST: host,
+            STATE: "active",
+            TASK: None,
+            "OS-EXT-STS:power_state": 1,
             "flavor": flavor | {"extra_specs": specs or {}},
             "pinned_availability_zone": None,
         } | more
@@ -56,7 +63,15 @@ class Answers:
         stock = {cls: ProviderInventory(n, 0, 1.0, 1, n, 1) for cls, n in sizes.items()}
         providers = {
             f"rp-{h}": ResourceProvider(
-                f"rp-{h}", f"{h}.example.com", f"rp-{h}", None, 1, stock, self.traits[h], (), shares
+                f"rp-{h}",
+                f"{h}.example.com",
+                f"rp-{h}",
+                None,
+                1,
+                stock | self.odd_stock.get(h, {}),
+                self.traits[h],
+                (),
+                shares,
             )
             for h, shares in self.shares.items()
         }
@@ -127,6 +142,14 @@ def test_an_images_traits_bind_also_where_the_image_cannot_be_seen(cloud):
     cloud.images = {"image": {}, "other": {"trait:CUSTOM_X": "required"}}
     for image, targets in (({"id": "image"}, "bc"), ({"id": "other"}, "b"), ("", "b")):
         cloud.server(image=image)
+        assert cloud.targets() == targets
+
+
+def test_an_inventorys_units_bind(cloud):
+    cloud.odd_stock["b"] = {"MEMORY_MB": ProviderInventory(65536, 0, 1.0, 1, 2048, 1)}
+    cloud.odd_stock["c"] = {"MEMORY_MB": ProviderInventory(65536, 0, 1.0, 1, 65536, 1024)}
+    for ram, targets in ((2048, "bc"), (4096, "c"), (1000, "b")):
+        cloud.server(ram=ram)
         assert cloud.targets() == targets
 
 

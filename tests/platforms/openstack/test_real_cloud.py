@@ -129,6 +129,18 @@ def test_a_repeat_after_a_kill_in_mid_move(cloud, cli, driver, tmp_path, command
     cloud.assert_books_are_exact()
 
 
+def test_maintain_plans_again_without_a_target_that_nova_refuses(cloud, cli, monkeypatch):
+    monkeypatch.setattr("placement_sched.platforms.openstack.api.Nova.server_groups", lambda _: [])
+    cloud.aggregate("east", ["cmp1", "cmp2", "cmp3"], availability_zone="east")
+    cloud.flavor("large", vcpus=16, ram=40960)
+    apart = cloud.group("unseen", "anti-affinity")
+    key = cloud.boot("one", "small", "cmp1", zone="east", group=apart)
+    cloud.boot("peer", "small", "cmp2", group=apart)
+    cloud.boot("ballast", "large", "cmp3")
+    assert (done := cli("maintain", URL, "cmp1", *EXECUTE)).code == 0, done
+    assert [each["dest_compute"] for each in cloud.migrations(key)] == ["cmp1", "cmp3", None]
+
+
 def test_what_nova_would_not_move_is_stranded_with_its_reason(cloud, cli, tmp_path):
     together = cloud.boot("db", "small", "cmp1", group=cloud.group("pair", "affinity"))
     cloud.act(suspended := cloud.boot("old", "small", "cmp1"), "suspend", "SUSPENDED")
