@@ -57,6 +57,7 @@ class Hypervisor:
         self.socket.unlink(missing_ok=True)
         folders = {"RUNTIME_DIR": "run", "CONFIG_HOME": "config", "CACHE_HOME": "cache"}
         env = {"PATH": _PATH, "HOME": home} | {f"XDG_{k}": home / v for k, v in folders.items()}
+        env["RES_OPTIONS"] = "attempts:0"  # or each call would ask a name server for its own name
         script = f"hostname {self.name}; exec setpriv --inh-caps=-all --ambient-caps=-all libvirtd"
         with (home / "log").open("a") as log:
             self.process = subprocess.Popen(

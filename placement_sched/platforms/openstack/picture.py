@@ -50,6 +50,11 @@ class Picture:
         nodes = {host: facts.nodes[host][0] for host in services if host in facts.nodes}
         self._room = option(conf, "shared_disk", GROUP, parse=lambda how: Room(facts, nodes, how))
         self._booked = self._room.cloud.records
+        self._shared = {
+            name: Provider.from_dict(record)
+            for (kind, name), record in self._booked.items()
+            if kind == "provider"
+        }
         self._aggregates = Aggregates(facts.aggregates, services, unenforced)
         self._kinds = Kinds(nodes, self._aggregates, unenforced)
         self._hosts = {
@@ -77,12 +82,11 @@ class Picture:
     def cluster(self) -> Cluster:
         servers = sorted(self._facts.servers.items())
         resources = [self._resource(server) for _, server in servers if self._counts(server)]
-        shared = (record for (kind, _), record in self._booked.items() if kind == "provider")
         return Cluster(
             self._hosts.values(),
             resources,
             [*self._group_rules({each.id for each in resources}), *self._host_rules()],
-            providers=[Provider.from_dict(record) for record in shared],
+            providers=self._shared.values(),
             gaps=list(self._gaps()),
             caveats=list(self._caveats()),
             platform=Platform("openstack", counts_stopped=True),
@@ -130,7 +134,7 @@ class Picture:
         if server[STATE] == "error":
             record["error"] = " ".join(server.get("fault", {}).get("message", "ERROR").split())
         if host:
-            record["local_data"] = self._has_local_disk(record)
+            record["local_data"] = self._has_local_disk(server, record)
             self._note_hidden(server, specs, record["demand"])
         record["requires"] = sorted(traits := self._traits(server, specs, host))
         applicant = Applicant(
@@ -180,11 +184,13 @@ class Picture:
             pin = "it has no allocation on its host: see nova-manage placement heal_allocations"
         return held | ({"mobility": "pinned", "pin_reason": pin} if pin else {})
 
-    def _has_local_disk(self, record: Json) -> bool:
+    def _has_local_disk(self, server: Json, record: Json) -> bool:
         """Nova's recovery would give such a server a fresh disk."""
-        providers = record.get("assignment", {}).get("disk", ())
-        shared = any(("provider", name) in self._booked for name in providers)
-        return bool(record["demand"].get("disk")) and not shared
+        if record["demand"].get("disk"):
+            return self._shared.keys().isdisjoint(record.get("assignment", {}).get("disk", ()))
+        # With a flavor of no disk size, the image is still copied to a disk that is never booked.
+        pools = (each for each in self._shared.values() if each.capacity["disk"])
+        return bool(server["image"]) and not any(record["host"] in pool.hosts for pool in pools)
 
     def _zone(self, server: Json, host: str | None) -> dict[str, str]:
         """Before 2.96 Nova does not show whether a server is pinned to its zone, so it may be."""

@@ -212,6 +212,22 @@ def test_a_shared_pool_counts_once(cloud, configured, free, option, largest):
     assert evacuate(scheduler, ["a"]).status == "complete"
 
 
+DISKS = {
+    "a disk on its host": ({"disk": 10}, "none", True),
+    "an image, with a flavor of no disk size": ({}, "none", True),
+    "the same in a pool": ({}, "all", False),
+    "a boot volume": ({"image": ""}, "none", False),
+    "a boot volume and an ephemeral disk": ({"image": "", "disk": 10}, "none", True),
+}
+
+
+@pytest.mark.parametrize(("fields", "shared_disk", "local"), DISKS.values(), ids=DISKS)
+def test_whose_disk_a_recovery_would_lose(cloud, configured, fields, shared_disk, local):
+    cloud.server(**fields)
+    (server,) = cloud.picture(configured(GROUP, shared_disk=shared_disk)).cluster().resources
+    assert server.local_data is local
+
+
 def test_an_unknown_aggregate_in_shared_disk_is_refused(cloud, configured):
     cloud.aggregate("ceph", "ab", {})
     with pytest.raises(InvalidInput, match=r"shared_disk: no aggregate is named 'cehp'.*'ceph'"):
