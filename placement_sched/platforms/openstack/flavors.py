@@ -12,10 +12,25 @@ Specs = Mapping[str, str]
 
 _TRAIT = re.compile(r"trait([\w-]*):(\w+)")
 _RESOURCE = re.compile(r"resources([\w-]*):(\w+)")
-# Nova's request filters turn these settings into traits.
+# Nova turns these settings into traits.
 _IMPLIED = {
-    "hw:virtio_packed_ring": "COMPUTE_NET_VIRTIO_PACKED",
-    "hw:ephemeral_encryption": "COMPUTE_EPHEMERAL_ENCRYPTION",
+    ("hw:virtio_packed_ring", "true"): "COMPUTE_NET_VIRTIO_PACKED",
+    ("hw:ephemeral_encryption", "true"): "COMPUTE_EPHEMERAL_ENCRYPTION",
+    ("hw:firmware_stateless", "true"): "COMPUTE_SECURITY_STATELESS_FIRMWARE",
+    ("hw:maxphysaddr_mode", "passthrough"): "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
+    ("hw:maxphysaddr_mode", "emulate"): "COMPUTE_ADDRESS_SPACE_EMULATED",
+    ("hw:pci_numa_affinity_policy", "socket"): "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
+    ("hw:sound_model", "virtio"): "COMPUTE_SOUND_MODEL_VIRTIO",
+    ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
+}
+# And these, if nova.conf says so. The trait's name ends in the setting's value.
+_PERHAPS_IMPLIED = {
+    "disk_format": "COMPUTE_IMAGE_TYPE",
+    "hw_cdrom_bus": "COMPUTE_STORAGE_BUS",
+    "hw_disk_bus": "COMPUTE_STORAGE_BUS",
+    "hw_video_model": "COMPUTE_GRAPHICS_MODEL",
+    "hw_vif_model": "COMPUTE_NET_VIF_MODEL",
+    "hw_emulation_architecture": "COMPUTE_ARCH",
 }
 _NUMA = "which pinned cores, NUMA cells and huge pages are free"
 # By the start of a key: what Nova then checks, and no API shows. Harmless values follow.
@@ -36,9 +51,9 @@ _HARMLESS = ("shared", "0", "")
 def specs_of(flavor: Json, image: Specs) -> dict[str, str]:
     """A flavor's extra specs, and the properties of an image that mean the same."""
     alike = {
-        key.replace("hw_", "hw:", 1): str(value)
+        re.sub("^(hw|os)_", r"\1:", key): str(value)
         for key, value in image.items()
-        if key.startswith(("hw_", "trait:"))
+        if key.startswith(("hw_", "os_", "trait:"))
     }
     return alike | dict(flavor["extra_specs"])
 
@@ -53,7 +68,7 @@ def demand_of(flavor: Json, *, on_volume: bool) -> dict[str, int]:
         "MEMORY_MB": flavor["ram"],
         "DISK_GB": (0 if on_volume else flavor["disk"]) + ephemeral + swap,
     }
-    asked: dict[str, int] = {}
+    asked = {"MEM_ENCRYPTION_CONTEXT": 1} if as_truth(specs.get("hw:mem_encryption")) else {}
     for key, value in specs.items():
         if (found := _RESOURCE.fullmatch(key)) and str(value).isdecimal():
             asked[found[2]] = asked.get(found[2], 0) + int(value)
@@ -62,11 +77,19 @@ def demand_of(flavor: Json, *, on_volume: bool) -> dict[str, int]:
 
 def traits_of(specs: Specs) -> set[str]:
     """The traits that a host must have, and with `!` those that it must not."""
-    traits = {trait for key, trait in _IMPLIED.items() if as_truth(specs.get(key))}
+    traits = set()
     for key, value in specs.items():
+        if implied := _IMPLIED.get((key, "true" if as_truth(value) else str(value))):
+            traits.add(implied)
         if (found := _TRAIT.fullmatch(key)) and value in ("required", "forbidden"):
             traits.add(found[2] if value == "required" else f"!{found[2]}")
     return traits
+
+
+def optional_traits_of(image: Specs) -> set[str]:
+    """The traits that an image needs where Nova checks its format and its devices."""
+    names = (f"{start}_{image[key]}" for key, start in _PERHAPS_IMPLIED.items() if key in image)
+    return {name.replace("-", "_").upper() for name in names}
 
 
 def hidden_by(specs: Specs) -> Iterator[str]:

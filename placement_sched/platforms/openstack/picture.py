@@ -159,11 +159,13 @@ class Picture:
         return {**self._facts.images.get(image.get("id", ""), {}), **image.get("properties", {})}
 
     def _traits(self, server: Json, specs: flavors.Specs, host: str | None) -> set[str]:
-        traits = flavors.traits_of(specs)
-        if host and (server["image"] or {}).get("id") not in self._facts.images:
+        """What it surely needs, and those of its host's traits that it may need."""
+        perhaps = flavors.optional_traits_of(self._image(server))
+        if (server["image"] or {}).get("id") not in self._facts.images:
             # Booted from a volume, or from an image that is gone: it may need what any image does.
-            traits |= self._image_traits.intersection(self._hosts[host].traits)
-        return traits
+            perhaps |= self._image_traits
+        own = self._hosts[host].traits if host else ()
+        return flavors.traits_of(specs) | perhaps.intersection(own)
 
     def _holds(self, server: Json, record: Json, *, is_booked: bool) -> Json:
         """What keeps it where it is, for good or for a while."""

@@ -145,6 +145,24 @@ def test_an_images_traits_bind_also_where_the_image_cannot_be_seen(cloud):
         assert cloud.targets() == targets
 
 
+IMPLIED = {
+    "secure boot": ({"os:secure_boot": "required"}, {}, "SECURITY_UEFI_SECURE_BOOT"),
+    "the same in an image": ({}, {"os_secure_boot": "required"}, "SECURITY_UEFI_SECURE_BOOT"),
+    "a packed ring": ({"hw:virtio_packed_ring": "Yes"}, {}, "NET_VIRTIO_PACKED"),
+    "an address space": ({"hw:maxphysaddr_mode": "emulate"}, {}, "ADDRESS_SPACE_EMULATED"),
+    "an image's format": ({}, {"disk_format": "qcow2"}, "IMAGE_TYPE_QCOW2"),
+    "a network card": ({}, {"hw_vif_model": "spapr-vlan"}, "NET_VIF_MODEL_SPAPR_VLAN"),
+}
+
+
+@pytest.mark.parametrize(("specs", "image", "trait"), IMPLIED.values(), ids=IMPLIED)
+def test_a_setting_that_nova_turns_into_a_trait(cloud, specs, image, trait):
+    cloud.traits |= dict.fromkeys("ac", (f"COMPUTE_{trait}",))
+    cloud.images = {"image": image | {"hw_disk_bus": "no host says"}}
+    cloud.server(specs=specs)
+    assert cloud.targets() == "c"
+
+
 def test_an_inventorys_units_bind(cloud):
     cloud.odd_stock["b"] = {"MEMORY_MB": ProviderInventory(65536, 0, 1.0, 1, 2048, 1)}
     cloud.odd_stock["c"] = {"MEMORY_MB": ProviderInventory(65536, 0, 1.0, 1, 65536, 1024)}
