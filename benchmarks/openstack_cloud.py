@@ -58,7 +58,6 @@ def fill(cloud, chance):
 
 
 def random_clouds(cloud, args):
-    os.environ["OS_PLACEMENT_SCHED_OPENSTACK__POLL_INTERVAL"] = "1"
     refused = 0
     for seed in range(args.first, args.first + args.clouds):
         cloud.clear()

@@ -23,7 +23,7 @@ from tests.services import missing
 
 _PATH = "/usr/sbin:/usr/bin:/bin"
 _GUEST = """<domain type='qemu' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
-<name>{name}</name><memory unit='MiB'>32</memory><vcpu>1</vcpu>{more}
+<name>{name}</name><memory unit='MiB'>{memory}</memory><vcpu>1</vcpu>{more}
 <os><type arch='x86_64' machine='pc'>hvm</type></os>
 <devices><controller type='usb' model='none'/><memballoon model='none'/>{devices}</devices>
 </domain>"""
@@ -94,19 +94,22 @@ class Lab:
         self.root = root
         self.hosts = {f"kvm{n}": Hypervisor(root / f"kvm{n}") for n in (1, 2, 3)}
         self.ballast = root / "ballast"
-        self.ballast.write_bytes(random.Random(0).randbytes(4 * 2**20))
+        self.ballast.write_bytes(random.Random(0).randbytes(56 * 2**20))
         self.ballast.chmod(0o644)
 
     def add(self, name, host="kvm1", *, running=True, slow=False, more="", devices=""):
-        """Define a guest. A `slow` one takes about four seconds to migrate."""
+        """Define a guest. A `slow` one takes a minute to migrate, until `hurry` is called."""
         more += _BALLAST.format(file=self.ballast) if slow else ""
-        xml = _GUEST.format(name=name, more=more, devices=devices)
+        xml = _GUEST.format(name=name, memory=64 if slow else 32, more=more, devices=devices)
         domain = self.hosts[host].connect().defineXML(xml)
         if running:
             domain.create()
         if slow:
             domain.migrateSetMaxSpeed(1)
         return domain
+
+    def hurry(self, name, host="kvm1"):
+        self.domain(name, host).migrateSetMaxSpeed(1000)
 
     def domain(self, name, host):
         return self.hosts[host].connect().lookupByName(name)
@@ -157,6 +160,8 @@ def libvirt_daemons():
     lab = Lab(root)
     try:
         lab.clear()
+        for host in lab.hosts.values():
+            host.connect().getCapabilities()  # the first call probes QEMU, which takes long
         yield lab
         lab.clear()
     finally:

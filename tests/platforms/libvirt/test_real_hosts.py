@@ -166,7 +166,9 @@ def test_a_repeat_after_a_kill_in_mid_migration(lab, run, ini, tmp_path, repeat)
             process.kill()
     if repeat == "at once":
         assert is_migrating(lab, "big")
+        threading.Timer(3, lab.hurry, ["big"]).start()
     else:
+        lab.hurry("big")
         eventually(lambda: not lab.hosts["kvm1"].connect().listAllDomains())
     assert (done := run("apply", plan, "--execute")).code == 0, done
     assert lab.whereabouts() == {"big": f"{targets['big']} running"}
@@ -200,7 +202,7 @@ def test_a_daemon_dies_in_mid_migration(lab, driver, host, kind):
     assert guests(driver)["big"].host == "kvm1"
     lab.hosts[host].start()
     eventually(lambda: lab.whereabouts() == {"big": "kvm1 running"})
-    lab.domain("big", "kvm1").migrateSetMaxSpeed(1000)
+    lab.hurry("big")
     driver.move(guests(driver)["big"], "kvm1", "kvm2", "migrate")
     assert lab.whereabouts() == {"big": "kvm2 running"}
 
@@ -219,7 +221,7 @@ def test_a_silent_host_is_unknown_and_keeps_its_guests(lab, cli, run, ini, tmp_p
     plan, targets = drain_plan(run, tmp_path)
     assert run("apply", plan, "--execute").code == 0
     getattr(lab.hosts[silent := targets["web"]], fault)()
-    conf = ini(timeout=2)
+    conf = ini(timeout=5) if fault == "freeze" else ini()
     cluster = load_cluster(URL, load_config(conf))
     assert [host.name for host in cluster.hosts if host.state == "unknown"] == [silent]
     assert [(guest.id, guest.host) for guest in cluster.resources] == [("web", silent)]
@@ -248,10 +250,8 @@ def test_leftover_definitions_and_shared_names(lab, driver):
     seen = guests(driver)
     assert (seen["web"].host, seen["web"].mobility) == ("kvm1", "free")
     assert "also defined on kvm2" in seen["idle"].pin_reason
-    assert sorted(g.host for key, g in seen.items() if key.startswith("template@")) == [
-        "kvm1",
-        "kvm3",
-    ]
+    namesakes = [guest.host for key, guest in seen.items() if key.startswith("template@")]
+    assert sorted(namesakes) == ["kvm1", "kvm3"]
     driver.move(seen["web"], "kvm1", "kvm2", "migrate")
     assert lab.whereabouts()["web"] == "kvm2 running"
 

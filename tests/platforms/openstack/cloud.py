@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from keystoneauth1 import identity, session
@@ -18,12 +17,13 @@ _VERSIONS = {"compute": "2.100", "placement": "1.39"}
 
 
 def eventually(check):
-    """Each look costs Nova time that it needs for the work."""
-    deadline = time.monotonic() + 120
-    while not (found := check()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.3)
-    return found
+    """Each look costs Nova time that it needs for the work, so a slow one earns a long pause."""
+    deadline = time.monotonic() + 240
+    while (began := time.monotonic()) < deadline:
+        if found := check():
+            return found
+        time.sleep(max(0.3, 3 * (time.monotonic() - began)))
+    raise AssertionError("it never happened")
 
 
 @contextlib.contextmanager
@@ -86,12 +86,10 @@ class Cloud:
             self.nova("POST", f"/flavors/{name}/os-extra_specs", {"extra_specs": specs})
 
     def aggregate(self, name, hosts, **metadata):
-        number = self.nova("POST", "/os-aggregates", {"aggregate": {"name": name}})["aggregate"][
-            "id"
-        ]
+        made = self.nova("POST", "/os-aggregates", {"aggregate": {"name": name}})["aggregate"]
         actions = [{"set_metadata": {"metadata": metadata}}]
         for action in (*actions, *({"add_host": {"host": host}} for host in hosts)):
-            self.nova("POST", f"/os-aggregates/{number}/action", action)
+            self.nova("POST", f"/os-aggregates/{made['id']}/action", action)
 
     def group(self, name, policy, **rules):
         group = {"name": name, "policy": policy} | ({"rules": rules} if rules else {})
@@ -133,15 +131,14 @@ class Cloud:
 
         return eventually(status)
 
-    def listed(self, key, path):
-        items, marker = [], ""
-        while page := self.nova("GET", f"{path}?{marker}")[key]:
-            items += page
-            marker = f"marker={page[-1].get('uuid') or page[-1]['id']}"
-        return items
-
     def servers(self):
-        return self.listed("servers", "/servers/detail")
+        items, marker = [], ""
+        while True:
+            answer = self.nova("GET", f"/servers/detail?{marker}")
+            items += answer["servers"]
+            if "servers_links" not in answer:
+                return items
+            marker = f"marker={items[-1]['id']}"
 
     def places(self):
         return {server["name"]: (server[HOST], server["status"]) for server in self.servers()}
@@ -166,14 +163,14 @@ class Cloud:
         assert booked == due
 
     def clear(self):
-        (self.folder / "seconds").write_text("0")
-        (self.folder / "cell-down").unlink(missing_ok=True)
+        for fault in ("hold", "cell-down"):
+            (self.folder / fault).unlink(missing_ok=True)
         for host, service in self.services().items():
             if service["status"] != "enabled" or service["forced_down"]:
                 self.set_service(host, status="enabled", forced_down=False)
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda s: self.nova("DELETE", f"/servers/{s['id']}"), self.servers()))
-        eventually(lambda: not self.servers())
+        for server in self.servers():
+            self.nova("DELETE", f"/servers/{server['id']}")
+        eventually(lambda: not self.nova("GET", "/servers")["servers"])
         for aggregate in self.nova("GET", "/os-aggregates")["aggregates"]:
             path = f"/os-aggregates/{aggregate['id']}"
             for host in aggregate["hosts"]:

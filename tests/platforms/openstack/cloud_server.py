@@ -1,31 +1,26 @@
 """A small real OpenStack on loopback: Keystone, Placement, nova-api, conductor, scheduler, and
 compute services with a fake driver. Glance and Neutron are a few canned answers.
 
-    python -m tests.platforms.openstack.cloud_server FOLDER --computes 6
+    python -P tests/platforms/openstack/cloud_server.py FOLDER --computes 6
 
 It writes FOLDER/clouds.yaml (cloud `test`) and prints READY. It ends when its input closes.
 Boot with networks="none" and the image IMAGE. Files in FOLDER steer it:
 
-- `seconds` says how long a migration takes;
+- while `hold` exists, no migration ends;
 - while `fail-SERVER_UUID` exists, that server's live migration is rolled back;
 - while `cell-down` exists, the cell's database fails.
 
 All of Nova is in one process, because `fake:/` RPC works only there.
 """
 
-# ruff: noqa: E402
-from nova import monkey_patch
-
-monkey_patch.patch(backend="threading")  # before any other import of Nova's
-
 import argparse
+import gc
 import importlib
 import json
+import multiprocessing
 import os
 import signal
-import socket
 import socketserver
-import subprocess
 import sys
 import threading
 import time
@@ -36,30 +31,20 @@ from pathlib import Path
 import sqlalchemy
 
 IMAGE = "11111111-1111-4111-8111-111111111111"
-BIN = Path(sys.executable).parent
-# On SQLite, a read that turns into a write fails at once with "database is locked".
-IMMEDIATE = """
-import sqlalchemy
-sqlalchemy.event.listen(
-    sqlalchemy.Engine, "before_cursor_execute", retval=True,
-    fn=lambda db, cursor, sql, values, *_: (
-        "BEGIN IMMEDIATE" if sql == "BEGIN" and db.dialect.name == "sqlite" else sql, values))
-"""
-SERVE = (
-    IMMEDIATE
-    + """
-import importlib, socketserver, sys, wsgiref.simple_server as simple
-module, port = sys.argv[1], int(sys.argv[2])
-del sys.argv[1:]  # the applications parse argv
-class Server(socketserver.ThreadingMixIn, simple.WSGIServer): request_queue_size = 128
-application = importlib.import_module(module).application
-simple.make_server("127.0.0.1", port, application, Server).serve_forever()
-"""
-)
 
 
 class Server(socketserver.ThreadingMixIn, simple.WSGIServer):
+    """It has its port from the start, and requests wait there until it serves."""
+
     daemon_threads, request_queue_size = True, 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Quiet)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def serve(self, application):
+        self.set_app(application)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
 class Quiet(simple.WSGIRequestHandler):
@@ -67,24 +52,43 @@ class Quiet(simple.WSGIRequestHandler):
         pass
 
 
-def serve(port, app):
-    server = simple.make_server("127.0.0.1", port, app, Server, Quiet)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+def begin_immediate():
+    """On SQLite, a read that turns into a write fails at once with "database is locked"."""
+
+    @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute", retval=True)
+    def rewrite(connection, cursor, sql, values, *_):
+        return "BEGIN IMMEDIATE" if sql == "BEGIN" else sql, values
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def fork(work, *args):
+    process = multiprocessing.get_context("fork").Process(target=work, args=args)
+    process.start()
+    return process
 
 
-def wait_for(port, process):
-    while True:
-        assert process.poll() is None, "a service ended; see its log"
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.2)
+def run_service(name, servers, folder, auth_url):
+    """Keystone or Placement, until the cloud's process ends."""
+    server = servers.pop(name)
+    for other in servers.values():
+        other.server_close()
+    log = (folder / f"{name}.log").open("w")
+    for stream in (1, 2):
+        os.dup2(log.fileno(), stream)
+    if name == "keystone":
+        manage = importlib.import_module("keystone.cmd.cli").main
+        for words in (
+            "db_sync",
+            f"fernet_setup --keystone-user {os.getuid()} --keystone-group {os.getgid()}",
+            f"bootstrap --bootstrap-password loopback --bootstrap-public-url {auth_url}",
+        ):
+            argv = ["keystone-manage", "--config-file", f"{folder}/keystone.conf", *words.split()]
+            (command := fork(manage, argv)).join()
+            assert command.exitcode == 0, f"keystone-manage {words} failed"
+    application = importlib.import_module(f"{name}.wsgi.api").application
+    begin_immediate()
+    server.serve(application)
+    multiprocessing.parent_process().join()
+    os._exit(0)
 
 
 def canned(environ, respond):
@@ -125,6 +129,10 @@ def canned(environ, respond):
 def make_driver(folder):
     from nova.virt import fake
 
+    def wait():
+        while (folder / "hold").exists():
+            time.sleep(0.1)
+
     class Driver(fake.PredictableNodeUUIDDriver):
         vcpus, memory_mb, local_gb = 32, 65536, 1000
 
@@ -132,13 +140,13 @@ def make_driver(folder):
             return {self.get_available_resource(n)["uuid"]: n for n in self._nodes}
 
         def live_migration(self, context, instance, dest, post, recover, block=False, data=None):
-            time.sleep(float((folder / "seconds").read_text()))
+            wait()
             if (folder / f"fail-{instance.uuid}").exists():
                 return recover(context, instance, dest, data)
             post(context, instance, dest, block, data)
 
         def migrate_disk_and_power_off(self, *args, **more):
-            time.sleep(float((folder / "seconds").read_text()))
+            wait()
             return super().migrate_disk_and_power_off(*args, **more)
 
         def post_live_migration(self, context, instance, block_device_info, migrate_data=None):
@@ -147,7 +155,7 @@ def make_driver(folder):
     fake.LoopbackDriver = Driver  # Nova loads drivers only from under nova.virt
 
 
-def main(children):
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("--computes", type=int, default=4)
@@ -156,9 +164,8 @@ def main(children):
     del sys.argv[1:]
     folder = given.folder
     folder.mkdir(parents=True)
-    (folder / "seconds").write_text("0")
-    port = {name: free_port() for name in ("keystone", "placement", "nova", "canned")}
-    url = {name: f"http://127.0.0.1:{number}" for name, number in port.items()}
+    servers = {name: Server() for name in ("keystone", "placement", "nova", "canned")}
+    url = {name: server.url for name, server in servers.items()}
     for name in [name for name in os.environ if name.startswith("OS_")]:
         del os.environ[name]
     os.environ.update(
@@ -192,7 +199,7 @@ def main(children):
     (folder / "placement.conf").write_text(
         f"[placement_database]\nconnection = {db['placement']}\nsync_on_startup = true\n{token}"
     )
-    (folder / "api-paste.ini").write_text((BIN.parent / "etc/nova/api-paste.ini").read_text())
+    (folder / "api-paste.ini").write_text(Path(sys.prefix, "etc/nova/api-paste.ini").read_text())
     (folder / "nova.conf").write_text(f"""
 [DEFAULT]
 transport_url = fake:/
@@ -227,31 +234,16 @@ endpoint_override = {url["canned"]}
 {auth}{token}""")
     (folder / "clouds.yaml").write_text(json.dumps({"clouds": {"test": {"auth": login}}}))
 
-    def launch(name):
-        command = [sys.executable, "-c", SERVE, f"{name}.wsgi.api", str(port[name])]
-        children.append(
-            subprocess.Popen(
-                command, stdout=(folder / f"{name}.log").open("w"), stderr=subprocess.STDOUT
-            )
-        )
-        return children[-1]
+    for name in ("keystone", "placement"):
+        fork(run_service, name, servers, folder, login["auth_url"])
+        servers.pop(name).server_close()  # so that a service that fails refuses connections
 
-    placement = launch("placement")
-    for words in (
-        "db_sync",
-        f"fernet_setup --keystone-user {os.getuid()} --keystone-group {os.getgid()}",
-        f"bootstrap --bootstrap-password loopback --bootstrap-public-url {login['auth_url']}",
-    ):
-        subprocess.run(
-            [BIN / "keystone-manage", "--config-file", folder / "keystone.conf", *words.split()],
-            check=True,
-            stdout=(folder / "manage.log").open("a"),
-            stderr=subprocess.STDOUT,
-        )
-    wait_for(port["keystone"], launch("keystone"))
-    wait_for(port["placement"], placement)
+    importlib.import_module("nova.monkey_patch").patch(backend="threading")  # before the rest
 
     from keystoneauth1 import identity, session
+    from nova import context, objects, service
+    from nova.api.openstack import wsgi_app
+    from nova.db import migration
 
     admin = session.Session(identity.Password(**login))
     for kind, where in (
@@ -265,11 +257,7 @@ endpoint_override = {url["canned"]}
         )
         endpoint = {"service_id": made.json()["service"]["id"], "interface": "public", "url": where}
         admin.post(login["auth_url"] + "/endpoints", json={"endpoint": endpoint})
-    serve(port["canned"], canned)
-
-    from nova import context, objects, service
-    from nova.api.openstack import wsgi_app
-    from nova.db import migration
+    servers["canned"].serve(canned)
 
     wsgi_app.init_global_data(wsgi_app._get_config_files(), "osapi_compute", "nova-api-os-compute")
     migration.db_sync(database="api")
@@ -285,7 +273,7 @@ endpoint_override = {url["canned"]}
         with context.target_cell(ctx, cell) as targeted:
             migration.db_sync(context=targeted)
 
-    exec(IMMEDIATE, {})
+    begin_immediate()
     make_driver(folder)
 
     @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute")
@@ -300,19 +288,20 @@ endpoint_override = {url["canned"]}
             host=f"cmp{number}", binary="nova-compute", topic="compute", topic_alt="compute-alt"
         ).start()
     importlib.import_module("nova.objects.host_mapping").discover_hosts(ctx)
-    serve(port["nova"], wsgi_app.init_application("osapi_compute", "nova-api-os-compute"))
+    servers["nova"].serve(wsgi_app.init_application("osapi_compute", "nova-api-os-compute"))
+    gc.freeze()  # or each collection would go through all that Nova has imported
     print("READY", flush=True)
     sys.stdin.read()
 
 
 if __name__ == "__main__":
-    started = []
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        main(started)
+        main()
     except Exception:
         traceback.print_exc()
     finally:
-        for child in started:
+        for child in multiprocessing.active_children():
             child.kill()
+            child.join()
         os._exit(0)  # Nova's threads would keep the process alive

@@ -34,7 +34,6 @@ def cloud(one_cloud, tmp_path, monkeypatch):
         monkeypatch.setattr(f"openstack.config.loader.{files}", [])
     for name, value in one_cloud.environment(tmp_path).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("OS_PLACEMENT_SCHED_OPENSTACK__POLL_INTERVAL", "0.5")
     one_cloud.clear()
     one_cloud.flavor("small")
     return one_cloud

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import uuid
 
 import pytest
@@ -111,14 +112,14 @@ def test_a_repeat_after_a_kill_in_mid_move(cloud, cli, driver, tmp_path, command
         if command == "apply"
         else ("maintain", URL, "cmp1", *EXECUTE)
     )
-    (cloud.folder / "seconds").write_text("4")
+    (hold := cloud.folder / "hold").touch()
     with subprocess.Popen([sys.executable, "-m", "placement_sched", *words]) as process:
         try:
             eventually(lambda: cloud.server(key)[TASK])
         finally:
             process.kill()
     target = eventually(lambda: seen(driver, key).target)
-    (cloud.folder / "seconds").write_text("0")
+    threading.Timer(3, hold.unlink, [True]).start()
     assert (done := cli(*words)).code == 0, done
     home = planned["moves"][0]["target"] if command == "apply" else "cmp1"
     assert cloud.places() == {"one": (home, "SHUTOFF" if stopped else "ACTIVE")}
@@ -150,10 +151,14 @@ def test_what_nova_would_not_move_is_stranded_with_its_reason(cloud, cli, tmp_pa
     assert "suspended" in reasons[suspended]
 
 
-def test_a_host_that_is_forced_down_has_no_room_and_its_server_is_recovered(cloud, cli, tmp_path):
+def test_a_host_that_is_forced_down_has_no_room_and_its_server_is_recovered(
+    cloud, cli, tmp_path, monkeypatch
+):
     cloud.aggregate("east", ["cmp1", "cmp2"], availability_zone="east")
     cloud.flavor("quarter", ram=16000)
     key = cloud.boot("one", "quarter", "cmp1", zone="east")
+    assert cli("resilience", URL).code == 1  # its disk would be lost
+    monkeypatch.setenv("OS_PLACEMENT_SCHED_OPENSTACK__SHARED_DISK", "all")
     assert cli("resilience", URL).code == 0
     cloud.set_service("cmp1", forced_down=True)
     plan, _ = drain_plan(cli, tmp_path)
