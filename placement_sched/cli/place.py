@@ -59,6 +59,11 @@ def register(commands: common.Commands) -> None:
 def _add_request(parser: argparse.ArgumentParser) -> None:
     resource_flags.add_resource_flags(parser)
     parser.add_argument("--count", metavar="N", default="1", help="how many of them")
+    parser.add_argument(
+        "--preempt",
+        action="store_true",
+        help="if no host has room, take resources of lower priority off one, and name them",
+    )
     common.add_hint(parser)
     common.add_exclude(parser)
 
@@ -70,7 +75,8 @@ def _count(args: argparse.Namespace) -> int:
 
 
 def _asked(args: argparse.Namespace, manager: HostManager) -> dict[str, Any]:
-    return {"exclude": common.excluded(args, manager), "hints": common.pairs("--hint", args.hint)}
+    hints = common.pairs("--hint", args.hint)
+    return {"exclude": common.excluded(args, manager), "hints": hints, "preempt": args.preempt}
 
 
 def _new_resources(args: argparse.Namespace, manager: HostManager) -> Iterator[Resource]:
@@ -192,6 +198,24 @@ def _print_placements(manager: HostManager, decisions: list[Decision], sample: R
         rows.append([host.name, f"+{gained[host.name]}", *bars])
     terminal.say("")
     terminal.table(["HOST", "NEW", *(f"{c.upper()} AFTER" for c in classes)], rows, right=["NEW"])
+    victims = [
+        (
+            caption(key),
+            state.resources[key].priority,
+            d.host,
+            _why_evicted(state.resources[d.resource]),
+        )
+        for d in decisions
+        for key in d.evicted
+    ]
+    if victims:
+        terminal.say("")
+        terminal.table(["EVICTED", "PRIORITY", "FROM", "WHY"], victims, right=["PRIORITY"])
+        terminal.say_next("stop what is evicted before you start what is placed")
+
+
+def _why_evicted(newcomer: Resource) -> str:
+    return f"it is in the way of {newcomer.id}, of priority {newcomer.priority}"
 
 
 def run_explain(args: argparse.Namespace) -> int:

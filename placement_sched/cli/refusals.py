@@ -23,6 +23,11 @@ _REMEDIES = {
     "host_affinity": "add a host to the rule named above, or make that rule not strict",
     "anti_affinity": "try one more host with --add-host, or make the rule named above not strict",
     "affinity": "move the whole group with 'migrate', or make the rule named above not strict",
+    "taints": "give the resource that taint with --tolerate, or take it off a host",
+    "gang": "make room beside the gang with 'make-room', or make its rule not strict",
+    "partition": "add a host in another domain, or make the rule named above not strict",
+    "spread": "make room in the emptiest domain with 'make-room', or raise the rule's max_skew",
+    "quota": "ask for less, release some of the quota's members, or raise its limit",
     "providers": "see what each provider has free with 'show --providers', or ask for less",
     "survive": "see what fits safely with 'headroom', or try one more host with --add-host",
     "reservation": "see what the leases hold with 'lease list --by-host'",
@@ -34,6 +39,8 @@ def remedy(explanation: Explanation) -> str:
     """Return the step that is most likely to turn this refusal into a placement."""
     if not explanation.hosts:
         return "list some hosts in the cluster, or try one with --add-host"
+    if explanation.evicted:
+        return "evict what is named above with --preempt, or free a host with 'make-room'"
     # A host that is only excluded or is the source says less than one that was really tried.
     tried = [v for v in explanation.hosts if v.filters and "request" not in v.filters]
     name = next(iter((tried or explanation.hosts)[0].filters), "")

@@ -34,12 +34,13 @@ def add_resource_flags(parser: argparse.ArgumentParser) -> None:
         ("--label", "KEY=VALUE", "a label of the resource, which rules can match"),
     ):
         add_list(group, flag, metavar, text)
+    group.add_argument("--priority", metavar="N", help="it may evict only lower ones (default: 0)")
     group.add_argument("--reservation", metavar="ID", help="run inside this reservation")
 
 
 def described(args: argparse.Namespace) -> dict[str, Any]:
     """Return the fields that the flags give, for `Resource(id, **fields)`; empty if none do."""
-    from placement_sched.model import fields
+    from placement_sched.model import Resource, fields
 
     demand = fields.argument("--demand", fields.amounts, pairs("--demand", args.demand))
     for cls in _SIZES:
@@ -57,6 +58,9 @@ def described(args: argparse.Namespace) -> dict[str, Any]:
         "labels": pairs("--label", args.label),
         "reservation": args.reservation,
     }
+    if args.priority is not None:
+        parse = Resource.schema.parsers["priority"]
+        found["priority"] = fields.argument("--priority", parse, args.priority)
     return {key: value for key, value in found.items() if value}
 
 

@@ -1,4 +1,4 @@
-"""Leases bind."""
+"""Keep what leases hold for the resources that they hold it for."""
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -24,8 +24,8 @@ from placement_sched.model.lease_fields import shown
 from placement_sched.support.units import describe_lack, from_exact, scale_of
 from placement_sched.support.wording import counted, listed, suggestion
 
-# Planners get a row of slots for each reservation in use, up to this many. Past it, they ask.
-_MAX_SLOT_ROWS = 16
+# Planners count the slots of up to this many reservations. With more, they ask about each move.
+_MOST_COUNTED = 16
 
 # The hosts that pass, and how to word it for one that does not.
 Check = tuple[Mask, Callable[[HostView], str]]
@@ -79,9 +79,9 @@ class _LeaseLimits:
             alike=lambda r: r.reservation and (r.reservation, r.demand),
         )
         slotted = [r for r in self._open.values() if isinstance(r, InstanceReservation)]
-        if len(slotted) > _MAX_SLOT_ROWS:
+        if len(slotted) > _MOST_COUNTED:
             plan.ask(lambda resource: resource.reservation is not None)
-        for reservation in slotted if len(slotted) <= _MAX_SLOT_ROWS else ():
+        for reservation in slotted if len(slotted) <= _MOST_COUNTED else ():
             slots = np.zeros(len(hosts))
             for name, count in slots_of(reservation).items():
                 slots[[hosts.row(name)] if name in hosts else []] = count
@@ -89,7 +89,7 @@ class _LeaseLimits:
                 f"slots of reservation {reservation.id!r}", slots, partial(_names, reservation.id)
             )
         if not all(map(self._is_covered, self._insiders)):
-            plan.ask()  # when it moves, it frees room that the rows below would not show
+            plan.ask()  # when it moves, it frees room that the limits below would not show
             return
         leased = hosts.among(plan.holds.on)
         for cls in sorted(self._held.classes):
@@ -148,8 +148,11 @@ class _Party:
         column[list(self._special)] = list(map(measure, self._special.values()))
         return column
 
-    def or_settled(self, passes: Mask) -> Mask:
-        """Companions that are all on one host have no say about that host."""
+    def or_own_host(self, passes: Mask) -> Mask:
+        """These hosts, and the one that the party is on if it only comes along with a move.
+
+        A move to that host would leave the party where it is, so its leases cannot refuse it.
+        """
         if self.movers[0] is self.request.resource:
             return passes
         places = set(map(destination, self.movers))
@@ -169,9 +172,9 @@ def _checks(request: Request) -> Iterator[Check]:
         party, classes = _Party(request, movers), held.classes
         if key is None:
             if holds.on:
-                yield party.or_settled(held.open), partial(_held_whole, request, now)
+                yield party.or_own_host(held.open), partial(_held_whole, request, now)
         elif closed := _closed(holds, key, now):
-            yield party.or_settled(hosts.among(())), partial(_plainly, closed)
+            yield party.or_own_host(hosts.among(())), partial(_plainly, closed)
         else:
             reservation = holds.reservations[key][1]
             yield from _inside(party, reservation)
@@ -218,7 +221,7 @@ def _inside(party: _Party, reservation: Reservation) -> Iterator[Check]:
         return f"reservation {key!r} has {there} there, {free:.0f} free"
 
     roomy = np.maximum(vacancies, 0) >= slots
-    yield party.or_settled(roomy & (vacancies != NOT_HELD)), word
+    yield party.or_own_host(roomy & (vacancies != NOT_HELD)), word
     if isinstance(reservation, InstanceReservation):
         for cls, size in reservation.demand.items():
             largest = max(mover.demand[cls] for mover in party.movers)

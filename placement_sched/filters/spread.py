@@ -40,33 +40,33 @@ class SpreadFilter(RuleFilter[Spread]):
     kind = "spread"
 
     def allowed(self, rule: Spread, request: Request) -> Mask:
-        tally, skew = _Tally(rule, request), rule.max_skew
-        passes = ~tally.counting
-        if tally.counting.any():
-            gets, lowest = tally.others + tally.size, tally.lowest_after()
-            highest = np.maximum(gets, tally.others[tally.counting].max())
-            now = (tally.others + tally.own)[tally.counting]
+        counts, skew = _Counts(rule, request), rule.max_skew
+        passes = ~counts.eligible
+        if counts.eligible.any():
+            gets, lowest = counts.others + counts.size, counts.lowest_after()
+            highest = np.maximum(gets, counts.others[counts.eligible].max())
+            now = (counts.others + counts.own)[counts.eligible]
             passes |= (gets - lowest <= skew) & (highest - lowest <= max(skew, np.ptp(now)))
-            if tally.own[source := tally.own.argmax()] == tally.size and tally.counting[source]:
-                passes |= tally.others <= tally.others[source]
+            if counts.own[source := counts.own.argmax()] == counts.size and counts.eligible[source]:
+                passes |= counts.others <= counts.others[source]
         passes[0] = False
         return passes.take(request.hosts.domains(rule.across))
 
     def refusal(self, rule: Spread, host: HostView, request: Request) -> str:
         if rule.across is not None and rule.across not in host.labels:
             return lacks_label(rule, rule.across)
-        tally, hosts = _Tally(rule, request), request.hosts
-        after = tally.others.copy()
-        after[hosts.domains(rule.across)[host.row]] += tally.size
-        extremes = _extremes(hosts, rule, after, tally.counting)
+        counts, hosts = _Counts(rule, request), request.hosts
+        after = counts.others.copy()
+        after[hosts.domains(rule.across)[host.row]] += counts.size
+        extremes = _extremes(hosts, rule, after, counts.eligible)
         return f"rule {rule.name!r} allows a skew of {rule.max_skew}, and it would be {extremes}"
 
     @classmethod
     def points(cls, rule: Spread, request: Request) -> Floats | None:
-        tally = _Tally(rule, request)
-        if not tally.counting.any():
+        counts = _Counts(rule, request)
+        if not counts.eligible.any():
             return None
-        points = np.minimum(tally.lowest_after() + rule.max_skew - tally.others - tally.size, 0)
+        points = np.minimum(counts.lowest_after() + rule.max_skew - counts.others - counts.size, 0)
         points[0] = points.min() - 1
         return points.take(request.hosts.domains(rule.across))
 
@@ -80,23 +80,23 @@ class SpreadFilter(RuleFilter[Spread]):
     def broken(self, rule: Spread, cluster: ClusterView) -> Iterator[Violation]:
         hosts, members = cluster.hosts, cheapest_first(cluster.members(rule))
         yield from on_bare_hosts(rule, rule.across, members)
-        counting, domains = (
-            _counting(hosts, rule, map(_wishes, members)),
+        eligible, domains = (
+            _eligible(hosts, rule, map(_wishes, members)),
             hosts.domains(rule.across),
         )
         where = {m.resource.id: domains.item(hosts.row(m.host.name)) for m in members if m.host}
-        counts = np.bincount(list(where.values()), minlength=len(counting)).astype(np.float64)
-        if not counting.any() or np.ptp(counts[counting]) <= rule.max_skew:
+        counts = np.bincount(list(where.values()), minlength=len(eligible)).astype(np.float64)
+        if not eligible.any() or np.ptp(counts[eligible]) <= rule.max_skew:
             return
-        emptiest = counting & (counts == counts[counting].min())
+        emptiest = eligible & (counts == counts[eligible].min())
         # One that is in a domain which does not count may fill a gap too.
-        ranks = np.where(counting, -counts, 0)
+        ranks = np.where(eligible, -counts, 0)
         suspects = [key for key, domain in where.items() if not emptiest[domain]]
         yield Violation(
             f"rule {rule.name!r} allows a skew of {rule.max_skew}, and it is "
-            + _extremes(hosts, rule, counts, counting),
+            + _extremes(hosts, rule, counts, eligible),
             sorted(suspects, key=lambda key: ranks[where[key]]),
-            _fewest_moves(counts[counting], rule.max_skew),
+            _fewest_moves(counts[eligible], rule.max_skew),
             towards=emptiest.take(domains),
         )
 
@@ -104,7 +104,7 @@ class SpreadFilter(RuleFilter[Spread]):
         consequence = "they take no member" if rule.strict else "members avoid them"
         yield from label_flaws(rule, rule.across, cluster, consequence=consequence, needed=True)
         members = cluster.members(rule)
-        domains = int(_counting(cluster.hosts, rule, map(_wishes, members)).sum())
+        domains = int(_eligible(cluster.hosts, rule, map(_wishes, members)).sum())
         joined: Counter[Affinity] = Counter(
             other
             for member in members
@@ -154,7 +154,7 @@ def _open_domains(hosts: HostTable, across: str | None, wishes: _Wishes) -> Mask
     return found
 
 
-def _counting(hosts: HostTable, rule: Spread, all_wishes: Iterable[_Wishes]) -> Mask:
+def _eligible(hosts: HostTable, rule: Spread, all_wishes: Iterable[_Wishes]) -> Mask:
     """By domain, whether it has an online host that is open to any of these members."""
     found = hosts.by_domain(rule.across, {}) > 0
     for wishes in set(all_wishes):
@@ -172,8 +172,11 @@ def _by_wishes(rule: Spread, member: Member) -> Iterator[tuple[Hashable, int]]:
     yield _wishes(member), 1
 
 
-class _Tally:
-    """By domain: the members of the request's `own` group, the `others`, and whether it counts."""
+class _Counts:
+    """By domain, how many members it has of the request's `own` group, and how many `others`.
+
+    Only the `eligible` domains count toward the skew.
+    """
 
     def __init__(self, rule: Spread, request: Request) -> None:
         hosts, group = request.hosts, request.own_members(rule)
@@ -183,14 +186,14 @@ class _Tally:
         self.own = hosts.by_domain(
             rule.across, Counter(m.domain(rule.across) for m in group if m.host)
         )
-        self.counting = _counting(hosts, rule, [*wishes, *map(_wishes, group)])
+        self.eligible = _eligible(hosts, rule, [*wishes, *map(_wishes, group)])
         coming = {each.id for each in (request.resource, *request.companions)}
         # How many members the chosen domain gets.
         self.size = sum(member.host is not None or member.resource.id in coming for member in group)
 
     def lowest_after(self) -> Floats:
         """For each domain, what the emptiest one would hold if the group went there."""
-        counts = np.where(self.counting, self.others, np.inf)
+        counts = np.where(self.eligible, self.others, np.inf)
         emptiest = counts.argmin()
         lowest = np.full(len(counts), counts[emptiest])
         counts[emptiest] += self.size
@@ -210,9 +213,9 @@ def _fewest_moves(counts: Floats, skew: int) -> int:
     return int(np.maximum(leaving, (np.maximum(floors - levels, 0) * often).sum(axis=1)).min())
 
 
-def _extremes(hosts: HostTable, rule: Spread, counts: Floats, counting: Mask) -> str:
+def _extremes(hosts: HostTable, rule: Spread, counts: Floats, eligible: Mask) -> str:
     """`2: zone a with 3 members, zone b with 1 member`."""
-    numbers = np.flatnonzero(counting)
+    numbers = np.flatnonzero(eligible)
     ends = numbers[[counts[numbers].argmax(), counts[numbers].argmin()]]
     views = hosts.views(int((hosts.domains(rule.across) == end).argmax()) for end in ends)
     parts = (

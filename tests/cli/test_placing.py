@@ -67,3 +67,40 @@ def test_survive_keeps_room_for_a_loss(cli, tmp_path, count, code):
     assert (done.code, len(load_cluster(path).resources)) == (code, 1 if code else 1 + count)
     assert (f"3 of {count:,} would fit" in done.out) == bool(code)
     assert cli("resilience", path).code == 0
+
+
+@pytest.fixture
+def full(tmp_path):
+    guests = [
+        Resource(key, {"memory": "4G"}, host="a", priority=priority)
+        for key, priority in {"spot": -1, "batch": 2}.items()
+    ]
+    save_cluster(Cluster([Host("a", {"memory": "8G"})], guests), tmp_path / "full.json")
+    return tmp_path / "full.json"
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        ("place --memory 4G", 1, "it would fit on a, by evicting spot of priority -1"),
+        ("place --memory 4G", 1, "with --preempt"),
+        ("place --memory 8G --priority 2", 1, "lower priority would not help"),
+        ("place --memory 4G --priority -1 --preempt", 1, "would not help"),
+        ("place --memory 4G --priority 1 --preempt", 0, "in the way of new-1, of priority 1"),
+        ("explain --memory 8G --priority 3 --preempt", 0, "evicting spot of priority -1, batch"),
+        ("place --memory 4G --priority 1.5", 2, "--priority"),
+        ("place --memory 4G --priority high", 2, "--priority"),
+    ],
+)
+def test_the_answer_says_who_would_be_evicted(cli, full, flags, code, words):
+    command, *rest = flags.split()
+    done = cli(command, full, *rest)
+    assert done.code == code
+    assert words in " ".join((done.out + done.err).split())
+
+
+def test_the_evicted_are_saved_without_a_host(cli, full):
+    done = cli("place", full, "--memory=4G", "--preempt", "--save", full, "--format=json")
+    assert done.json["placements"][0]["evicted"] == ["spot"]
+    hosts = {each.id: each.host for each in load_cluster(full).resources}
+    assert hosts == {"spot": None, "batch": "a", "new-1": "a"}

@@ -124,8 +124,8 @@ NOTES = {
     "roomy": (["B", vm("x", "A", 4), vm("y", "B", 4)], None),
     "nearly full": (["B", vm("x", "A", 7), vm("y", "B", 8)], "B at 94% of its memory limit"),
     "measured use": (
-        [host("B", usage={"memory": 14 * GIB}), vm("x", "A", 4, usage={"memory": 3 * GIB})],
-        "measured use would not fit: B at 17 GiB memory of 16 GiB",
+        [host("B", usage={"cpu": 14}), vm("x", "A", cpu=4, usage={"cpu": 3})],
+        "measured use would not fit: B at 17 cpu of 16",
     ),
     "failback": (["B", vm("x", "A"), keep("x", {"A": 2, "B": 1})], "failback will refuse or undo"),
     "allocation": (["B", vm("x", "A", 4), vm("y", "B", 14)], "raise overcommit for memory"),
@@ -137,6 +137,25 @@ NOTES = {
 def test_notes_on_an_evacuation(items, text):
     plan, _ = checked("evacuate", cluster("A", *items), ["A"], survive=0)
     assert any(text in note for note in plan.notes) if text else plan.notes == ()
+
+
+def test_memory_that_a_host_uses_itself_takes_no_evacuee():
+    busy = host("B", usage={"memory": 14 * GIB})
+    plan = planning.evacuate(scheduler(cluster("A", busy, vm("x", "A", 4))), ["A"])
+    assert (plan.status, plan.moves) == ("impossible", ())
+
+
+def test_a_resource_that_has_its_host_to_itself_stays():
+    hosts = [host(f"h{n}", gib) for n, gib in enumerate((32, 32, 32, 128, 128, 128))]
+    guests = [vm(f"v{n}", f"h{n}", 24, 4) for n in range(3)]
+    assert checked("rebalance", cluster(*hosts, *guests))[0].moves == ()
+
+
+def test_balancing_says_what_pins_the_fullest_host():
+    guests = [vm(f"v{n}", "A", 4, 2, mobility="pinned", pin_reason="local disk") for n in range(3)]
+    plan, _ = checked("rebalance", cluster("A", "B", *guests))
+    assert "nothing can leave A" in plan.notes[0]
+    assert "local disk" in plan.notes[0]
 
 
 def test_an_evacuation_warns_that_switching_off_would_end_the_quorum():

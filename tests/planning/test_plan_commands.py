@@ -2,13 +2,14 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
 from placement_sched.exceptions import InvalidInput
 from placement_sched.planning import load_plan
 from placement_sched.planning.search import greedy
-from tests.planning.kit import cluster, routes, vm
+from tests.planning.kit import cluster, routes, scheduler, vm
 
 MOVE = {"resource": "x", "source": "A", "target": "B", "wave": 1, "mode": "migrate", "reason": ""}
 PLAN = {"version": 1, "status": "complete", "moves": [MOVE], "stranded": []}
@@ -115,3 +116,15 @@ def test_damaged_plans(tmp_path, damaged, message):
     )
     with pytest.raises(InvalidInput, match=f"plan.json: .*{message}"):
         load_plan(tmp_path / "plan.json")
+
+
+def test_a_plan_of_the_second_release_opens_whole_and_its_moves_can_be_made():
+    """That release wrote these files itself. They stand for users' data: never make them again."""
+    folder = Path(__file__).with_name("released")
+    plan, saved = load_plan(folder / "plan.json"), (folder / "plan.json").read_text()
+    expected = json.loads(saved)
+    expected["moves"] = [{"assignment": {}} | move for move in expected["moves"]]
+    assert plan.to_dict() == expected | {"becomes_fatal": []}
+    assert plan.disk_to_copy and plan.stranded and any(move.assignment for move in plan.moves)
+    planner = scheduler(json.loads((folder / "cluster.json").read_text()))
+    assert [planner.move(move.resource, move.target).host for move in plan.moves] == ["b", "b"]

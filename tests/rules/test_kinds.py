@@ -296,6 +296,22 @@ def test_every_kind_survives_a_document_and_a_store(tmp_path):
     assert set(load_cluster(url).rules) == set(original.rules)
 
 
+def test_every_kind_can_come_from_a_site_file(cli, tmp_path):
+    (path := tmp_path / "c.json").write_text(json.dumps(cluster("t", vm("v", "t"))))
+    site = {
+        "hosts": [{"name": "t", "taints": ["gpu"], "soft_taints": ["spot"]}],
+        "resources": [{"id": "v", "tolerates": ["gpu"], "priority": 3}],
+        "rules": [*EVERY_KIND, QUOTA],
+    }
+    (site_path := tmp_path / "site.json").write_text(json.dumps(site))
+    done = cli("convert", path, saved := tmp_path / "saved.json", "--site", site_path)
+    assert done.code == 0, done.err
+    merged = load_cluster(saved)
+    assert set(merged.rules) == set(Cluster.from_dict(cluster(*EVERY_KIND, QUOTA)).rules)
+    assert (merged.hosts[0].taints, merged.hosts[0].soft_taints) == (("gpu",), ("spot",))
+    assert (merged.resources[0].tolerates, merged.resources[0].priority) == (("gpu",), 3)
+
+
 def test_the_command_line_and_the_report(cli, tmp_path):
     hosts = [host("a0", labels={"rack": "a"}), host("b0", taints=["gpu"], labels={"rack": "b"})]
     (path := tmp_path / "c.json").write_text(json.dumps(cluster(*hosts, *EVERY_KIND, QUOTA)))

@@ -4,7 +4,12 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 
 from placement_sched.planning.plan import Plan
-from placement_sched.planning.planners.plan_builder import PlanBuilder, fork, refusal_if_unsafe
+from placement_sched.planning.planners.plan_builder import (
+    STEPS_IF_CANCELLED,
+    PlanBuilder,
+    fork,
+    refusal_if_unsafe,
+)
 from placement_sched.planning.problem import advice, blind_spots, reasons
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
@@ -42,9 +47,11 @@ def consolidate(
         return plan.replaced(status="unknown", notes=[gap.text for gap in hidden])
     search = Consolidation(layout, deadline)
     # Checking thousands of moves and putting them in waves takes the rest of the time.
-    with deadline.share(0.5):
+    with deadline.share(0.7 if restrictions.survive else 0.5):
         search.run()
 
+    # A cancelled call has no time to write out every move, so it empties only the first hosts.
+    is_trimmed = deadline.is_cancelled and search.trim(STEPS_IF_CANCELLED)
     layout.replay(())
     builder = PlanBuilder(scheduler, search.goal(search.emptied), deadline)
     builder.steps = search.steps
@@ -53,7 +60,7 @@ def consolidate(
     builder.gave_up = deadline.cut_short and not search.emptied
     emptied = layout.names_of(sorted(search.emptied))
     # The search has checked survival, and in a large cluster there is no time to do it again.
-    plan = builder.finish(emptied=emptied, known_to_survive=True)
+    plan = builder.finish(emptied=emptied, known_to_survive=not is_trimmed)
     if not emptied and (hidden := state.gaps("room") + state.gaps("rules")):
         return plan.replaced(status="unknown", notes=[*(gap.text for gap in hidden), *plan.notes])
     # Part of the moves would empty other hosts than those that were checked.

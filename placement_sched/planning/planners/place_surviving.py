@@ -180,10 +180,13 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
 
     def place(self, resource: Resource | str, *, or_least_harm: bool = True) -> Placed:
         judge, unsafe = self._judge, dict[str, Resilience]()
-        cause = f"the cluster would not survive {judge.survival}"
+        cause, arguments = f"the cluster would not survive {judge.survival}", self._arguments.copy()
 
         def place(**more: Any) -> list[Decision]:
-            return [self._scheduler.place(resource, **self._arguments | more)]
+            decision = self._scheduler.place(resource, **arguments | more)
+            if not decision.evicted:  # it fits as things are, so no other host is worth a victim
+                arguments.pop("preempt", None)
+            return [decision]
 
         while self._is_hard or len(unsafe) < _MOST_TRIED:
             try:
@@ -194,6 +197,8 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
                 break
             except _Unsafe as found:
                 unsafe[found.host] = found.result
+            if arguments.get("preempt") and not self._is_hard:
+                break  # priorities alone choose the victims
             if self._deadline.is_up():
                 cause = f"none was found in time with which the cluster survives {judge.survival}"
                 break
@@ -202,7 +207,7 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
                 cause, unsafe = judge.survival.why_not_now(now), {}
                 break
         if self._is_hard:
-            explanation = self._scheduler.explain(resource, **self._arguments)
+            explanation = self._scheduler.explain(resource, **arguments)
             reasons = {host: failure_of(result) for host, result in unsafe.items()}
             raise NoValidHost(_WordedRefusal(_refused(explanation, reasons, cause)))
         host = min(unsafe, key=lambda host: harm_of(unsafe[host]))

@@ -37,7 +37,7 @@ _SEARCH_SHARE = 0.6
 # Nobody asked for "no worse than now" in so many words, so it gets less time and a fixed effort.
 _SEARCH_SHARE_IF_NOT_HARD, _EFFORT_IF_NOT_HARD = 0.8, 12_000
 # A cancelled planner has the time to check and write out this many steps.
-_STEPS_IF_CANCELLED = 100
+STEPS_IF_CANCELLED = 150
 
 
 def fork(scheduler: Scheduler, hold: Mapping[str, str] | None = None) -> ClusterState:
@@ -70,6 +70,7 @@ class PlanBuilder:
         # Whether something is left undone that no stranded resource shows.
         self.gave_up = False
         self._strategy = Strategy(goal, deadline)
+        deadline.note_setup()
         judge = judge_for(self.layout, deadline)
         self._ending = SafeEnding(goal, deadline, judge) if judge else None
         self._is_hard = isinstance(judge, Survival)
@@ -86,8 +87,9 @@ class PlanBuilder:
             strategy.try_quickly((greedy.by_weighers, greedy.tightest))
             strategy.try_exactly()
             self.steps = preferences.with_better_targets(self.goal, strategy.steps, self.deadline)
+        self._cut_if_cancelled()
         self.reasons = reasons.for_steps(self.goal, self.steps)
-        if self._ending and not self._is_hard and self.steps:
+        if self._ending and not self._is_hard and self.steps and not self.deadline.is_cancelled:
             self._do_least_harm(self._ending)
 
     def _do_least_harm(self, ending: SafeEnding) -> None:
@@ -97,14 +99,14 @@ class PlanBuilder:
             result = ending.check(planned, whole=True)
         if result.status == "safe":
             return
-        ending.effort = _EFFORT_IF_NOT_HARD
+        ending.effort, uprooted = _EFFORT_IF_NOT_HARD, self.goal.uprooted()
         with self.deadline.share(0.5):
             steps = ending.retargeted(planned)
             if not (self._strategy.stranded or ending.survives(steps, quick=True)):
                 ending.effort = _EFFORT_IF_NOT_HARD
                 found = ending.by_trying_all(layout.cost(planned))
                 if found and ending.survives(found.steps) and not self.goal.faults():
-                    steps = found.steps
+                    steps = found.steps if self.goal.uprooted() <= uprooted else steps
         if steps != planned:
             self.steps, result = steps, ending.check(steps, whole=True)
             self.reasons = reasons.for_steps(self.goal, steps, f"keeps room for {ending.survival}")
@@ -160,15 +162,20 @@ class PlanBuilder:
                     break
                 kept = ending.last_safe(self.steps, len(safe), quick=quick)
             self.goal.ban(self.steps[kept])
-            del self.steps[kept:]
+            self._keep_first(kept)
         if self.goal.bans:
             self.notes.append(f"some moves are left out, to survive {ending.survival}")
         self.goal.bans.clear()
 
     def _cut_if_cancelled(self) -> None:
-        if self.deadline.is_cancelled and len(self.steps) > _STEPS_IF_CANCELLED:
-            self.steps = self.steps[:_STEPS_IF_CANCELLED]
+        if self.deadline.is_cancelled and len(self.steps) > STEPS_IF_CANCELLED:
+            self._keep_first(STEPS_IF_CANCELLED)
+            self.layout.replay(self.steps)
             self.gave_up = self.deadline.cut_short = True
+
+    def _keep_first(self, count: int) -> None:
+        """Keep so many steps, or fewer where that would leave a gang half moved."""
+        self.steps = list(itertools.chain(*self.layout.runs(self.steps[:count])))
 
     @property
     def moves_left(self) -> float:
@@ -178,8 +185,7 @@ class PlanBuilder:
         """Keep only the first steps, as many as the budget pays for. True if any were dropped."""
         count = len(self.steps)
         spent = itertools.accumulate(self.layout.costs(self.steps))
-        paid = self.steps[: sum(total <= self.budget for total in spent)]
-        self.steps = list(itertools.chain(*self.layout.runs(paid)))
+        self._keep_first(sum(total <= self.budget for total in spent))
         self.layout.replay(self.steps)
         return len(self.steps) < count
 
@@ -202,13 +208,14 @@ class PlanBuilder:
             waves = [] if self._ending else waves  # only the whole plan is known to survive
             self.steps = list(itertools.chain(*waves))
             layout.replay(self.steps)
-        fatal, warnings = self._worsened()
+        fatal, warnings = ([], []) if known_to_survive else self._worsened()
         obstacle = "no plan was found that survives" if refusal else ""
         stranded = list(reasons.stranded(goal, self.deadline, obstacle))
         status, notes = refusal or self._verdict(stranded)
         if hidden := blind_spots.behind_plan(goal) or (refusal and _hiding_survival(layout)):
             status, notes = "unknown", [gap.text for gap in hidden]
         notes += [*self.notes, *warnings, *advice.on_end_state(goal, waves, emptied, stranded)]
+        notes += advice.on_eviction(goal, self.deadline) if stranded and not refusal else ()
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
         warn_of(gaps := reasons.gaps_in(layout))
@@ -240,11 +247,11 @@ class PlanBuilder:
         if ending is None or not isinstance(judge := ending.judge, NoWorse) or not self.steps:
             return [], []
         doubts = list(map(blind_spots.unforeseen, blind_spots.hiding_failovers(self.layout)))
-        if self._harm is None:
-            return [], doubts
-        steps, result = self._harm
-        if steps != self.steps:
-            ending.accept(())
+        if self._harm is not None and self._harm[0] == self.steps:
+            result = self._harm[1]
+        else:
+            if self._harm is not None:
+                ending.accept(())
             with self.deadline.grace():
                 result = ending.check(self.steps, whole=True)
         return judge.fatal_losses(result), [*judge.warnings(result), *doubts]

@@ -133,7 +133,7 @@ def _balance(builder: PlanBuilder, measure: Measure, threshold: float) -> None:
             more = BalanceSearch(candidates, deadline, threshold, builder.moves_left).run()
             builder.steps += more
             steps, balanced = steps + more, True
-        if not steps and turn:
+        if (not steps and turn) or deadline.is_cancelled:
             break
         # Balancing may free a home, and whoever returns to it upsets the balance again.
         balanced &= not builder.fail_back()

@@ -5,15 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from placement_sched.audit import present
+from placement_sched.cluster.transitions import arrive
 from placement_sched.framework.table import Mask
 from placement_sched.model.naming import caption
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.plan import Stranded
+from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import quorum_after
 from placement_sched.planning.problem.reasons import named_obstacle, rule_names
 from placement_sched.planning.problem.unit import Step, Unit
+from placement_sched.scheduling.preemption import VictimSearch, outranks_any
 from placement_sched.support.shares import percent
 from placement_sched.support.units import describe, format_amount
 from placement_sched.support.wording import listed
@@ -59,6 +62,38 @@ def what_cannot_leave(goal: Goal, host: int) -> tuple[str, bool]:
         f"{what} leave {layout.names[host]}, the fullest host: {named_obstacle(goal, stuck[0])}",
         is_all,
     )
+
+
+def on_eviction(goal: Goal, deadline: Deadline) -> list[str]:
+    """Whom to stop for stuck units, where only expendable or lower priorities are in the way."""
+    layout, notes = goal.layout, list[str]()
+    stuck = [layout.units[index] for fault in goal.remaining() for index in fault.blamed]
+    spare = [m.id for unit in layout.units for m in unit.members if m.expendable]
+    leaders = [u.members[0] for u in stuck if spare or outranks_any(layout.state, u.members[0])]
+    if not leaders or deadline.is_cancelled:
+        return notes
+    state, closed = layout.forked.state.copy(), layout.names_of(np.flatnonzero(~goal.open))
+    lowest = min(each.priority for each in state.resources.values()) - 1
+    for key in spare:
+        state.put("resource", key, state.resources[key].replaced(priority=lowest))
+    for leader in sorted(leaders, key=lambda each: -each.priority)[:MOST_NOTES]:
+        resource = state.resources[leader.id]
+        if leader.host and not resource.host:  # it is in an earlier one's way
+            continue
+        action, avoided = "plan" if resource.host else "place", (*closed, resource.host or "")
+        request = layout.selector.request(state, resource, action, exclude=avoided)
+        if layout.selector.choose(request) is not None:  # it fits once those named so far are gone
+            continue
+        if eviction := VictimSearch(layout.selector, state, request).run():
+            victims = listed(
+                f"{caption(v)} ({'expendable' if v.expendable else f'priority {v.priority}'})"
+                for v in eviction.victims
+            )
+            notes.append(f"{caption(leader)} would fit on {eviction.host} if you stopped {victims}")
+            eviction.carry_out(state)
+            for mover in (resource, *request.companions):
+                state.put("resource", mover.id, arrive(state, mover, eviction.host))
+    return notes
 
 
 def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterator[str]:

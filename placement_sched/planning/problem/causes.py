@@ -19,7 +19,7 @@ def cause_of(goal: Goal, unit: Unit) -> str:
         return "pinned" if pinned else "unsuitable" if goal.open.any() else "capacity"
     if (layout.fits(unit) & suitable).any():
         return "filter"
-    for tally in unit.apart:
+    for tally in unit.tallies:
         suitable = suitable & tally.allows(unit, layout.places[unit.index])
     return "capacity" if suitable.any() else "rule"
 

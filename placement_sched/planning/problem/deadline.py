@@ -14,7 +14,8 @@ from placement_sched.support.wording import quoted
 
 _SECONDS_TO_FINISH_A_MOVE = 0.0003
 # Seconds that a stopped planner has to check its best plan. A person at a terminal can wait longer.
-_GRACE_AFTER_CANCEL, _GRACE_AFTER_INTERRUPT = 0.06, 3.0
+_GRACE_AFTER_CANCEL, _GRACE_AFTER_INTERRUPT = 0.15, 3.0
+_SETUPS_TO_CHECK = 3
 
 _stop: ContextVar[threading.Event | None] = ContextVar("stop_planning", default=None)
 
@@ -62,6 +63,7 @@ class Deadline:
         self._cancel = cancel or threading.Event()
         # When a stop was first noticed, and whether work may go on for a moment after that.
         self._stopped_at, self._in_grace = math.inf, False
+        self._setup_seconds = 0.0
 
     @property
     def is_cancelled(self) -> bool:
@@ -75,17 +77,21 @@ class Deadline:
         if not (self._cancel.is_set() or self._interrupt.is_set()):
             return False
         self._stopped_at = min(self._stopped_at, now)
-        grace = _GRACE_AFTER_CANCEL if self.is_cancelled else _GRACE_AFTER_INTERRUPT
+        grace = _GRACE_AFTER_INTERRUPT
+        if self.is_cancelled:  # a check lays the cluster out again, which cannot be stopped
+            grace = _GRACE_AFTER_CANCEL - self._setup_seconds
         return not self._in_grace or now - self._stopped_at >= grace
 
     def is_up(self) -> bool:
         now = time.monotonic()
         reserve = self.moves_to_finish * _SECONDS_TO_FINISH_A_MOVE
+        if self._in_grace:
+            reserve -= _SETUPS_TO_CHECK * self._setup_seconds
         if self._is_stopped(now) or now - self._began + reserve >= self._ends:
             self._is_up = self.cut_short = True
         elif now - self._reported > 0.1:
             self._reported = now
-            share = max((now - self._began) / self.limit, self.share_done or 0)
+            share = max((now - self._began) / (self.limit or 1), self.share_done or 0)
             progress.report(self.title, min(share, 0.99), 1)
         return self._is_up
 
@@ -99,9 +105,13 @@ class Deadline:
         finally:
             self._ends, self._is_up = ends, False
 
+    def note_setup(self) -> None:
+        """The cluster has been laid out. Checking a plan takes a few times as long as that."""
+        self._setup_seconds = time.monotonic() - self._began
+
     @contextlib.contextmanager
     def grace(self) -> Iterator[None]:
-        """Meanwhile a stop takes a moment to count, so that the best plan can still be checked."""
+        """Meanwhile time is up a moment later, so that the best plan can still be checked."""
         outer, self._in_grace, self._is_up = self._in_grace, True, False
         try:
             yield

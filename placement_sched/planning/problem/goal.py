@@ -135,7 +135,7 @@ class Goal:
             return True
         if place == unit.origin and unit.index in self.complaints.first_suspects:
             return True
-        return any(self.surplus(t, t.domains.item(place)) > 0 for t in unit.apart)
+        return any(self.surplus(t, t.domains.item(place)) > 0 for t in unit.tallies)
 
     def open_to(self, unit: Unit) -> Mask:
         """The hosts that this goal lets the unit go to. Do not change the mask."""
@@ -171,7 +171,7 @@ class Goal:
         """Whether these steps are legal as one, which is how a gang changes domain."""
         units = self.layout.units
         suits = all(self.suitable(units[index])[host] for index, host in steps)
-        return suits and self.layout.passes_together(steps)
+        return suits and self.layout.passes_together(steps, self.layout.passes)
 
     def root(self, crew: Crew) -> int | None:
         """The domain that a gang starts in, if it is just one and the gang must leave it as one."""

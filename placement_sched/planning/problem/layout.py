@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -142,12 +142,15 @@ class Layout:
                 weights = Counter({i: n for i, n in weights.items() if i not in resting})
             for index, weight in sorted(weights.items()):
                 unit, tally.weights[index] = self.units[index], weight
-                unit.apart += (tally,)
+                unit.tallies += (tally,)
                 tally.count(unit, unit.origin, 1)
             yield tally
 
     def _resting_beside_newcomers(self, indexes: Collection[int]) -> set[int]:
-        """Those of these units that have a stopped member; none unless a newcomer is among them."""
+        """The units under one limit that a move would count and a placement would not.
+
+        They are those with a stopped member. That matters only if the limit binds a newcomer.
+        """
         if self.count_stopped or all(self.places[index] != NOWHERE for index in indexes):
             return set()
         return {i for i in indexes if any(m.state == "stopped" for m in self.units[i].members)}
@@ -269,7 +272,7 @@ class Layout:
         for host, load in unit.parts(place).items():
             self._free_on[host] -= load
             self.residents[host].add(index)
-        for tally in unit.apart:
+        for tally in unit.tallies:
             tally.count(unit, old, -1)
             tally.count(unit, place, 1)
         self.places[index] = place
@@ -282,7 +285,7 @@ class Layout:
         """Take an unmoved unit out of the room and the tallies (`sign` -1), or put it back (1)."""
         for host, load in unit.parts(unit.origin).items():
             self._free_on[host] -= sign * load
-        for tally in unit.apart:
+        for tally in unit.tallies:
             tally.count(unit, unit.origin, sign)
 
     def _follow(self, unit: Unit, old: int, place: int) -> None:
@@ -360,7 +363,7 @@ class Layout:
                 mask[host] = has_room and self.suitable(unit)[host]
         elif place != NOWHERE:
             mask[place] = False
-        for tally in unit.apart:
+        for tally in unit.tallies:
             mask &= tally.allows(unit, place)
         return mask
 
@@ -382,15 +385,19 @@ class Layout:
             names = None  # the limits per domain count it with its placed mates, so ask them all
         left = self.forked.unopposed(unit.members[0].id, among, names)
         if self.places[unit.index] == SPLIT and among[first := unit.starts[0]]:
-            left[first] = self.forked.unopposed(self.leader(unit, first), among, names)[first]
+            left[first] = self.forked.unopposed(self._leader(unit, first), among, names)[first]
         return left
 
     def is_unopposed(self, unit: Unit, host: int) -> bool:
         """Whether the opaque filters allow this one step."""
         return not self.is_asked(unit) or bool(self.unopposed(unit, self.only(host))[host])
 
-    def passes_together(self, steps: list[Step]) -> bool:
-        """Whether the chain allows each of these steps while all the others are under way."""
+    def passes(self, unit: Unit, host: int) -> bool:
+        """Whether the whole chain allows this one step."""
+        return self.forked.passes(self._leader(unit, host), host)
+
+    def passes_together(self, steps: list[Step], judge: Callable[[Unit, int], bool]) -> bool:
+        """Whether `judge` allows each of these steps while all the others are under way."""
         forked, units = self.forked, [self.units[index] for index, _ in steps]
         resting = [forked.values(unit) for unit in units]
         moving = [forked.begin(self.units[index], host) for index, host in steps]
@@ -398,7 +405,7 @@ class Layout:
         for unit, (_, host), before, during in zip(units, steps, resting, moving, strict=True):
             if allowed:
                 forked.put(before)
-                allowed = forked.passes(self.leader(unit, host), host)
+                allowed = judge(unit, host)
                 forked.put(during)
         forked.put(value for before in resting for value in before)
         return allowed
@@ -414,7 +421,7 @@ class Layout:
                 return True
         return False
 
-    def leader(self, unit: Unit, target: int) -> str:
+    def _leader(self, unit: Unit, target: int) -> str:
         """The member in whose name the chain is asked about a step."""
         return unit.members[unit.movers(self.places[unit.index], target)[0]].id
 

@@ -104,7 +104,7 @@ def _making_way(goal: Goal, unit: Unit, later: list[Step]) -> str | None:
     for index, host in later:
         if (other := layout.units[index]) is unit:
             continue
-        for tally in unit.apart:
+        for tally in unit.tallies:
             if index in tally.weights and tally.domains[host] in tally.domains_of(unit.starts):
                 return f"makes way for {caption(other.members[0])} under {tally.name}"
         if host in unit.starts:

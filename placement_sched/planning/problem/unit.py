@@ -48,7 +48,7 @@ class Unit:
     # That of the least mobile member.
     mobility: str
     # The limits per domain that it falls under.
-    apart: tuple["Tally", ...] = ()
+    tallies: tuple["Tally", ...] = ()
     # The gangs that it is in.
     crews: tuple["Crew", ...] = ()
 

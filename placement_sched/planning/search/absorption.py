@@ -54,7 +54,7 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
             shares = _shares_to_fill(layout, unit, displaced) * (takers & usable)
             supply = float(np.count_nonzero(unit.load))
         left = shares.sum() - _largest(np.bincount(owners, shares), lose)
-        for tally in unit.apart if ruled else ():  # each partner may close one more domain
+        for tally in unit.tallies if ruled else ():  # each partner may close one more domain
             left -= _largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
         return float(left - supply - 1e-6)
 
@@ -67,7 +67,7 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
             if (spare := margins.get(key)) is None:
                 spare = margins[key] = margin(unit, ruled=False)
             # A partner closes the host that it is on, and one that it may come to.
-            for tally in unit.apart:
+            for tally in unit.tallies:
                 per_host = tally.across is None and tally.weights[unit.index] <= tally.most
                 spare -= 2 * sum(tally.counts.values()) if per_host else np.inf
             if spare > 0:

@@ -70,6 +70,11 @@ class BalanceCandidates:
         self._groups = np.flatnonzero(self.sizes > 1)
         self.base = np.array(layout.places, np.intp)[self.indexes]
         self.places = self.base.copy()
+        # How many resources with a load each host has. Untracked use counts as one.
+        self._occupants = [int(any(host.untracked.values())) for host in layout.hosts]
+        for unit, place in zip(layout.units, layout.places, strict=True):
+            for host in unit.spots(place) if loaded[unit.index] else ():
+                self._occupants[host] += 1
         self.exact = len(self.units) * len(layout.names) <= _FEW_PAIRS
         self.prices, self.tiers = self._priced(*burdens[order].T)
         # The dearest tier that may move.
@@ -116,8 +121,17 @@ class BalanceCandidates:
         self.layout.move(index, target)
         self.meter.move(index, source, target)
         self.places[n] = target
+        self._occupants[source] -= self.sizes.item(n)
+        self._occupants[target] += self.sizes.item(n)
         self.spent += self.sizes.item(n) * ((target != base) - (source != base))
         self.steps.append(Step(index, target))
+
+    def _is_alone(self, n: int) -> bool:
+        """A resource that has its host to itself competes with none, so moving it relieves none."""
+        return bool(self._occupants[self.places.item(n)] == 1)
+
+    def has_emptied(self, host: int) -> bool:
+        return not self._occupants[host]
 
     def allowed(self, n: int) -> Mask:
         """Where it fits, would not be brought back by failback, and suits soft rules as well."""
@@ -136,6 +150,8 @@ class BalanceCandidates:
     def best_move(self, n: int) -> tuple[float, int]:
         """The most that one candidate can gain by a move that is worth its price, and where."""
         unit, place, load = self.units[n], self.places.item(n), self._loads[:, n].tolist()
+        if self._is_alone(n):
+            return 0.0, place
         gains = self.meter.gains_of(load, place, None) * self.allowed(n)
         host, price = int(gains.argmax()), self.prices.item(n)
         gain = gains.item(host)
@@ -172,6 +188,8 @@ class BalanceCandidates:
 
     def swap(self, first: int, second: int) -> bool:
         """Let two candidates trade hosts, in whichever order is safe. False if neither is."""
+        if self._is_alone(first) and self._is_alone(second):
+            return False
         for n, other in ((first, second), (second, first)):
             source, target, mark = self.places.item(n), self.places.item(other), len(self.steps)
             if self.try_move(n, target):

@@ -88,10 +88,10 @@ class BalanceSearch:
             return unrefined
         moved = set(candidates.indexes[candidates.places != candidates.base].tolist())
         layout.replay(start)
-        steps, stuck = in_order(
-            candidates.goal, (Step(*end) for end in ends.items() if end[0] in moved)
-        )
-        if stuck:  # the better end has no direct way to it
+        steps, waiting = list[Step](), [Step(*end) for end in ends.items() if end[0] in moved]
+        if not self.deadline.is_cancelled:
+            steps, waiting = in_order(candidates.goal, waiting)
+        if waiting:  # the better end has no direct way to it, or there is no time to find one
             spent = np.cumsum([len(layout.units[index].members) for index, _ in unrefined])
             steps = unrefined[: np.count_nonzero(spent <= self._budget)]
             layout.replay(start + steps)
@@ -161,7 +161,7 @@ class BalanceSearch:
         for dim, host in self.meter.outliers()[:_OUTLIERS]:
             if not self._is_done():
                 evict = partial(self.candidates.evict, dim, host)
-                helped |= self._attempt(evict, gently=True, least_gain=_WORTH_A_DETOUR)
+                helped |= self._attempt(evict, gently=True, least_gain=_WORTH_A_DETOUR, refill=host)
         return helped
 
     def _swap(self) -> bool:
@@ -178,12 +178,18 @@ class BalanceSearch:
         return False
 
     def _attempt(
-        self, upset: Callable[[], bool], *, gently: bool = False, least_gain: float = 0
+        self,
+        upset: Callable[[], bool],
+        *,
+        gently: bool = False,
+        least_gain: float = 0,
+        refill: int | None = None,
     ) -> bool:
         """Upset the state and descend again. Keep the outcome only if it is better.
 
         Short of the threshold, it must gain the share `least_gain` of the score.
-        If `gently`, the descent begins with the moves that overfill no host.
+        If `gently`, the descent begins with the moves that overfill no host. The host `refill`
+        must not end up empty.
         """
         candidates = self.candidates
         before, places, mark = self._standing(), candidates.places.copy(), len(candidates.steps)
@@ -200,6 +206,7 @@ class BalanceSearch:
         )
         # A detour is not priced move by move, so it must pay as a whole.
         worthwhile &= not gently or self.meter.deviation + candidates.outlay()[2] <= worth
+        worthwhile &= refill is None or not candidates.has_emptied(refill)
         if after < before and worthwhile and candidates.spent <= self._budget:
             return True
         for n in np.flatnonzero(candidates.places != places).tolist():

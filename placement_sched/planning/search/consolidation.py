@@ -17,7 +17,7 @@ from placement_sched.planning.problem.loss import displaced_room
 from placement_sched.planning.problem.quorum import Votes
 from placement_sched.planning.problem.unit import Step
 from placement_sched.planning.search import greedy, preferences
-from placement_sched.planning.search.ordering import shortened
+from placement_sched.planning.search.ordering import in_order, shortened
 from placement_sched.planning.search.safe_ending import SafeEnding, judge_for
 from placement_sched.planning.search.strategy import Strategy
 
@@ -29,6 +29,9 @@ _SMALL, _MEDIUM = 60, 8_000
 _FEW_SETS, _SETS_TRIED = 1_000, 20
 # What it takes to find a move, check it and put it in a wave. Only the finding can be cut short.
 _SECONDS_PER_MOVE = 0.0007
+# In a large cluster, a move takes as long as laying out so many units, and the rest of finishing
+# the plan takes this share of the time that laying out all did.
+_UNITS_PER_MOVE, _SETUPS_TO_FINISH = 28, 0.3
 # Wording a refusal asks every filter about every host, so only this many hosts get their own.
 _MOST_WORDED = 20
 
@@ -44,6 +47,8 @@ class Consolidation:
         self.held: dict[int, str] = {}
         self.failed: dict[int, str] = {}
         self._votes, self._judge = Votes(layout.state), judge_for(layout, deadline)
+        # By the id of a mask of suitable hosts, two of those that are open.
+        self._first_targets: dict[int, set[int]] = {}
         running = np.flatnonzero(layout.in_state("online", "maintenance")).tolist()
         for host in running:
             if why := self._why_held(host):
@@ -59,6 +64,17 @@ class Consolidation:
         returning = displaced_room(layout) if layout.restrictions.survive else loads
         self._returning = returning.sum(axis=1)
         self._spare = np.clip(layout.free, 0, loads.sum(axis=1, keepdims=True)) * layout.open
+        self._most_moves = self._moves_in_time()
+
+    def _moves_in_time(self) -> float:
+        """How many moves can be found, checked and written out in the time that is left."""
+        deadline, units = self._deadline, len(self.layout.units)
+        if units <= _MEDIUM or math.isinf(deadline.limit):
+            return deadline.limit / _SECONDS_PER_MOVE
+        # Laying the cluster out has shown how fast this machine is just now.
+        setup = deadline.limit - deadline.seconds_left
+        left = deadline.seconds_left - setup * (_SETUPS_TO_FINISH + bool(self._judge))
+        return max(left, 0) / (setup / units * _UNITS_PER_MOVE)
 
     def _why_held(self, host: int) -> str | None:
         layout, value = self.layout, self.layout.hosts[host]
@@ -76,9 +92,12 @@ class Consolidation:
                 return f"{caption(resource)} is moving to {resource.target}"
             if resource.lock:
                 return f"{caption(resource)} is locked for now ({resource.lock})"
-        others = layout.open & ~layout.only(host)
         for unit in map(layout.units.__getitem__, sorted(layout.residents[host])):
-            if not (layout.suitable(unit) & others).any():
+            if id(suitable := layout.suitable(unit)) not in self._first_targets:
+                self._first_targets[id(suitable)] = set(
+                    np.flatnonzero(suitable & layout.open)[:2].tolist()
+                )
+            if self._first_targets[id(suitable)] <= {host}:
                 if len(self.held) >= _MOST_WORDED:
                     return "a resource must stay"
                 return reasons.named_obstacle(self.goal([host]), unit)
@@ -150,10 +169,25 @@ class Consolidation:
                 queue, batch_size, step_back = queue[1:], max(batch_size, 2), 1
         self._try_other_sets()
 
+    def trim(self, most_steps: int) -> bool:
+        """Keep only the emptied hosts that so many steps empty. True if any were dropped."""
+        if len(self.steps) <= most_steps:
+            return False
+        layout, self._deadline.cut_short = self.layout, True
+        count = np.count_nonzero(np.cumsum(self._moves[self.emptied]) <= most_steps)
+        hosts, ends = set(self.emptied[:count]), dict(self.steps)
+        layout.replay(())
+        wanted = (
+            Step(i, ends[i]) for host in sorted(hosts) for i in sorted(layout.residents[host])
+        )
+        self.steps, stuck = in_order(self.goal(sorted(hosts)), dict.fromkeys(wanted))
+        self.emptied, self.steps = ([], []) if stuck else (sorted(hosts), self.steps)
+        return True
+
     def _affordable(self, hosts: list[int]) -> int:
         """How many of the first of these hosts the time limit leaves moves for."""
         moves = self._moves[self.emptied].sum() + np.cumsum(self._moves[hosts])
-        return int(np.count_nonzero(moves * _SECONDS_PER_MOVE <= self._deadline.limit))
+        return int(np.count_nonzero(moves <= self._most_moves))
 
     def _order(self) -> list[int]:
         """The candidates, first those whose going costs the least of what is scarce."""

@@ -20,7 +20,7 @@ from placement_sched.planning.problem.unit import NOWHERE, Tally, Unit
 from placement_sched.scheduling.scheduler import Scheduler
 
 
-def slots_by_row(free: Floats, load: Floats) -> Floats:
+def slots_by_dimension(free: Floats, load: Floats) -> Floats:
     """Dimension by host, how many such loads fit. Infinite in a dimension that sets no limit."""
     slots = np.maximum(free, 0) // np.maximum(load, 1)[:, None]
     return np.where((load[:, None] > 0) & (free < UNLIMITED / 2), slots, np.inf)
@@ -29,12 +29,12 @@ def slots_by_row(free: Floats, load: Floats) -> Floats:
 def tallies_of(unit: Unit) -> list[Tally]:
     """The limits per domain that are sure to count each copy of the unit once."""
     # A group counts as a whole.
-    return [] if unit.ties.together else [tally for tally in unit.apart if tally.binds]
+    return [] if unit.ties.together else [tally for tally in unit.tallies if tally.binds]
 
 
 def slots_of(layout: Layout, unit: Unit) -> Floats:
     """How many like an unplaced unit each host has room for, whether or not it suits them."""
-    slots: Floats = slots_by_row(layout.free, unit.load).min(axis=0, initial=np.inf)
+    slots: Floats = slots_by_dimension(layout.free, unit.load).min(axis=0, initial=np.inf)
     for tally in tallies_of(unit):
         if tally.across is None:
             slots = np.minimum(slots, np.maximum(tally.most - tally.crowding(unit, NOWHERE), 0))

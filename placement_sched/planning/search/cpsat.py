@@ -31,8 +31,8 @@ def run(model: Any, deadline: Deadline, *, effort: float, attempt: int = 0) -> S
     settings.linearization_level = (1, 0, 2)[attempt % 3]
     settings.catch_sigint_signal = False
     # On a thread of its own, so that this one can watch the deadline and take signals.
-    with ThreadPoolExecutor(1) as pool:
-        solving = pool.submit(solver.solve, model)
+    with ThreadPoolExecutor(1) as executor:
+        solving = executor.submit(solver.solve, model)
         try:
             while wait([solving], 0.05).not_done and not deadline.is_up():
                 pass

@@ -72,7 +72,7 @@ class _Proof:
     def __init__(self, margins: "Margins") -> None:
         self.layout, self._margins = margins.layout, margins
         self._free, self._displaced = margins.free.copy(), margins.displaced.copy()
-        plain = (unit for unit in margins.units if not (unit.ties.group or unit.apart))
+        plain = (unit for unit in margins.units if not (unit.ties.group or unit.tallies))
         self._examples = {_sort_of(unit.members[0]): unit for unit in plain}
         self._indexes = itertools.count(len(self.layout.units))
         self._least, self._spent = margins.least, 0.0
@@ -139,11 +139,11 @@ class Margins:
                 break
             refuges.append(greedy.roomiest(layout, unit, hosts))
             layout.free[:, refuges[-1]] -= unit.load
-            for tally in unit.apart:
+            for tally in unit.tallies:
                 tally.count(unit, refuges[-1], 1)
         self.free, layout.free[:] = layout.free.copy(), free
         for unit, host in zip(tight, refuges, strict=False):
-            for tally in unit.apart:
+            for tally in unit.tallies:
                 tally.count(unit, host, -1)
         return len(refuges) == len(tight)
 
@@ -180,7 +180,7 @@ class Margins:
 def _closed(unit: Unit) -> float:
     """How many hosts its partners may close to it: where each is, and where each comes to."""
     closed = 0.0
-    for tally in unit.apart:
+    for tally in unit.tallies:
         per_host = tally.across is None and tally.weights[unit.index] <= tally.most
         closed += 2 * sum(tally.weights.values()) if per_host else np.inf
     return closed

@@ -21,7 +21,7 @@ from placement_sched.planning.problem.loss import (
     must_return,
 )
 from placement_sched.planning.problem.unit import Unit
-from placement_sched.planning.search.copies import block, slots_by_row, slots_of, unused_ids
+from placement_sched.planning.search.copies import block, slots_by_dimension, slots_of, unused_ids
 from placement_sched.planning.search.cushion import Margins
 from placement_sched.planning.search.greedy import Greedy
 from placement_sched.planning.search.survival import Survival
@@ -75,7 +75,7 @@ class FailoverRoom:
         cls, amount = max(copy.members[0].demand.exact.items(), key=lambda item: item[1])
         copies = unit.members[0].demand.exact[cls] // amount
         return (
-            not (layout.opaque or unit.apart)
+            not (layout.opaque or unit.tallies)
             and bool((unit.load == copies * copy.load).all())
             and layout.suitability.stated(unit) is layout.suitability.stated(copy)
         )
@@ -113,7 +113,9 @@ class FailoverRoom:
         margins = Margins(self._layout, self._domains, self._lose)
         if margins.least <= 0:
             return None
-        room = np.minimum(self._slots, slots_by_row(margins.free, self._copy.load).min(axis=0))
+        room = np.minimum(
+            self._slots, slots_by_dimension(margins.free, self._copy.load).min(axis=0)
+        )
         order = np.argsort(room, kind="stable")
         before = (np.cumsum(room[order]) - room[order])[np.argsort(order)]
         total = int(room.sum())

@@ -39,7 +39,7 @@ def kinds_of(goal: Goal, options: Reach) -> list[Kind]:
     for index in sorted(options, key=goal.reluctance):
         unit, place = layout.units[index], layout.places[index]
         key: Hashable = index
-        if not unit.apart and len(unit.members) == 1 and not layout.is_asked(unit):
+        if not unit.tallies and len(unit.members) == 1 and not layout.is_asked(unit):
             masks = id(options[index]), id(layout.suitable(unit))
             key = (place, id(unit.load), *masks, unit.mobility, *goal.misplaced(unit))
         if key not in kinds:
@@ -183,7 +183,7 @@ class Formulation:
     def _members(self) -> dict[Tally, list[tuple[Kind, int]]]:
         members = defaultdict(list)
         for kind in self.kinds:
-            for tally in kind.unit.apart:
+            for tally in kind.unit.tallies:
                 members[tally].append((kind, tally.weights[kind.unit.index]))
         return members
 

@@ -54,7 +54,7 @@ def nearest_misses(goal: Goal, unit: Unit) -> list[int]:
     asked = unit.load > 0
     suitable &= (layout.limit[asked] >= unit.load[asked, None]).all(axis=0)
     lack = np.maximum(1 - _room_left(layout, unit), 0).sum(axis=0)
-    for tally in unit.apart:
+    for tally in unit.tallies:
         lack += ~tally.allows(unit, layout.places[unit.index])
     if unit.index not in layout.assigned:  # providers, unlike most else, come free with room
         lack += len(layout.free) * ~layout.unopposed(unit, suitable)
@@ -199,7 +199,7 @@ class Greedy:
 
         def usefulness(index: int) -> tuple[float, ...]:
             unit, place = layout.units[index], layout.places[index]
-            crowded = sum(t.counts[t.domains.item(place)] > t.wanted for t in unit.apart)
+            crowded = sum(t.counts[t.domains.item(place)] > t.wanted for t in unit.tallies)
             relieves = bool(unit.load[goal.excess(place) > 0].any())
             return (len(unit.members) / max(crowded + relieves, 1), *goal.reluctance(index))
 
@@ -263,7 +263,7 @@ class Greedy:
     def clear(self, unit: Unit, host: int) -> bool:
         """Move other units away until the host has room for this one."""
         goal, layout, place = self.goal, self.layout, self.layout.places[unit.index]
-        for tally in unit.apart:
+        for tally in unit.tallies:
             domain = tally.domains.item(host)
             for index in sorted(goal.inside(tally, domain), key=goal.reluctance):
                 if index != unit.index and not tally.allows(unit, place)[host]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +13,7 @@ from placement_sched.model import Resource
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.problem.advice import failure_of
 from placement_sched.planning.problem.blind_spots import hiding_failovers, hiding_room
+from placement_sched.planning.problem.crew import Crew
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import Votes
@@ -24,7 +25,7 @@ from placement_sched.planning.search.copies import (
     Filling,
     PlacedFilling,
     shares_of,
-    slots_by_row,
+    slots_by_dimension,
     slots_of,
     tallies_of,
     unused_ids,
@@ -77,7 +78,9 @@ class HeadroomSearch:
         slots = np.where(layout.open & layout.suitable(self._unit), slots_of(layout, self._unit), 0)
         self._slots = {n: s for n, s in zip(layout.names, slots.tolist(), strict=True) if s}
         # Whether a copy on one host can keep a copy off another.
-        self._is_tied = bool(self._unit.apart or self._unit.ties.apart or self._unit.ties.together)
+        self._is_tied = bool(
+            self._unit.tallies or self._unit.ties.apart or self._unit.ties.together
+        )
         self._is_counted = not (layout.is_asked(self._unit) or self._is_tied)
         if self._is_counted and np.isinf(slots).any():
             raise InvalidInput("no enabled filter limits how many such resources a host takes")
@@ -171,9 +174,16 @@ class HeadroomSearch:
         with self._deadline.share(0.55):
             return self._fill(room.allowances, min(room.estimate, self._enough))
 
+    def _room_by_domain(self, crew: Crew) -> dict[int, float]:
+        room = defaultdict[int, float](float)
+        for name, slots in self._slots.items():
+            room[crew.domains.item(self.layout.numbers[name])] += slots
+        return room
+
     def _bound(self, slots: Floats) -> float:
         """The most copies that the stated constraints allow."""
         bounds = [float(slots.sum())]
+        bounds += [max(self._room_by_domain(c).values(), default=0) for c in self._unit.crews]
         if self._unit.ties.together and self.layout.selector.moves_groups:
             # A group that is on no host yet ends up on one.
             return bounds[0] if len(self._unit.ties.group) > 1 else float(slots.max(initial=0))
@@ -194,6 +204,9 @@ class HeadroomSearch:
         """The hosts with the most room come last, so the room that is left is in large pieces."""
         sign = -1 if self._unit.ties.together else 1  # but a group has to start on a large host
         order = sorted(self._slots, key=lambda name: sign * self._slots[name])
+        for crew in self._unit.crews:  # and a gang in the domain that has the most room
+            room = self._room_by_domain(crew)
+            order.sort(key=lambda name: -room[crew.domains.item(self.layout.numbers[name])])
         allowances = {name: min(allowances[name], self._slots[name]) for name in order}
         size, evenly = self._size, not self._is_ours
         if self._is_counted:
@@ -203,11 +216,11 @@ class HeadroomSearch:
     def _learn_limit(self, filling: Filling, allowances: dict[str, float] | None = None) -> None:
         """Find what ends the filling: a filter that refuses hosts with room, or else the room."""
         layout, unit, scheduler = self.layout, self._unit, self._scheduler
-        by_row = slots_by_row(layout.free, unit.load)
+        by_dimension = slots_by_dimension(layout.free, unit.load)
         taken, refused = filling.by_host(filling.count), list[str]()
         if isinstance(filling, PlacedFilling) and filling.is_whole:
             scheduler = filling.scheduler
-            room = dict(zip(layout.names, by_row.min(axis=0, initial=np.inf), strict=True))
+            room = dict(zip(layout.names, by_dimension.min(axis=0, initial=np.inf), strict=True))
             room = {name: min(most, (allowances or room)[name]) for name, most in room.items()}
             refused = [name for name in self._slots if taken.get(name, 0) < room[name]]
             if (
@@ -220,11 +233,11 @@ class HeadroomSearch:
                 self.at_most = filling.count
         suited = layout.open & layout.suitable(unit)
         if not self._slots and not refused:
-            roomy = layout.open & (by_row.min(axis=0, initial=np.inf) > 0)
+            roomy = layout.open & (by_dimension.min(axis=0, initial=np.inf) > 0)
             if not suited.any() or (roomy & suited).any():
                 refused = list(itertools.compress(layout.names, roomy))
-        if len(by_row) and layout.open.any():
-            first_out = by_row[:, suited if suited.any() else layout.open].argmin(axis=0)
+        if len(by_dimension) and layout.open.any():
+            first_out = by_dimension[:, suited if suited.any() else layout.open].argmin(axis=0)
             self.limited_by = layout.dimensions[np.bincount(first_out).argmax()].name
         if not filling.count or 2 * len(refused) > len(self._slots):
             self._name_refusal(scheduler, refused)

@@ -17,7 +17,7 @@ from placement_sched.planning.problem.advice import MOST_NOTES, failure_of
 from placement_sched.planning.problem.loss import must_return
 from placement_sched.planning.problem.reasons import clipped
 from placement_sched.planning.problem.unit import Unit
-from placement_sched.planning.search.survival import Survival
+from placement_sched.planning.search.survival import UNCHECKED, Survival
 from placement_sched.support.wording import listed
 
 # A loss, by the names of its hosts or else by their values of the label `by`.
@@ -48,9 +48,9 @@ class LostAnyway:
         verdicts: dict[tuple[int, int], bool] = {}
         for unit in layout.units:
             key = id(layout.suitable(unit)), unit.origin
-            if unit.origin >= 0 and (unit.apart or key not in verdicts):
+            if unit.origin >= 0 and (unit.tallies or key not in verdicts):
                 is_lost = not self._refuges(unit).any()
-                if not unit.apart:
+                if not unit.tallies:
                     verdicts[key] = is_lost
             else:
                 is_lost = verdicts.get(key, False)
@@ -61,7 +61,7 @@ class LostAnyway:
         layout = self._layout
         domains = layout.domains(self._by)
         hosts: Mask = layout.suitable(unit) & layout.open & (domains != domains[unit.origin])
-        for tally in unit.apart:
+        for tally in unit.tallies:
             hosts &= tally.allows(unit, unit.origin)
         return hosts
 
@@ -122,6 +122,8 @@ class NoWorse:
         # Fatal losses that the caller has come to accept.
         self._accepted: list[Failure] = []
         self._baseline: Resilience | None = None
+        resources = before.resources.values()
+        self._may_be_plain = not any(r.local_data or r.mobility == "pinned" for r in resources)
 
     @cached_property
     def lost_anyway(self) -> LostAnyway:
@@ -152,11 +154,21 @@ class NoWorse:
         first_only: bool = True,
     ) -> Resilience:
         """As `Survival.check`. It is `safe` if nothing is worse."""
-        lost, check = self.lost_anyway, partial(self.survival.check, quick=quick, assume=True)
+        check = partial(self.survival.check, quick=quick, assume=True)
+        # Most changes are plainly safe, and then nothing need be known of `before`.
+        if self._may_be_plain:
+            if (result := check(state, closed, off)).status == "safe":
+                return result
+            self._may_be_plain = False
+        if self.survival.deadline.is_up():
+            return UNCHECKED
+        lost = self.lost_anyway
         if self._baseline is None:
             result, excused = check(lost.excused(state), closed, off), len(lost.ids)
             if result.status == "safe":
                 return result
+            if self.survival.deadline.is_up():
+                return UNCHECKED
             is_final = first_only and not (self._now().failures or len(lost.ids) > excused)
             if is_final and result.failures and not self._accepted:
                 return result

@@ -20,7 +20,7 @@ from placement_sched.planning.search.regrouping import Regrouping
 # Every packing of up to this many units is tried, within an effort that counts partial packings.
 _FEW_UNITS, _EFFORT = 12, 5_000
 # So many placements are made even when time is up, so that a small batch always gets an answer.
-_GRACE = 256
+_ALWAYS_TRIED = 256
 _FIRST_ASKED = 4
 
 
@@ -45,10 +45,12 @@ class NewcomerPacking:
             ganged = self._gangs_alone()
             problem = self._within_domains(self._without_refusals(), dict(ganged))
             *_, where = PackingSearch(problem, self._deadline.is_up).packings()
-        self.steps = self._confirmed(where, [], dict(ganged))
-        if not dict(self.steps).keys() >= dict(ganged).keys():
-            self.steps = self._confirmed(where, ganged, {})
-        if self._layout.opaque and len(self.steps) < np.count_nonzero(where != LEFT_OUT):
+        with self._deadline.grace():
+            self.steps = self._confirmed(where, [], dict(ganged))
+            if not dict(self.steps).keys() >= dict(ganged).keys():
+                self.steps = self._confirmed(where, ganged, {})
+        some_refused = len(self.steps) < np.count_nonzero(where != LEFT_OUT)
+        if self._layout.opaque and some_refused and not self._deadline.is_cancelled:
             # A filter may limit their sum, as a quota does. Then the smallest make the most.
             others = self._confirmed(where, ganged, {}, largest_first=False)
             self.steps = min(self.steps, others, key=self._rate)
@@ -121,7 +123,7 @@ class NewcomerPacking:
             kinds.append(numbers[kind])
         caps: dict[Hashable, DomainCap] = {}
         for item, unit in enumerate(units):
-            for tally in unit.apart:
+            for tally in unit.tallies:
                 if tally not in caps:
                     spare = np.full(len(tally.domains), float(tally.most))
                     spare[list(tally.counts)] -= list(tally.counts.values())
@@ -146,7 +148,7 @@ class NewcomerPacking:
             return unit.index
         is_asked = self._layout.is_asked(unit)
         likeness = (unit.members[0].labels, *unit.ties.members, *unit.crews) if is_asked else None
-        return id(self._layout.suitable(unit)), unit.load.tobytes(), unit.apart, likeness
+        return id(self._layout.suitable(unit)), unit.load.tobytes(), unit.tallies, likeness
 
     def _without_refusals(self) -> PackingProblem:
         """Steer the search off the hosts that opaque filters refuse already."""
@@ -174,7 +176,9 @@ class NewcomerPacking:
             used[host] = True
 
         def is_late(unit: Unit, tried: int) -> bool:
-            return tried >= _GRACE and layout.is_asked(unit) and self._deadline.is_up()
+            # What no filter has to be asked about is quick, and is placed past the time limit.
+            may_stop = layout.is_asked(unit) or self._deadline.is_cancelled
+            return tried >= _ALWAYS_TRIED and may_stop and self._deadline.is_up()
 
         sizes = self._problem.sizes
         bulk = (sizes / np.maximum(sizes.sum(axis=0), 1)).sum(axis=1)

@@ -161,13 +161,13 @@ def _fitting(
     known: dict[Hashable, Mask] = {}
     for unit in units:
         suitable = suited[unit.index]
-        key = unit.index if unit.apart or len(unit.members) > 1 else (id(suitable), id(unit.load))
+        key = unit.index if unit.tallies or len(unit.members) > 1 else (id(suitable), id(unit.load))
         if key not in known:
             asked = unit.load > 0
             mask = np.asarray((layout.free[asked] >= unit.load[asked, None]).all(axis=0))
             if unit.origin == SPLIT:  # only part of it would arrive there
                 mask[list(unit.starts)] = True
-            for tally in unit.apart:
+            for tally in unit.tallies:
                 crowding, weight = tally.crowding(unit, unit.origin), tally.weights[unit.index]
                 if unit.index in absent:  # so it was not there to be left out of the count
                     crowding += weight * np.isin(tally.domains, [*tally.held(unit, unit.origin)])
@@ -180,7 +180,7 @@ def by_counting(goal: Goal, reach: Reach) -> Proof | None:
     """The strongest proof that some faults will remain, from sums alone."""
     faults, layout = goal.faults(), goal.layout
     misplaced = {fault.suspects[0] for fault in faults if fault.where is None}
-    tallies = {t: None for f in faults for i in f.suspects for t in layout.units[i].apart}
+    tallies = {t: None for f in faults for i in f.suspects for t in layout.units[i].tallies}
     proofs = [*_too_large(goal, sorted(misplaced))]
     proofs += filter(None, (_too_many(goal, tally, reach, misplaced) for tally in tallies))
     proofs += _too_few_can_move(goal, faults, reach)

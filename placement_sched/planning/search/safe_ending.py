@@ -16,7 +16,7 @@ from placement_sched.planning.search import best_first, greedy, proofs
 from placement_sched.planning.search.failover_moves import mend_failovers
 from placement_sched.planning.search.no_worse import NoWorse
 from placement_sched.planning.search.ordering import in_order, shortened
-from placement_sched.planning.search.survival import Survival
+from placement_sched.planning.search.survival import UNCHECKED, Survival
 from placement_sched.support.wording import listed
 
 # Every end state is checked if there are no more than this, with this effort in tries of one unit.
@@ -56,6 +56,8 @@ class SafeEnding:
         key = frozenset(layout.positions())
         if (known := self._safe.get(key)) is not None:
             return known
+        if self.deadline.is_up():
+            return UNCHECKED
         self.effort -= len(layout.units) + _EFFORT_OF_ANY_CHECK
         closed = layout.names_of(np.flatnonzero(self.goal.emptied))
         result = self.judge.check(
@@ -137,14 +139,18 @@ class SafeEnding:
 
         def try_instead(other: list[Step]) -> None:
             nonlocal steps, harm
-            if tuple(other) not in tried and layout.cost(other) <= layout.cost(steps):
+            if (
+                tuple(other) not in tried
+                and goal.uprooted() <= uprooted
+                and layout.cost(other) <= layout.cost(steps)
+            ):
                 tried.add(tuple(other))
                 after = harm_of(self.check(other, quick=True, whole=True))
                 if after[0] < harm[0] and not self.deadline.is_up():
                     steps, harm = other, after
 
         layout.replay(steps)
-        stranded = goal.count(goal.faults())
+        stranded, uprooted = goal.count(goal.faults()), goal.uprooted()
         for pick in (greedy.tightest, greedy.roomiest):
             if harm[0] and self.effort > 0:
                 layout.replay(())

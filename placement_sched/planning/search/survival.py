@@ -19,6 +19,9 @@ from placement_sched.planning.search.loss_trial import LossTrial
 from placement_sched.scheduling.selector import HostSelector
 from placement_sched.support.wording import counted
 
+# The answer of a check that there was no time to begin.
+UNCHECKED = Resilience("unknown", (), losses=1, decided=0, cut_short=True, notes=())
+
 
 class Survival:
     """Checks states against the loss of any `lose` hosts, or values of the host label `by`."""
@@ -26,7 +29,7 @@ class Survival:
     def __init__(
         self, selector: HostSelector, deadline: Deadline, lose: int, by: str | None = None
     ) -> None:
-        self._selector, self._deadline, self.lose, self.by = selector, deadline, lose, by
+        self._selector, self.deadline, self.lose, self.by = selector, deadline, lose, by
         # A loss that was fatal for one state is likely to be fatal for the next.
         self._suspect: tuple[str, ...] = ()
         self._noun = f"{by} value" if by else "host"
@@ -64,7 +67,7 @@ class Survival:
         layout, manager = self._prepared(state, closed, off)
         gaps = setting.value if (setting := state.settings.get("gaps")) else ()
         blind = BlindSpots(layout, None if assume else gaps, manager)
-        return LossTrial(layout, manager, blind, self._deadline, assume=assume)
+        return LossTrial(layout, manager, blind, self.deadline, assume=assume)
 
     def _prepared(
         self, state: ClusterState, closed: Collection[str], off: Collection[str]
@@ -109,7 +112,7 @@ class Survival:
             tuple(sorted(check.failures, key=lambda failure: failure.lost)),
             check.total,
             check.decided,
-            self._deadline.cut_short,
+            self.deadline.cut_short,
             tuple(notes),
             check.causes(),
             doubtful=tuple(sorted(check.doubtful)),

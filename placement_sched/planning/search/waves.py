@@ -52,7 +52,7 @@ def _runs(layout: Layout, steps: list[Step]) -> list[_Run]:
             unit = layout.units[index]
             if paced := layout.paced(unit, place, host):
                 run.paced.update(paced)
-            domains = {(tally, tally.domains.item(host)) for tally in unit.apart}
+            domains = {(tally, tally.domains.item(host)) for tally in unit.tallies}
             run.contested.update([("unit", index)], domains, vacated & {host}, unit.crews, paced)
             if index in layout.assigned:  # in another order, it might get other providers
                 run.contested.update(("providers", each) for each in (host, *leaves & reached))
@@ -67,7 +67,8 @@ def _schedule(
     waves, waiting = [], list(range(len(runs)))
     while waiting:
         if len(runs[waiting[0]].steps) > 1:
-            chosen = waiting[:1] if layout.passes_together(runs[waiting[0]].steps) else []
+            is_allowed = layout.passes_together(runs[waiting[0]].steps, layout.passes)
+            chosen = waiting[:1] if is_allowed else []
         else:
             chosen = _next_wave(layout, runs, waiting, limits, overtaking=overtaking)
         if not chosen:
@@ -83,10 +84,10 @@ def _next_wave(
     layout: Layout, runs: list[_Run], waiting: list[int], limits: Limits, *, overtaking: bool
 ) -> list[int]:
     """Those of the waiting single steps that can be made at once."""
-    wave, chosen, reserved = _Wave(layout, limits), [], set[Hashable]()
+    traffic, chosen, reserved = _Traffic(layout, limits), [], set[Hashable]()
     for n in waiting:
         steps, contested, paced = runs[n]
-        if len(steps) == 1 and reserved.isdisjoint(contested) and wave.admit(steps[0], paced):
+        if len(steps) == 1 and reserved.isdisjoint(contested) and traffic.admit(steps[0], paced):
             chosen.append(n)
         elif overtaking:
             reserved |= contested
@@ -97,7 +98,7 @@ def _next_wave(
     return chosen
 
 
-class _Wave:
+class _Traffic:
     """What the steps of one wave take. Nothing that they leave is free until all have ended."""
 
     def __init__(self, layout: Layout, limits: Limits) -> None:
@@ -132,7 +133,9 @@ class _Wave:
         room = unit.arrival(place, host) + self._room.get(host, 0.0)
         if host in self._room and (room > layout.free[:, host])[room > 0].any():
             return False
-        domains = {(tally, tally.domains.item(host)): tally.weights[index] for tally in unit.apart}
+        domains = {
+            (tally, tally.domains.item(host)): tally.weights[index] for tally in unit.tallies
+        }
         for (tally, domain), weight in domains.items():
             arriving = self._crowding[tally, domain] + weight
             if tally.crowding(unit, place)[host] + arriving > tally.most:
@@ -158,20 +161,8 @@ def _within(limit: int, so_far: int, more: int) -> bool:
 
 def _chain_allows(layout: Layout, wave: list[Step]) -> bool:
     """Ask the chain about each step as the first of its wave, and opaque filters as the last."""
-    forked = layout.forked
-
-    for index, host in wave:
-        if not forked.passes(layout.leader(layout.units[index], host), host):
-            return False
+    if not all(layout.passes(layout.units[index], host) for index, host in wave):
+        return False
     if len(wave) == 1 or not any(layout.is_asked(layout.units[index]) for index, _ in wave):
         return True
-    resting = [forked.values(layout.units[index]) for index, _ in wave]
-    moving = [forked.begin(layout.units[index], host) for index, host in wave]
-    allowed = True
-    for step, before, during in zip(wave, resting, moving, strict=True):
-        if allowed and layout.is_asked(unit := layout.units[step.unit]):
-            forked.put(before)
-            allowed = layout.is_unopposed(unit, step.host)
-            forked.put(during)
-    forked.put(value for before in resting for value in before)
-    return allowed
+    return layout.passes_together(wave, layout.is_unopposed)

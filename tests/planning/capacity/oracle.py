@@ -92,13 +92,34 @@ class World(NamedTuple):
             if self.takes(node, guests[0]):
                 yield from self.put(guests[0], node).packings(guests[1:])
 
+    def fatal(self):
+        """The names of the nodes whose loss strands a guest."""
+        return {node.name for node in self.nodes if not self.absorbs([node])}
+
+    def absorbs(self, lost):
+        homeless = [g for g, at in self.where.items() if at in lost and not g.expendable]
+        return any(self.without(lost).packings(sorted(homeless, key=lambda g: -g.gib)))
+
+    def excused(self, by=None):
+        """The world in which a guest that no amount of free room would save is expendable."""
+
+        def has_refuge(guest, home):
+            partners = {g._replace(cpu=0, gib=0): at for g, at in self.where.items() if g.apart}
+            bare = World(self.nodes, {g: at for g, at in partners.items() if at != home}, False)
+            others = (n for n in self.nodes if (n.rack != home.rack if by else n != home))
+            return any(bare.takes(node, guest) for node in others)
+
+        where = {
+            guest if has_refuge(guest, at) else guest._replace(expendable=True): at
+            for guest, at in self.where.items()
+        }
+        return self._replace(where=where)
+
     def survives(self, lose, by=None):
         key = (lambda node: node.rack) if by else (lambda node: node.name)
         domains = sorted(set(map(key, self.nodes)))
         for loss in itertools.combinations(domains, min(lose, len(domains))):
-            lost = [node for node in self.nodes if key(node) in loss]
-            homeless = [g for g, at in self.where.items() if at in lost and not g.expendable]
-            if not any(self.without(lost).packings(sorted(homeless, key=lambda g: -g.gib))):
+            if not self.absorbs([node for node in self.nodes if key(node) in loss]):
                 return False
         return True
 

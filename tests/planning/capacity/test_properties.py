@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from placement_sched.exceptions import NoValidHost
@@ -11,7 +11,7 @@ from placement_sched.planning import consolidate, headroom, make_room, pack
 from placement_sched.planning.planners.place_surviving import place_surviving
 from tests.planning.capacity.oracle import guests, worlds
 
-quick = settings(max_examples=20, deadline=None, derandomize=True)
+quick = settings(max_examples=20, deadline=None, derandomize=True, phases=[Phase.generate])
 # How many fail at once, and whether they are racks.
 LOSSES = st.sampled_from([(1, None), (0, None), (1, "rack"), (2, None)])
 FOREVER = float("inf")
@@ -22,6 +22,7 @@ FOREVER = float("inf")
 def test_headroom_is_the_most_that_fit_safely(world, guest, loss):
     answer = headroom(world.scheduler(), guest.resource(), *loss, time_limit=FOREVER)
 
+    world = world.excused(loss[1])
     filled = world.with_copies(guest, answer.hosts)
     assert filled is not None
     assert sum(answer.hosts.values()) == answer.count
@@ -93,6 +94,7 @@ def test_make_room_takes_the_fewest_moves(world, guest, lose):
 def test_place_surviving_finds_a_safe_host_if_there_is_one(world, guest, loss):
     scheduler = world.scheduler()
     before = scheduler.manager.snapshot()
+    world = world.excused(loss[1])
     safe = {each.where[guest].name for each in world.packings([guest]) if each.survives(*loss)}
 
     if safe:
