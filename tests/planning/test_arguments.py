@@ -41,8 +41,8 @@ class SetAfter(threading.Event):
 def asked(job, cancel):
     document = DOCUMENT
     if job == "repair":
-        first, *others = DOCUMENT["hosts"]
-        document = DOCUMENT | {"hosts": [first | {"state": "maintenance"}, *others]}
+        closed = [each | {"state": "maintenance"} for each in DOCUMENT["hosts"][:2]]
+        document = DOCUMENT | {"hosts": closed + DOCUMENT["hosts"][2:]}
     answer = getattr(planning, job)(scheduler(document), *JOBS[job], cancel=cancel)
     if isinstance(answer, planning.Plan):
         assert Replay(document, answer.emptied).run(answer.to_dict()["moves"]) == []
