@@ -124,6 +124,9 @@ def _idle(state: ClusterState, rule: Rule) -> str | None:
     rows, priorities = state.rule_columns.listed(rule)
     if rule.avoid:
         return None if len(rows) else "it avoids no host that exists"
+    members = map(state.resources.get, state.index.members[rule.name])
+    if all(member and member.local_data for member in members):
+        return None  # it says where their data is, and will keep them off a new host
     if len(rows) == len(state.hosts) and len(set(priorities.tolist())) == 1:
         return "it allows every host, at the same priority"
     return None

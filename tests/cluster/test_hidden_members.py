@@ -56,7 +56,7 @@ MOVES = {
 }
 
 
-@pytest.mark.parametrize("hidden_state", ["online", "offline"])
+@pytest.mark.parametrize("hidden_state", ["online", "unknown", "offline"])
 @pytest.mark.parametrize(("rule", "allowed"), MOVES.values(), ids=MOVES)
 def test_where_a_member_may_move(rule, allowed, hidden_state):
     expected = "bc" if hidden_state == "offline" else allowed

@@ -6,6 +6,7 @@ from placement_sched.framework.table import Mask
 from placement_sched.model import Gap
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
+from placement_sched.scheduling.gaps import hiding_members
 
 
 def hiding_room(layout: Layout, hosts: Mask) -> list[Gap]:
@@ -35,5 +36,7 @@ def behind_plan(goal: Goal) -> list[Gap]:
     # Unless a pin settles the matter, a way out may lie in what is hidden.
     if stuck and all(state.gaps("rules", [key]) for key in pinned):
         hosts, any_rule = hosts | goal.open, True
+        for gap in hiding_members(state, (member.id for unit in stuck for member in unit.members)):
+            hosts |= state.hosts.among(gap.hosts)
     placed = (member.id for unit in layout.units if unit.starts for member in unit.members)
     return hiding_room(layout, hosts) + state.gaps("rules", placed if any_rule else ())

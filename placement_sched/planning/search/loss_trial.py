@@ -148,6 +148,10 @@ class LossTrial:
             with self._offline(lost, effort):
                 outcome = self._pack(Loss(layout, layout.names_of(lost)), effort)
             outcome.doubts += hidden
+        stranded = [layout.state.resources[key] for key in outcome.stranded]
+        if doubts and stranded and not (outcome.overloaded or self._assume):
+            # One of unknown size is held where it is, but that proves nothing about a failover.
+            outcome = Outcome() if all(each.demand_unknown for each in stranded) else outcome
         outcome.doubts = [] if outcome.reason or self._assume else outcome.doubts + doubts
         return outcome
 
