@@ -1,10 +1,18 @@
 """What to do about each kind of finding."""
 
+from collections.abc import Iterable
+
 from placement_sched.audit.findings import Finding
 
 _REPAIR = "run 'repair' to plan the moves that put this right"
 _EDIT = "change or disable a rule that cannot hold"
 _REMEDIES = {"violation": _REPAIR, "overload": _REPAIR, "conflict": _EDIT, "never-holds": _EDIT}
+
+
+def remedies_for(findings: Iterable[Finding]) -> str:
+    """Each distinct remedy once. One that another begins with is left out."""
+    texts = dict.fromkeys(map(remedy_for, findings))
+    return "; ".join(a for a in texts if not any(b != a and b.startswith(a) for b in texts))
 
 
 def remedy_for(finding: Finding) -> str:

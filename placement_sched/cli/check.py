@@ -13,7 +13,7 @@ def register(commands: common.Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from placement_sched.audit import audit
-    from placement_sched.audit.remedies import remedy_for
+    from placement_sched.audit.remedies import remedies_for
 
     findings = audit(common.read_cluster(args), args.conf)
     errors = sum(finding.severity == "error" for finding in findings)
@@ -29,8 +29,7 @@ def run(args: argparse.Namespace) -> int:
             "", f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
         )
         if errors:
-            remedies = (remedy_for(f) for f in findings if f.severity == "error")
-            terminal.say_next("; ".join(dict.fromkeys(remedies)))
+            terminal.say_next(remedies_for(f for f in findings if f.severity == "error"))
     else:
         terminal.say("Every rule holds, and no host is overloaded.")
     return common.NO if errors else common.YES

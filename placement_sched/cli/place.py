@@ -191,7 +191,7 @@ def _print_placements(manager: HostManager, decisions: list[Decision], sample: R
     classes = [
         cls
         for cls in in_order(sample.demand)
-        if sample.demand[cls] and any(host.limit[cls] for host in views)
+        if sample.demand[cls] and any(host.used[cls] and host.limit[cls] for host in views)
     ]
     for host in views:
         bars = (terminal.bar(share_of(host.used[cls], host.limit[cls])) for cls in classes)

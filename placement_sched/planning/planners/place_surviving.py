@@ -154,12 +154,12 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
             if self._is_hard:
                 result = judge.check_strictly(state)
             elif self._is_cushioned():
-                return [Placed(each, notes=self._doubts()) for each in decisions]
+                return [Placed(each, notes=self._caveats()) for each in decisions]
             else:
                 result = judge.check(state, first_only=False)
             if result.status != "safe":
                 raise _Unsafe(decisions[0].host, result)
-            return [Placed(each, notes=self._doubts()) for each in decisions]
+            return [Placed(each, notes=self._caveats()) for each in decisions]
 
         return self._session.write(attempt)
 
@@ -171,11 +171,12 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
             judge.survival.layout_of(judge.lost_anyway.excused(state))
         )
 
-    def _doubts(self) -> tuple[str, ...]:
-        return tuple(map(unforeseen, self._state.gaps("room")))
+    def _caveats(self) -> tuple[str, ...]:
+        excused = self._judge.lost_anyway.notes() if self._is_hard else []
+        return (*excused, *map(unforeseen, self._state.gaps("room")))
 
     def _harmful(self, decision: Decision, result: Resilience) -> Placed:
-        warnings = (*self._judge.warnings(result), *self._doubts())
+        warnings = (*self._judge.warnings(result), *self._caveats())
         return Placed(decision, tuple(self._judge.fatal_losses(result)), warnings)
 
     def place(self, resource: Resource | str, *, or_least_harm: bool = True) -> Placed:

@@ -107,7 +107,8 @@ class LostAnyway:
 
     def notes(self) -> list[str]:
         names = listed(map(captions(self._state.resources), sorted(self.ids)), 4)
-        return [f"no other host could restart {names}, so no room is kept for that"] * bool(names)
+        note = f"a loss would leave {names} down whatever is free, so no room is kept for that"
+        return [note] if names else []
 
 
 class NoWorse:

@@ -7,6 +7,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.filters import BaseFilter
 from placement_sched.planning import headroom, resilience
 from placement_sched.planning.planners.headroom import commonest_sizes, hosts_to_add
+from placement_sched.planning.planners.place_surviving import place_surviving
 from tests.planning.capacity.kit import AtMostThree, OnlyCool, leased, with_ceph, with_gpus
 from tests.planning.kit import GIB, cluster, host, scheduler, vm
 
@@ -199,3 +200,12 @@ def test_hosts_to_add(gib, want, hosts):
     number, then = hosts_to_add(with_hosts, size(gib), want, most=20)
     assert number == hosts
     assert (then.count >= want) == (hosts is not None)
+
+
+def test_one_guest_that_nothing_could_restart_does_not_end_all_growth():
+    planner = scheduler(cluster("a", "b", "c", vm("usb", "a", 4, mobility="pinned")))
+    size = Resource("new", {"memory": "4G"})
+    answer, placed = headroom(planner, size), place_surviving(planner, size, survive=1)
+    assert answer.count == 7
+    assert answer.notes == placed.notes
+    assert "a loss would leave usb down" in answer.notes[0]
