@@ -15,10 +15,11 @@ from placement_sched.cluster.host_manager import HostManager
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import Resource
 from placement_sched.model.fields import FrozenMap
+from placement_sched.model.resource import CLAIM_LABEL
 from placement_sched.support.specs import as_number
 
 # When the claim's time is up, in seconds since 1970. It is for people: that clock may step.
-LABEL = "placement_sched.claim"
+LABEL = CLAIM_LABEL
 # The same moment in elapsed time, after the id of the boot from which that time is counted.
 _TIMER = "placement_sched.claim_timer"
 # What its answer warned of, as JSON.

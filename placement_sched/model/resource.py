@@ -14,6 +14,9 @@ from placement_sched.support.wording import counted, suggestion
 NeedsField = Parsed[Mapping[str, Need], Mapping[str, Need | Mapping[str, Any]]]
 AssignmentField = Parsed[Assignment, Mapping[str, Iterable[str]]]
 
+# The label of a claim: a resource that holds room for a guest which does not run yet.
+CLAIM_LABEL = "placement_sched.claim"
+
 
 class Resource(Value, noun="resource", key="id"):
     """A resource. Without a `host` it is not placed yet; with a `target` it is moving.

@@ -291,3 +291,12 @@ def test_a_host_takes_no_claim_while_it_is_patched_and_is_read_again_afterwards(
     result = maintain(live.scheduler(), live, ["a"], patch, health=lambda _: True, execute=True)
     assert (result.status, answers) == ("complete", [409])
     assert [place(services["late"], "x", gib) for gib in (8, 7)] == [409, 201]
+
+
+def test_a_claim_is_not_up_for_a_disruption_budget(start):
+    web = {"labels": {"app": "web"}, "live_migration": False}
+    live = Moving("ab", guest("v", 1, host="a", **web))
+    live.document["rules"] = [{"name": "up", "type": "disruption-budget", "match": {"app": "web"}}]
+    plan = planning.evacuate(live.scheduler(), ["a"])
+    assert ask(advising(start, live, exclude="a"), "x", 1, **web).status == 201
+    assert "x is down already" in planning.apply(plan, live.scheduler(), live).reason

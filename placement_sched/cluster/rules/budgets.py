@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from placement_sched.cluster.rules.totals import Member, RuleTotals
 from placement_sched.cluster.state import ClusterState
 from placement_sched.model import DisruptionBudget, Host, Resource
+from placement_sched.model.resource import CLAIM_LABEL
 from placement_sched.support.wording import listed
 
 _UP = ("online", "maintenance")
@@ -43,6 +44,8 @@ def is_unavailable(member: Member) -> bool:
     """Whether it has no host, is not running, has an error, or is being restarted by a move."""
     resource, host = member.resource, member.leaving or member.host
     if host is None or host.state not in _UP or resource.state != "running" or resource.error:
+        return True
+    if CLAIM_LABEL in resource.labels:
         return True
     restarts = not resource.live_migration or "_relocating" in vars(resource)
     return resource.target is not None and restarts
