@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import os
+import re
 from collections import defaultdict
 
 from tests.test_public_api import CLASS_PATHS, DOCS, MODULES, pages, shown_members
@@ -16,15 +17,20 @@ Each is listed after the page that teaches it. For a signature, use Python's `he
 
 
 def teacher(module, name):
-    """Of the pages that show a name, the one that shows most of what goes with it."""
+    """Of the pages that show a name, the one that explains it with most of what goes with it."""
     thing = getattr(module, name)
     if inspect.isclass(thing):
         parts = shown_members(thing)
     else:
         parts = inspect.signature(thing).parameters if callable(thing) else ()
     showing = {path: words for path, words in pages().items() if name in words}
-    related = {*parts, *module.__all__}
-    return max(showing, key=lambda path: len(showing[path] & related), default=None)
+
+    def merit(path):
+        prose = re.sub(r"```(?s:.*?)```", "", path.read_text("utf-8"))
+        is_explained = bool(re.search(rf"[`.]{name}[`(]", prose))
+        return is_explained, sum(word in showing[path] for word in (*parts, *module.__all__))
+
+    return max(showing, key=merit, default=None)
 
 
 def link(path):
