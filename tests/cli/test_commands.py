@@ -76,7 +76,7 @@ BAD = {
     "no file": (["show", "gone.yaml"], "gone.yaml: cannot read"),
     "no ini": (["show", EXAMPLE, "--config-file", "gone.conf"], "gone.conf: cannot read"),
     "nowhere to save": (["convert", EXAMPLE, "/gone/c.json"], "/gone/c.json: cannot write"),
-    "unknown scheme": (["show", "redis://u:hunter2@127.0.0.1"], "unknown store 'redis'"),
+    "unknown scheme": (["show", "redis://u:hunter2@127.0.0.1"], "or platform 'redis'"),
     "not quite a URL": (["show", " postgresql://u:hunter2@127.0.0.1/d"], "cannot read"),
     "stray URL": (["show", EXAMPLE, "postgresql://u:hunter2@127.0.0.1/d"], "u:***@127.0.0.1"),
 }
