@@ -100,6 +100,21 @@ def measure(job: str, hosts: int, resources: int, survive: int) -> dict[str, Any
     return {"seconds": seconds, "mib": mib, "right": right, "figures": figures}
 
 
+def hurried_consolidation(hosts: int, time_limit: float) -> tuple[float, int]:
+    """The seconds taken and the hosts emptied, in a cluster that is too large for the limit."""
+    document = clusters.skewed(hosts, 10 * hosts, 1, fill=0.4)
+    scheduler, start = Scheduler(HostManager(Cluster.from_dict(document))), time.monotonic()
+    plan = planning.consolidate(scheduler, time_limit=time_limit)
+    return time.monotonic() - start, len(plan.emptied)
+
+
+def hurried_headroom(hosts: int) -> tuple[int, int | None]:
+    """The count and its bound, with no time for a search."""
+    scheduler = Scheduler(HostManager(Cluster.from_dict(clusters.skewed(hosts, 30 * hosts, 1))))
+    answer = planning.headroom(scheduler, Resource("new", {"cpu": 2, "memory": "4G"}), time_limit=0)
+    return answer.count, answer.at_most
+
+
 def main() -> None:
     run = Run(__doc__)
     # The job, its hosts and resources, and how many losses it must survive.
@@ -126,6 +141,13 @@ def main() -> None:
         for name, value in answer["figures"].items():
             is_target = name == "hosts over the bound" and not survive and hosts <= 200
             run.figure(f"{label}, {name}", value, at_most=1 if is_target else None)
+    hosts = 30 if run.quick else 3_000
+    seconds, emptied = hurried_consolidation(hosts, 2)
+    run.figure(f"consolidate {hosts} hosts within 2 s, time", seconds, "s", at_most=2.4)
+    run.figure(f"consolidate {hosts} hosts within 2 s, emptied", emptied)
+    count, at_most = hurried_headroom(hosts := 30 if run.quick else 300)
+    run.check(f"headroom {hosts} hosts without time, above 0", count > 0)
+    run.figure(f"headroom {hosts} hosts without time, of at most {at_most}", count)
     run.finish()
 
 

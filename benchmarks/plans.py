@@ -1,5 +1,6 @@
 """Time the planners, and replay their plans with an independent checker."""
 
+import threading
 import time
 from collections import Counter
 from typing import Any
@@ -8,7 +9,7 @@ import clusters
 from harness import Run, isolated, peak_mib
 from plans_replay import Replay
 
-from placement_sched import Cluster, HostManager, Scheduler, planning
+from placement_sched import Cluster, HostManager, Resource, Scheduler, planning
 
 
 def measure(job: str, size: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +29,36 @@ def measure(job: str, size: tuple[Any, ...], options: dict[str, Any]) -> dict[st
             again = Scheduler(HostManager(Cluster.from_dict(replay.document())))
             answer["right"] &= not planning.rebalance(again).moves
     return answer
+
+
+def cancel_delays(hosts: int, resources: int) -> dict[str, float]:
+    """For each planner, the longest that it takes to return once another thread cancels it."""
+    document = clusters.skewed(hosts, resources, 1)
+    scheduler = Scheduler(HostManager(Cluster.from_dict(document)))
+    quarter = [host["name"] for host in document["hosts"][: hosts // 4]]
+    largest = max(host["capacity"]["memory"] for host in document["hosts"])
+    batch = [Resource(f"new{n}", r["demand"]) for n, r in enumerate(document["resources"][::2])]
+    arguments: dict[str, tuple[Any, ...]] = {
+        "evacuate": (quarter,),
+        "repair": (),
+        "rebalance": (0,),
+        "consolidate": (),
+        "make_room": (Resource("new", {"memory": largest}),),
+        "headroom": (batch[0],),
+        "pack": (batch,),
+        "resilience": (3,),
+        "failover": (quarter,),
+    }
+
+    def delay(job: str, after: float) -> float:
+        cancel = threading.Event()
+        timer, due = threading.Timer(after, cancel.set), time.monotonic() + after
+        timer.start()
+        getattr(planning, job)(scheduler, *arguments[job], cancel=cancel)
+        timer.cancel()
+        return max(time.monotonic() - due, 0)
+
+    return {job: max(delay(job, after) for after in (0, 0.1, 0.3)) for job in arguments}
 
 
 def main() -> None:
@@ -60,6 +91,9 @@ def main() -> None:
         if job != "resilience":
             run.figure(f"{label}, moves", len(answer["moves"]))
             run.figure(f"{label}, imbalance", answer["imbalance"]["after"], at_most=target)
+    hosts, resources = (8, 40) if run.quick else (200, 5_000)
+    for job, seconds in cancel_delays(hosts, resources).items():
+        run.figure(f"{job} {hosts}/{resources}, delay after cancel", seconds, "s", at_most=0.2)
     run.finish()
 
 

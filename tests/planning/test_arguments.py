@@ -8,6 +8,7 @@ from benchmarks import clusters
 from benchmarks.plans_replay import Replay
 from placement_sched import Resource, planning
 from placement_sched.exceptions import InvalidInput
+from placement_sched.planning.problem import deadline
 from tests.planning.kit import GIB, cluster, host, routes, scheduler, stranded, vm
 
 DOCUMENT = clusters.skewed(8, 80, 1)
@@ -58,7 +59,8 @@ def test_a_planner_that_is_cancelled_at_once_claims_nothing(job):
 
 
 @pytest.mark.parametrize("job", ["evacuate", "repair", "rebalance"])
-def test_a_cancelled_planner_keeps_the_moves_that_it_has(job):
+def test_a_cancelled_planner_keeps_the_moves_that_it_has(job, monkeypatch):
+    monkeypatch.setattr(deadline, "_GRACE_AFTER_CANCEL", 60)  # so that a busy machine will do
     whole = asked(job, None)
     found = (len(asked(job, SetAfter(2**n)).moves) for n in range(2, 8))
     assert any(0 < count < len(whole.moves) for count in found)

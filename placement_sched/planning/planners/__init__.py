@@ -1,1 +1,1 @@
-"""The planners. Each states a goal and hands it to the shared search."""
+"""The planners. Each checks its arguments, runs a search, and writes out the answer."""

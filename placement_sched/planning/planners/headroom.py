@@ -67,7 +67,7 @@ def headroom(
     """Count how many more like this resource fit, with nothing moved.
 
     With all of them placed, the cluster still survives the loss of any `survive` hosts, or values
-    of the host label `by`. No room is kept for a resource that no other host could restart anyway.
+    of the host label `by`. No room is kept for a resource that a loss would leave down anyway.
     """
     deadline = Deadline("Counting the room", time_limit, cancel)
     return _count(scheduler, resource, survive, by, exclude, deadline)

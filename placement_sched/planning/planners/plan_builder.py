@@ -34,7 +34,7 @@ LOG = logging.getLogger(__name__)
 
 # With `survive`, a search leaves the rest of its time for checking its end state.
 _SEARCH_SHARE = 0.6
-# Nobody asked for "no worse than now" in so many words, so it gets less time and a fixed effort.
+# "No worse than now" is only a default, so its checks get less of the time, and a fixed effort.
 _SEARCH_SHARE_IF_NOT_HARD, _EFFORT_IF_NOT_HARD = 0.8, 12_000
 # A cancelled planner has the time to check and write out this many steps.
 STEPS_IF_CANCELLED = 150

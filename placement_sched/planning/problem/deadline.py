@@ -14,7 +14,7 @@ from placement_sched.support.wording import quoted
 
 _SECONDS_TO_FINISH_A_MOVE = 0.0003
 # Seconds that a stopped planner has to check its best plan. A person at a terminal can wait longer.
-_GRACE_AFTER_CANCEL, _GRACE_AFTER_INTERRUPT = 0.15, 3.0
+_GRACE_AFTER_CANCEL, _GRACE_AFTER_INTERRUPT = 0.12, 3.0
 _SETUPS_TO_CHECK = 3
 
 _stop: ContextVar[threading.Event | None] = ContextVar("stop_planning", default=None)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from placement_sched.cluster.ha_manager import has_manager
-from placement_sched.framework.table import Floats
+from placement_sched.framework.table import Floats, Rows
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.loss import must_return
@@ -27,9 +27,7 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
     # A cluster's own manager does not put resources where they fit.
     if not layout.opaque_by_host or not domains or has_manager(layout.state):
         return False
-    owners = np.full(len(layout.names), len(domains))
-    for number, hosts in enumerate(domains):
-        owners[hosts] = number
+    owners = owners_of(layout, domains)
     exposed = sorted({i for hosts in domains for host in hosts for i in layout.residents[host]})
     units = [
         unit
@@ -42,8 +40,8 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
         return False
     homes = owners[places]
     loads = np.array([unit.load for unit in units]).reshape(len(units), len(layout.dimensions))
-    displaced = np.array([_largest(np.bincount(homes, dim), lose) for dim in loads.T])
-    count = _largest(np.bincount(homes), lose)
+    displaced = np.array([largest(np.bincount(homes, dim), lose) for dim in loads.T])
+    count = largest(np.bincount(homes), lose)
 
     def margin(unit: Unit, *, ruled: bool) -> float:
         """Above 0 if no loss displaces enough to fill every host that would take the unit."""
@@ -51,11 +49,11 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
         if layout.is_asked(unit):
             shares, supply = layout.unopposed(unit, takers & usable) / count, 1 - 1 / count
         else:
-            shares = _shares_to_fill(layout, unit, displaced) * (takers & usable)
+            shares = shares_to_fill(layout.free, unit, displaced) * (takers & usable)
             supply = float(np.count_nonzero(unit.load))
-        left = shares.sum() - _largest(np.bincount(owners, shares), lose)
+        left = shares.sum() - largest(np.bincount(owners, shares), lose)
         for tally in unit.tallies if ruled else ():  # each partner may close one more domain
-            left -= _largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
+            left -= largest(np.bincount(tally.domains, shares), len(tally.weights) - 1)
         return float(left - supply - 1e-6)
 
     margins: dict[Hashable, float] = {}
@@ -77,14 +75,22 @@ def always_absorbs(layout: Layout, domains: list[list[int]], lose: int, deadline
     return True
 
 
-def _shares_to_fill(layout: Layout, unit: Unit, displaced: Floats) -> Floats:
+def owners_of(layout: Layout, domains: list[list[int]]) -> Rows:
+    """For each host, the number of its domain. Those that are in none share a last number."""
+    owners = np.full(len(layout.names), len(domains))
+    for number, hosts in enumerate(domains):
+        owners[hosts] = number
+    return owners
+
+
+def shares_to_fill(free: Floats, unit: Unit, displaced: Floats) -> Floats:
     """For each host, the least share of a displaced dimension that leaves no room for the unit."""
     asked = unit.load > 0
-    spare = (layout.free[asked] - unit.load[asked, None]) / displaced[asked, None]
+    spare = (free[asked] - unit.load[asked, None]) / displaced[asked, None]
     shares: Floats = np.clip(spare.min(axis=0, initial=1), 0, None)
     return shares
 
 
-def _largest(values: ArrayLike, count: int) -> float:
+def largest(values: ArrayLike, count: int) -> float:
     """The sum of the `count` largest values."""
     return float(np.sort(values)[::-1][:count].sum())

@@ -21,6 +21,7 @@ from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.loss import displaced_room, failure_domains, must_return
 from placement_sched.planning.problem.unit import Unit
 from placement_sched.planning.search import greedy
+from placement_sched.planning.search.absorption import largest, owners_of, shares_to_fill
 from placement_sched.scheduling.selector import HostSelector
 
 # The proof allows for a loss that displaces this many times what the largest would now.
@@ -105,9 +106,7 @@ class Margins:
         self, layout: Layout, domains: list[list[int]], lose: int, growth: float = 1
     ) -> None:
         self.layout, self._lose = layout, lose
-        self._owners = np.full(len(layout.names), len(domains))
-        for number, hosts in enumerate(domains):
-            self._owners[hosts] = number
+        self._owners = owners_of(layout, domains)
         held = (layout.units[index] for index in sorted(set[int]().union(*layout.residents)))
         self.units = [unit for unit in held if any(must_return(layout, m) for m in unit.members)]
         self.free, self.displaced = layout.free.copy(), displaced_room(layout)
@@ -149,17 +148,15 @@ class Margins:
 
     def _largest(self, by_host: Floats) -> float:
         """The most of these values that one loss takes away."""
-        return float(np.sort(np.bincount(self._owners, by_host))[-self._lose :].sum())
+        return largest(np.bincount(self._owners, by_host), self._lose)
 
     def _most_of(self, displaced: Floats) -> Floats:
         return np.array([max(self._largest(dim), 1) for dim in displaced])
 
     def _margin(self, unit: Unit, free: Floats, most: Floats) -> float:
-        layout, asked = self.layout, unit.load > 0
-        spare = (free[asked] - unit.load[asked, None]) / most[asked, None]
-        suitable = layout.suitability.of(unit, unit.origin)
-        shares = spare.min(axis=0, initial=1).clip(0) * (suitable & layout.open)
-        return float(shares.sum() - self._largest(shares) - asked.sum() - 1e-6)
+        suitable = self.layout.suitability.of(unit, unit.origin) & self.layout.open
+        shares = shares_to_fill(free, unit, most) * suitable
+        return float(shares.sum() - self._largest(shares) - np.count_nonzero(unit.load) - 1e-6)
 
     def of(self, unit: Unit) -> float:
         key = id(self.layout.suitability.of(unit, unit.origin)), id(unit.load)

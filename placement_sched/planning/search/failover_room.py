@@ -133,6 +133,8 @@ class FailoverRoom:
 
     def keep_for_likeliest(self) -> None:
         """Keep room for the largest loss, for resources with few refuges, and for large losses."""
+        if self._deadline.is_up():
+            return
         layout, effort, weight = self._layout, _EFFORT, fullness(self._layout)
         self.keep_for(layout.names_of(self._largest(weight)))
         refuges: dict[int, int] = {}

@@ -101,6 +101,8 @@ class HeadroomSearch:
             self.by_host = filling.by_host(filling.count)
         elif hiding_failovers(self.layout):
             self.limited_by = GAPS
+        elif self._deadline.is_cancelled and len(self._state.resources) > _LARGE:
+            self._deadline.cut_short = True  # even the first count would take too long
         else:
             self._run_with_failovers()
         # What is hidden may be empty.

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -107,9 +106,9 @@ class LossTrial:
     def _blamed(self) -> contextlib.AbstractContextManager[None]:
         return blamed(f"HA manager {self.layout.state.settings['platform'].value.name!r}")
 
-    @cached_property
+    @property
     def unit_of(self) -> dict[str, Unit]:
-        return {member.id: unit for unit in self.layout.units for member in unit.members}
+        return self.layout.unit_of
 
     def foresee(self, losses: Sequence[Hosts]) -> Sequence[Sequence[Choices]]:
         """For each loss, the choices of each possible manager."""

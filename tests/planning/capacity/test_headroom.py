@@ -9,7 +9,7 @@ from placement_sched.planning import headroom, resilience
 from placement_sched.planning.planners.headroom import commonest_sizes, hosts_to_add
 from placement_sched.planning.planners.place_surviving import place_surviving
 from tests.planning.capacity.kit import AtMostThree, OnlyCool, leased, with_ceph, with_gpus
-from tests.planning.kit import GIB, cluster, host, scheduler, vm
+from tests.planning.kit import GIB, cluster, host, keep, scheduler, vm
 
 THREE = cluster("a", "b", "c")
 RACKS = cluster(*(host(name, labels={"rack": name[0]}) for name in ("a1", "a2", "b1", "b2")))
@@ -209,3 +209,13 @@ def test_one_guest_that_nothing_could_restart_does_not_end_all_growth():
     assert answer.count == 7
     assert answer.notes == placed.notes
     assert "a loss would leave usb down" in answer.notes[0]
+
+
+def test_room_is_kept_just_where_host_rules_send_a_failover():
+    """Filling hosts in any fixed order would take the refuges long before the rest is full."""
+    hosts = [host(f"h{n}", 64 if n < 2 else 128) for n in range(8)]
+    bound = [vm(f"v{n}", f"h{n + 2}", 8) for n in range(6)]
+    rules = [keep(each["id"], [each["host"], f"h{n % 2}"]) for n, each in enumerate(bound)]
+    planner = scheduler(cluster(*hosts, *bound, *rules))
+    answer = headroom(planner, Resource("new", {"memory": "4G"}))
+    assert answer.count >= answer.at_most - 2 > 170
