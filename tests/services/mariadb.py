@@ -31,6 +31,7 @@ class Mariadb:
         self.names = (f"db{number}" for number in itertools.count())
         self.common = ["--no-defaults", f"--datadir={self.folder}/data", "--skip-name-resolve"]
         self.common += ["--innodb-log-file-size=8M", "--innodb-buffer-pool-size=32M"]
+        self.common += ["--skip-ssl"]  # the relay reads requests
         self.joins, self.user = joins, {}
         (self.folder / "data").mkdir()
         # The rsync that fills a new node would drop root's rights, and then fail to write.

@@ -52,7 +52,7 @@ def die_at_third_commit(fate):
         if commits and fate == "before commit" and next(count) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         changed = change(database, sql, *parameters)
-        if commits and changed and fate == "after commit" and next(count) == 3:
+        if commits and (changed or sql == "COMMIT") and fate == "after commit" and next(count) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         return changed
 
