@@ -1,4 +1,7 @@
-"""Files that the first release wrote itself. They stand for users' data: never make them again."""
+"""Files that earlier releases wrote. They stand for users' data: never make them again.
+
+`second.db` and `second.json` are from commit 0622221, and the others from af6b0b5.
+"""
 
 import json
 import shutil
@@ -19,14 +22,19 @@ from placement_sched import (
 )
 from placement_sched.model import Provider, Quorum
 from placement_sched.planning import load_plan
+from placement_sched.storage import StorageScheduler
 
 RELEASED = Path(__file__).with_name("released")
 DOCUMENT = json.loads((RELEASED / "cluster.json").read_text("utf-8"))
+SECOND = json.loads((RELEASED / "second.json").read_text("utf-8"))
 
 
-@pytest.mark.parametrize("name", ["cluster.json", "cluster.yaml"])
-def test_a_document_opens_whole(name):
-    assert load_cluster(RELEASED / name).to_dict() == DOCUMENT
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("cluster.json", DOCUMENT), ("cluster.yaml", DOCUMENT), ("second.json", SECOND)],
+)
+def test_a_document_opens_whole(name, expected):
+    assert load_cluster(RELEASED / name).to_dict() == expected
 
 
 def test_a_plan_opens_whole_and_its_moves_can_be_made():
@@ -49,6 +57,19 @@ def test_a_database_opens_whole_and_takes_providers(tmp_path):
         manager.add_provider(Provider("ceph", {"disk": "9T"}, hosts=["c"]))
         Scheduler(manager).place(Resource("large", {"disk": "5T"}))
     assert load_cluster(url).resources[-1].assignment == {"disk": ("ceph",)}
+
+
+def test_a_database_with_providers_a_quorum_and_volumes_opens_whole(tmp_path):
+    url = f"sqlite:///{shutil.copy(RELEASED / 'second.db', tmp_path)}"
+    with HostManager.open(url) as manager:
+        assert manager.snapshot().to_dict() == SECOND
+        assert not manager.report_host("a", timestamp=1_800_000_000)
+        manager.release("backed-up")
+        Scheduler(manager).place(Resource("large", {"disk": "8T"}))
+    assert load_cluster(url).resources[-1].assignment == {"disk": ("ceph pool",)}
+    with StorageScheduler.open(url) as storage:
+        assert storage.place(60, claim_id="v1").pool == "h@lvm#_pool0"  # the claim that it holds
+        assert storage.rank(40) and not storage.rank(41)
 
 
 @pytest.mark.parametrize(
