@@ -11,25 +11,21 @@ from placement_sched.filters.base import FILTERS
 from placement_sched.framework.chain import Chain
 from placement_sched.openstack.nova import filters, weighers
 from placement_sched.openstack.nova.request import NovaRequest
+from placement_sched.openstack.sections import OwnSections
 from placement_sched.scheduling.configured_chain import configured_multipliers
-from placement_sched.support import ini
 from placement_sched.weighers.base import WEIGHERS
 
 LOG = log.getLogger(__name__)
 
 DESTINATION, PLACEMENT = "request", "Placement"
-# These go by rules, leases, tracked resources or measured use, of which Nova tells us nothing.
+# These go by what Nova does not tell us, such as rules, leases, other resources or measured use.
 _BLIND_PLUGINS = {
     *("affinity", "anti_affinity", "host_affinity", "max_resources", "reservation"),
-    *("count", "dynamic", "in_flight", "soft_rules"),
+    *("disruption_budget", "gang", "partition", "quota", "spread"),
+    *("aggregate_labels", "labels", "providers", "taints", "traits"),
+    *("count", "dynamic", "fragmentation", "in_flight", "soft_rules"),
 }
-_IDLE_OPTIONS = (
-    "overcommit",
-    "count_stopped",
-    "max_report_age",
-    "max_resources_per_host",
-    "site_file",
-)
+_USED_OPTIONS = ("enabled_filters", "disabled_filters", "enabled_weighers", "weight_multipliers")
 
 
 class NovaPlugins:
@@ -41,8 +37,7 @@ class NovaPlugins:
         self.stored_weighers = [
             twin.real for twin in self._weighers.values() if isinstance(twin, weighers.StoredTwin)
         ]
-        if any(name.startswith("placement_") for name in conf.list_all_sections()):
-            options.check_sections(conf, ini.read_all((*conf.config_file, *conf.config_dirs)))
+        sections = OwnSections(conf, "Nova", options.GROUP, options.OPTS)
         disabled = FILTERS.configured(conf, "disabled_filters")
         wanted = [name for name in self._set(FILTERS, "enabled_filters") if name not in disabled]
         self.own_filters = FILTERS.build(wanted, conf)
@@ -58,6 +53,8 @@ class NovaPlugins:
             )
         for warning in self._idle_settings(disabled):
             LOG.warning("[%s] %s", options.GROUP, warning)
+        own = (*self.own_filters.values(), *self.own_weighers.values())
+        sections.warn_of_unread(_USED_OPTIONS, own)
 
     def _set(self, catalog: Any, option: str) -> list[str]:
         """The plugins that an option names. Our defaults would change Nova's answers."""
@@ -67,13 +64,10 @@ class NovaPlugins:
 
     def _idle_settings(self, disabled: Iterable[str]) -> Iterable[str]:
         for name in _BLIND_PLUGINS.intersection([*self.own_filters, *self.own_weighers]):
-            yield f"{name} sees no instances, rules or leases inside Nova: use Nova's own plugin"
+            yield f"{name} goes by facts that it is not given inside Nova: use Nova's own plugin"
         for name, plugin in (self.own_filters | self.own_weighers).items():
             if not _concerns_us(plugin):
                 yield f"{name} never runs inside Nova, where the action is always 'place'"
-        for name in _IDLE_OPTIONS:
-            if not options.is_default(self._conf, name):
-                yield f"{name} has no effect inside Nova, whose own options apply"
         for name in set(disabled) - set(self._set(FILTERS, "enabled_filters")):
             yield f"disabled_filters: {name} is not enabled here; Nova's are in [filter_scheduler]"
         if not options.is_default(self._conf, "weight_multipliers"):

@@ -387,7 +387,7 @@ def test_an_option_of_ours_that_is_not_read_gets_a_warning(cloud, caplog, settin
 def test_the_section_for_hosts_gets_a_warning(cloud, caplog):
     cloud.configure("[placement_sched]\nenabled_weighers = count")
     Scheduler()
-    assert "[placement_sched] is not read inside Cinder" in caplog.text
+    assert "[placement_sched] enabled_weighers is not read inside Cinder" in caplog.text
 
 
 @pytest.mark.parametrize(("version", "warns"), [("29.1.0", False), ("30.0.0", True)])

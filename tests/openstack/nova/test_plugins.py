@@ -1,6 +1,7 @@
 """A site's own Nova plugins through the bridge, and this package's own plugins inside Nova."""
 
 import logging
+import re
 
 import pytest
 
@@ -154,8 +155,10 @@ def test_our_own_plugins_see_hosts_and_earlier_instances(cloud, configure):
 @pytest.mark.parametrize(
     ("options", "warning"),
     [
-        ({"overcommit": {"cpu": "2"}}, "overcommit has no effect inside Nova"),
-        ({"enabled_filters": ["anti_affinity"]}, "anti_affinity sees no instances"),
+        ({"overcommit": {"cpu": "2"}}, "overcommit is not read inside Nova"),
+        ({"metric_label": "heat"}, "metric_label is not read inside Nova"),
+        ({"enabled_filters": ["anti_affinity"]}, "anti_affinity goes by facts that it is not"),
+        ({"enabled_filters": ["quota"]}, "quota goes by facts that it is not"),
         ({"disabled_filters": ["ComputeFilter"]}, "online is not enabled here"),
         ({"weight_multipliers": {"RAMWeigher": "2"}}, "is not in this section's enabled_weighers"),
     ],
@@ -166,16 +169,41 @@ def test_a_setting_of_ours_that_does_nothing_is_named(cloud, configure, caplog, 
     assert warning in caplog.text
 
 
-def test_a_misspelt_option_of_ours_stops_the_start(cloud):
+@pytest.fixture
+def add_to_nova_conf(cloud):
     text = cloud.conf_file.read_text()
-    cloud.conf_file.write_text(f"{text}[placement_sched]\nenabled_filterss = x\n")
-    try:
+
+    def add(more):
+        cloud.conf_file.write_text(f"{text}{more}\n")
         CONF.reload_config_files()
-        with pytest.raises(InvalidInput, match=r"nova.conf: line \d+: .*enabled_filters"):
-            cloud.start(OURS)
-    finally:
-        cloud.conf_file.write_text(text)
-        CONF.reload_config_files()
+
+    yield add
+    add("")
+
+
+def test_a_misspelt_option_of_ours_stops_the_start(cloud, add_to_nova_conf):
+    add_to_nova_conf("[placement_sched]\nenabled_filterss = x")
+    with pytest.raises(InvalidInput, match=r"nova.conf: line \d+: .*enabled_filters"):
+        cloud.start(OURS)
+
+
+@pytest.mark.parametrize(
+    ("lines", "unread"),
+    [
+        ("[placement_sched_nova]\nrefresh_interval = 0", ["refresh_interval"]),
+        ("[placement_sched_store]\ntimeout = 5", ["timeout"]),
+        ("[placement_sched]\nEnabled-Weighers = free_memory", ["enabled_weighers"]),
+        ("[placement_sched]\nchance_seed = 1", ["chance_seed"]),
+        ("[placement_sched]\nchance_seed = 1\nenabled_weighers = chance", []),
+    ],
+)
+def test_it_starts_with_lines_that_nothing_reads_and_names_them(
+    cloud, add_to_nova_conf, caplog, lines, unread
+):
+    cloud.add_host("h0")
+    add_to_nova_conf(lines)
+    assert hosts_in(cloud.select(cloud.start(OURS), cloud.spec())) == ["h0"]
+    assert re.findall(r"(\w+) is not read inside Nova", caplog.text) == unread
 
 
 def test_an_untested_release_is_warned_of(cloud, monkeypatch, caplog):
