@@ -10,6 +10,8 @@ _MANAGER = "placement_sched.openstack.nova.SchedulerManager"
 
 
 def main() -> None:
+    # oslo.config goes by this name to find nova-scheduler.conf and nova-scheduler.conf.d.
+    sys.argv[0] = "nova-scheduler"
     try:
         with importing_for("nova"):
             # This import chooses between threads and eventlet, so it comes before Nova's others.

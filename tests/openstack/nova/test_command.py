@@ -29,10 +29,11 @@ def transport_url(tmp_path_factory):
 def test_the_command_answers_over_rpc(cloud, transport_url, tmp_path, monkeypatch, backend):
     add_hosts(cloud, 3)
     cloud.add_host("far", cell=1, memory=524288)
-    more, log = tmp_path / "more.conf", tmp_path / "scheduler.log"
+    more, log = tmp_path / "nova-scheduler.conf", tmp_path / "scheduler.log"
     more.write_text(
         f"[DEFAULT]\ntransport_url = {transport_url}\nconcurrency_backend = {backend}\n"
         "debug = true\nuse_stderr = true\n[scheduler]\nworkers = 1\n"
+        "[placement_sched_nova]\nrefresh_interval = 30\n"
     )
     transport = oslo_messaging.get_rpc_transport(CONF, transport_url, rpc.get_allowed_exmods())
     monkeypatch.setattr(rpc, "TRANSPORT", transport)
@@ -43,8 +44,12 @@ def test_the_command_answers_over_rpc(cloud, transport_url, tmp_path, monkeypatc
         return client.select_destinations(cloud.context, spec, [spec.instance_uuid], True, True)
 
     command = [COMMAND, "--config-file", cloud.conf_file, "--config-file", more]
-    with running(command, log, OS_NOVA_DISABLE_EVENTLET_PATCHING="") as service:
+    if backend == "threading" or RELEASE < 34:  # it finds the files that nova-scheduler would
+        command = [COMMAND]
+        (tmp_path / "nova.conf").symlink_to(cloud.conf_file)
+    with running(command, log, HOME=str(tmp_path), OS_NOVA_DISABLE_EVENTLET_PATCHING="") as service:
         wait_until(lambda: STARTED in log.read_text(), service, log)
+        assert "refresh_interval is not read inside Nova" in log.read_text()
         assert objects.Service.get_by_host_and_binary(cloud.context, "scheduler", "nova-scheduler")
         assert hosts_in(select()) == ["far"]
         with pytest.raises(exception.NoValidHost):
