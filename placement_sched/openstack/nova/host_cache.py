@@ -183,10 +183,10 @@ class HostCache:
             rows.append(row := self._state.hosts.row(record.name))
             if old is None or not record.shares_facts(old):
                 self._columns.write_facts(row, record.facts())
-            self._columns.write(row, {"record": record}, object)
             states.append(state := copy_of(record.node.state))
             state.aggregates = record.aggregates
         if rows:
+            self._columns.write(rows, {"record": np.fromiter(records.values(), object)}, object)
             self._columns.write(rows, self.figures(states))
             self._columns.write(rows, {"up": [one.service.is_up for one in records.values()]})
 

@@ -27,8 +27,12 @@ _SERVICES = models.Service.__table__
 _INSTANCES = models.Instance.__table__
 _IS_COMPUTE = _SERVICES.c.binary == "nova-compute"
 
-# The short columns that show that a node has changed. The id comes first.
-_MARKS = ("id", "updated_at", "vcpus_used", "free_ram_mb", "free_disk_gb", "stats")
+# The short columns that show that a node has changed. The id comes first. The time is only
+# compared, so it is read as text, which spares parsing it.
+_MARKS = (
+    *_NODES.c["id", "vcpus_used", "free_ram_mb", "free_disk_gb", "stats"],
+    sa.cast(_NODES.c.updated_at, sa.String),
+)
 
 
 def _select(table: Any, columns: Iterable[Any], *conditions: Any) -> Any:
@@ -37,7 +41,7 @@ def _select(table: Any, columns: Iterable[Any], *conditions: Any) -> Any:
 
 # Built once, since building a query takes SQLAlchemy as long as running it.
 _WANTED: Any = sa.bindparam("wanted", expanding=True)
-_MARKS_QUERY = _select(_NODES, (_NODES.c[name] for name in _MARKS))
+_MARKS_QUERY = _select(_NODES, _MARKS)
 _NODES_BY = {key: _select(_NODES, _NODES.c, _NODES.c[key].in_(_WANTED)) for key in ("id", "uuid")}
 _IN_TIME = sa.func.coalesce(_SERVICES.c.last_seen_up, _SERVICES.c.created_at).between(
     sa.bindparam("earliest"), sa.bindparam("latest")
