@@ -25,20 +25,39 @@ from tests.services.postgres import PASSWORD, Postgres, Relay
 from tests.stores.helpers import agreed, hosts, ids, sql, vm
 
 SECTION = "placement_sched_store"
-# How the relay knows these requests.
-PULL, WRITE_ONE, COMMIT = b"newest", b"appended", b"COMMIT\0"
+# How the relay knows these requests. Only PostgreSQL writes one record in one statement.
+REQUESTS = {
+    "postgres": {"write one": b"appended", "put": b"CONFLICT (name", "commit": b"COMMIT\0"},
+    "mariadb": {"write one": b"\3COMMIT", "put": b"DUPLICATE KEY", "commit": b"\3COMMIT"},
+}
+only_postgres = pytest.mark.parametrize("kind", ["postgres"])
+
+
+@pytest.fixture(params=["postgres", pytest.param("mariadb", marks=pytest.mark.slow)])
+def kind(request):
+    return request.param
 
 
 @pytest.fixture
-def url(postgres):
-    url = postgres.new_url()
+def server(kind, request):
+    return request.getfixturevalue(kind)
+
+
+@pytest.fixture
+def step(kind):
+    return {"pull": b"newest", "begin": b"BEGIN", **REQUESTS[kind]}
+
+
+@pytest.fixture
+def url(server):
+    url = server.new_url()
     save_cluster(hosts(), url)
     return url
 
 
 @pytest.fixture
-def relay(postgres):
-    with Relay(postgres.port) as relay:
+def relay(server):
+    with Relay(server.port) as relay:
         yield relay
 
 
@@ -54,16 +73,17 @@ def consume(manager, names):
 @pytest.mark.parametrize("how", ["request", "reply"])
 @pytest.mark.parametrize(
     ("names", "at"),
-    [("a", PULL), ("a", WRITE_ONE), ("ab", b"BEGIN"), ("ab", b"CONFLICT (name"), ("ab", COMMIT)],
+    [("a", "pull"), ("a", "write one"), ("ab", "begin"), ("ab", "put"), ("ab", "commit")],
 )
-def test_a_cut_connection_ends_in_exactly_one_write(url, relay, names, at, how):
+def test_a_cut_connection_ends_in_exactly_one_write(url, relay, step, names, at, how):
     with HostManager.open(through(relay, url)) as manager:
-        relay.fail(at, how)
+        relay.fail(step[at], how)
         consume(manager, names)
         assert relay.sprung == 1
         assert ids(agreed(manager, url)) == list(names)
 
 
+@only_postgres
 def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeypatch):
     with HostManager.open(url) as manager:
         database, delayed = manager.session.store._store._database, []
@@ -88,6 +108,7 @@ def test_a_request_that_arrives_after_it_was_given_up_has_no_effect(url, monkeyp
         assert ids(agreed(manager, url)) == ["a"]
 
 
+@only_postgres
 def test_a_write_that_waited_while_the_log_was_pruned_past_it_loses(url, configured):
     conf = configured(SECTION, log_length=1)
     with HostManager.open(url) as slow, HostManager.open(url, conf) as fast:
@@ -109,17 +130,17 @@ def test_a_write_that_waited_while_the_log_was_pruned_past_it_loses(url, configu
 
 
 @pytest.mark.parametrize("how", ["request", "reply"])
-def test_a_cut_while_the_store_is_made(postgres, relay, how):
-    url = postgres.new_url()
-    relay.fail(COMMIT, how)
+def test_a_cut_while_the_store_is_made(server, relay, step, how):
+    url = server.new_url()
+    relay.fail(step["commit"], how)
     save_cluster(hosts(), through(relay, url))
     assert (relay.sprung, load_cluster(url)) == (1, hosts())
 
 
 @pytest.mark.parametrize(("how", "written"), [("request", []), ("reply", ["a"])])
-def test_an_unknown_outcome_is_settled_by_placing_again(url, relay, configured, how, written):
+def test_an_unknown_outcome_is_settled_by_placing_again(url, relay, step, configured, how, written):
     with HostManager.open(through(relay, url), configured(SECTION, reconnect_timeout=0)) as manager:
-        relay.fail(WRITE_ONE, how, stay_down=True)
+        relay.fail(step["write one"], how, stay_down=True)
         with pytest.raises(OutcomeUnknown, match="may have happened"):
             Scheduler(manager).place(vm("a"))
         assert ids(load_cluster(url)) == written
@@ -129,11 +150,11 @@ def test_an_unknown_outcome_is_settled_by_placing_again(url, relay, configured, 
 
 
 @pytest.mark.parametrize("how", ["request", "reply"])
-def test_a_volume_with_a_claim_id_is_claimed_once(url, relay, configured, how):
+def test_a_volume_with_a_claim_id_is_claimed_once(url, relay, step, configured, how):
     conf = configured(SECTION, reconnect_timeout=0)
     with StorageScheduler.open(through(relay, url), conf) as scheduler:
         scheduler.report("h@a", {"total_capacity_gb": 100, "free_capacity_gb": 100})
-        relay.fail(COMMIT, how, stay_down=True)
+        relay.fail(step["commit"], how, stay_down=True)
         with pytest.raises(OutcomeUnknown):
             scheduler.place(60, claim_id="v1")
         relay.refusing = False
@@ -143,15 +164,16 @@ def test_a_volume_with_a_claim_id_is_claimed_once(url, relay, configured, how):
         assert other.revert("h@a#_pool0", 60, claim_id="v1")
 
 
-@pytest.mark.parametrize(("names", "at"), [("a", WRITE_ONE), ("ab", COMMIT)])
-def test_silence_is_not_waited_for_for_ever(url, relay, configured, names, at):
+@pytest.mark.parametrize(("names", "at"), [("a", "write one"), ("ab", "commit")])
+def test_silence_is_not_waited_for_for_ever(url, relay, step, configured, names, at):
     with HostManager.open(through(relay, url), configured(SECTION, timeout=1)) as manager:
-        relay.fail(at, "silent")
+        relay.fail(step[at], "silent")
         consume(manager, names)
         assert relay.sprung == 1
         assert ids(agreed(manager, url)) == list(names)
 
 
+@only_postgres
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGQUIT], ids=["shutdown", "crash"])
 def test_a_restart(postgres, url, configured, how):
     lazy = url + "%20-csynchronous_commit%3Doff"
@@ -173,6 +195,7 @@ def test_a_restart(postgres, url, configured, how):
         assert ids(agreed(hasty, url)) == ids(agreed(patient, url)) == ["before", "after"]
 
 
+@only_postgres
 def test_an_account_that_may_only_select(postgres, url):
     schema = url.rpartition("%3D")[2]
     postgres.run(
@@ -185,6 +208,7 @@ def test_an_account_that_may_only_select(postgres, url):
         assert agreed(manager, url) == hosts()
 
 
+@only_postgres
 def test_apply_fails_without_a_move_if_it_may_not_record_one(url, cli, tmp_path):
     with HostManager.open(url) as manager:
         manager.consume(vm("a"), "h0")
@@ -197,6 +221,7 @@ def test_apply_fails_without_a_move_if_it_may_not_record_one(url, cli, tmp_path)
     assert "read-only" in done.json["reason"]
 
 
+@only_postgres
 def test_no_password_shows(postgres, url, cli, caplog):
     caplog.set_level(logging.DEBUG)
     for name in ("sqlalchemy", "psycopg"):

@@ -13,7 +13,6 @@ from placement_sched.conf import load_config
 from placement_sched.exceptions import (
     InvalidInput,
     NoValidHost,
-    OutcomeUnknown,
     PlacementError,
     ServiceError,
 )
@@ -49,10 +48,9 @@ def nodes(galera):
 
 
 @pytest.mark.parametrize("how", ["request", "reply"])
-@pytest.mark.parametrize("at", [b"newest", b"BEGIN", b"FOR UPDATE", b"DUPLICATE KEY", b"COMMIT"])
-def test_a_cut_connection_ends_in_exactly_one_write(url, relay, at, how):
+def test_a_cut_while_it_waits_for_its_turn_ends_in_exactly_one_write(url, relay, how):
     with HostManager.open(through(relay, url)) as manager:
-        relay.fail(at, how)
+        relay.fail(b"FOR UPDATE", how)
         consume(manager, "ab")
         assert (relay.sprung, ids(agreed(manager, url))) == (1, ["a", "b"])
 
@@ -73,25 +71,6 @@ def test_a_store_that_was_left_half_made_is_empty_and_is_finished_by_the_next(
         load_cluster(url)
     save_cluster(hosts(), url)
     assert load_cluster(url) == hosts()
-
-
-@pytest.mark.parametrize(("how", "written"), [("request", []), ("reply", ["a"])])
-def test_an_unknown_outcome_is_settled_by_placing_again(url, relay, configured, how, written):
-    with HostManager.open(through(relay, url), configured(SECTION, reconnect_timeout=0)) as manager:
-        relay.fail(b"COMMIT", how, stay_down=True)
-        with pytest.raises(OutcomeUnknown, match="may have happened"):
-            Scheduler(manager).place(vm("a"))
-        assert ids(load_cluster(url)) == written
-        relay.refusing = False
-        assert Scheduler(manager).place(vm("a")).host == "h0"
-        assert ids(agreed(manager, url)) == ["a"]
-
-
-def test_silence_is_not_waited_for_for_ever(url, relay, configured):
-    with HostManager.open(through(relay, url), configured(SECTION, timeout=1)) as manager:
-        relay.fail(b"COMMIT", "silent")
-        consume(manager, "ab")
-        assert (relay.sprung, ids(agreed(manager, url))) == (1, ["a", "b"])
 
 
 def test_a_crash_and_a_restart(mariadb, url, configured):
