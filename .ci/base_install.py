@@ -31,6 +31,7 @@ for arguments in (["plugins"], ["report", "examples/proxmox", "--output", "repor
 
 for source, extra in (
     ("sqlite:///state.db", "sql"),
+    ("mysql+pymysql://127.0.0.1:1/state", "mysql"),
     ("postgresql+psycopg://127.0.0.1:1/state", "postgresql"),
     ("proxmox://127.0.0.1:1", "proxmox"),
     ("placement://none", "placement"),

@@ -86,11 +86,12 @@ class Mysql(Server):
             raise InvalidInput(f"{self.name}: the URL may have, once each, {listed(_OPTIONS, 9)}")
         if not str(options.get("charset", "utf8")).startswith("utf8"):
             raise InvalidInput(f"{self.name}: the charset must be utf8mb4")
-        for key in options.keys() & _FILES:
-            if not os.access(os.path.expanduser(str(options[key])), os.R_OK):
-                raise InvalidInput(f"{self.name}: {key}: cannot read {options[key]}")
+        files = {key: os.path.expanduser(str(options[key])) for key in options.keys() & _FILES}
+        for key, path in files.items():
+            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+                raise InvalidInput(f"{self.name}: {key}: cannot read {path}")
         try:
-            given = self._engine.dialect.create_connect_args(url)[1]
+            given = self._engine.dialect.create_connect_args(url.update_query_dict(files))[1]
         except ValueError:
             raise InvalidInput(f"{self.name}: ssl_check_hostname must be true or false") from None
         # The client waits longer than the server does for a lock, so that we hear about that first.
