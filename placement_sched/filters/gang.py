@@ -67,6 +67,7 @@ class GangFilter(RuleFilter[Affinity]):
         if members and cluster.hosts.domains(rule.across).any():
             yield from _too_large(rule, members, cluster)
             yield from _kept_apart(rule, members, cluster)
+            yield from _pulled_apart(rule, members, cluster)
 
 
 def _is_up(member: Member) -> bool:
@@ -130,6 +131,25 @@ def _kept_apart(
                 f"than {counted(most, other.across or 'host')}"
             )
             yield "conflict", message
+
+
+def _pulled_apart(
+    rule: Affinity, members: list[Member], cluster: ClusterView
+) -> Iterator[tuple[str, str]]:
+    """Host rules that leave no domain in which every member has a host."""
+    domains, names = cluster.hosts.domains(rule.across), set[str]()
+    common = np.bincount(domains) > 0
+    for member in members:
+        if strict := [other for other in member.ties.host_rules if other.strict]:
+            permitted = map(cluster.request(member.resource).permitted, strict)
+            common &= np.bincount(domains, np.logical_and.reduce(list(permitted))) > 0
+            names.update(other.name for other in strict)
+    if not common[1:].any():
+        message = (
+            f"rules conflict: {rule.name!r} keeps its members in one {rule.across}, and under "
+            f"{listed(map(repr, sorted(names)))} no {rule.across} has a host for each"
+        )
+        yield "conflict", message
 
 
 def most_within(cluster: ClusterView, outer: str | None, inner: str | None) -> int:

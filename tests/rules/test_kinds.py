@@ -9,7 +9,7 @@ from placement_sched import Cluster, Quota, Resource, load_cluster, planning, sa
 from placement_sched.audit import audit
 from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
 from placement_sched.model import Rule
-from tests.planning.kit import GIB, apart, cluster, host, scheduler, together, vm
+from tests.planning.kit import GIB, apart, cluster, host, keep, scheduler, together, vm
 from tests.rules.oracle import rule_of
 
 X = {"app": "x"}
@@ -294,6 +294,24 @@ def test_every_kind_survives_a_document_and_a_store(tmp_path):
     url = f"sqlite:///{tmp_path}/cluster.db"
     save_cluster(original, url)
     assert set(load_cluster(url).rules) == set(original.rules)
+
+
+def test_host_rules_that_pull_a_gang_apart_are_a_conflict():
+    def kinds(second_host):
+        homes = keep("m0", ["a0"]), keep("m1", [second_host])
+        s = scheduler(cluster(*racks(2, 2), *members(None, None), rule_of("gang"), *homes))
+        return [finding.kind for finding in audit(s)]
+
+    assert (kinds("a1"), kinds("b0")) == ([], ["conflict"])
+
+
+def test_a_whole_rack_under_a_spread_is_emptied_once_it_is_in_maintenance():
+    s = scheduler(cluster(*racks(3, 1), *members("a0", "b0", "c0"), rule_of("spread")))
+    plan = planning.evacuate(s, ["a0"])
+    assert plan.status == "impossible"
+    assert "put a0 into maintenance first: m0 could then move" in plan.notes
+    s.manager.update_host("a0", state="maintenance")
+    assert applied(s, planning.evacuate(s, ["a0"])) == []
 
 
 def test_every_kind_can_come_from_a_site_file(cli, tmp_path):

@@ -215,7 +215,8 @@ class PlanBuilder:
         if hidden := blind_spots.behind_plan(goal) or (refusal and _hiding_survival(layout)):
             status, notes = "unknown", [gap.text for gap in hidden]
         notes += [*self.notes, *warnings, *advice.on_end_state(goal, waves, emptied, stranded)]
-        notes += advice.on_eviction(goal, self.deadline) if stranded and not refusal else ()
+        if stranded and not refusal and not self.deadline.is_cancelled:
+            notes += [*advice.on_closing(goal), *advice.on_eviction(goal)]
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
         warn_of(gaps := reasons.gaps_in(layout))

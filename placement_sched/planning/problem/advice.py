@@ -1,5 +1,6 @@
 """Notes on a plan that tell an operator what to look out for, and what to change."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,6 @@ from placement_sched.framework.table import Mask
 from placement_sched.model.naming import caption
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.plan import Stranded
-from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.problem.goal import Goal
 from placement_sched.planning.problem.layout import Layout
 from placement_sched.planning.problem.quorum import quorum_after
@@ -64,13 +64,13 @@ def what_cannot_leave(goal: Goal, host: int) -> tuple[str, bool]:
     )
 
 
-def on_eviction(goal: Goal, deadline: Deadline) -> list[str]:
+def on_eviction(goal: Goal) -> list[str]:
     """Whom to stop for stuck units, where only expendable or lower priorities are in the way."""
     layout, notes = goal.layout, list[str]()
     stuck = [layout.units[index] for fault in goal.remaining() for index in fault.blamed]
     spare = [m.id for unit in layout.units for m in unit.members if m.expendable]
     leaders = [u.members[0] for u in stuck if spare or outranks_any(layout.state, u.members[0])]
-    if not leaders or deadline.is_cancelled:
+    if not leaders:
         return notes
     state, closed = layout.forked.state.copy(), layout.names_of(np.flatnonzero(~goal.open))
     lowest = min(each.priority for each in state.resources.values()) - 1
@@ -94,6 +94,30 @@ def on_eviction(goal: Goal, deadline: Deadline) -> list[str]:
             for mover in (resource, *request.companions):
                 state.put("resource", mover.id, arrive(state, mover, eviction.host))
     return notes
+
+
+def on_closing(goal: Goal) -> list[str]:
+    """Say so if stuck units could leave once the emptied hosts are in maintenance.
+
+    A filter may count a host for as long as it is online, as an even spread over zones does.
+    """
+    layout = goal.layout
+    online = [layout.hosts[host] for host in np.flatnonzero(goal.emptied & layout.online)]
+    blamed = (layout.units[index] for fault in goal.remaining() for index in fault.blamed)
+    asked = itertools.islice(filter(layout.is_asked, blamed), MOST_NOTES)
+    if not online or not (stuck := [unit for unit in asked if not _has_way_out(goal, unit)]):
+        return []
+    for host in online:
+        layout.state.put("host", host.name, host.replaced(state="maintenance"))
+    freed = [caption(unit.members[0]) for unit in stuck if _has_way_out(goal, unit)]
+    for host in online:
+        layout.state.put("host", host.name, host)
+    hosts = listed(host.name for host in online)
+    return [f"put {hosts} into maintenance first: {listed(freed)} could then move"] * bool(freed)
+
+
+def _has_way_out(goal: Goal, unit: Unit) -> bool:
+    return bool(goal.layout.unopposed(unit, goal.layout.fits(unit) & goal.open).any())
 
 
 def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterator[str]:
