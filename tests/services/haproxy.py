@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import errno
 import http.client
 import itertools
 import os
@@ -95,6 +96,12 @@ class HAProxy:
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+        wait_for(self._is_gone)  # the worker may outlive its master by a moment
+
+    def _is_gone(self):
+        with socket.socket(socket.AF_UNIX) as link:
+            link.setblocking(False)
+            return link.connect_ex(self.socket) in (errno.ECONNREFUSED, errno.ENOENT)
 
     def get(self, path="/"):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 30)) as link:

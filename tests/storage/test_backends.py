@@ -2,6 +2,7 @@ import pytest
 
 from placement_sched.exceptions import InvalidInput, NoValidHost
 from placement_sched.storage import NoBackupHost, StorageScheduler
+from placement_sched.storage.records import REPLACED, Replaced
 from tests.storage.helpers import (
     ONLY,
     SECTION,
@@ -53,7 +54,8 @@ def test_a_cluster_serves_while_any_member_does():
     scheduler.set_backend_state("c@a", "disabled")
     assert not passing(scheduler)
     scheduler.remove_backend("c@a")
-    assert list(scheduler.session.state.items()) == []
+    # Only the size of its claim is left, for a late revert.
+    assert list(scheduler.session.state.items()) == [(REPLACED, "c@a#p", Replaced((10,)))]
 
 
 def test_a_backend_that_joins_or_leaves_a_cluster_is_not_counted_twice():

@@ -73,6 +73,21 @@ def test_a_revert_without_an_id_never_frees_a_later_claim(first, second, reverte
     assert takes_exactly(scheduler, room)
 
 
+@pytest.mark.parametrize(
+    "vanish",
+    [lambda s: s.remove_backend("h@a"), lambda s: s.report("h@a", {"pools": []})],
+    ids=["its backend is removed", "a report lacks it"],
+)
+def test_a_late_revert_frees_nothing_on_a_pool_that_went_and_came_back(vanish):
+    scheduler = reported(pools(p=space()))
+    scheduler.place(80)
+    vanish(scheduler)
+    scheduler.report("h@a", pools(p=space()))
+    scheduler.place(80)
+    assert not scheduler.revert("h@a#p", 80)
+    assert takes_exactly(scheduler, 20)
+
+
 def test_a_claim_that_a_report_covered_is_not_reverted():
     scheduler = reported(space())
     scheduler.place(10, now=at(11))
