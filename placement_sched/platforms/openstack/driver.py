@@ -63,7 +63,9 @@ class OpenStackDriver(BaseDriver):
 
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
         nova, placement, _ = self._connect()
-        Move(nova, placement, resource, source, target).run(mode, self.move_timeout, self._pause)
+        Move(nova, placement, resource, source, target).run(
+            mode, self.move_timeout, self._pause, option(self.conf, "instance_sync_interval", GROUP)
+        )
 
     def stop(self, resource: Resource) -> None:
         self._set_power(resource, on=False)

@@ -33,6 +33,9 @@ _PERHAPS_IMPLIED = {
     "hw_emulation_architecture": "COMPUTE_ARCH",
 }
 _NUMA = "which pinned cores, NUMA cells and huge pages are free"
+_CAPABILITIES = "the host capabilities that a flavor asks for"
+# Nova takes these keys for capabilities even without that word before them.
+_UNSCOPED = re.compile(r"host|(hypervisor|free|vcpus|total_usable)_\w+|num_(instances|io_ops)")
 # By the start of a key: what Nova then checks, and no API shows. Harmless values follow.
 _HIDDEN = {
     "hw:cpu_policy": _NUMA,
@@ -42,20 +45,20 @@ _HIDDEN = {
     "resources:PCPU": _NUMA,
     "pci_passthrough:alias": "which PCI devices are free",
     "accel:device_profile": "which accelerators are free",
-    "capabilities:": "the host capabilities that a flavor asks for",
+    "capabilities:": _CAPABILITIES,
     "hw:tpm_version": "whether the secret of a virtual TPM can follow its server",
 }
 _HARMLESS = ("shared", "0", "")
 
 
-def specs_of(flavor: Json, image: Specs) -> dict[str, str]:
+def specs_of(extra_specs: Specs, image: Specs) -> dict[str, str]:
     """A flavor's extra specs, and the properties of an image that mean the same."""
     alike = {
         re.sub("^(hw|os)_", r"\1:", key): str(value)
         for key, value in image.items()
-        if key.startswith(("hw_", "os_", "trait:"))
+        if key.startswith(("hw_", "os_")) or (key.startswith("trait:") and value == "required")
     }
-    return alike | dict(flavor["extra_specs"])
+    return alike | dict(extra_specs)
 
 
 def demand_of(flavor: Json, *, on_volume: bool) -> dict[str, int]:
@@ -97,5 +100,7 @@ def hidden_by(specs: Specs) -> Iterator[str]:
     for key, value in specs.items():
         if value not in _HARMLESS:
             yield from (what for start, what in _HIDDEN.items() if key.startswith(start))
+        if _UNSCOPED.fullmatch(key):
+            yield _CAPABILITIES
         if (found := _TRAIT.fullmatch(key)) and found[1]:
             yield "which provider would meet each numbered request group"

@@ -1,6 +1,7 @@
 """Move, stop and start one server, and follow Nova until that is over. Nothing is ever forced."""
 
 import contextlib
+import logging
 import time
 
 from placement_sched.drivers.base import MoveFailed, MoveTimeout, TargetRefused
@@ -8,9 +9,12 @@ from placement_sched.exceptions import ServiceError
 from placement_sched.model import Resource
 from placement_sched.platforms.openstack.api import Json, Nova
 from placement_sched.platforms.openstack.reading import ENDED, HOST, STATE, TASK, is_moving
+from placement_sched.platforms.openstack.scheduler_lag import seconds_to_wait
 from placement_sched.stores.placement.client import Client
 from placement_sched.stores.placement.login import NoAnswer
 from placement_sched.support.polling import polling
+
+LOG = logging.getLogger(__name__)
 
 # A server is at rest a little before Nova has closed the records of its move.
 _SECONDS_TO_TIDY = 30.0
@@ -27,11 +31,12 @@ class Move:
         self._nova, self._placement = nova, placement
         self._resource, self._id, self._source, self._target = resource, resource.id, source, target
 
-    def run(self, mode: str, timeout: float, pause: float) -> None:
+    def run(self, mode: str, timeout: float, pause: float, sync_interval: float) -> None:
         self._deadline, self._pause = time.monotonic() + timeout, pause
         server = self._settled()  # an earlier run may have asked already
         if server[HOST] == self._source:
             try:
+                self._wait(seconds_to_wait(self._nova, server, self._target, sync_interval))
                 before = self._nova.last_migration(self._id)
             except ServiceError as error:
                 raise self._failed(error) from None
@@ -44,6 +49,15 @@ class Move:
         self._tidied(None)
         if server[HOST] != self._target or server[STATE] == "error":
             raise MoveTimeout(f"{self._id} is on {server[HOST]}, in the state {server[STATE]}")
+
+    def _wait(self, seconds: float) -> None:
+        if seconds > 0:
+            LOG.warning(
+                "%s waits %.0f s, until Nova's scheduler knows that one of its group has left %s",
+                *(self._id, seconds, self._target),
+            )
+            time.sleep(seconds)
+            self._deadline += seconds
 
     def _request(self, server: Json, mode: str) -> NoAnswer | None:
         """Ask for the move. Return the error if the answer was lost."""

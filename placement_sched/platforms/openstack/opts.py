@@ -19,6 +19,14 @@ OPTS: list[cfg.Opt] = [
         "or keys of aggregates' metadata. Everything else is taken to bind.",
     ),
     cfg.FloatOpt(
+        "instance_sync_interval",
+        default=120.0,
+        min=0,
+        max=1e6,
+        help="Nova's scheduler_instance_sync_interval, or 0 if track_instance_changes is off. "
+        "A server waits this long for a host that another of its anti-affinity group has left.",
+    ),
+    cfg.FloatOpt(
         "poll_interval",
         default=2.0,
         min=0.001,

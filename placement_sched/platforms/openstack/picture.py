@@ -73,7 +73,9 @@ class Picture:
             for member in group["members"]
         }
         self._image_traits = {
-            trait for image in facts.images.values() for trait in flavors.traits_of(image)
+            trait
+            for image in facts.images.values()
+            for trait in flavors.traits_of(flavors.specs_of({}, image))
         }
         # By what is hidden, and by the hosts that are open to them: the servers concerned.
         self._hidden: dict[str, list[str]] = defaultdict(list)
@@ -116,7 +118,7 @@ class Picture:
         booked = self._booked.get(("resource", key))
         record = dict(booked or self._unbooked(server))
         host, image = record.get("host"), self._image(server)
-        specs = flavors.specs_of(flavor, image)
+        specs = flavors.specs_of(flavor["extra_specs"], image)
         runs = server["OS-EXT-STS:power_state"] in _POWERED or not host
         live = not as_truth(specs.get("hw:mem_encryption"))
         record |= {

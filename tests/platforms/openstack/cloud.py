@@ -11,7 +11,8 @@ from pathlib import Path
 
 from keystoneauth1 import identity, session
 
-IMAGE = "11111111-1111-4111-8111-111111111111"
+from tests.platforms.openstack.cloud_server import IMAGE, SYNC_INTERVAL
+
 HOST, TASK = "OS-EXT-SRV-ATTR:host", "OS-EXT-STS:task_state"
 _VERSIONS = {"compute": "2.100", "placement": "1.39"}
 
@@ -57,6 +58,7 @@ class Cloud:
             "OS_CLIENT_CONFIG_FILE": os.fspath(folder / "clouds.json"),
             "OS_CLIENT_SECURE_FILE": os.fspath(folder / "secure.json"),
             "XDG_STATE_HOME": os.fspath(folder / "state"),
+            "OS_PLACEMENT_SCHED_OPENSTACK__INSTANCE_SYNC_INTERVAL": str(SYNC_INTERVAL + 5),
             "no_proxy": "127.0.0.1",
         }
 

@@ -31,6 +31,7 @@ from pathlib import Path
 import sqlalchemy
 
 IMAGE = "11111111-1111-4111-8111-111111111111"
+SYNC_INTERVAL = 10
 
 
 class Server(socketserver.ThreadingMixIn, simple.WSGIServer):
@@ -126,7 +127,7 @@ def canned(environ, respond):
     return [json.dumps(body).encode()]
 
 
-def make_driver(folder):
+def make_driver(folder, computes):
     from nova.virt import fake
 
     def wait():
@@ -143,7 +144,10 @@ def make_driver(folder):
             wait()
             if (folder / f"fail-{instance.uuid}").exists():
                 return recover(context, instance, dest, data)
+            # Of all periodic tasks only this one runs, and only when it has something to mend.
+            sync = computes[instance.host].manager._sync_scheduler_instance_info
             post(context, instance, dest, block, data)
+            threading.Timer(SYNC_INTERVAL, sync, [context.elevated()]).start()
 
         def migrate_disk_and_power_off(self, *args, **more):
             wait()
@@ -274,7 +278,7 @@ endpoint_override = {url["canned"]}
             migration.db_sync(context=targeted)
 
     begin_immediate()
-    make_driver(folder)
+    make_driver(folder, computes := {})
 
     @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute")
     def fail_while_down(connection, *_):
@@ -283,10 +287,11 @@ endpoint_override = {url["canned"]}
 
     for name in ("conductor", "scheduler"):
         service.Service.create(binary=f"nova-{name}", topic=name).start()
-    for number in range(1, given.computes + 1):
-        service.Service.create(
-            host=f"cmp{number}", binary="nova-compute", topic="compute", topic_alt="compute-alt"
-        ).start()
+    for host in (f"cmp{number + 1}" for number in range(given.computes)):
+        computes[host] = service.Service.create(
+            host=host, binary="nova-compute", topic="compute", topic_alt="compute-alt"
+        )
+        computes[host].start()
     importlib.import_module("nova.objects.host_mapping").discover_hosts(ctx)
     servers["nova"].serve(wsgi_app.init_application("osapi_compute", "nova-api-os-compute"))
     gc.freeze()  # or each collection would go through all that Nova has imported

@@ -139,7 +139,10 @@ def test_a_running_server_goes_to_no_older_hypervisor_or_lesser_cpu(cloud, confi
 
 def test_an_images_traits_bind_also_where_the_image_cannot_be_seen(cloud):
     cloud.traits = {"a": ("CUSTOM_X", "CUSTOM_Y"), "b": ("CUSTOM_X",), "c": ()}
-    cloud.images = {"image": {}, "other": {"trait:CUSTOM_X": "required"}}
+    cloud.images = {
+        "image": {"trait:CUSTOM_X": "forbidden"},
+        "other": {"trait:CUSTOM_X": "required"},
+    }
     for image, targets in (({"id": "image"}, "bc"), ({"id": "other"}, "b"), ("", "b")):
         cloud.server(image=image)
         assert cloud.targets() == targets
@@ -186,6 +189,7 @@ HIDDEN = {
         "huge pages",
     ),
     "a PCI device": ({"specs": {"pci_passthrough:alias": "gpu:1"}}, "PCI devices"),
+    "a capability with no scope": ({"specs": {"free_ram_mb": ">= 4096"}}, "capabilities"),
     "a hint": ({"scheduler_hints": {"different_host": ["x"]}}, "different_host"),
 }
 

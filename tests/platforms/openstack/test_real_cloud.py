@@ -86,7 +86,7 @@ def test_check_driver(cloud, driver):
     cloud.assert_books_are_exact()
 
 
-def test_a_refusal_and_a_rollback_give_their_causes(cloud, driver):
+def test_a_refusal_a_rollback_and_a_host_that_a_peer_has_just_left(cloud, driver):
     group = cloud.group("apart", "anti-affinity")
     running = cloud.boot("running", "small", "cmp1", group=group)
     stopped = cloud.boot("stopped", "small", "cmp2", group=group, stopped=True)
@@ -99,6 +99,12 @@ def test_a_refusal_and_a_rollback_give_their_causes(cloud, driver):
     assert not isinstance(failure.value, TargetRefused)
     cloud.assert_books_are_exact()
     assert cloud.places() == {"running": ("cmp1", "ACTIVE"), "stopped": ("cmp2", "SHUTOFF")}
+
+    (cloud.folder / f"fail-{running}").unlink()
+    first, second = seen(driver, running), seen(driver, stopped)
+    driver.move(first, "cmp1", "cmp3", "migrate")
+    driver.move(second, "cmp2", "cmp1", "migrate")
+    assert cloud.places() == {"running": ("cmp3", "ACTIVE"), "stopped": ("cmp1", "SHUTOFF")}
 
 
 @pytest.mark.parametrize(
