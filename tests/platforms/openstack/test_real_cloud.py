@@ -7,7 +7,8 @@ import uuid
 
 import pytest
 
-from placement_sched import load_cluster
+from placement_sched import HostAffinity, HostManager, Scheduler, load_cluster
+from placement_sched.control import Controller
 from placement_sched.drivers import MoveFailed, TargetRefused, load_driver
 from placement_sched.testing import check_driver
 from tests.platforms.manual import commands_of
@@ -136,7 +137,7 @@ def test_a_repeat_after_a_kill_in_mid_move(cloud, cli, driver, tmp_path, command
     cloud.assert_books_are_exact()
 
 
-def test_maintain_plans_again_without_a_target_that_nova_refuses(cloud, cli, monkeypatch):
+def test_maintain_and_a_controller_plan_again_after_a_refusal(cloud, cli, driver, monkeypatch):
     monkeypatch.setattr("placement_sched.platforms.openstack.api.Nova.server_groups", lambda _: [])
     cloud.aggregate("east", ["cmp1", "cmp2", "cmp3"], availability_zone="east")
     cloud.flavor("large", vcpus=16, ram=40960)
@@ -146,6 +147,12 @@ def test_maintain_plans_again_without_a_target_that_nova_refuses(cloud, cli, mon
     cloud.boot("ballast", "large", "cmp3")
     assert (done := cli("maintain", URL, "cmp1", *EXECUTE)).code == 0, done
     assert [each["dest_compute"] for each in cloud.migrations(key)] == ["cmp1", "cmp3", None]
+
+    scheduler = Scheduler(HostManager(driver.observe()))
+    scheduler.manager.add_rule(HostAffinity("away", [key], ["cmp1"], avoid=True))
+    with Controller(scheduler, driver, execute=True) as control:
+        assert [action.status for action in control.step().actions] == ["refused", "moved"]
+    assert [each["dest_compute"] for each in cloud.migrations(key)][:2] == ["cmp3", None]
 
 
 def test_what_nova_would_not_move_is_stranded_with_its_reason(cloud, cli, tmp_path):
