@@ -159,8 +159,8 @@ class Model(HaManager):
         self.configs[sid] = usual | config
 
     def _manage(self, sid, keys):
-        self.managed[sid] = keys
         state = "started" if self.is_running(sid) else "stopped"
+        self.managed[sid] = {"state": state} | keys
         self.services[sid] = {"node": self.where(sid), "state": state}
 
     # What an operator, a backup or a power cut does
@@ -220,6 +220,11 @@ class Model(HaManager):
             self.overloaded.add(node)
 
     def _start_faults(self, sid, node):
+        cpu = self.configs[sid].get("cpu", "")
+        if ("x86-64-v3" in cpu and "avx2" not in self.flags_of(node)) or (
+            "Skylake" in cpu and "AMD" in self.cpu_of(node)
+        ):
+            yield "kvm: Host doesn't support requested features"
         for key, text in self.configs[sid].items():
             bridge = key.startswith("net") and properties(text).get("bridge")
             if bridge and bridge not in self.bridges_of(node):
@@ -302,6 +307,9 @@ class Model(HaManager):
     def cpu_of(self, node):
         return self.cpus.get(node, "Intel(R) Xeon(R) Silver 4210")
 
+    def flags_of(self, node):
+        return "fpu sse4_2 aes" + " avx avx2" * ("Celeron" not in self.cpu_of(node))
+
     def running_on(self, node):
         return [sid for sid in self.guests if self.where(sid) == node and self.is_running(sid)]
 
@@ -360,6 +368,7 @@ class Model(HaManager):
         word = "start" if on else "shutdown"
         if self.under_ha(sid):
             task = self.task(sid, "hastart" if on else "hastop", outcome="OK")
+            self.managed[sid]["state"] = "started" if on else "stopped"
             self.services[sid]["state"] = "request_start" if on else "request_stop"
         else:
             task = self.task(sid, f"{'qm' if sid[:2] == 'vm' else 'vz'}{word}")

@@ -129,7 +129,8 @@ def certificates(model, node):
 
 @route("GET /nodes/([^/]+)/status", "Sys.Audit")
 def node_status(model, node):
-    return {"cpuinfo": {"model": model.cpu_of(node), "cpus": model.nodes[node].get("maxcpu")}}
+    cpu = {"model": model.cpu_of(node), "flags": model.flags_of(node)}
+    return {"cpuinfo": cpu | {"cpus": model.nodes[node].get("maxcpu")}}
 
 
 @route("GET /nodes/([^/]+)/network", parameters={"type"})
@@ -189,7 +190,20 @@ def ceph_metadata(model, scope="all"):
 @route("GET /nodes/[^/]+/ceph/pool", "Sys.Audit")
 def ceph_pools(model):
     _need_ceph(model)
-    return [model.ceph_pool]
+    own = {"pool_name": ".mgr", "size": 3, "min_size": 2, "crush_rule_name": "replicated_rule"}
+    return [own, model.ceph_pool]
+
+
+@route("GET /nodes/[^/]+/ceph/crush", "Sys.Audit")
+def crush_map(model):
+    _need_ceph(model)
+    rules = {"replicated_rule": ["host"], "ssd": ["host"], "stretched": ["room", "host"]}
+    return "".join(
+        f"rule {name} {{\n\ttype replicated\n\tstep take default\n"
+        + "".join(f"\tstep chooseleaf firstn 0 type {kind}\n" for kind in kinds)
+        + "\tstep emit\n}\n"
+        for name, kinds in rules.items()
+    )
 
 
 @route("GET /cluster/options")

@@ -40,7 +40,7 @@ class Api:
     """One login to a cluster, which threads may share. It keeps to the address that answers."""
 
     def __init__(self, url: str, conf: cfg.ConfigOpts | None = None) -> None:
-        self._conf = options.prepared(conf)
+        self.conf = options.prepared(conf)
         endpoints = parse_urls(url)
         self.addresses = [endpoint.url for endpoint in endpoints]
         self._current = 0
@@ -48,7 +48,7 @@ class Api:
         require("proxmoxer.backends.https", "proxmox", "the Proxmox API")
         from placement_sched.platforms.proxmox.connection import Connection
 
-        self._login = find_login(endpoints[0], self._conf)
+        self._login = find_login(endpoints[0], self.conf)
         settings = self._login, self._trust(), self.option("timeout")
         self._connections = [Connection(endpoint, *settings) for endpoint in endpoints]
 
@@ -60,7 +60,7 @@ class Api:
         self._current = (self._current + 1) % len(self.addresses)
 
     def option(self, name: str) -> Any:
-        return options.option(self._conf, name, GROUP)
+        return options.option(self.conf, name, GROUP)
 
     def close(self) -> None:
         for connection in self._connections:
@@ -99,7 +99,7 @@ class Api:
     def _trust(self) -> bool | str:
         ca_file: str | None = self.option("ca_file")
         if ca_file and not os.path.exists(ca_file):
-            raise options.bad_option(self._conf, "ca_file", f"{ca_file} does not exist", GROUP)
+            raise options.bad_option(self.conf, "ca_file", f"{ca_file} does not exist", GROUP)
         return bool(self.option("verify_tls")) and (ca_file or True)
 
     def _call(self, method: str, path: tuple[str, ...], **content: Any) -> Any:

@@ -7,7 +7,6 @@ from placement_sched.model.source import Platform
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
 from placement_sched.platforms.proxmox.gaps import note_gaps
 from placement_sched.platforms.proxmox.guests import ResourceBuilder
-from placement_sched.platforms.proxmox.hardware import CPU_MODEL, Hardware
 from placement_sched.platforms.proxmox.inventory import ProxmoxNode
 from placement_sched.platforms.proxmox.notes import Notes
 from placement_sched.platforms.proxmox.replication import replication_rules
@@ -73,15 +72,17 @@ def _platform(facts: ProxmoxFacts, hosts: list[Host]) -> Platform:
 
 
 def _traits(facts: ProxmoxFacts) -> dict[str, set[str]]:
-    """By node, the traits of its storages, mappings and bridges."""
+    """By node, the traits of its storages, mappings, bridges and CPU."""
     traits: dict[str, set[str]] = defaultdict(set)
     for node, storages in facts.inventory.mounted.items():
         traits[node].update(trait("storage", name) for name in storages)
     for name, mapping in facts.mappings.items():
         for node in mapping.devices:
             traits[node].add(name)
-    for node, hardware in facts.hardware.items():
-        traits[node].update(trait("bridge", name) for name in hardware.bridges or ())
+    levels = facts.scarce_cpu_levels()
+    for node, (cpu, bridges) in facts.hardware.items():
+        traits[node].update(trait("bridge", name) for name in bridges or ())
+        traits[node].update(trait("cpu", name) for name in (levels - cpu.lacks if cpu else ()))
     for detail in facts.details.values():
         for node, found in detail.traits.items():
             traits[node].update(found)
@@ -95,7 +96,7 @@ def _host(
     if facts.ha.is_idle(facts.inventory.guests.values()):
         # A dump alone cannot show that the manager has finished fencing.
         seen_by_ha &= {"maintenance"} if facts.ha.status.nodes else {"maintenance", "fence"}
-    cpu_model = facts.hardware.get(node.name, Hardware()).cpu_model
+    cpu = facts.cpu_of(node.name)
     # Never `offline`: that would claim the node is fenced, and its guests safe to start elsewhere.
     if node.status != "online" or seen_by_ha & {"unknown", "fence", "gone"}:
         state = "unknown"
@@ -109,7 +110,7 @@ def _host(
         state=state,
         usage=amounts(node.figures.used_cpu, node.figures.used_memory),
         traits=sorted(traits),
-        labels={key: text for key, text in (("arch", node.arch), (CPU_MODEL, cpu_model)) if text},
+        labels=({"arch": node.arch} if node.arch else {}) | (cpu.labels if cpu else {}),
         votes=facts.votes.nodes.get(node.name, 1),
         providers=providers.of_node(node.name),
     )

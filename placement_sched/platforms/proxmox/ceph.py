@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 from placement_sched.model import fields
@@ -19,17 +19,19 @@ _HARMFUL = re.compile(
     r"(OSD|MON)_(\w+_)?DOWN|PG_(AVAILABILITY|DEGRADED|DAMAGED)|OBJECT_UNFOUND"
     r"|FS_DEGRADED|MDS_(ALL_DOWN|INSUFFICIENT_STANDBY)"
 )
+_CRUSH_RULE = re.compile(r"^rule (\S+) \{(.*?)^\}", re.MULTILINE | re.DOTALL)
+_CRUSH_STEP = re.compile(r"step choose(?:leaf)? \w+ -?\d+ type (\S+)")
 _SHORT_OF_COPIES = re.compile("degraded|undersized|recover|stale")
 
 
-class _Daemons(NamedTuple):
+class Daemons(NamedTuple):
     """The nodes that have OSDs, and those that have monitors."""
 
     osds: Set[str]
     monitors: Set[str] = frozenset()
 
 
-class _Pool(NamedTuple):
+class Pool(NamedTuple):
     name: str
     # How many copies it can lose and still serve its disks.
     spare: int
@@ -48,41 +50,58 @@ def obstacles(api: Api, names: Set[str]) -> list[str]:
         return [f"the state of Ceph cannot be read: {error}"] if unknown else []
 
 
-def layout(api: Api, inventory: Inventory) -> dict[str, str]:
-    """Return the platform's facts on Ceph: each node's daemons, and its copies to spare."""
-    found: dict[str, str] = {}
+def read_layout(api: Api, inventory: Inventory) -> dict[str, str]:
+    """Return `layout` by the API's answers; nothing if Ceph is not on the nodes, or is silent."""
+    if not _is_in_use(inventory):
+        return {}
     with contextlib.suppress(ApiError):
-        if _is_in_use(inventory) and (daemons := api.read(_parse_daemons, *_METADATA)):
-            for node in {*daemons.osds, *daemons.monitors} & inventory.nodes.keys():
-                kinds = (("osd", daemons.osds), ("mon", daemons.monitors))
-                found[f"ceph.{node}"] = ",".join(kind for kind, nodes in kinds if node in nodes)
-            # Only of this rule do we know that it keeps one copy on a node.
-            plain = [
-                p.spare for p in _pools(api, daemons, inventory) if p.rule == "replicated_rule"
-            ]
-            found |= {"ceph.spare": str(min(plain))} if plain else {}
-    return found
+        daemons = _daemons(api, inventory)
+        if node := min(daemons.osds & inventory.reachable(), default=None):
+            by_node = api.read_if_served(parse_crush, "nodes", node, "ceph", "crush")
+            return layout(inventory, daemons, _pools(api, daemons, inventory), by_node)
+    return {}
+
+
+def layout(
+    inventory: Inventory, daemons: Daemons, pools: Iterable[Pool], by_node: Set[str] | None
+) -> dict[str, str]:
+    """Return the platform's facts on Ceph: each node's daemons, and its copies to spare.
+
+    `by_node` are the CRUSH rules under which any two nodes may hold copies of the same data.
+    """
+    kinds = (("osd", daemons.osds), ("mon", daemons.monitors))
+    found = {
+        f"ceph.{node}": ",".join(kind for kind, nodes in kinds if node in nodes)
+        for node in {*daemons.osds, *daemons.monitors} & inventory.nodes.keys()
+    }
+    rules = {"replicated_rule"} if by_node is None else by_node
+    spare = [pool.spare for pool in pools if pool.rule in rules or pool.spare < 1]
+    return found | ({"ceph.spare": str(min(spare))} if spare else {})
 
 
 def _is_in_use(inventory: Inventory) -> bool:
     return any(kind.plugin in ("rbd", "cephfs") for kind in inventory.storages.values())
 
 
-def _pools(api: Api, daemons: _Daemons, inventory: Inventory) -> list[_Pool]:
+def _pools(api: Api, daemons: Daemons, inventory: Inventory) -> list[Pool]:
     node = min(daemons.osds & inventory.reachable(), default=None)
-    return (api.read_if_served(_parse_pools, "nodes", node, "ceph", "pool") or []) if node else []
+    return (api.read_if_served(parse_pools, "nodes", node, "ceph", "pool") or []) if node else []
+
+
+def _daemons(api: Api, inventory: Inventory) -> Daemons:
+    """Where Ceph does not say which nodes hold data, any may."""
+    if _troubles_at(api, "cluster") is None:
+        # The node that we talk to has no Ceph, and can only say which others have it installed.
+        return Daemons(api.read(_parse_installed, *_METADATA, scope="versions"))
+    return api.read_if_served(parse_daemons, *_METADATA) or Daemons(inventory.nodes.keys())
 
 
 def _obstacles(api: Api, inventory: Inventory, names: Set[str]) -> Iterator[str]:
-    up = inventory.reachable()
-    if (troubles := _troubles_at(api, "cluster")) is not None:
-        daemons = api.read_if_served(_parse_daemons, *_METADATA) or _Daemons(inventory.nodes.keys())
-    else:
-        # The node that we talk to has no Ceph. Any other that has it installed may hold data.
-        daemons = _Daemons(api.read(_parse_installed, *_METADATA, scope="versions"))
-        asked = (_troubles_at(api, "nodes", node) for node in sorted(daemons.osds & up))
-        if (troubles := next(asked, None)) is None:
-            return
+    daemons, troubles = _daemons(api, inventory), _troubles_at(api, "cluster")
+    if troubles is None and (node := min(daemons.osds & inventory.reachable(), default=None)):
+        troubles = _troubles_at(api, "nodes", node)
+    if troubles is None:
+        return
     if not (leaving := sorted(names & {*daemons.osds, *daemons.monitors})):
         return
     if troubles:
@@ -122,27 +141,34 @@ def _parse_troubles(answer: Any) -> list[str]:
     return found or ([] if only_warns else [f"its health is {state or 'unknown'}"])
 
 
-def _parse_daemons(answer: Any) -> _Daemons | None:
+def parse_daemons(answer: Any) -> Daemons | None:
     osds = rows(fields.mapping(answer).get("osd"))
     hosts = {str(row["hostname"]).partition(".")[0] for row in osds if row.get("hostname")}
     monitors = {key.rpartition("@")[2] for key in _part(answer, "mon")}
-    return _Daemons(hosts, monitors) if hosts else None
+    return Daemons(hosts, monitors) if hosts else None
 
 
 def _parse_installed(answer: Any) -> set[str]:
     return set(_part(fields.mapping(answer), "node"))
 
 
-def _parse_pools(answer: Any) -> list[_Pool]:
+def parse_pools(answer: Any) -> list[Pool]:
     count = fields.integer(0)
     return [
-        _Pool(
+        Pool(
             str(row.get("pool_name")),
             count(row.get("size")) - count(row.get("min_size")),
             str(row.get("crush_rule_name")),
         )
         for row in rows(answer)
+        if row.get("pool_name") not in (".mgr", "device_health_metrics")  # these hold no disks
     ]
+
+
+def parse_crush(answer: Any) -> set[str]:
+    """Return the rules of a CRUSH map that know of nothing larger than a host."""
+    rules = _CRUSH_RULE.findall(str(answer))
+    return {name for name, steps in rules if set(_CRUSH_STEP.findall(steps)) <= {"host", "osd"}}
 
 
 def _part(whole: Mapping[str, Any], key: str) -> Mapping[str, Any]:

@@ -11,7 +11,7 @@ from placement_sched.conf import option, prepared
 from placement_sched.exceptions import InvalidInput
 from placement_sched.formats.data_file import DataFile, read_data
 from placement_sched.model import Cluster, fields
-from placement_sched.platforms.proxmox import ha, hardware, mappings, replication, votes
+from placement_sched.platforms.proxmox import ceph, ha, hardware, mappings, replication, votes
 from placement_sched.platforms.proxmox.build import build_cluster
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
 from placement_sched.platforms.proxmox.guest_file import parse_guest_file
@@ -90,7 +90,7 @@ def _read_folder(folder: Path, files: Mapping[str, Path], notes: Notes) -> Proxm
     facts.mappings, facts.replication = found, replication.parse_jobs(jobs, inventory, statuses)
     facts.hardware = {
         node.name: hardware.Hardware(
-            _answer(node / "status.json", hardware.parse_cpu_model),
+            _answer(node / "status.json", hardware.parse_cpu),
             _answer(node / "network.json", hardware.parse_bridges),
         )
         for node in nodes
@@ -100,6 +100,10 @@ def _read_folder(folder: Path, files: Mapping[str, Path], notes: Notes) -> Proxm
         for node in nodes
         for path in node.glob("mdev/*.json")
     }
+    if daemons := _answer(folder / "ceph/metadata.json", ceph.parse_daemons):
+        pools = _answer(folder / "ceph/pool.json", ceph.parse_pools) or ()
+        by_node = _answer(folder / "ceph/crush.json", ceph.parse_crush)
+        facts.ceph = ceph.layout(inventory, daemons, pools, by_node)
     return facts
 
 

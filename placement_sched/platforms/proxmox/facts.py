@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from placement_sched.platforms.proxmox.ha import HaSetup
-from placement_sched.platforms.proxmox.hardware import Hardware, Mediated
+from placement_sched.platforms.proxmox.hardware import Cpu, Hardware, Mediated
 from placement_sched.platforms.proxmox.inventory import Inventory
 from placement_sched.platforms.proxmox.mappings import DeviceMapping
 from placement_sched.platforms.proxmox.pins import GuestDetail, PinContext
@@ -48,6 +48,13 @@ class ProxmoxFacts:
             self.copy_local_disks,
             self.on_every_node,
         )
+
+    def cpu_of(self, node: str) -> Cpu | None:
+        return self.hardware.get(node, Hardware()).cpu
+
+    def scarce_cpu_levels(self) -> set[str]:
+        """The CPU types that some node is known not to start."""
+        return {level for node in self.hardware.values() if node.cpu for level in node.cpu.lacks}
 
     def bridges(self) -> set[str]:
         """Those that any node is known to have."""

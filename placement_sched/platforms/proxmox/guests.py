@@ -9,7 +9,7 @@ from placement_sched.model import HostAffinity, Resource, Rule, fields
 from placement_sched.model.fields import FrozenMap
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
 from placement_sched.platforms.proxmox.ha import IN_ERROR, MOVING, Managed
-from placement_sched.platforms.proxmox.hardware import CPU_MODEL
+from placement_sched.platforms.proxmox.hardware import live_within
 from placement_sched.platforms.proxmox.inventory import Guest
 from placement_sched.platforms.proxmox.pins import COPY_ADVICE, GuestDetail
 from placement_sched.platforms.proxmox.replication import Replication
@@ -40,7 +40,7 @@ class ResourceBuilder:
             if not rule.strict or len(set(rule.hosts.values())) > 1
             for member in rule.resources
         }
-        self._bridges = facts.bridges()
+        self._bridges, self._cpu_levels = facts.bridges(), facts.scarce_cpu_levels()
         # By node, the templates' volumes that have linked clones there.
         self._bases = {
             (facts.inventory.guests[key].node, disk.base)
@@ -52,8 +52,9 @@ class ResourceBuilder:
         facts, figures = self._facts, guest.figures
         managed = facts.ha.managed.get(guest.id, _UNMANAGED)
         service, detail = facts.ha.status.service(guest), facts.details.get(guest.id, _UNASKED)
-        ha = facts.ha.state_of(guest) is not None
-        state, cpu = _state(guest, service.state if ha else None), self._cpu(guest, detail)
+        asked, cpu = facts.ha.state_of(guest), self._cpu(guest, detail)
+        ha = asked is not None
+        state = _state(guest, service.state if ha else None, asked)
         # A template never runs, so it takes nothing even where stopped guests count.
         sized = not guest.template
         unknown = sized and (cpu is None or figures.memory is None)
@@ -92,7 +93,7 @@ class ResourceBuilder:
             recoverable=bool(pins) and not anchors,
             error=error,
             live_migration=not guest.is_container and not restarts,
-            live_within=CPU_MODEL if detail.host_cpu else None,
+            live_within=live_within(detail.cpu_type, facts.cpu_of(guest.node)),
             failback=managed.failback,
             strict_failback=(ha and managed.failback and guest.id in self._with_preference),
             maintenance_host=service.maintenance_node,
@@ -118,6 +119,8 @@ class ResourceBuilder:
         """What no node is known to have is a gap, and no reason to refuse every node."""
         mappings = self._facts.mappings
         known = {n for n in detail.requires if n in mappings or n.startswith("storage:")}
+        if detail.cpu_type in self._cpu_levels:
+            known.add(trait("cpu", detail.cpu_type))
         return known | {trait("bridge", name) for name in detail.bridges & self._bridges}
 
     def _cpu(self, guest: Guest, detail: GuestDetail) -> int | None:
@@ -185,11 +188,14 @@ def _lock(guest: Guest, ha_state: str | None, target: str | None) -> str | None:
     return "freeze" if ha_state == "freeze" else None
 
 
-def _state(guest: Guest, ha_state: str | None) -> str:
+def _state(guest: Guest, ha_state: str | None, asked: str | None) -> str:
+    """`asked` is the state in which HA is to keep the guest."""
     if guest.template:
         return "stopped"
     if guest.status == "stopped":
-        return "starting" if ha_state in _STARTING else "stopped"
+        # HA stops a guest to relocate it, and starts it again on the target.
+        is_between_nodes = asked == "started" and ha_state in (*MOVING, *_HA_HOLDS)
+        return "starting" if ha_state in _STARTING or is_between_nodes else "stopped"
     if guest.status == "unknown" and ha_state in ("stopped", "disabled"):
         return "stopped"
     return "running"  # a paused guest keeps its memory, and an unknown one may be running

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
+from placement_sched.cluster.site_overlay import overlay_of
 from placement_sched.model import Cluster, fields
 from placement_sched.platforms.proxmox import ceph, ha, mappings, replication, votes
 from placement_sched.platforms.proxmox.api import FORBIDDEN, WITHHELD, Api, ApiError
@@ -103,6 +104,12 @@ class LiveReader:
                 self._notes.warn(
                     f"{effect}; check the permissions ({privilege} on {listed(lacking)})"
                 )
+        if _paths_without("Pool.Audit", "/pool", granted) and self._site_goes_by_pools():
+            self._notes.gap(
+                "the site file goes by pools, which are hidden; check the permissions (Pool.Audit)",
+                "rules",
+                (guest.id for guest in facts.inventory.guests.values() if guest.pool is None),
+            )
         listed_guests = {f"/vms/{guest.vmid}" for guest in facts.inventory.guests.values()}
         lacking = [p for p in _paths_without("VM.Audit", "/vms", granted) if p not in listed_guests]
         facts.sees_every_guest = not lacking
@@ -115,6 +122,12 @@ class LiveReader:
             "room",
             filter(None, nodes) if all(nodes) else None,
         )
+
+    def _site_goes_by_pools(self) -> bool:
+        if (site := overlay_of(self._api.conf)) is None:
+            return False
+        matches = [each.match for each in site.file.rules] + [e.match for e in site.file.resources]
+        return any("pool" in match for match in matches)
 
     def _ha_setup(self, inventory: Inventory) -> ha.HaSetup:
         version = self._api.read_if_served(_parse_major_version, "version")
@@ -166,7 +179,7 @@ class LiveReader:
             version = self._nodes.ask(_parse_ha_version, node, "apt", "versions")
             self._ha_version = version or self._ha_version
         if due:
-            self._ceph = ceph.layout(self._api, facts.inventory) or self._ceph
+            self._ceph = ceph.read_layout(self._api, facts.inventory) or self._ceph
         facts.ha.version, facts.ceph = self._ha_version, self._ceph
 
     def _parse_options(self, answer: Any) -> ha.Crs:

@@ -51,10 +51,10 @@ class NodeReader:
     def read_hardware(self, afresh: str | None) -> Mapping[str, Hardware]:
         def read(node: str) -> None:
             known = self._hardware.get(node, Hardware())
-            cpu = self.ask(hardware.parse_cpu_model, node, "status")
+            cpu = self.ask(hardware.parse_cpu, node, "status")
             bridges = self.ask(hardware.parse_bridges, node, "network", type="any_bridge")
             self._hardware[node] = Hardware(
-                cpu or known.cpu_model, known.bridges if bridges is None else bridges
+                cpu or known.cpu, known.bridges if bridges is None else bridges
             )
             self._fresh_for[node] = REFRESH_READS if cpu and bridges else 0
 

@@ -21,11 +21,15 @@ class Notes:
 
     def end_read(self) -> None:
         self.gaps = []
+        for message in sorted(self._said_last_time - self._said):
+            text = printable(message)
+            LOG.warning("this no longer holds: %s", text, extra={"caveat": (text, False)})
         self._said_last_time, self._said = self._said, set()
 
     def warn(self, message: str) -> None:
         if message not in self._said and message not in self._said_last_time:
-            LOG.warning("%s", printable(message))
+            # The service's page lists each `caveat` for as long as it holds.
+            LOG.warning("%s", text := printable(message), extra={"caveat": (text, True)})
         self._said.add(message)
 
     def gap(self, message: str, about: str, names: Iterable[str] | None = None) -> None:

@@ -60,8 +60,8 @@ class GuestDetail:
     # They hold no data, but a migration copies them too.
     local_cloud_init: list[Volume] = field(default_factory=list)
     bridges: set[str] = field(default_factory=set)
-    # Whether it sees all the features of its node's CPU.
-    host_cpu: bool = False
+    # In lower case, such as `host`. It is empty for Proxmox's default.
+    cpu_type: str = ""
     # Thousandths of a core; 0 for a container without a limit.
     cpu: int | None = None
     # By volume, its storage, if nothing tells whether that is shared.
@@ -131,8 +131,7 @@ class _Inspection:
                     filter(None, [properties(value, "model").get("bridge")])
                 )
             elif key == "cpu":
-                model = properties(value, "cputype").get("cputype", "")
-                self._detail.host_cpu = model.lower() in ("host", "max")
+                self._detail.cpu_type = properties(value, "cputype").get("cputype", "").lower()
             elif key in _ENCRYPTION and self._running:
                 self._detail.restarts[key] = f"encrypted memory ({key})"
             elif key in ("hookscript", "cicustom"):

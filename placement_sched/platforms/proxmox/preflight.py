@@ -57,7 +57,7 @@ def objections(
     if mode == "migrate" and guest.state != "stopped" and (label := guest.live_within):
         own = next(each for each in cluster.hosts if each.name == guest.host).labels.get(label)
         if own is None or own != host.labels.get(label):
-            yield f"it uses its node's CPU as it is, and {target} is not known to have the same"
+            yield f"its CPU type needs the same {label}, which {target} is not known to have"
     for gap in cluster.gaps:
         if gap.about != "data" and gap.concerns({target if gap.about == "room" else guest_id}):
             yield gap.text

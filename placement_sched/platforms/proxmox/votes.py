@@ -24,6 +24,8 @@ class CorosyncVotes:
     absent: int = 0
     # With `auto_tie_breaker`, the nodes in the order in which they decide a tie.
     tie_breakers: tuple[str, ...] = ()
+    # Whether `corosync.conf` sets up a QDevice. The API does not say.
+    has_device: bool = False
 
     def quorum(self, quorate: bool) -> Quorum:
         return Quorum(self.extra, quorate, absent_votes=self.absent, tie_breakers=self.tie_breakers)
@@ -43,10 +45,11 @@ def with_qdevice(
     votes: CorosyncVotes, status: Mapping[str, Any], nodes: int, notes: Notes
 ) -> CorosyncVotes:
     """Return the votes by the answer of `/cluster/config/qdevice`."""
-    if not status:
+    # The answer is also empty while the QDevice's daemon does not run on the node.
+    if not (status or votes.has_device):
         return replace(votes, extra=votes.extra or 0)
     count = votes.extra or _by_algorithm(str(status.get("Algorithm")), nodes)
-    if (state := str(status.get("State"))) == "Connected":
+    if (state := str(status.get("State", "not running"))) == "Connected":
         return replace(votes, extra=count)
     notes.warn(f"the QDevice's state is {quoted(state)}: its votes are expected, but not cast")
     return replace(votes, extra=0, absent=count)
@@ -85,7 +88,7 @@ def parse_corosync(text: str, source: str) -> CorosyncVotes:
         # With `two_node`, either of two nodes carries on alone, as it would with a QDevice.
         extra = int(len(nodes) == 2 and bool(quorum.get("two_node")) and not ties)
     votes = {node["name"]: node.get("quorum_votes", 1) for node in nodes}
-    return CorosyncVotes(votes, extra, tie_breakers=ties)
+    return CorosyncVotes(votes, extra, tie_breakers=ties, has_device="device" in quorum)
 
 
 def _tie_breakers(

@@ -135,3 +135,22 @@ def test_a_dump_without_ha_files_knows_no_rule(read):
     assert ("rules", "vm:3") in gaps(read(rows))
     assert ("rules", "vm:3") in gaps(read(rows, resources_cfg="vm: 3\n\tgroup west"))
     assert ("rules", "vm:3") not in gaps(read(rows, resources_cfg="vm: 3"))
+
+
+SITES = {
+    "a rule": ("rules: [{name: shop, type: anti-affinity, match: {pool: shop}}]", 1),
+    "a pin": ("resources: [{match: {pool: shop}, mobility: pinned}]", 1),
+    "no word of pools": ("hosts: [{name: a, labels: {rack: r1}}]", 0),
+}
+
+
+@pytest.mark.parametrize(("text", "code"), SITES.values(), ids=SITES)
+def test_hidden_pools_stop_moves_if_the_site_file_needs_them(
+    proxmox, pve, cli, tmp_path, text, code
+):
+    pve.add_guest("vm:100", "a", pool="shop")
+    pve.add_guest("vm:101", "b", pool="shop")
+    pve.privileges.remove("Pool.Audit")
+    (site := tmp_path / "site.yaml").write_text(text)
+    done = cli("migrate", proxmox.url, "vm:100", "b", "--site", site)
+    assert (done.code, "Pool.Audit" in done.out) == (code, bool(code))

@@ -1,5 +1,6 @@
 """What the driver tells of the cluster and its nodes, and how it reaches them."""
 
+import json
 import shlex
 import sys
 
@@ -9,6 +10,7 @@ from placement_sched import Resource, load_cluster
 from placement_sched.drivers import load_driver
 from placement_sched.exceptions import InvalidInput, ServiceError
 from placement_sched.testing import check_driver
+from tests.services.proxmox_routes import answer
 
 SECTION = "placement_sched_proxmox"
 
@@ -126,6 +128,37 @@ def test_where_ceph_runs_is_a_fact_of_the_platform(pve, driver):
     pve.ceph_nodes = list("abcd")
     facts = {key: text for key, text in driver.observe().platform.facts.items() if "ceph" in key}
     assert facts == {f"ceph.{n}": "osd,mon" for n in "abc"} | {"ceph.d": "osd", "ceph.spare": "1"}
+
+
+POOLS = {
+    "the default": ({}, "unsafe"),
+    "a rule for a class of disks": ({"crush_rule_name": "ssd"}, "unsafe"),
+    "four copies": ({"size": 4}, "safe"),
+    "a rule that spreads them over rooms": ({"crush_rule_name": "stretched"}, "safe"),
+}
+
+
+@pytest.mark.parametrize(("pool", "status"), POOLS.values(), ids=POOLS)
+def test_a_pool_must_outlast_two_nodes_in_a_folder_too(proxmox, pve, cli, folder, pool, status):
+    pve.add_nodes("d", "e")
+    pve.ceph_nodes = list("abcde")
+    pve.ceph_pool |= pool
+    path = folder([*pve.nodes.values(), *pve.storages])
+    (path / "ceph").mkdir()
+    for part, place in (("metadata", "cluster"), ("pool", "nodes/a"), ("crush", "nodes/a")):
+        saved = json.dumps(answer(pve, "GET", f"/{place}/ceph/{part}", {}))
+        (path / "ceph" / f"{part}.json").write_text(saved)
+    for source in (proxmox.url, path):
+        assert cli("failover", source, "d", "e", "--format", "json").json["status"] == status
+
+
+def test_ceph_is_found_through_a_node_that_does_not_run_it(proxmox, pve, cli):
+    pve.add_nodes("d", "e")
+    pve.ceph_nodes = list("cde")
+    proxmox.fail("cluster/ceph/status", NO_CEPH_HERE)
+    done = cli("resilience", proxmox.url, "--lose", 2)
+    assert "below min_size without d, e" in done.out
+    assert "the storage itself needs more copies" in done.out
 
 
 def test_its_words(proxmox, pve, cli, tmp_path):

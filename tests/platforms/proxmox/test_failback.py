@@ -2,7 +2,16 @@
 
 import pytest
 
-from placement_sched import HostManager, Resource, Scheduler, load_cluster
+from placement_sched import (
+    Cluster,
+    Host,
+    HostAffinity,
+    HostManager,
+    Resource,
+    Scheduler,
+    load_cluster,
+    save_cluster,
+)
 from placement_sched.drivers import MoveFailed, load_driver
 from placement_sched.planning import evacuate, resilience
 from tests.platforms.proxmox.rows import NODES, guest_row, targets
@@ -59,3 +68,11 @@ def test_on_a_folder_migrate_names_the_rule(folder, cli, failback, refused):
     )
     done = cli("migrate", path, "vm:100", "b")
     assert (done.code, "'likes-a'" in done.out) == (refused, refused)
+
+
+def test_a_document_that_does_not_forbid_the_move_gets_a_caution(cli, tmp_path):
+    hosts = [Host(name, {"cpu": 8, "memory": "64G"}) for name in "ab"]
+    rule = HostAffinity("likes-a", ["x"], {"a": 2, "b": 1}, strict=False)
+    save_cluster(Cluster(hosts, [Resource("x", host="a")], [rule]), tmp_path / "c.json")
+    done = cli("migrate", tmp_path / "c.json", "x", "b")
+    assert (done.code, "rule 'likes-a' prefers a" in done.out + done.err) == (0, True)

@@ -215,7 +215,8 @@ def test_the_manuals_commands_save_the_cluster_and_no_key(tmp_path):
         ("nodes/pve1/pve-ssl.key", SECRET),
         ("ha/fence.cfg", SECRET),
         ("datacenter.cfg", f"http_proxy: http://me:{SECRET}@proxy"),
-        ("nodes/pve1/qemu-server/100.conf", f"#{SECRET}\ncipassword: {SECRET}"),
+        ("nodes/pve1/qemu-server/100.conf", f"#{SECRET}\ncipassword: {SECRET}\nsmbios1: {SECRET}"),
+        ("nodes/pve1/lxc/200.conf", f"env: {SECRET}\nentrypoint: {SECRET}\nlxc.init.cmd: {SECRET}"),
     ):
         with (tree / name).open("a") as file:
             file.write(f"{line}\n")
@@ -229,3 +230,9 @@ def test_the_manuals_commands_save_the_cluster_and_no_key(tmp_path):
     assert load_cluster(tmp_path / "cluster") == load_cluster(EXAMPLE)
     files = [path for path in (tmp_path / "cluster").rglob("*") if path.is_file()]
     assert [path for path in files if SECRET in path.read_text()] == []
+
+
+@pytest.mark.parametrize(("quorum", "absent"), [("device {\nvotes: 1\n}", 1), ("", 0)])
+def test_a_qdevice_whose_daemon_is_stopped_has_an_empty_status(saved, quorum, absent):
+    found = load_cluster(saved({VM: DISK, "qdevice.json": {}} | corosync(quorum))).quorum
+    assert (found.extra_votes, found.absent_votes) == (0, absent)

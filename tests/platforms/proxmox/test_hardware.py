@@ -26,6 +26,7 @@ def drain(proxmox, node, conf=None):
 CPUS = {
     "host": ("host", "running", "c"),
     "with flags": ("flags=+aes,cputype=host", "running", "c"),
+    "a model of one vendor": ("Skylake-Server", "running", "c"),
     "stopped": ("host", "stopped", "bc"),
     "a model that any node has": ("x86-64-v2-AES", "running", "bc"),
 }
@@ -38,6 +39,17 @@ def test_a_live_move_keeps_to_the_cpu_model(proxmox, pve, cpu, status, allowed):
     pve.add_guest("vm:101", "c", memory=30)
     assert targets(load_cluster(proxmox.url), "vm:100") == allowed
     assert drain(proxmox, "a") == {"vm:100": allowed[0]}
+
+
+def test_a_cpu_level_needs_its_flags_also_after_a_failure(proxmox, pve, cli):
+    pve.cpus["b"] = "Intel(R) Celeron(R) N5105"
+    pve.add_guest("vm:100", "a", ha=True, config={"cpu": "x86-64-v3"})
+    pve.add_guest("vm:101", "a", config={"cpu": "x86-64-v2-AES"})
+    cluster = load_cluster(proxmox.url)
+    assert [targets(cluster, sid) for sid in pve.guests] == ["c", "bc"]
+    done = cli("resilience", proxmox.url)
+    assert (done.code, "--resources vm:100 --nodes a,c --strict 1" in done.out) == (1, True)
+    assert drain(proxmox, "a")["vm:100"] == "c"
 
 
 def test_a_restart_may_change_the_cpu_model(proxmox, pve):
@@ -181,3 +193,10 @@ def test_a_new_disk_goes_where_it_outlives_its_node(proxmox, zfs):
         ("ceph",),
         ("zfs",),
     ]
+
+
+def test_a_replica_on_every_node_is_no_finding(proxmox, zfs, cli):
+    zfs.add_guest("vm:100", "a", ha=True, config={"scsi0": "zfs:vm-100-disk-0,size=8G"})
+    for target in "bc":
+        zfs.replicate("vm:100", target)
+    assert "Every rule holds" in cli("check", proxmox.url).out

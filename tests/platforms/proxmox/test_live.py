@@ -315,3 +315,14 @@ def test_a_deleted_group_on_a_version_9_without_rules(proxmox, pve, caplog):
     pve.add_guest("vm:100", "a", ha={"group": "gone"})
     assert load_cluster(proxmox.url).rules == ()
     assert "HA group 'gone'" in caplog.text
+
+
+@pytest.mark.parametrize(("status", "state"), [("running", "starting"), ("stopped", "stopped")])
+def test_a_guest_that_ha_has_stopped_for_a_move_keeps_its_room(proxmox, pve, status, state):
+    pve.add_guest("ct:100", "a", ha=True, status=status)
+    pve.fates["ct:100"] = "stuck"
+    pve.request_ha("ct:100", "b", "relocate")
+    for _ in range(3):
+        pve.step()
+    [guest] = load_cluster(proxmox.url).resources
+    assert (pve.is_running("ct:100"), guest.state, guest.target) == (False, state, "b")

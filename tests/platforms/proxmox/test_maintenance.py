@@ -24,6 +24,68 @@ def test_a_node_with_held_guests_is_patched_and_ends_as_it_began(
     assert "crashed" not in dict(pve.history)
 
 
+def crowded(pve):
+    """HA counts guests, so it would send the large one to b, where the other large one is."""
+    for sid, node, gib in (("vm:100", "a", 32), ("vm:101", "b", 40), ("vm:102", "c", 2)):
+        pve.add_guest(sid, node, ha=True, memory=gib)
+    pve.add_guest("vm:103", "c", memory=2)
+
+
+def with_a_gpu(pve):
+    pve.mappings["pci"] = [{"id": "gpu", "map": ["node=a,path=1", "node=c,path=1"]}]
+    pve.add_guest("vm:100", "a", ha=True, config={"hostpci0": "mapping=gpu"})
+
+
+def replicated(pve):
+    pve.storages += [storage_row("zfs", name, 0, 900, plugintype="zfspool") for name in "abc"]
+    pve.add_guest("ct:100", "a", ha=True, config={"rootfs": "zfs:subvol-100-disk-0,size=8G"})
+    pve.replicate("ct:100", "c")
+
+
+def comes_home_by_failback(pve):
+    replicated(pve)
+    pve.add_rule("home", "node-affinity", resources="ct:100", nodes="a:2,c:1", strict=1)
+
+
+MISPLACED = [
+    (crowded, set()),
+    (with_a_gpu, {"vm:100"}),
+    (replicated, {"ct:100"}),
+    (comes_home_by_failback, {"ct:100"}),
+]
+
+
+@pytest.mark.parametrize(("set_up", "restarted"), MISPLACED)
+def test_maintenance_mode_is_left_nothing_to_misplace(
+    proxmox, pve, cli, tmp_path, monkeypatch, set_up, restarted
+):
+    monkeypatch.setattr(cluster_access, "_POLL", 0.01)
+    monkeypatch.setenv("OS_PLACEMENT_SCHED_PROXMOX__NODE_SHELL", proxmox.shell)
+    set_up(pve)
+    before = {sid: (row["node"], row["status"]) for sid, row in pve.guests.items()}
+    hooks = ["--run", proxmox.command("reboot"), "--health", "true"]
+    done = cli("maintain", proxmox.url, "a", *hooks, "--journal", tmp_path / "j", "--execute")
+    assert done.code == 0, done.out + done.err
+    assert (pve.overloaded, pve.were_down) == (set(), restarted)
+    assert [task for task in pve.tasks.values() if task.get("exitstatus") != "OK"] == []
+    assert {sid: (row["node"], row["status"]) for sid, row in pve.guests.items()} == before
+
+
+def test_a_guest_that_failback_holds_and_ha_would_misplace_blocks_the_run(proxmox, pve, cli):
+    crowded(pve)
+    pve.add_rule("home", "node-affinity", resources="vm:100", nodes="a")
+    done = cli("maintain", proxmox.url, "a", "--close", "true", "--reopen", "true")
+    assert (done.code, "HA would send it to b" in done.out) == (1, True)
+    assert "with failback off" in done.out
+
+
+def test_one_ceph_node_goes_down_at_a_time(proxmox, pve, cli):
+    pve.add_nodes(*"defg")
+    pve.ceph_nodes = list("abcde")
+    schedule = cli("maintain", proxmox.url, "--all", "--batch", 3, "--format", "json").json
+    assert [len(set(each["hosts"]) - {"f", "g"}) for each in schedule["batches"]] == [1] * 5
+
+
 AMD = ("pve09", "pve10", "pve11", "pve12")
 GPUS = ("pve01", "pve02", "pve09")
 

@@ -109,7 +109,7 @@ def test_a_guest_without_a_size_gives_no_comfort(read, caplog, lacking):
     assert "no size for vm:100" in caplog.text
     assert "permissions" in caplog.text
     assert not planner.check_move("vm:100", "b").allowed
-    assert resilience(planner).status != "safe"
+    assert resilience(planner).status == "unknown"
 
 
 @pytest.mark.parametrize(("tag", "host"), [("plb_anti_affinity_db", "c"), ("plb_affinity_db", "b")])
