@@ -48,8 +48,11 @@ def _show(result: Failover, manager: HostManager) -> None:
         _show_hosts(result)
     restarted = result.placements.keys() - {*result.reasons, *result.manual}
     counts = [f"{counted(len(restarted), 'resource')} would move"]
+    if result.status == "unknown" and not restarted:
+        counts = ["what would move cannot be told"]
     counts += [f"{len(result.stranded):,} stranded"] * bool(result.stranded)
     counts += [f"{len(result.manual):,} to start by hand"] * bool(result.manual)
+    counts += [f"{len(result.homeless):,} of them with nowhere to go"] * bool(result.homeless)
     counts += [f"{listed(result.overloaded)} overloaded"] * bool(result.overloaded)
     terminal.say(*terminal.notes(result.notes), f"{result.status}: {', '.join(counts)}")
     if result.status == "unsafe":
@@ -69,7 +72,15 @@ def _fate(result: Failover, resource: Resource) -> str:
 
 
 def _show_hosts(result: Failover) -> None:
-    classes = sorted({cls for shares in result.after.values() for cls in shares})
+    # Other classes are shown where the failover needs them. `show` says how full the disks are.
+    shares = ((host, *each) for host, own in result.after.items() for each in own.items())
+    classes = sorted(
+        {
+            cls
+            for host, cls, share in shares
+            if cls in ("cpu", "memory") or share != result.before[host].get(cls)
+        }
+    )
 
     def change(host: str, cls: str) -> str:
         before, after = result.before[host].get(cls), result.after[host].get(cls)

@@ -79,9 +79,10 @@ def _show_failures(result: Resilience, named: Callable[[str], str]) -> None:
 
 def _show_remedies(result: Resilience, *, has_gaps: bool) -> None:
     if not (steps := result.remedies):
-        terminal.say_next(
-            "nothing that was tried mends a loss; try a longer --time-limit, or --add-host"
-        )
+        advice = "nothing that was tried mends a loss; try a longer --time-limit, or --add-host"
+        if all(cause.kind == "storage" for cause in result.causes):
+            advice = "no move or rule mends that: the storage itself needs more copies or monitors"
+        terminal.say_next(advice)
         return
     left = steps[-1].left
     outcome = f"only {left:,} would still be fatal" if left else "no loss is fatal"

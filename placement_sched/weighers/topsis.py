@@ -70,14 +70,14 @@ class _BalanceWeigher(BaseWeigher):
 
 
 class StaticWeigher(_BalanceWeigher):
-    """Balances configured cpu and memory, as Proxmox's static mode does."""
+    """Balances configured cpu and memory."""
 
     def load(self, hosts: HostTable, cls: str) -> Floats:
         return hosts.load(cls)
 
 
 class DynamicWeigher(_BalanceWeigher):
-    """Balances measured cpu and memory, as Proxmox's dynamic mode does."""
+    """Balances measured cpu and memory."""
 
     def load(self, hosts: HostTable, cls: str) -> Floats:
         return hosts.measured(cls)

@@ -157,6 +157,9 @@ def foresee_maintenance(scheduler: Scheduler, hosts: Iterable[str]) -> Drain | N
         misplaced |= _misplaced(
             ForkedChain(scheduler.selector, state.copy(), recovering=False), each, names
         )
+    for key in misplaced:
+        if state.resources[key].strict_failback:
+            misplaced[key] += "; with failback off, it might be moved beforehand"
     return Drain({key: host for key, host in manager.drain(names).items() if host}, misplaced)
 
 

@@ -60,6 +60,13 @@ class _Attempt(NamedTuple):
         keys = {key for kind in _ASTRAY for key in self.cause(kind).resources}
         return sum(len(keys.intersection(each.stranded)) for each in self.result.failures)
 
+    @property
+    def tight_hosts(self) -> list[str]:
+        """Those that some loss overloads, and the replicas on which a resource finds no room."""
+        crowded_out = map(self.state.resources.__getitem__, self.cause("capacity").resources)
+        overloaded = {name for each in self.result.failures for name in each.overloaded}
+        return sorted(overloaded.union(*(each.replicas for each in crowded_out)))
+
     def cause(self, kind: str) -> Cause:
         return next((each for each in self.result.causes if each.kind == kind), Cause(kind, 0, ()))
 
@@ -188,11 +195,12 @@ class RemedySearch:
         plan = repair(fork, seconds, survive=self._lose, by=self._by, cancel=self._cancel)
         if not plan.moves:
             return attempt
-        named, sources = captions(attempt.state.resources), sorted({m.source for m in plan.moves})
+        named, tight = captions(attempt.state.resources), listed(attempt.tight_hosts, 4)
         moves = listed((f"{named(move.resource)} to {move.target}" for move in plan.moves), 4)
         flags = f"--survive {self._lose}" + f" --by {self._by}" * bool(self._by)
-        text = f"free room on {listed(sources, 4)}: move {moves}, as 'repair {flags}' plans it"
+        text = f"move {moves}, as 'repair {flags}' plans it"
         text += f", with {counted(plan.restarts, 'restart')}" * bool(plan.restarts)
+        text += f", so that free room no longer runs out on {tight}" * bool(tight)
         return self._then(
             attempt, "moves", text, partial(carry_out, moves=plan.moves), moves=plan.moves
         )
@@ -283,7 +291,9 @@ def _ways_to_remove(cause: Cause, state: ClusterState) -> Iterator[tuple[str, Ch
         shared = partial(_edit, cause.resources, local_data=False, replicas=None)
         yield f"move the data of {names} to shared storage, or replicate it to every host", shared
     elif cause.kind == "pinned":
-        yield f"remove what pins {names}", partial(_edit, cause.resources, recoverable=True)
+        pins = sorted({state.resources[key].pin_reason or "" for key in cause.resources} - {""})
+        text = f"remove what pins {names}" + (f": {listed(pins, 4)}" if pins else "")
+        yield text, partial(_edit, cause.resources, recoverable=True)
     else:
         anywhere = partial(_edit, cause.resources, requires=None, host_labels=None)
         yield f"give the other hosts the traits and labels that are required by {names}", anywhere
@@ -310,9 +320,6 @@ def _more_votes(state: ClusterState) -> Iterator[tuple[str, Change]]:
     elif quorum.absent_votes:
         connected = setting(extra_votes=extra + quorum.absent_votes, absent_votes=0)
         yield f"reconnect what is set up as {arbiter}", connected
-    elif not extra:
-        text = f"add {arbiter}" + ", in the place of the tie-breaker" * bool(quorum.tie_breakers)
-        yield text, setting(extra_votes=1, tie_breakers=None)
     hosts = (account.host for account in state.ledger.accounts.values())
     if off := [host for host in hosts if host.state == "offline"]:
 
@@ -321,6 +328,9 @@ def _more_votes(state: ClusterState) -> Iterator[tuple[str, Change]]:
                 fork.put("host", host.name, host.replaced(state="maintenance"))
 
         yield f"switch {listed(host.name for host in off)} on again", switch_on
+    if quorum.quorate and not (extra or quorum.absent_votes):
+        text = f"add {arbiter}" + ", in the place of the tie-breaker" * bool(quorum.tie_breakers)
+        yield text, setting(extra_votes=1, tie_breakers=None)
 
 
 def _models(attempt: _Attempt, by: str | None) -> list[Host]:

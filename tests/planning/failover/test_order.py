@@ -265,6 +265,14 @@ def test_the_command(cli, tmp_path):
     assert [cli("failover", path, name).code for name in ("C", "nope")] == [0, 2]
 
 
+def test_the_command_counts_no_moves_that_it_cannot_foresee(cli, tmp_path):
+    document = proxmox(*COUNTED)
+    document["platform"]["facts"]["crs"] = "quantum"
+    save_cluster(scheduler(document).manager.snapshot(), path := tmp_path / "c.json")
+    done = cli("failover", path, "A")
+    assert (done.code, "unknown: what would move cannot be told" in done.out) == (1, True)
+
+
 DRAINS = {
     "all is well": ([*"ABC", *PAIR, vm("vm:3", "A", **STOPPED), vm("vm:4", "A", ha=False)], {}, {}),
     "no room": (COUNTED, {}, {"vm:1": "6 GiB free"}),

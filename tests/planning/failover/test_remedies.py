@@ -48,7 +48,7 @@ CHEAPEST = {
         cluster(
             *"ABC", copied("x", "A", "B", 8, **FIXED), vm("y", "B", 5), vm("z", "B", 5, **FIXED)
         ),
-        ["free room on B: move y to"],
+        ["plans it, so that free room no longer runs out on B"],
     ),
     "a larger replica": (
         cluster(*"ABC", copied("x", "A", "B", 8, **FIXED), vm("y", "B", 10, **FIXED)),
@@ -73,10 +73,14 @@ CHEAPEST = {
         ["make rule 'only' a preference"],
     ),
     "data, and a pin": (
-        cluster("A", "B", vm("x", "A", local_data=True, mobility="pinned")),
-        ["move the data of x", "remove what pins x"],
+        cluster("A", "B", vm("x", "A", local_data=True, mobility="pinned", pin_reason="a dongle")),
+        ["move the data of x", "remove what pins x: a dongle"],
     ),
     "a vote": (proxmox("A", "B", quorum={"extra_votes": 0}), ["add a QDevice"]),
+    "a host that is off has a vote": (
+        proxmox(*"ABC", host("D", state="offline"), quorum={"extra_votes": 0}),
+        ["switch D on again"],
+    ),
     "a vote, on no platform": (cluster("A", "B") | {"quorum": {"extra_votes": 0}}, ["an arbiter"]),
     "absent votes": (
         proxmox(*"ABC", quorum={"extra_votes": 0, "absent_votes": 2}),
