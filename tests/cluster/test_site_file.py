@@ -221,3 +221,11 @@ def test_the_option_counts_from_its_ini_file_and_the_flag_wins(site, cli, tmp_pa
     assert limit("--config-dir", "etc") == 24
     assert limit("--config-file", "etc/a.conf", "--config-file", "b.conf") == 6
     assert limit("--config-dir", "etc", "--site", "site.yaml") == 28
+
+
+def test_a_file_for_an_earlier_release_opens_whole(configured, caplog):
+    """It uses every selector and fact of that release, which wrote `merged.json` itself."""
+    folder = Path(__file__).with_name("released")
+    merged = load_cluster(folder / "source.yaml", configured(site_file=folder / "site.yaml"))
+    assert merged.to_dict() == json.loads((folder / "merged.json").read_text())
+    assert caplog.messages == []
