@@ -54,10 +54,9 @@ class LiveReader:
         with self._lock:
             # A node that is cut off from the others still answers, with what it last knew.
             for _ in self._api.addresses:
-                try:
-                    cluster = build_cluster(self._facts(movers, target), self._notes)
-                finally:
-                    self._notes.end_read()
+                self._notes.begin_read()
+                cluster = build_cluster(self._facts(movers, target), self._notes)
+                self._notes.end_read()
                 if cluster.quorum is None or cluster.quorum.quorate:
                     break
                 self._api.use_next_address()

@@ -19,8 +19,12 @@ class Notes:
         # Those of the read that is under way.
         self.gaps: list[Gap] = []
 
-    def end_read(self) -> None:
+    def begin_read(self) -> None:
         self.gaps = []
+        # A read that failed half way has not shown that anything is over.
+        self._said_last_time, self._said = self._said_last_time | self._said, set()
+
+    def end_read(self) -> None:
         for message in sorted(self._said_last_time - self._said):
             text = printable(message)
             LOG.warning("this no longer holds: %s", text, extra={"caveat": (text, False)})

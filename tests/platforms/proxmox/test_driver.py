@@ -301,6 +301,7 @@ def test_the_command_moves_only_with_execute(proxmox, chain, pve, cli, tmp_path)
     assert (pve.where("vm:100"), pve.where("vm:101")) == ("a", "c")
 
 
+@pytest.mark.slow
 def test_a_planned_drain_of_the_example_cluster(proxmox):
     pve = proxmox.model
     pve.load(EXAMPLE)

@@ -166,7 +166,12 @@ def test_a_warning_is_given_once_for_as_long_as_it_holds(proxmox, pve, driver, c
     for up in (True, False, False, True, False):
         (pve.power_on if up else pve.power_off)("c")
         driver.observe()
-    assert (caplog.text.count("Pool.Audit"), caplog.text.count("state of c")) == (1, 2)
+        proxmox.fail("cluster/resources", (500, "timeout", b""), times=1)
+        with pytest.raises(ServiceError):
+            driver.observe()
+    assert caplog.text.count("Pool.Audit") == 1
+    holds = [record.caveat[1] for record in caplog.records if "state of c" in record.message]
+    assert holds == [True, False, True]
 
 
 @either_way
