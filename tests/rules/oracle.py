@@ -92,8 +92,7 @@ class World:
 
     def counts(self, where):
         """Members by domain, for the domains that count towards the skew."""
-        online = [name for name in self.hosts if self.state[name] == "online"]
-        usable = [n for n in online if any(self.tolerates(key, n) for key in self.members)]
+        usable = [n for n in self.open if any(self.tolerates(key, n) for key in self.members)]
         held = Counter(self.domain(where[key]) for key in self.members if where[key])
         return {domain: held[domain] for domain in set(map(self.domain, usable)) - {None}}
 

@@ -7,6 +7,7 @@ import pytest
 
 from placement_sched import Cluster, Quota, Resource, load_cluster, planning, save_cluster
 from placement_sched.audit import audit
+from placement_sched.control import maintain
 from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
 from placement_sched.model import Rule
 from tests.planning.kit import GIB, apart, cluster, host, keep, scheduler, together, vm
@@ -305,13 +306,12 @@ def test_host_rules_that_pull_a_gang_apart_are_a_conflict():
     assert (kinds("a1"), kinds("b0")) == ([], ["conflict"])
 
 
-def test_a_whole_rack_under_a_spread_is_emptied_once_it_is_in_maintenance():
-    s = scheduler(cluster(*racks(3, 1), *members("a0", "b0", "c0"), rule_of("spread")))
+def test_a_rack_that_is_being_emptied_does_not_count_toward_the_skew():
+    s = scheduler(cluster(*racks(3, 1), *members(*["a0", "b0", "c0"] * 2), rule_of("spread")))
+    assert maintain(s, None, ["a0", "b0"]).status == "complete"
     plan = planning.evacuate(s, ["a0"])
-    assert plan.status == "impossible"
-    assert "put a0 into maintenance first: m0 could then move" in plan.notes
-    s.manager.update_host("a0", state="maintenance")
-    assert applied(s, planning.evacuate(s, ["a0"])) == []
+    assert racks_of(plan.moves) == "bc"
+    assert applied(s, plan) == []
 
 
 def test_every_kind_can_come_from_a_site_file(cli, tmp_path):

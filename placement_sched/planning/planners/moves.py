@@ -34,6 +34,7 @@ def evacuate(
     restrictions = Restrictions.parse(state, exclude, restarts, survive, by, lose)
     layout = Layout(scheduler.selector, state, restrictions)
     builder = PlanBuilder(scheduler, Goal(layout, names), deadline)
+    builder.close_emptied()
     builder.mend()
     return builder.finish(emptied=names)
 

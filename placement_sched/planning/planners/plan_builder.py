@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
-from placement_sched.model import Gap, fields
+from placement_sched.model import Gap, Host, fields
 from placement_sched.planning import opts
 from placement_sched.planning.failures import Resilience
 from placement_sched.planning.plan import FatalLoss, HostUse, Plan, Stranded
@@ -69,6 +69,7 @@ class PlanBuilder:
         self.budget = math.inf
         # Whether something is left undone that no stranded resource shows.
         self.gave_up = False
+        self._closed: list[Host] = []
         self._strategy = Strategy(goal, deadline)
         deadline.note_setup()
         judge = judge_for(self.layout, deadline)
@@ -77,6 +78,23 @@ class PlanBuilder:
         self._share = _SEARCH_SHARE if self._is_hard else _SEARCH_SHARE_IF_NOT_HARD if judge else 1
         # Under "no worse than now": the steps that were last judged, if they make anything worse.
         self._harm: tuple[list[Step], Resilience] | None = None
+
+    def close_emptied(self) -> None:
+        """Show opaque filters the emptied hosts in maintenance, which is how `apply` has them.
+
+        An even spread, for one, lets nobody out of a zone that it still counts.
+        """
+        layout = self.layout
+        if not layout.opaque:
+            return
+        for unit in layout.units:  # these answers are kept, and the platform still sees them online
+            layout.suitable(unit)
+        self._closed = list(itertools.compress(layout.hosts, self.goal.emptied & layout.online))
+        self._show_closed_as("maintenance")
+
+    def _show_closed_as(self, state: str) -> None:
+        for host in self._closed:
+            self.layout.state.put("host", host.name, host.replaced(state=state))
 
     def mend(self) -> None:
         """Begin with the best way to end the goal's faults."""
@@ -211,12 +229,13 @@ class PlanBuilder:
         fatal, warnings = ([], []) if known_to_survive else self._worsened()
         obstacle = "no plan was found that survives" if refusal else ""
         stranded = list(reasons.stranded(goal, self.deadline, obstacle))
+        self._show_closed_as("online")
         status, notes = refusal or self._verdict(stranded)
         if hidden := blind_spots.behind_plan(goal) or (refusal and _hiding_survival(layout)):
             status, notes = "unknown", [gap.text for gap in hidden]
         notes += [*self.notes, *warnings, *advice.on_end_state(goal, waves, emptied, stranded)]
         if stranded and not refusal and not self.deadline.is_cancelled:
-            notes += [*advice.on_closing(goal), *advice.on_eviction(goal)]
+            notes += advice.on_eviction(goal)
         if under_way := sum(len(unit.trail) for unit in layout.units):
             notes.append(f"{counted(under_way, 'move')} under way held both ends throughout")
         warn_of(gaps := reasons.gaps_in(layout))
@@ -272,7 +291,9 @@ class PlanBuilder:
                 within = "" if self.budget == math.inf else " within max_moves"
                 proof = f"every arrangement that safe moves can reach{within} was tried"
         self.layout.replay(())
+        self._show_closed_as("online")
         now = ending.survival.check(self.layout.forked.state, quick=True)
+        self._show_closed_as("maintenance")
         if steps is None and not proof:
             steps = ending.mended(planned, self.budget)
         if steps is None and not proof and not (now.failures and not self._strategy.steps):

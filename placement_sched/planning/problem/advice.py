@@ -1,6 +1,5 @@
 """Notes on a plan that tell an operator what to look out for, and what to change."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -94,30 +93,6 @@ def on_eviction(goal: Goal) -> list[str]:
             for mover in (resource, *request.companions):
                 state.put("resource", mover.id, arrive(state, mover, eviction.host))
     return notes
-
-
-def on_closing(goal: Goal) -> list[str]:
-    """Say so if stuck units could leave once the emptied hosts are in maintenance.
-
-    A filter may count a host for as long as it is online, as an even spread over zones does.
-    """
-    layout = goal.layout
-    online = [layout.hosts[host] for host in np.flatnonzero(goal.emptied & layout.online)]
-    blamed = (layout.units[index] for fault in goal.remaining() for index in fault.blamed)
-    asked = itertools.islice(filter(layout.is_asked, blamed), MOST_NOTES)
-    if not online or not (stuck := [unit for unit in asked if not _has_way_out(goal, unit)]):
-        return []
-    for host in online:
-        layout.state.put("host", host.name, host.replaced(state="maintenance"))
-    freed = [caption(unit.members[0]) for unit in stuck if _has_way_out(goal, unit)]
-    for host in online:
-        layout.state.put("host", host.name, host)
-    hosts = listed(host.name for host in online)
-    return [f"put {hosts} into maintenance first: {listed(freed)} could then move"] * bool(freed)
-
-
-def _has_way_out(goal: Goal, unit: Unit) -> bool:
-    return bool(goal.layout.unopposed(unit, goal.layout.fits(unit) & goal.open).any())
 
 
 def on_allocation(layout: Layout, wishes: Iterable[tuple[Unit, Mask]]) -> Iterator[str]:
