@@ -2,7 +2,9 @@
 
 from oslo_config import cfg
 
-SERVICE = "placement_sched_service"
+from placement_sched.acting.opts import NOTIFY_OPT, SERVICE
+
+__all__ = ["OPTS", "SERVICE"]
 
 OPTS: list[cfg.Opt] = [
     cfg.StrOpt(
@@ -11,6 +13,7 @@ OPTS: list[cfg.Opt] = [
         mutable=True,
         help="What clients must send. PLACEMENT_SCHED_TOKEN in the environment takes its place.",
     ),
+    NOTIFY_OPT,
     cfg.StrOpt("cert_file", help="A PEM certificate. With it, the service speaks only TLS."),
     cfg.StrOpt("key_file", help="The certificate's private key, if it is not in cert_file."),
     cfg.BoolOpt(
