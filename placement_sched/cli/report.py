@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator
 
 from placement_sched.cli import common, terminal
-from placement_sched.support.wording import redacted
 
 
 def register(commands: common.Commands) -> None:
@@ -34,21 +33,24 @@ def register(commands: common.Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from placement_sched.planning import load_plan
     from placement_sched.report.page import render_page
+    from placement_sched.report.preview import preview
+    from placement_sched.report.source import name_of, written_at
+    from placement_sched.report.survey import Survey
     from placement_sched.scheduling.scheduler import Scheduler
     from placement_sched.support.textfile import write_text
 
     plan = load_plan(args.plan) if args.plan else None
-    with _warnings() as notes, common.open_manager(args) as manager:
-        supposed = [args.supposing, args.shortfall]
+    written = written_at(args.cluster)
+    with _warnings() as heard, common.open_manager(args) as manager:
+        notes = list(heard)  # those of the reader, not of the planners
+        survey = Survey(Scheduler(manager).fork(), args.lose, args.by, args.time_limit)
         page = render_page(
-            Scheduler(manager),
-            plan=plan,
-            title=args.title or _title(args.cluster),
+            survey,
+            args.title or name_of(args.cluster),
             notes=notes,
-            lose=args.lose,
-            by=args.by,
-            time_limit=args.time_limit,
-            banners=[f"What if: {line}." for line in supposed if line],
+            data_time=written,
+            plan=None if plan is None else preview(plan, survey),
+            banners=[f"What if: {line}." for line in (args.supposing, args.shortfall) if line],
         )
     write_text(args.output, page)
     if os.path.isfile(args.output) and not args.output.startswith("/dev/"):
@@ -74,13 +76,3 @@ def _warnings() -> Iterator[list[str]]:
         yield heard
     finally:
         logger.removeHandler(listener)
-
-
-def _title(source: str) -> str:
-    """Return the source's name without user, query or folder, since pages get passed around."""
-    from placement_sched.drivers.routing import scheme_of
-
-    if not scheme_of(source):
-        return os.path.basename(os.path.abspath(source))
-    place = redacted(source).partition("://")[2].rpartition("@")[2].partition("?")[0]
-    return os.path.basename(place) if place.startswith("/") else place.rstrip("/")

@@ -18,6 +18,7 @@ def register(commands: common.Commands) -> None:
     parser.add_argument(
         "--approve", action="store_true", help="make only the moves that someone has approved"
     )
+    parser.add_argument("--title", help="the page's heading (default: the cluster's name)")
     acting.add_driver(parser)
 
 
@@ -32,5 +33,13 @@ def run(args: argparse.Namespace) -> int:
         logging.getLogger("placement_sched.service").setLevel(logging.INFO)
     args.execute |= args.approve
     driver = acting.driver_for(args)
-    serve(args.cluster, args.listen, driver, args.conf, execute=args.execute, approve=args.approve)
+    serve(
+        args.cluster,
+        args.listen,
+        driver,
+        args.conf,
+        execute=args.execute,
+        approve=args.approve,
+        title=args.title,
+    )
     return common.YES

@@ -81,7 +81,8 @@ class ProviderRow:
 @dataclass(frozen=True)
 class HostRow:
     view: HostView
-    anchor: str
+    # Whether the source may not show all that it holds.
+    is_hidden: bool
     # One for each of the report's classes; None where the host has nothing of it.
     meters: Sequence[Meter | None]
     resources: Sequence[Resource]
@@ -109,12 +110,6 @@ def classes_of(state: ClusterState) -> list[str]:
     return in_order(known)
 
 
-def columns(resources: Sequence[Resource]) -> tuple[bool, list[str]]:
-    """Return whether any of these has a `name` label, and the classes that they ask for."""
-    named = any("name" in resource.labels for resource in resources)
-    return named, in_order({cls for resource in resources for cls in resource.demand})
-
-
 def view_of(state: ClusterState, name: str) -> HostView:
     return next(state.hosts.views([state.hosts.row(name)]))
 
@@ -133,14 +128,14 @@ def meters(host: HostView, classes: Iterable[str]) -> list[Meter | None]:
 
 def host_rows(state: ClusterState, classes: Sequence[str]) -> list[HostRow]:
     rows = []
-    for number, name in enumerate(sorted(state.ledger.accounts, key=natural)):
+    for name in sorted(state.ledger.accounts, key=natural):
         view, residents = view_of(state, name), state.ledger.accounts[name].residents
         resources = [residents[key] for key in sorted(residents, key=natural)]
         found = meters(view, classes)
         if len(state.hosts) <= _FEW_HOSTS:
             occupants = [each for each in resources if state.ledger.occupies(each, name)]
             found = [meter and _in_blocks(meter, occupants) for meter in found]
-        rows.append(HostRow(view, f"h{number}", found, resources))
+        rows.append(HostRow(view, bool(state.gaps("room", [name])), found, resources))
     return rows
 
 
@@ -182,10 +177,3 @@ def totals(state: ClusterState, classes: Iterable[str]) -> list[Meter]:
         Meter(cls, total(hosts.used(cls)), total(hosts.limit(cls)), total(hosts.capacity(cls)))
         for cls in classes
     ]
-
-
-def remarks(resource: Resource, host: str | None) -> str:
-    """Return what sets a resource apart from one that simply runs."""
-    state = [] if resource.state == "running" else [resource.state]
-    held = resource.target_assignment if host and resource.target == host else resource.assignment
-    return ", ".join(filter(None, [*state, *naming.remarks(resource, host), naming.assigned(held)]))

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from placement_sched.cluster.state import ClusterState
 from placement_sched.planning import Resilience, resilience
 from placement_sched.report.hosts import natural
 from placement_sched.scheduling.scheduler import Scheduler
-from placement_sched.support.wording import listed
+
+
+class Some(NamedTuple):
+    """A number of losses, with their names if each is of one thing."""
+
+    number: int
+    names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -17,11 +24,9 @@ class Losses:
     subject: str
     # What is lost in each of the result's failures.
     failed: Sequence[str]
-    # The losses that did not fail: their number, their names if each is of one thing, and
-    # whether they are all proved harmless.
-    others: int
-    names: Sequence[str]
-    proved: bool
+    # The losses that are proved harmless, and those that have no answer.
+    harmless: Some
+    undecided: Some
 
 
 def losses(
@@ -35,8 +40,8 @@ def losses(
         values = {state.host(name).labels.get(by, "(none)") for name in hosts}
         return [f"{by}={value}" for value in sorted(values, key=natural)]
 
-    failed = [listed(domains(failure.lost)) for failure in result.failures]
-    others, names = result.losses - len(failed), []
+    failed = [", ".join(domains(failure.lost)) for failure in result.failures]
+    harmless, undecided = Some(result.decided - len(failed)), Some(result.losses - result.decided)
     if lose == 1:
         at_stake = (
             name
@@ -44,7 +49,14 @@ def losses(
             if account.host.state == "online"
             or (account.host.state == "maintenance" and account.residents)
         )
-        names = sorted(set(domains(at_stake)) - set(failed), key=natural)
-    proved = result.decided == result.losses
+        others = set(domains(at_stake)) - set(failed)
+        doubted = set(domains(name for lost in result.doubtful for name in lost))
+        doubted = doubted if harmless.number else others
+        harmless, undecided = _named(harmless, others - doubted), _named(undecided, doubted)
     subject = f"any one {by or 'host'}" if lose == 1 else f"any {lose} {by or 'host'}s"
-    return Losses(result, subject, failed, others, names if len(names) == others else [], proved)
+    return Losses(result, subject, failed, harmless, undecided)
+
+
+def _named(some: Some, names: set[str]) -> Some:
+    """Where the time ran out, it is not known which of them had their turn."""
+    return Some(some.number, sorted(names, key=natural)) if len(names) == some.number else some

@@ -5,33 +5,37 @@ import functools
 import hashlib
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from importlib import resources
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup
 
-from placement_sched.audit import audit
+from placement_sched.acting.claims import is_claim
 from placement_sched.cluster.state import ClusterState
-from placement_sched.model import Resource, fields
+from placement_sched.model import fields
 from placement_sched.model.lease_fields import instant
 from placement_sched.model.naming import assigned, captions
+from placement_sched.planning import Failover
 from placement_sched.planning.plan import Plan, as_plan
-from placement_sched.report import hosts
+from placement_sched.report import hosts, resource_rows
 from placement_sched.report.activity import Activity
-from placement_sched.report.losses import losses
 from placement_sched.report.next_steps import next_steps
-from placement_sched.report.preview import preview
-from placement_sched.report.room import room_left
-from placement_sched.report.rules import rule_rows
+from placement_sched.report.preview import Preview, manner, preview
+from placement_sched.report.rules import rule_rows, rules_by_member
+from placement_sched.report.source import last_report
+from placement_sched.report.survey import Survey
 from placement_sched.report.timeline import timeline
+from placement_sched.report.verdict import STALE_AFTER, Trust, verdict
 from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.support.shares import percent
 from placement_sched.support.units import format_amount
-from placement_sched.support.wording import counted, listed, printable
+from placement_sched.support.wording import counted, printable
 
-# Every host and resource is on the page. Any other list stops at one of these, and says so.
-MOST_ROWS, MOST_LONG_ROWS, MOST_ACTIONS = 1000, 250, 20
+# Failed losses and leases stop here. Every other list is whole, though its end may be folded.
+MOST_ROWS = 1000
 
 
 def render_report(
@@ -44,71 +48,76 @@ def render_report(
     by: str | None = None,
     time_limit: float = 20,
     now: datetime | None = None,
+    data_time: datetime | None = None,
 ) -> str:
-    """Return the page as text, with `notes` among its findings.
+    """Return the page as text. `notes` are caveats on the data, which is from `data_time`.
 
     `lose`, `by` and `time_limit` are those of `planning.resilience`.
     """
+    plan = None if plan is None else as_plan(plan)
+    survey = Survey(fields.expect(scheduler, Scheduler).fork(), lose, by, time_limit)
     return render_page(
-        scheduler,
-        plan=plan,
-        title=title,
-        notes=notes,
-        lose=lose,
-        by=by,
-        time_limit=time_limit,
-        now=now,
+        survey,
+        title,
+        notes=[notes] if isinstance(notes, str) else notes,
+        now=None if now is None else fields.argument("now", instant, now),
+        data_time=None if data_time is None else fields.argument("data_time", instant, data_time),
+        plan=None if plan is None else preview(plan, survey),
     )
 
 
 def render_page(
-    scheduler: Scheduler,
+    survey: Survey,
+    title: str,
     *,
-    plan: Plan | Mapping[str, Any] | None = None,
-    title: str = "Cluster",
     notes: Iterable[str] = (),
-    lose: int = 1,
-    by: str | None = None,
-    time_limit: float = 20,
     now: datetime | None = None,
+    data_time: datetime | None = None,
+    stale_after: timedelta = STALE_AFTER,
+    plan: Preview | None = None,
+    loss: Failover | None = None,
+    problem: str = "",
     activity: Activity | None = None,
     banners: Sequence[str] = (),
 ) -> str:
     """Do as `render_report` does, with what only our own command and service have to add.
 
     `banners` stand above everything else, such as that the cluster is only a supposed one.
+    With `activity` it is the service's page, which has buttons and keeps itself fresh.
+    There, `problem` says why a question has neither a `plan` nor a `loss` as its answer.
     """
-    fields.expect(scheduler, Scheduler)
-    plan = None if plan is None else as_plan(plan)
-    scheduler = scheduler.fork()  # every section is about the same moment
-    state = scheduler.manager.session.state
-    now = state.clock.now() if now is None else fields.argument("now", instant, now)
-    classes, findings = hosts.classes_of(state), audit(scheduler.manager)
-    rows, script = hosts.host_rows(state, classes), _read("page.js")
-    checked = losses(scheduler, state, lose, by, time_limit)
-    # Room can be kept only for a loss that the cluster survives now.
-    survive = lose if checked.result.status == "safe" else 0
-    room = room_left(scheduler, survive, by, time_limit / 4)
+    state = survey.state
+    now = now or state.clock.now()
+    data_time = data_time or last_report(state) or now
+    trust = Trust(now - data_time, stale_after, _caveats(survey, notes))
+    classes, rules = hosts.classes_of(state), rule_rows(state, survey.findings)
+    rows = hosts.host_rows(state, classes)
+    script = _read("page.js") + (_read("live.js") if activity else "")
     return (
-        _environment(state.resources, {row.view.name: row.anchor for row in rows})
+        _environment(state)
         .get_template("page.html")
         .render(
             title=title,
+            data_time=data_time,
             now=now,
+            trust=trust,
+            verdict=functools.partial(verdict, trust=trust),
+            survey=survey,
+            findings=survey.findings,
+            losses=survey.losses,
+            room=survey.room,
+            steps=list(next_steps(survey, trust, rows, plan, activity)),
             activity=activity,
             banners=banners,
-            classes=classes,
             totals=hosts.totals(state, classes),
             hosts=rows,
             shared=hosts.shared_rows(rows),
-            resources=list(state.resources.values()),
-            findings=findings,
-            notes=_notes(state, [notes] if isinstance(notes, str) else notes),
-            rules=rule_rows(state, findings),
-            losses=checked,
-            room=room,
-            steps=list(next_steps(findings, checked, room, rows, captions(state.resources))),
-            preview=None if plan is None else preview(plan, scheduler, state, classes),
+            resources=state.resources,
+            rules=rules,
+            rules_of=rules_by_member(rules),
+            preview=plan,
+            loss=loss,
+            problem=problem,
             leases=len(state.holds.leases),
             timeline=timeline(state.holds.leases.values(), now, MOST_ROWS),
             style=Markup(_read("page.css")),
@@ -118,10 +127,12 @@ def render_page(
     )
 
 
-def _notes(state: ClusterState, given: Iterable[str]) -> list[str]:
-    """Return the notes and what the source says that it cannot see, each once."""
-    caveats = state.settings.get("caveats")
-    return list(dict.fromkeys((*given, *(caveats.value if caveats else ()))))
+def _caveats(survey: Survey, notes: Iterable[str]) -> list[str]:
+    """Return the notes and the source's own remarks, each once, and unless it is a finding."""
+    own = survey.state.settings.get("caveats")
+    every = (*notes, *(own.value if own else ()), *(g.text for g in survey.state.gaps("data")))
+    found = {finding.message for finding in survey.findings}
+    return [text for text in dict.fromkeys(every) if text not in found]
 
 
 def _read(name: str) -> str:
@@ -138,10 +149,10 @@ def _shown(value: object) -> object:
 def _sentence(text: str, names: Container[str]) -> str:
     """Add a capital and a full stop. A name at the start keeps its spelling."""
     is_name = text.partition(" ")[0].rstrip(",:") in names
-    return f"{text if is_name else text[:1].upper() + text[1:]}."
+    return f"{text if is_name else text[:1].upper() + text[1:]}".removesuffix(".") + "."
 
 
-def _environment(known: Mapping[str, Resource], anchors: Mapping[str, str]) -> jinja2.Environment:
+def _environment(state: ClusterState) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read),
         autoescape=True,
@@ -149,24 +160,29 @@ def _environment(known: Mapping[str, Resource], anchors: Mapping[str, str]) -> j
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    known = state.ledger.accounts.keys()
     environment.globals.update(
         MOST_ROWS=MOST_ROWS,
-        MOST_LONG_ROWS=MOST_LONG_ROWS,
-        MOST_ACTIONS=MOST_ACTIONS,
-        anchors=anchors,
-        columns=hosts.columns,
+        host_names=known,
         amount=functools.lru_cache(format_amount),
-        remarks=hosts.remarks,
+        columns=resource_rows.columns,
+        remarks=resource_rows.remarks,
+        ha_state=resource_rows.ha_state,
+        manner=functools.partial(manner, state),
     )
     environment.filters.update(
-        caption=captions(known),
-        sentence=functools.partial(_sentence, names=known.keys() | anchors.keys()),
+        # An id for an element, which stays the same from one page to the next.
+        anchor=lambda name: quote(name, safe="", errors="backslashreplace"),
+        caption=captions(state.resources),
+        sentence=functools.partial(_sentence, names=state.resources.keys() | known),
         assigned=assigned,
         counted=counted,
-        listed=listed,
+        natural=functools.partial(sorted, key=hosts.natural),
         number="{:,}".format,
+        percent=percent,
         # For CSS, where 0 to 1 is the length of a bar.
         part=lambda share: f"{min(max(share, 0), 1):.3f}".rstrip("0").rstrip("."),
-        moment=lambda time: f"{time.astimezone(UTC):%d %b %Y, %H:%M}".lstrip("0"),
+        moment=resource_rows.moment,
     )
+    environment.tests["claim"] = is_claim
     return environment

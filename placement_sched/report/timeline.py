@@ -13,7 +13,7 @@ from placement_sched.model.lease import (
     is_over,
 )
 from placement_sched.support.units import describe
-from placement_sched.support.wording import counted, listed
+from placement_sched.support.wording import counted
 
 _HOUR, _DAY = 3600, 86400
 _STEPS = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY)
@@ -91,6 +91,6 @@ def _holds(reservation: Reservation) -> str:
     if isinstance(reservation, InstanceReservation):
         size = ", ".join(describe(cls, amount) for cls, amount in reservation.demand.items())
         what = f"{counted(len(reservation.hosts), 'slot')} of {size}"
-    where = listed(dict.fromkeys(reservation.hosts), 4)
+    where = ", ".join(dict.fromkeys(reservation.hosts))
     lost = f", {reservation.missing} missing" if reservation.missing else ""
     return f"{what}{where and f' ({where})'}{lost}"

@@ -20,6 +20,7 @@ from placement_sched.service import schema
 from placement_sched.service.access import RequireToken, Token
 from placement_sched.service.bodies import error_response, json_response, parse_body, read_body
 from placement_sched.service.opts import SERVICE
+from placement_sched.service.page import ServedPage
 from placement_sched.service.placements import PlacementRoute
 from placement_sched.service.placing import decision_on
 from placement_sched.service.questions import PLANNERS, arguments_for
@@ -29,10 +30,15 @@ from placement_sched.support.wording import quoted, suggestion
 
 T = TypeVar("T")
 
-# Plans and pages are made one at a time, and this many may wait or run.
+# Plans are made one at a time, as are pages, and this many of each may wait or run.
 MAX_WAITING = 4
 _PLACEMENTS = "/v1/placements"
-_PAGE_HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}
+_PAGE_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "X-Frame-Options": "DENY",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
 
 
 class _AnyText(PathConvertor):
@@ -53,7 +59,8 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
         redirect_slashes=False,
         exception_handlers={PlacementError: _on_error, HTTPException: _on_error},
     )
-    placements, planner = PlacementRoute(service), _PlannerQueue()
+    placements, planner = PlacementRoute(service), _Queue("plans")
+    served, pages = ServedPage(service), _Queue("pages")
 
     @app.post(_PLACEMENTS, status_code=201, **described(200, 409, 429, body=schema.PLACEMENT))
     async def place(request: Request) -> Response:
@@ -107,9 +114,10 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
         return json_response(advice.to_dict())
 
     @app.get("/", response_class=HTMLResponse, **described(429))
-    async def page() -> Response:
-        """The report, with the controller's recent actions."""
-        return HTMLResponse(await planner.run(service.page), headers=_PAGE_HEADERS)
+    async def page(what: str = "", host: str = "") -> Response:
+        """The page. With `what=loss` or `what=drain`, it shows what that does to `host`."""
+        text = await pages.run(lambda: served.render(what, host))
+        return HTMLResponse(text, headers=_PAGE_HEADERS)
 
     @app.get("/metrics", response_class=Response, **described())
     def metrics() -> Response:
@@ -132,15 +140,17 @@ def build_app(service: PlacementService, token: Token) -> RequireToken:
     return RequireToken(dispatch, token)
 
 
-class _PlannerQueue:
+class _Queue:
     """Runs slow work on one thread of its own, and turns requests away when too many wait."""
 
-    def __init__(self) -> None:
-        self._thread, self._waiting = ThreadPoolExecutor(1, "plans"), 0
+    def __init__(self, noun: str) -> None:
+        self._noun, self._thread, self._waiting = noun, ThreadPoolExecutor(1, noun), 0
 
     async def run(self, work: Callable[[], T]) -> T:
         if self._waiting >= MAX_WAITING:
-            raise HTTPException(429, f"{MAX_WAITING} plans are waiting", {"Retry-After": "5"})
+            raise HTTPException(
+                429, f"{MAX_WAITING} {self._noun} are waiting", {"Retry-After": "5"}
+            )
         self._waiting += 1
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)

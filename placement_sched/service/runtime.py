@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from oslo_config import cfg
@@ -17,12 +18,14 @@ from placement_sched.acting.reconcile import NO_QUORUM, has_quorum
 from placement_sched.acting.record import SharedRecord
 from placement_sched.audit import audit
 from placement_sched.conf import option
+from placement_sched.drivers import calls
 from placement_sched.exceptions import PlacementError, ServiceError
 from placement_sched.planning import resilience
 from placement_sched.planning.problem.deadline import stopped_by
-from placement_sched.report.activity import Activity, RecentAction
-from placement_sched.report.page import render_page
+from placement_sched.report.source import name_of
+from placement_sched.report.verdict import STALE_AFTER
 from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.service.caveats import Caveats
 from placement_sched.service.metrics import Metrics
 from placement_sched.service.opts import SERVICE
 from placement_sched.service.placing import Answer, PlacementRequest, Placer
@@ -52,6 +55,7 @@ class PlacementService:
         *,
         execute: bool,
         approve: bool = False,
+        title: str | None = None,
     ) -> None:
         self.conf, self.execute, self.approve = conf, execute or approve, approve
         self.mode = "acting on approval" if approve else "acting" if execute else "advising"
@@ -60,6 +64,8 @@ class PlacementService:
         self._verdict_at, self._in_round = -_VERDICT_PERIOD, False
         self.max_body_bytes: int = option(conf, "max_body_bytes", SERVICE)
         with contextlib.ExitStack() as stack:
+            self._caveats = stack.enter_context(Caveats())
+            self.name: str = title or calls.ask(driver, "identity") or name_of(cluster)
             self.manager = stack.enter_context(open_manager(cluster, driver, conf))
             self.scheduler = Scheduler(self.manager)
             self.claims = Claims(self.manager, option(conf, "claim_time", SERVICE))
@@ -103,8 +109,7 @@ class PlacementService:
     def objection(self) -> str | None:
         """Return why no placement can be trusted now, if that is so."""
         age = time.monotonic() - self._watch.read_at
-        patience = option(self.conf, "max_age", CONTROL) + option(self.conf, "interval", SERVICE)
-        if age > patience:
+        if age > self._patience():
             return f"the cluster could not be read for {age:,.0f} s"
         return None if has_quorum(self.manager.session.state) else NO_QUORUM
 
@@ -129,7 +134,7 @@ class PlacementService:
     def answer(self, kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Run a planner. It works on a copy, so placements go on meanwhile."""
         with stopped_by(self.stopping):
-            result = PLANNERS[kind](self._record.view(self.scheduler), **arguments)
+            result = PLANNERS[kind](self.view(), **arguments)
         found: dict[str, Any] = result.to_dict()
         return found
 
@@ -154,28 +159,26 @@ class PlacementService:
             "actions": [action.to_dict() for action in recent],
         }
 
-    def page(self) -> str:
-        mode = "paused" if self.controller.paused else "acting" if self.execute else "advising"
-        actions = [
-            RecentAction(
-                action.at,
-                action.status,
-                f"{action.resource}{f' ({action.name})' if action.name else ''} "
-                f"from {action.source} to {action.target}",
-                "; ".join(filter(None, (action.detail, action.reason))),
-            )
-            for action in self.controller.history[-RECENT_ACTIONS:]
-        ]
-        status = f"{mode}: {self.last_round.reason}" if self.last_round else mode
-        with stopped_by(self.stopping):
-            return render_page(
-                self._record.view(self.scheduler),
-                **self._loss(),
-                activity=Activity(status, actions),
-                banners=[*filter(None, [self.objection()])],
-            )
+    def view(self) -> Scheduler:
+        """Return a fork to plan on."""
+        return self._record.view(self.scheduler)
 
-    def _loss(self) -> dict[str, Any]:
+    def data_time(self) -> float:
+        """Return when the data is from, in seconds since 1970."""
+        return self._watch.data_time()
+
+    def stale_after(self) -> timedelta:
+        """Return the age at which the data is stale. A store that nothing observes may be quiet."""
+        return STALE_AFTER if self._watch.seen is None else timedelta(seconds=self._patience())
+
+    def _patience(self) -> float:
+        return float(option(self.conf, "max_age", CONTROL) + option(self.conf, "interval", SERVICE))
+
+    def caveats(self) -> list[str]:
+        """Return the reader's warnings. Those about a file end when it is written anew."""
+        return self._caveats.current(0 if self._watch.is_live() else self.data_time())
+
+    def loss(self) -> dict[str, Any]:
         """Return the loss that the controller guards against, as arguments of `resilience`."""
         lose, by = (option(self.conf, key, CONTROL) for key in ("survive", "survive_by"))
         return {"lose": max(lose, 1), "by": by or None, "time_limit": _LOSS_TIME}
@@ -209,9 +212,9 @@ class PlacementService:
         for action in result.actions if before is None or before.actions != result.actions else ():
             LOG.info("%s", action)
         if result.status == "acted" or time.monotonic() - self._verdict_at >= _VERDICT_PERIOD:
-            self._verdict_at, scheduler = time.monotonic(), self._record.view(self.scheduler)
+            self._verdict_at, scheduler = time.monotonic(), self.view()
             self.metrics.errors.set(sum(f.severity == "error" for f in audit(scheduler)))
-            self.metrics.set_verdict(resilience(scheduler, **self._loss()).status)
+            self.metrics.set_verdict(resilience(scheduler, **self.loss()).status)
 
     def _upkeep(self) -> None:
         """Read the source between rounds, and while a round waits for long moves."""

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from placement_sched import HostManager, Scheduler
+from placement_sched import Cluster, Host, HostManager, Resource, Scheduler
 from placement_sched.report import render_report
 from tests.report.samples import NOW, large, troubled
 
@@ -27,7 +27,8 @@ def show(browser, tmp_path):
         browser.open(tmp_path / "page.html", **how)
         return browser.evaluate
 
-    return open_page
+    yield open_page
+    browser.evaluate("localStorage.clear()")
 
 
 def test_names_stay_text_and_nothing_is_fetched(show, browser):
@@ -69,23 +70,68 @@ def test_an_overload_shows_without_colour(show):
     assert ask(after(".map .over", "::before")) == '"!"'
 
 
-def test_search_sort_and_links(show):
+def test_the_theme_outlasts_a_reload(show, browser):
+    show(troubled())
+    browser.click("#theme")
+    assert show(troubled())("getComputedStyle(document.documentElement).colorScheme") == "dark"
+
+
+def test_sort_and_links(show, browser):
     ask = show(large(20), seconds=0)
-    search = "{{const s = document.getElementById('search'); s.value = '{}';"
-    search += "s.dispatchEvent(new Event('input'))}}"
-    ask(search.format("Customer-App-599"))
-    assert ask(NAMES) == ["compute-0019"]
-    assert "customer-app-599" in ask("document.querySelector('[open] .hit').textContent")
-    ask("document.querySelector('.map a').click()")
-    assert ask(f"[{SHOWN}.length, document.getElementById('h0').open]") == [20, True]
-    ask("{const s = document.getElementById('order'); s.value = 'share';"
-        "s.dispatchEvent(new Event('change'))}")  # fmt: skip
+    browser.click(".map a")
+    assert ask("document.getElementById('h-compute-0000').open")
+    browser.tab_to("#h-compute-0000 a")
+    browser.press("Enter")
+    assert browser.text(".hit").startswith("holds pair-0")
+    ask("document.getElementById('order').focus()")
+    browser.press("ArrowDown")
     assert ask(NAMES)[:2] == ["compute-0011", "compute-0003"]
+
+
+def crowd():
+    guests = [
+        Resource(f"vm:{n}", host=f"h{n % 20}", labels={"name": f"web{n}", "team": f"t{n}"})
+        for n in reversed(range(200))
+    ]
+    rule = {"name": "webs", "type": "spread", "resources": [each.id for each in guests]}
+    hosts = [Host(f"h{n}", labels={"rack": f"r{n}"}) for n in range(20)]
+    return Cluster(hosts, [*guests, Resource("homeless", ha=False)], [rule]), None
+
+
+SEARCHES = {
+    "WEB1": "resource web1 on h1 vm:1 · HA · team=t1 webs: Keep even by host, within 1 holds",
+    "team=t7": "resource web7 on h7",
+    "t19": "resource web19 on h19",
+    "homeless": "resource homeless · Not placed no HA",
+    "h1": "host h1 10 resources",
+    "r3": "host h3",
+    "no such thing": "Nothing matches.",
+}
+
+
+@pytest.mark.parametrize("width", [1280, 380])
+def test_the_exact_match_comes_first_and_in_sight(show, browser, width):
+    ask = show(crowd(), seconds=0, width=width)
+    for wanted, first in SEARCHES.items():
+        browser.type("#search", wanted)
+        assert browser.text("#results li").startswith(first)
+        assert 0 < ask("document.querySelector('#results li').getBoundingClientRect().bottom") < 500
+    browser.type("#search", "web")
+    browser.click("#results button")
+    assert ask("document.querySelectorAll('#results b').length") == 100
+    browser.type("#search", "web177")
+    browser.click("#results a")
+    browser.wait_for_text("[open] .hit", "web177")
+    assert "web199" not in browser.text("#r-webs")
+    browser.click("#r-webs summary")
+    assert "web199" in browser.text("#r-webs")
 
 
 def test_it_reads_on_a_phone_without_scripts(show):
     ask = show(troubled("-with-a-rather-long-name" * 3), width=380, scripts=False)
     assert ask("document.documentElement.scrollWidth") == 380
+    cells = "[...document.querySelectorAll('#rules td')].map(e => e.getBoundingClientRect().right)"
+    assert max(ask(cells)) <= 380
     assert not ask("document.getElementById('search').checkVisibility()")
     assert "112%" in ask("document.getElementById('plan').innerText")
 

@@ -1,19 +1,24 @@
 """What the page says, and the command that writes it."""
 
 import html
+import os
 import re
-from datetime import timedelta
+import shutil
+import time
 from pathlib import Path
 
 import pytest
 
 from placement_sched import Cluster, Host, HostManager, Resource, Scheduler, save_cluster
-from placement_sched.cli.report import _title
-from placement_sched.planning import Move, Plan, evacuate, save_plan
+from placement_sched.control import ControlAction, Round
+from placement_sched.planning import Headroom, Move, Plan, evacuate, save_plan
 from placement_sched.report import render_report
-from placement_sched.report.activity import Activity, RecentAction
+from placement_sched.report.activity import Activity
 from placement_sched.report.hosts import Meter
 from placement_sched.report.page import render_page
+from placement_sched.report.room import RoomLeft
+from placement_sched.report.source import name_of
+from placement_sched.report.survey import Survey
 from tests.report.samples import NOW, large, lease, troubled, with_providers
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -43,14 +48,14 @@ SAYS = [
     ("overview", "Run 'repair' to plan"),
     ("overview", "1 of 2 possible losses would strand db. Remove what pins"),
     ("hosts", "cpu 25% 8 / 32 memory 112% 36 / 32 GiB"),
-    ("hosts", "db 4 24 GiB pinned (local disk) web1 front 2 4 GiB"),
+    ("hosts", "db 4 24 GiB HA home pinned (local disk) web1 front 2 4 GiB HA apart rack=r1"),
     ("hosts", "20 GiB memory measured"),
     ("hosts", "node10 maintenance"),
     ("hosts", "Not placed 1 resource"),
     ("rules", "error node1 is overloaded"),
     ("rules", "broken apart Keep apart web1 (front), web2 holds home Keep on node1 db disabled"),
     ("losses", "yes node2 pinned Remove what pins"),
-    ("losses", "no Losing node1 strands"),
+    ("losses", "fatal Losing node1 strands"),
     ("plan", "Wave 1 · 1 move web2 node1 → node2 a reason restart Wave 2"),
     ("plan", "node1 1 leaves, 1 arrives cpu 25% → 19% memory 112% → 88%"),
     ("leases", "past ended 1 host (node10) 10 Mar 2030, 09:30 to 12 Mar 2030, 09:30"),
@@ -95,12 +100,22 @@ def racks(**own):
 
 
 LOSSES = {
-    "safe": (racks(), {}, "yes a b c"),
-    "by rack": (racks(), {"by": "rack"}, "yes rack=r0 rack=r1"),
+    "safe": (racks(), {}, "yes a, b, c"),
+    "by rack": (racks(), {"by": "rack"}, "yes rack=r0, rack=r1"),
     "two at once": (racks(), {"lose": 2}, "yes 3 of 3 cases"),
-    "all racks": (racks(), {"lose": 2, "by": "rack"}, "no Losing rack=r0, rack=r1 strands"),
-    "no time": (racks(), {"time_limit": 0}, "not proved a b c"),
-    "sizes unknown": (racks(demand_unknown=True), {}, "not proved a b c"),
+    "all racks": (racks(), {"lose": 2, "by": "rack"}, "fatal Losing rack=r0, rack=r1 strands"),
+    "no time": (racks(), {"time_limit": 0}, "not proved a, b, c"),
+    "sizes unknown": (racks(demand_unknown=True), {}, "not proved a, b, c"),
+    "one in doubt": (
+        racks().replaced(gaps=[{"text": "disks unseen", "about": "data", "resources": ["aa"]}]),
+        {},
+        "yes b, c not proved a",
+    ),
+    "only the quorum": (
+        Cluster([Host("a"), Host("b")], quorum={"extra_votes": 0}),
+        {},
+        "Losing b stops the cluster",
+    ),
     "no hosts": (Cluster(), {}, "no host to lose"),
 }
 
@@ -126,6 +141,9 @@ OPENINGS = {
     "its data dies": (pair(local_data=True), ["At risk", "replicate it"]),
     "sizes unknown": (pair(demand_unknown=True), ["Not proved"]),
     "full": (pair("7G"), ["Survives", "0 more of 7 GiB", "Add hosts", "a is nearly full"]),
+    "no hosts": (Cluster(), ["No host is online", "The cluster has no hosts"]),
+    "a caveat": (pair().replaced(caveats=["pools are unseen"]), ["Not certain", "1 caveat"]),
+    "a gap": (pair().replaced(gaps=[{"text": "guests are hidden"}]), ["Not proved", "1 gap"]),
     "in trouble now": (pair(error="HA error"), ["Needs repair", "1 error"]),
 }
 
@@ -135,6 +153,96 @@ def test_it_opens_with_safety_room_and_what_to_do(cluster, words):
     said = text_of(render(cluster), "overview")
     assert [word for word in words if word not in said] == [], said
     assert ("Survives" in said) == ("Survives" in words)
+    assert ("Nothing needs" in said) == ("Nothing needs" in words)
+
+
+@pytest.mark.parametrize("source", ["c.yaml", "proxmox"])
+def test_an_old_source_is_called_old(cli, tmp_path, source):
+    save_cluster(pair(), tmp_path / "c.yaml")
+    shutil.copytree(EXAMPLES / "proxmox", tmp_path / "proxmox", copy_function=shutil.copy)
+    then = time.time() - 30.5 * 86400
+    for file in (tmp_path / "c.yaml", *tmp_path.glob("proxmox/*.json")):
+        os.utime(file, (then, then))
+    cli("report", tmp_path / source, "--output", tmp_path / "p.html", "--time-limit", 1)
+    said = text_of((tmp_path / "p.html").read_text(encoding="utf-8").partition("<script>")[0])
+    assert "The data is 30 days old" in said and "Is it safe? Out of date" in said
+    assert "Nothing needs doing" not in said
+
+
+def test_the_verdict_after_a_drain_stands_beside_the_present_one():
+    scheduler = Scheduler(HostManager(pair()))
+    page = render_report(scheduler, plan=evacuate(scheduler, ["a"]))
+    assert "Survives before the plan At risk after the plan" in text_of(page, "overview")
+    assert "The plan makes 1 loss fatal" in text_of(page, "overview")
+    assert "fatal Losing b strands x (db)" in text_of(page, "plan")
+    assert 'good">complete' not in page
+
+
+@pytest.mark.parametrize(
+    ("count", "at_most", "words"),
+    [(0, 900, "? more of 1 cpu the time ran out; at most 900"), (7, None, "7+ more of 1 cpu the")],
+)
+def test_a_count_that_ran_out_of_time_says_so(count, at_most, words):
+    survey = Survey(Scheduler(HostManager(pair())), 1, None, 1)
+    survey.room = RoomLeft([("1 cpu", Headroom(count, {}, at_most, "memory", True, ()))], 1)
+    said = text_of(render_page(survey, "Lab"), "overview")
+    assert words in said and "limited by" not in said
+
+
+@pytest.mark.parametrize(
+    ("own", "word"),
+    [({}, "live"), ({"state": "stopped"}, "stopped"), ({"live_migration": False}, "restart")],
+)
+def test_a_move_is_shown_as_it_would_be_made(own, word):
+    page = render(pair(**own), plan=Plan("complete", [Move("x", "a", "b")]))
+    assert f"db x a → b {word}" in text_of(page, "plan")
+
+
+def zoned(rule, **more):
+    """Three members in zone z1, of which one is stopped, and an empty zone z2."""
+    hosts = [Host(n, {"cpu": 8}, labels={"zone": f"z{1 + (n == 'c')}"}) for n in "abc"]
+    members = [
+        Resource(f"w{n}", {"cpu": 2}, host=host, state=state, labels={"app": "web", "shard": n})
+        for n, host, state in (("1", "a", "running"), ("2", "b", "running"), ("3", "b", "stopped"))
+    ]
+    return Cluster(hosts, members, [{"name": "r", "match": {"app": "web"}} | rule], **more)
+
+
+KINDS = {
+    "spread": ({"type": "spread", "across": "zone"}, "broken r Keep even by zone, within 1"),
+    "across": ({"type": "affinity", "across": "zone"}, "holds r Keep together, in one zone"),
+    "between": (
+        {"type": "anti-affinity", "across": "zone", "between": "shard"},
+        "broken r Keep at most 1 shard value per zone",
+    ),
+    "quota": ({"type": "quota", "limit": {"cpu": 8}}, "holds r Keep within 8 cpu · 6 cpu in use"),
+    "over quota": ({"type": "quota", "limit": {"cpu": 4}}, "over quota r"),
+    "budget": (
+        {"type": "disruption-budget", "max_unavailable": 1},
+        "used up r Keep at most 1 unavailable · 1 unavailable now app=web: w1, w2, w3",
+    ),
+}
+
+
+@pytest.mark.parametrize(("rule", "words"), KINDS.values(), ids=KINDS)
+def test_each_kind_of_rule(rule, words):
+    assert words in text_of(render(zoned(rule), time_limit=0), "rules")
+
+
+def test_what_a_gap_hides_is_not_vouched_for():
+    gaps = [{"text": "guests are hidden", "hosts": ["c"]}]
+    page = render(zoned(KINDS["quota"][0], gaps=gaps), time_limit=0)
+    assert "gap guests are hidden" in text_of(page) and "in doubt r" in text_of(page, "rules")
+    assert "c may hold more" in text_of(page, "hosts") and "Nothing is on" not in page
+
+
+def test_taints_and_claims_are_marked():
+    claim = {"placement_sched.claim": str(NOW.timestamp() + 900)}
+    guest = Resource("new", {"cpu": 1}, host="g", tolerates=["gpu"], labels=claim)
+    page = render(Cluster([Host("g", {"cpu": 2}, taints=["gpu"])], [guest]))
+    assert "0 resources, 1 claim" in text_of(page) and "taint gpu" in text_of(page, "hosts")
+    said = "claim its guest does not run yet, expires 14 Mar 2030, 09:45 UTC, tolerates gpu"
+    assert said in text_of(page, "hosts")
 
 
 def test_a_cluster_that_nothing_limits_still_gets_its_page(configured):
@@ -148,24 +256,58 @@ def test_providers_are_shown_under_their_host_or_as_shared():
     assert "Shared providers ceph 1 TiB free of 4 TiB · all hosts disk 50% 1 / 2 TiB" in said
 
 
-def test_recent_actions_come_newest_first_and_the_time_is_the_managers():
-    actions = [
-        RecentAction(NOW - timedelta(hours=2), "moved", "x: a to b", "a was hot"),
-        RecentAction(NOW - timedelta(hours=1), "failed", "<i>y</i>"),
-    ]
-    scheduler = Scheduler(HostManager(pair(), clock=lambda: NOW))
-    page = render_page(scheduler, activity=Activity("paused", actions))
-    assert "0 rules · 14 Mar 2030, 09:30 UTC" in text_of(page)
-    assert text_of(page, "activity").endswith(
-        "paused failed <i>y</i> 14 Mar 2030, 08:30 UTC "
-        "moved x: a to b 14 Mar 2030, 07:30 UTC · a was hot"
-    )
+def action(status, mode="migrate", resource="x"):
+    return ControlAction(NOW, "repair", resource, None, "a", "b", mode, "a is hot", status)
+
+
+RESTART = action("advised", "relocate")
+ACTIVITIES = {
+    "the newest first": (
+        Round(NOW, "idle", "all is well"),
+        [action("advised"), action("moved"), action("failed", resource="<i>y</i>")],
+        "Recent actions failed <i>y</i> a → b 14 Mar 2030, 09:30 UTC · a is hot "
+        "moved x a → b 14 Mar 2030, 09:30 UTC · a is hot The buttons",
+    ),
+    "advice that no longer applies": (
+        Round(NOW, "idle", "all is well"),
+        [action("advised")],
+        "withdrawn x a → b 14 Mar 2030, 09:30 UTC · no longer advised",
+    ),
+    "a restart": (
+        Round(NOW, "advised", "1 move", (RESTART,)),
+        [RESTART],
+        "advised x a → b restart a is hot The buttons",
+    ),
+    "held back": (
+        Round(NOW, "waiting", "x should move, but the cluster would not survive"),
+        [],
+        "holding back x should move, but the cluster would not survive.",
+    ),
+}
+
+
+@pytest.mark.parametrize(("last", "history", "words"), ACTIVITIES.values(), ids=ACTIVITIES)
+def test_what_the_controller_does_is_told_as_it_is(last, history, words):
+    survey = Survey(Scheduler(HostManager(pair(), clock=lambda: NOW)), 1, None, 1)
+    page = render_page(survey, "Lab", activity=Activity("advising", False, last, (), history))
+    assert "0 rules · data from 14 Mar 2030, 09:30 UTC" in text_of(page)
+    assert words in text_of(page, "activity")
+    assert ("Nothing needs doing" in page) == (last.status == "idle")
 
 
 def test_a_stale_plan_is_called_so():
     plan = Plan("complete", [Move("aa", "b", "c"), Move("gone", "x", "y")]).to_dict()
     said = text_of(render(racks(), plan=plan), "plan")
-    assert "no longer fits" in said and "it is now on a blocked" in said
+    assert (
+        said.startswith("Plan stale")
+        and "no longer fits" in said
+        and "it is now on a blocked" in said
+    )
+
+
+def test_a_drain_that_would_leave_a_newcomer_behind_is_stale():
+    page = render(pair(), plan=Plan("complete", emptied=["a"]))
+    assert text_of(page, "plan").startswith("Plan: empty a stale")
 
 
 def test_what_a_plan_strands_is_listed_and_the_manager_is_untouched():
@@ -186,7 +328,7 @@ def test_thirty_thousand_resources_fit_in_five_mib():
     page = render(cluster, plan=plan, time_limit=0)
     assert len(page.encode()) < 5 << 20
     assert set(re.findall(r"<tr><td>([\w-]+)<td>", page)) == {r.id for r in cluster.resources}
-    assert "Not shown: 2,000 more rules" in page
+    assert page.count('<tr id="r-') == len(cluster.rules)
 
 
 def test_the_command(cli, tmp_path):
@@ -243,4 +385,4 @@ def test_bad_input_writes_nothing(cli, tmp_path, monkeypatch, arguments, why):
     ],
 )
 def test_the_title_gives_nothing_away(source, title):
-    assert _title(source) == title
+    assert name_of(source) == title

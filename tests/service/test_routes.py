@@ -139,6 +139,7 @@ def test_only_healthz_is_open(service):
 VM = {"demand": {"memory": "8G"}}
 QUESTIONS = {
     "evacuate": ({"hosts": ["a"], "exclude": ["b"]}, lambda r: r["moves"][0]["target"] == ODD),
+    "failover": ({"hosts": ["a"]}, lambda r: list(r["placements"]) == ["old"]),
     "repair": ({}, lambda r: r["moves"] == []),
     "rebalance": ({"max_moves": 0}, lambda r: r["moves"] == []),
     "resilience": ({"lose": 2}, lambda r: r["status"] == "safe"),
@@ -184,13 +185,48 @@ def test_promtool_accepts_the_metrics_and_the_rules(service):
         assert f"\n{name}" in text
 
 
-def test_a_browser_gives_the_token_as_a_password(service, browser):
-    browser.events.clear()
-    browser.call("Page.navigate", url=service.url.replace("://", f"://me:{TOKEN}@"))
-    eventually(lambda: browser.evaluate("document.readyState == 'complete' && location.port"))
-    shown = browser.evaluate("document.body.innerText")
-    assert ODD in shown and "advising" in shown.lower()
-    assert browser.heard("Runtime.exceptionThrown") == []
+SAME, EVIL = {"Sec-Fetch-Site": "same-origin"}, {"Origin": "http://other.example"}
+WRITERS = {
+    "a script": ({}, 200),
+    "the page, behind a proxy": (SAME | {"Origin": "https://proxy.example"}, 200),
+    "the page, over plain HTTP": ({"Origin": "http://lab:1", "Host": "lab:1"}, 200),
+    "another site": (EVIL | {"Sec-Fetch-Site": "cross-site"}, 403),
+    "another site, over plain HTTP": (EVIL, 403),
+    "another port": ({"Sec-Fetch-Site": "same-site"}, 403),
+    "a sandbox": ({"Origin": "null"}, 403),
+}
+
+
+@pytest.mark.parametrize(("headers", "code"), WRITERS.values(), ids=WRITERS)
+def test_a_password_writes_only_from_the_page_itself(service, headers, code):
+    answer = service.call("PUT", "/v1/controller", {"paused": False}, headers=BASIC | headers)
+    assert answer.status_code == code
+
+
+def test_a_wrong_password_gets_a_sentence(service):
+    answer = service.call("GET", "/", headers={"Accept": "text/html"}, auth=("me", "wrong"))
+    assert (answer.status_code, answer.text[:33]) == (401, "The password is missing or wrong.")
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("what=loss&host=z", "Unknown host"),
+        ("what=fire&host=a", "not &#39;fire"),
+        ("", "<h1>c.json"),
+    ],
+)
+def test_the_page_answers_in_words(service, query, words):
+    assert words in service.call("GET", f"/?{query}").text
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "words"),
+    [({"approved": True}, 409, "--approve"), ({"approve": True}, 400, "expected")],
+)
+def test_an_approval_that_cannot_be_taken(service, body, code, words):
+    answer = service.call("PUT", "/v1/controller/advice/1", body)
+    assert (answer.status_code, words in answer.json()["error"]) == (code, True)
 
 
 def test_schemathesis_finds_no_server_error(service, tmp_path):

@@ -1,5 +1,6 @@
 """Headless Chromium, driven over its DevTools pipe."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.services import missing
+from tests.services.service import eventually
 
 FLAGS = [
     "--headless",
@@ -22,6 +24,7 @@ FLAGS = [
     "--no-first-run",
     "--hide-scrollbars",
 ]
+KEYS = {"Tab": (9, ""), "Enter": (13, "\r"), "ArrowDown": (40, "")}
 
 
 class Browser:
@@ -41,6 +44,7 @@ class Browser:
         self._session = self.call("Target.attachToTarget", **tab, flatten=True)
         for domain in ("Page", "Network", "Runtime", "Log"):
             self.call(f"{domain}.enable")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
 
     def call(self, method, **params):
         self._count += 1
@@ -63,14 +67,17 @@ class Browser:
             self.events.append(message)
         return message
 
-    def open(self, path, *, scheme="light", width=1280, height=800, scripts=True):
+    def open(self, place, *, scheme="light", width=1280, height=800, scripts=True):
+        """Go to a URL, or a file's path."""
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
         wish = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[wish])
         self.call("Emulation.setScriptExecutionDisabled", value=not scripts)
         self.events.clear()
-        self.call("Page.navigate", url=Path(path).resolve().as_uri())
+        self.call(
+            "Page.navigate", url=place.resolve().as_uri() if isinstance(place, Path) else place
+        )
         while not self.heard("Page.loadEventFired"):
             self._receive()
 
@@ -81,6 +88,49 @@ class Browser:
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
+
+    def wait_for(self, expression):
+        """Return its value once that is true. A page that is being left may not answer."""
+
+        def value():
+            with contextlib.suppress(AssertionError):
+                return self.evaluate(f"document.readyState == 'complete' && ({expression})")
+
+        return eventually(value)
+
+    def text(self, selector):
+        return " ".join(self.evaluate(f"document.querySelector({selector!r}).innerText").split())
+
+    def wait_for_text(self, selector, words):
+        self.wait_for(f"document.querySelector({selector!r})?.innerText.includes({words!r})")
+
+    def click(self, selector):
+        """Click with the mouse, where the element is. Whatever lies over it gets the click."""
+        box = self.evaluate(
+            f"(e => (e.scrollIntoView({{block: 'center'}}), e.getClientRects()[0].toJSON()))"
+            f"(document.querySelector({selector!r}))"
+        )
+        at = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at)
+
+    def press(self, key):
+        code, text = KEYS[key]
+        for kind, typed in (("keyDown", text), ("keyUp", "")):
+            event = {"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": typed}
+            self.call("Input.dispatchKeyEvent", **event)
+
+    def tab_to(self, selector):
+        for _ in range(300):
+            if self.evaluate(f"document.activeElement.matches({selector!r})"):
+                return
+            self.press("Tab")
+        pytest.fail(f"the Tab key never reaches {selector}")
+
+    def type(self, selector, text):
+        self.click(selector)
+        self.evaluate("document.activeElement.select()")
+        self.call("Input.insertText", text=text)
 
     def close(self):
         self._process.stdin.close()  # which Chromium takes as the order to quit

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from placement_sched.acting.controller.history import Advice, ControlAction, History
 from placement_sched.acting.controller.policy import ControlPolicy
-from placement_sched.acting.controller.proposals import Proposal, _does_harm
+from placement_sched.acting.controller.proposals import Proposal, does_harm
 from placement_sched.acting.execution.apply import apply
 from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import Refused
@@ -162,4 +162,4 @@ def can_run(moves: _Step, scheduler: Scheduler, policy: ControlPolicy) -> bool:
     rehearsal = apply(Plan("complete", moves), scheduler, None, dry_run=True)
     if any(outcome.status != "ready" for outcome in rehearsal.moves):
         return False
-    return not (policy.survive and _does_harm(scheduler, policy, moves))
+    return not (policy.survive and does_harm(scheduler, policy, moves))

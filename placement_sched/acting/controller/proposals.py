@@ -60,7 +60,7 @@ def propose_repairs(
     """Return as much of `repair`'s plan as the budget pays for. `hold` says what stays, and why."""
     plan = repair(scheduler, restarts=policy.restart_to_repair, **_restrictions(policy, hold))
     moves = _within(scheduler.manager.session.state, plan.moves, budget)
-    if moves and policy.survive and _does_harm(scheduler, policy, moves):
+    if moves and policy.survive and does_harm(scheduler, policy, moves):
         wanted = listed(dict.fromkeys(move.resource for move in plan.moves))
         loss = counted(policy.survive, policy.survive_by or "host")
         note = f"{wanted} should move, but the cluster would no longer survive the loss of {loss}"
@@ -74,7 +74,7 @@ def propose_repairs(
     return Proposal("repair", moves)
 
 
-def _does_harm(scheduler: Scheduler, policy: ControlPolicy, moves: Sequence[Move]) -> bool:
+def does_harm(scheduler: Scheduler, policy: ControlPolicy, moves: Sequence[Move]) -> bool:
     """Whether these first moves of a plan end the survival of a cluster that has it."""
     before, deadline = (
         scheduler.manager.session.state,
