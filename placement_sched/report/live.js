@@ -1,5 +1,5 @@
 // Only on the served page, after page.js: the buttons, and keeping the page fresh.
-const REFRESH_MS = 10000, SOON_MS = 1000, PATIENCE_MS = 120000, SETTLE_MS = 700;
+const REFRESH_MS = 10000, SOON_MS = 500, PATIENCE_MS = 120000, SETTLE_MS = 700;
 // Without a user and password that the address may have, which fetch refuses.
 const here = location.origin + location.pathname;
 let loadedAt = Date.now(), adviceChangedAt = 0, hurryUntil = 0, lastAsked = 0, timer, saidTimer;
@@ -65,7 +65,7 @@ async function refresh() {
   root.classList.toggle("cut-off", Boolean(trouble));
   Object.assign(byId("silence"), { hidden: !trouble, textContent: `${trouble}. This page may be out of date.` });
   // A page that is slow to make is asked for less often.
-  timer = setTimeout(refresh, Math.max(Date.now() < hurryUntil ? SOON_MS : REFRESH_MS, 4 * (Date.now() - began)));
+  timer = setTimeout(refresh, Date.now() < hurryUntil ? SOON_MS : Math.max(REFRESH_MS, 4 * (Date.now() - began)));
 }
 
 function showAge() {

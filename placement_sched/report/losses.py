@@ -42,7 +42,9 @@ def losses(
 
     failed = [", ".join(domains(failure.lost)) for failure in result.failures]
     harmless, undecided = Some(result.decided - len(failed)), Some(result.losses - result.decided)
-    if lose == 1:
+    if not state.ledger.accounts:
+        harmless = undecided = Some(0)
+    elif lose == 1:
         at_stake = (
             name
             for name, account in state.ledger.accounts.items()

@@ -7,10 +7,11 @@ import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from importlib import resources
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 import jinja2
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from placement_sched.acting.claims import is_claim
@@ -152,6 +153,18 @@ def _sentence(text: str, names: Container[str]) -> str:
     return f"{text if is_name else text[:1].upper() + text[1:]}".removesuffix(".") + "."
 
 
+class _Compiled(jinja2.BytecodeCache):
+    """Keeps the templates' code, since compiling takes far longer than a small cluster's page."""
+
+    _code: ClassVar[dict[str, bytes]] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(self._code.get(bucket.key, b""))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._code[bucket.key] = bucket.bytecode_to_string()
+
+
 def _environment(state: ClusterState) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read),
@@ -159,6 +172,7 @@ def _environment(state: ClusterState) -> jinja2.Environment:
         finalize=_shown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
+        bytecode_cache=_Compiled(),
     )
     known = state.ledger.accounts.keys()
     environment.globals.update(

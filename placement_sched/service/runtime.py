@@ -25,6 +25,7 @@ from placement_sched.planning.problem.deadline import stopped_by
 from placement_sched.report.source import name_of
 from placement_sched.report.verdict import STALE_AFTER
 from placement_sched.scheduling.scheduler import Scheduler
+from placement_sched.service.alerts import ServiceAlerts
 from placement_sched.service.caveats import Caveats
 from placement_sched.service.metrics import Metrics
 from placement_sched.service.opts import SERVICE
@@ -36,8 +37,10 @@ from placement_sched.service.state import open_manager
 LOG = logging.getLogger(__name__)
 
 RECENT_ACTIONS = 100
-# Seconds: how often the need for an early read is checked, and the verdict on a loss is worked out.
-_UPKEEP_PERIOD, _VERDICT_PERIOD = 1.0, 300.0
+# Seconds between checks of the need for an early read.
+_UPKEEP_PERIOD = 1.0
+# The verdict on a loss gets this share of the time, but is never older than these seconds.
+_VERDICT_SHARE, _OLDEST_VERDICT = 0.05, 300.0
 # Seconds after a read before an expired claim may call for the next.
 _EARLIEST_READ = 5.0
 # Seconds that the page, and that verdict, may spend on losses.
@@ -61,7 +64,7 @@ class PlacementService:
         self.mode = "acting on approval" if approve else "acting" if execute else "advising"
         self.last_round: Round | None = None
         self.stopping, self._wake = threading.Event(), threading.Event()
-        self._verdict_at, self._in_round = -_VERDICT_PERIOD, False
+        self._verdict_due, self._in_round = 0.0, False
         self.max_body_bytes: int = option(conf, "max_body_bytes", SERVICE)
         with contextlib.ExitStack() as stack:
             self._caveats = stack.enter_context(Caveats())
@@ -76,6 +79,10 @@ class PlacementService:
                     self.scheduler, driver, execute, approve=approve, source=cluster, watch=watch
                 )
             )
+            self._alerts = ServiceAlerts(
+                self.name, cluster, watch, self.controller, acts=self.execute
+            )
+            stack.callback(self._alerts.close)
             self._placer = Placer(self.scheduler, self.claims, watch, record)
             self.metrics = Metrics(self.manager.session)
             # The first request must not be answered from the state of an earlier run.
@@ -103,7 +110,8 @@ class PlacementService:
         """Take up new options, and have the next round begin at once."""
         self.max_body_bytes = option(self.conf, "max_body_bytes", SERVICE)
         self.claims.seconds = option(self.conf, "claim_time", SERVICE)
-        self._verdict_at = -_VERDICT_PERIOD
+        self._alerts.refresh()
+        self._verdict_due = 0.0
         self._wake.set()
 
     def objection(self) -> str | None:
@@ -211,10 +219,19 @@ class PlacementService:
             LOG.log(level, "%s: %s", result.status, result.reason)
         for action in result.actions if before is None or before.actions != result.actions else ():
             LOG.info("%s", action)
-        if result.status == "acted" or time.monotonic() - self._verdict_at >= _VERDICT_PERIOD:
-            self._verdict_at, scheduler = time.monotonic(), self.view()
-            self.metrics.errors.set(sum(f.severity == "error" for f in audit(scheduler)))
-            self.metrics.set_verdict(resilience(scheduler, **self.loss()).status)
+        self._alerts.of_the_rest(result)
+        if result.status == "acted" or time.monotonic() >= self._verdict_due:
+            self._judge()
+
+    def _judge(self) -> None:
+        began, scheduler = time.thread_time(), self.view()
+        findings, verdict = audit(scheduler), resilience(scheduler, **self.loss())
+        rest = min((time.thread_time() - began) / _VERDICT_SHARE, _OLDEST_VERDICT)
+        self._verdict_due = time.monotonic() + rest
+        self.metrics.errors.set(sum(each.severity == "error" for each in findings))
+        self.metrics.set_verdict(verdict.status)
+        self._alerts.of_findings(findings)
+        self._alerts.of_verdict(verdict)
 
     def _upkeep(self) -> None:
         """Read the source between rounds, and while a round waits for long moves."""
@@ -223,6 +240,8 @@ class PlacementService:
             with contextlib.suppress(PlacementError):
                 if not self._watch.looking.locked() and self._needs_read():
                     self._watch.look()
+            if self._in_round:
+                self._alerts.of_the_rest()
 
     def _needs_read(self) -> bool:
         watch = self._watch

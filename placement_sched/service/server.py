@@ -17,6 +17,7 @@ import uvicorn
 from oslo_config import cfg
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from placement_sched.acting.alerts import read_receivers
 from placement_sched.acting.controller.policy import ControlPolicy
 from placement_sched.cluster.site_overlay import overlay_of
 from placement_sched.conf import bad_option, option
@@ -140,6 +141,7 @@ class _Reloader:
     def _prepare(self, conf: cfg.ConfigOpts) -> Callable[[], None]:
         ControlPolicy.of(conf)
         overlay_of(conf)
+        read_receivers(conf)
         secret, certificate = self._token.read(conf), _certificate(conf)
 
         def take_over() -> None:

@@ -43,7 +43,7 @@ def page():
 SAYS = [
     (None, "3 hosts (2 online), 5 resources, 3 rules"),
     ("overview", "memory 56% 36 / 64 GiB"),
-    ("overview", "Is it safe? At risk 1 of 2 possible losses"),
+    ("overview", "Is it safe? At risk before the plan"),
     ("overview", "with no room kept for a loss"),
     ("overview", "Run 'repair' to plan"),
     ("overview", "1 of 2 possible losses would strand db. Remove what pins"),
@@ -107,7 +107,7 @@ LOSSES = {
     "no time": (racks(), {"time_limit": 0}, "not proved a, b, c"),
     "sizes unknown": (racks(demand_unknown=True), {}, "not proved a, b, c"),
     "one in doubt": (
-        racks().replaced(gaps=[{"text": "disks unseen", "about": "data", "resources": ["aa"]}]),
+        racks().edited({"gaps": [{"text": "unseen", "about": "data", "resources": ["aa"]}]}),
         {},
         "yes b, c not proved a",
     ),
@@ -143,7 +143,7 @@ OPENINGS = {
     "full": (pair("7G"), ["Survives", "0 more of 7 GiB", "Add hosts", "a is nearly full"]),
     "no hosts": (Cluster(), ["No host is online", "The cluster has no hosts"]),
     "a caveat": (pair().replaced(caveats=["pools are unseen"]), ["Not certain", "1 caveat"]),
-    "a gap": (pair().replaced(gaps=[{"text": "guests are hidden"}]), ["Not proved", "1 gap"]),
+    "a gap": (pair().edited({"gaps": [{"text": "hidden"}]}), ["Not proved", "1 gap"]),
     "in trouble now": (pair(error="HA error"), ["Needs repair", "1 error"]),
 }
 
@@ -190,11 +190,15 @@ def test_a_count_that_ran_out_of_time_says_so(count, at_most, words):
 
 
 @pytest.mark.parametrize(
-    ("own", "word"),
-    [({}, "live"), ({"state": "stopped"}, "stopped"), ({"live_migration": False}, "restart")],
+    ("own", "mode", "word"),
+    [
+        ({}, "migrate", "live"),
+        ({"state": "stopped"}, "migrate", "stopped"),
+        ({}, "relocate", "restart"),
+    ],
 )
-def test_a_move_is_shown_as_it_would_be_made(own, word):
-    page = render(pair(**own), plan=Plan("complete", [Move("x", "a", "b")]))
+def test_a_move_is_shown_as_it_would_be_made(own, mode, word):
+    page = render(pair(**own), plan=Plan("complete", [Move("x", "a", "b", 1, mode)]))
     assert f"db x a → b {word}" in text_of(page, "plan")
 
 
@@ -323,6 +327,7 @@ def test_a_dead_host_has_no_figures_rather_than_an_overload():
     assert "a unknown 1 resource No figures" in text_of(render(cluster), "hosts")
 
 
+@pytest.mark.slow
 def test_thirty_thousand_resources_fit_in_five_mib():
     cluster, plan = large(1000)
     page = render(cluster, plan=plan, time_limit=0)
@@ -354,7 +359,14 @@ def test_the_command(cli, tmp_path):
         and "What if: this is the cluster" in said
         and "web1 vm:110 pve1 → pve8" in said
     )
-    assert done.err.partition("warning: ")[2].splitlines()[0] in said
+
+
+def test_the_readers_warnings_are_on_the_page(cli, tmp_path):
+    save_cluster(pair(), file := tmp_path / "c.yaml")
+    (site := tmp_path / "site.yaml").write_text("resources: [{id: gone, expendable: true}]")
+    done = cli("report", file, "--site", site, "--output", tmp_path / "page.html")
+    said = text_of((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert done.err.partition("warning: ")[2].splitlines()[0] in said and "Not certain" in said
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,8 @@ def test_a_pause_ends_approvals():
     controller.approve(controller.advice[0].id)
     controller.pause()
     controller.resume()
-    assert (controller.step().status, world.moves) == ("advised", [])
+    controller.step()
+    assert ([each.status for each in controller.advice], world.moves) == (["awaiting"], [])
 
 
 def test_a_standby_takes_an_approval_for_the_one_that_acts(tmp_path):

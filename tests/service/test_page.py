@@ -95,16 +95,19 @@ def test_a_refresh_keeps_the_readers_place_and_says_when_it_fails(service, brows
 
     changed = {"hosts": [host("0"), *DRAINING["hosts"]], "resources": GUESTS[1:]}
     service.file.write_text(json.dumps(changed))
-    advice = service.call("GET", "/v1/controller").json()["advice"][0]
     for _ in "12":  # each has a round begin, and a guest is gone once two reads lack it
         last = service.last_round()["at"]
         service.call("PUT", "/v1/controller", {"paused": False})
         eventually(lambda last=last: service.last_round()["at"] != last)
-    browser.evaluate(f"document.getElementById('approve-{advice['id']}').click()")
-    browser.wait_for_text("#said", "does not stand")
+    browser.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     browser.wait_for_text("header", "5 hosts (4 online), 2 resources")
     assert browser.evaluate(place) == [before[0], pytest.approx(before[1], abs=2)]
     assert browser.text("#host-list b") == "a" and service.moved() == []
+
+    browser.wait_for(f"{SETTLED} && !clearTimeout(timer)")  # so that the next advice goes stale
+    service.call("PUT", "/v1/controller", {"paused": True})
+    browser.click("#advice .main")
+    browser.wait_for_text("#said", "does not stand")
 
     service.stop()
     browser.wait_for_text("#silence", "The service does not answer")

@@ -182,7 +182,7 @@ def test_promtool_accepts_the_metrics_and_the_rules(service):
     assert "placement_sched_claims 1.0" in text
     assert 'placement_sched_resilience{verdict="safe"} 1.0' in text
     for name in re.findall(r"placement_sched_\w+", (ETC / "prometheus-alerts.yml").read_text()):
-        assert f"\n{name}" in text
+        assert f"# TYPE {name} " in text
 
 
 SAME, EVIL = {"Sec-Fetch-Site": "same-origin"}, {"Origin": "http://other.example"}
@@ -229,6 +229,7 @@ def test_an_approval_that_cannot_be_taken(service, body, code, words):
     assert (answer.status_code, words in answer.json()["error"]) == (code, True)
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(service, tmp_path):
     program = Path(sys.executable).with_name("schemathesis")
     flags = "--checks not_a_server_error --phases examples,fuzzing --max-examples 20 --seed 1"

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.services import missing
-from tests.services.service import eventually
+from tests.services import eventually, missing
 
 FLAGS = [
     "--headless",

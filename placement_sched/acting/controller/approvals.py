@@ -13,6 +13,7 @@ from placement_sched.acting.controller.history import Advice, ControlAction, His
 from placement_sched.acting.controller.policy import ControlPolicy
 from placement_sched.acting.controller.proposals import Proposal, does_harm
 from placement_sched.acting.execution.apply import apply
+from placement_sched.acting.execution.bookkeeping import convoys_of
 from placement_sched.cluster.state import ClusterState
 from placement_sched.exceptions import Refused
 from placement_sched.planning import Move, Plan
@@ -72,14 +73,14 @@ class Approvals:
         proposal: Proposal,
         describe: Callable[[_Step], tuple[ControlAction, ...]],
         passes: Callable[[_Step], bool],
-        state: ClusterState,
+        scheduler: Scheduler,
         unfit: Set[str],
         now: datetime,
         policy: ControlPolicy,
     ) -> list[Move]:
         """Make a round's proposal the standing advice, and return the moves that may run now.
 
-        `state` is the cluster before these moves. Earlier advice for an `unfit` target ends.
+        `scheduler` has the cluster before these moves. Earlier advice for an `unfit` target ends.
         """
         known = {_subject(each.moves): each for each in self.standing(now)}
 
@@ -96,7 +97,7 @@ class Approvals:
             return Advice(secrets.token_hex(6), "awaiting", now, expires, actions), step
 
         # A step that needs an earlier one is advised once that has been made.
-        steps = _steps(proposal.moves, state)
+        steps = _steps(proposal.moves, scheduler)
         offers = [*filter(None, map(offer, steps))] or [*filter(None, [offer(proposal.moves)])]
         runs: list[Move] = []
         due = set()
@@ -148,13 +149,13 @@ def _sent_to(move: Move, target: str) -> Move:
     return move if move.target == target else move.replaced(target=target, assignment=None)
 
 
-def _steps(moves: Iterable[Move], state: ClusterState) -> list[_Step]:
+def _steps(moves: Iterable[Move], scheduler: Scheduler) -> list[_Step]:
     """Each move is a step, but resources that must stay together share one."""
-    steps: dict[tuple[int, str], list[Move]] = {}
-    for move in sorted(moves, key=lambda move: (move.wave, move.resource)):
-        group = state.index.ties(move.resource).group or (move.resource,)
-        steps.setdefault((move.wave, group[0]), []).append(move)
-    return list(steps.values())
+    state, plan = (
+        scheduler.manager.session.state,
+        Plan("complete", sorted(moves, key=lambda m: m.resource)),
+    )
+    return [each for wave in plan.waves for each in convoys_of(state, wave, scheduler.selector)]
 
 
 def can_run(moves: _Step, scheduler: Scheduler, policy: ControlPolicy) -> bool:

@@ -212,7 +212,7 @@ class Controller:
             # Another process must have time to see its own move fail first.
             patience = option(self._conf, "move_timeout", APPLY) * (1 if self._acting else 2)
             # A host that a maintenance has closed is that run's to empty and to refill.
-            out = self._watch.own_hosts = self._record.closed()
+            out = self._watch.own_hosts = self._watch.off_limits()
             doubts = self._watch.survey(patience)
         except PlacementError as error:
             return idle or Round(now, "waiting", error_text(error))
@@ -289,10 +289,10 @@ class Controller:
         question = (
             [_HOST_FACTS(account.host) for account in state.ledger.accounts.values()],
             list(map(_RESOURCE_FACTS, state.resources.values())),
-            (state.index.rules, set(outliers), policy),
-            (unwanted, [(each.id, each.status) for each in self.advice]),
+            (state.index.rules, set(outliers), policy, unwanted),
         )
-        if self._answered is not None and self._answered[0] == question:
+        standing = {each.id: each.status for each in self.advice}
+        if self._answered is not None and self._answered[0] == (question, standing):
             answer = self._answered[1]
             if 0 <= (now - answer.at).total_seconds() < _ANSWER_STANDS:
                 return (
@@ -345,7 +345,11 @@ class Controller:
             answer = Round(now, "advised", _joined(summary, proposal.note), actions)
         else:
             answer = Round(now, "waiting", proposal.note) if proposal.note else self._calm(now)
-        self._answered = question, answer
+        # It stands until any of its advice is answered or ends.
+        advice = self.advice
+        awaited = {each.id: "awaiting" for each in advice}
+        is_overtaken = self._asks and len(actions) != sum(len(each.moves) for each in advice)
+        self._answered = None if is_overtaken else ((question, awaited), answer)
         return answer
 
     def _ask(
@@ -363,7 +367,7 @@ class Controller:
             proposal,
             lambda moves: self._actions(proposal._replace(moves=moves), state, now),
             lambda moves: outage.allows(moves) and can_run(moves, scheduler, policy),
-            state,
+            scheduler,
             {*policy.exclude, *(busy if proposal.kind == "balance" else ())},
             now,
             policy,

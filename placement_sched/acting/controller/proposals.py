@@ -4,7 +4,6 @@ The planners choose every move, on a copy of the cluster. This module only says 
 they may touch, and turns down what is not worth a move.
 """
 
-import itertools
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,11 +13,10 @@ import numpy as np
 
 from placement_sched.acting.controller.load import HostLoads, LoadTracker, Outlier
 from placement_sched.acting.controller.policy import ControlPolicy
-from placement_sched.cluster.state import ClusterState
+from placement_sched.acting.execution.bookkeeping import convoys_of
 from placement_sched.model.fields import Amounts
-from placement_sched.planning import Move, rebalance, repair
+from placement_sched.planning import Move, Plan, rebalance, repair
 from placement_sched.planning.plan import carry_out
-from placement_sched.planning.problem import restrictions
 from placement_sched.planning.problem.deadline import Deadline
 from placement_sched.planning.search.no_worse import NoWorse
 from placement_sched.planning.search.survival import Survival
@@ -48,18 +46,12 @@ def _restrictions(policy: ControlPolicy, hold: Mapping[str, str] | None) -> dict
     return {"time_limit": policy.time_limit, "exclude": policy.exclude, "hold": hold, **survival}
 
 
-def hold_still(scheduler: Scheduler, ids: Iterable[str], why: str) -> None:
-    """Pin resources in a copy of the cluster, without changing what a failure does to them."""
-    state = scheduler.manager.session.state
-    restrictions.hold_still(state, {key: why for key in ids if key in state.resources})
-
-
 def propose_repairs(
     scheduler: Scheduler, policy: ControlPolicy, budget: int, hold: Mapping[str, str] | None = None
 ) -> Proposal:
     """Return as much of `repair`'s plan as the budget pays for. `hold` says what stays, and why."""
     plan = repair(scheduler, restarts=policy.restart_to_repair, **_restrictions(policy, hold))
-    moves = _within(scheduler.manager.session.state, plan.moves, budget)
+    moves = _within(scheduler, plan, budget)
     if moves and policy.survive and does_harm(scheduler, policy, moves):
         wanted = listed(dict.fromkeys(move.resource for move in plan.moves))
         loss = counted(policy.survive, policy.survive_by or "host")
@@ -90,15 +82,15 @@ def does_harm(scheduler: Scheduler, policy: ControlPolicy, moves: Sequence[Move]
     return not recovers and judge.check(after).status != "safe" and judge.is_safe_now
 
 
-def _within(state: ClusterState, moves: Sequence[Move], budget: int) -> list[Move]:
-    """Return the first moves, wave by wave. A group goes whole or not at all."""
-    together: dict[tuple[int, str], list[Move]] = {}
-    for move in sorted(moves, key=lambda move: move.wave):
-        group = state.index.ties_for(state.resources[move.resource]).group or (move.resource,)
-        together.setdefault((move.wave, group[0]), []).append(move)
-    spent = itertools.accumulate(map(len, together.values()))
-    paid = (some for some, total in zip(together.values(), spent, strict=True) if total <= budget)
-    return list(itertools.chain.from_iterable(paid))
+def _within(scheduler: Scheduler, plan: Plan, budget: int) -> list[Move]:
+    """Return the first moves, wave by wave. A group or a gang goes whole or not at all."""
+    state, paid = scheduler.manager.session.state, list[Move]()
+    for wave in plan.waves:
+        for convoy in convoys_of(state, wave, scheduler.selector):
+            if len(paid) + len(convoy) > budget:
+                return paid
+            paid += convoy
+    return paid
 
 
 class OutlierRelief:

@@ -76,3 +76,14 @@ def test_a_repair_restarts_nothing_past_a_disruption_budget(configured, state, r
     world.hosts["a"]["state"] = "maintenance"
     world.controller(configured("placement_sched_control", restart_to_repair=True)).step()
     assert len(world.moves) == restarts
+
+
+@pytest.mark.parametrize(("budget", "moves"), [(1, []), (2, ["v:a>b", "w:a>b"])])
+def test_a_gang_changes_its_zone_whole_or_not_at_all(configured, budget, moves):
+    gang = {"name": "job", "type": "affinity", "resources": ["v", "w"], "across": "zone"}
+    world = World("ab", rules=[gang], v=("a",), w=("a",))
+    world.hosts["a"] |= {"state": "maintenance", "labels": {"zone": "east"}}
+    world.hosts["b"] |= {"labels": {"zone": "west"}}
+    conf = configured("placement_sched_control", max_moves_per_hour=budget, survive=0)
+    result = world.controller(conf).step()
+    assert (sorted(world.moves), result.status == "failed") == (moves, False)
