@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from placement_sched.acting.alerts import HALTED, Alerts, halted
 from placement_sched.acting.execution.wave import Mover
 from placement_sched.acting.lock import ActingLock, CallLock, objection_of
 from placement_sched.acting.lookout import Lookout
@@ -149,6 +150,21 @@ class MaintenanceRun:
         return self._record.without_claims(self._scheduler.manager.snapshot())
 
     def run(self, lock: ActingLock | None = None) -> MaintenanceResult:
+        if not self._execute:
+            return self._attempt(lock)
+        conf = self._scheduler.manager.conf
+        with contextlib.closing(Alerts(conf, self._source or "", self._record)) as alerts:
+            try:
+                return self._attempt(lock)
+            finally:
+                if stuck := [h for b in self._batches if b.status == "halted" for h in b.hosts]:
+                    alerts.report(HALTED, halted(stuck, self._reason))
+                elif self._status in ("complete", "partial"):
+                    alerts.report(HALTED, {})
+                elif self._batches:
+                    alerts.report(HALTED, halted((), self._reason))
+
+    def _attempt(self, lock: ActingLock | None) -> MaintenanceResult:
         try:
             with self._record:
                 journal = self._open_journal()
