@@ -8,7 +8,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from aiosmtpd.controller import Controller
 
 SECRET = "h00k-s3cret"
 
@@ -69,6 +68,8 @@ class Mailbox:
 
 @pytest.fixture
 def mailbox():
+    from aiosmtpd.controller import Controller  # which the environments of Nova and others lack
+
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     box = Mailbox(port)
