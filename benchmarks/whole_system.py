@@ -1,5 +1,6 @@
 """The simulation of tests/simulation on 10,000 seeds, and then with each safeguard undone."""
 
+import gc
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -26,6 +27,8 @@ def notice(safeguard):
 def main():
     run = Run(__doc__)
     seeds = range(5 if run.quick else 10_000)
+    simulate(0)  # so that the workers inherit all that is imported on demand
+    gc.freeze()
     with ProcessPoolExecutor() as pool:
         violations, seconds = zip(*pool.map(outcome, seeds, chunksize=20), strict=True)
         for seed, violation in zip(seeds, violations, strict=True):

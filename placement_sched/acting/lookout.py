@@ -31,6 +31,9 @@ class Lookout:
         self._one_at_a_time = threading.Lock()
         # The hosts that this actor itself has closed in the record, and may still move things to.
         self.own_hosts: Collection[str] = ()
+        # The hosts that a maintenance had closed at the last look, if this actor is not that run.
+        self._closed: Collection[str] = ()
+        self.maintains = False
         # What the driver last observed: resources by id, or None if it cannot; states by host.
         self.seen: dict[str, Resource] | None = None
         self.host_states: dict[str, str] = {}
@@ -52,6 +55,12 @@ class Lookout:
 
     def take_record(self) -> None:
         self.record.take(but=self.own_hosts)
+        self._closed = () if self.maintains else self.record.closed()
+
+    def may_be_started_by_maintenance(self, resource: Resource) -> bool:
+        """Whether it may have been stopped only for a maintenance, so that it needs its room."""
+        is_gone = self.host_states.get(resource.host or "") == "offline"
+        return resource.state == "stopped" and resource.host in self._closed and not is_gone
 
     def give_up(self, move: Move) -> None:
         """Free the target of a move that is not under way, here and in the record."""

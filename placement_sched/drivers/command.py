@@ -49,7 +49,7 @@ class CommandDriver(BaseDriver):
     def move(self, resource: Resource, source: str, target: str, mode: str) -> None:
         deadline = time.monotonic() + self.move_timeout
         values = _move_values(resource, source, target, mode)
-        keeper = Keeper.for_command(self._move.arguments(**values))
+        keeper = Keeper.for_command([resource.id, *self._move.arguments(**values)])
         if not keeper.is_free():
             LOG.warning("%s: the move_command of an earlier run is still running", resource.id)
             if not keeper.is_free(self.move_timeout):

@@ -8,6 +8,7 @@ from placement_sched.acting.execution.apply import Execution
 from placement_sched.acting.record import SharedRecord
 from placement_sched.cluster import clock
 from placement_sched.drivers import calls
+from placement_sched.scheduling import gaps
 from tests.simulation.scene import simulate
 
 
@@ -38,6 +39,9 @@ UNDONE = {
     ),
     "hidden guests are a gap": lambda: _after(
         calls, "observe", lambda cluster, _: cluster.replaced(gaps=None)
+    ),
+    "hidden guests may be members of a rule": lambda: mock.patch.object(
+        gaps, "_looks_far", _nothing
     ),
     "a host that is being patched takes no claim": lambda: mock.patch.object(
         SharedRecord, "close_hosts", _nothing

@@ -175,8 +175,10 @@ class World:
         gaps = ()
         if self.hidden:
             whole = len(self.hidden) == len(self.nodes)
-            gaps = (Gap("guests are hidden", hosts=() if whole else self.hidden),)
-            guests = [each for each in guests if not {each.host, each.target} & {*self.hidden}]
+            targets = [each.target for each in guests if each.host in self.hidden and each.target]
+            named = list(dict.fromkeys([*self.hidden, *targets]))
+            gaps = (Gap("guests are hidden", hosts=() if whole else named),)
+            guests = [each for each in guests if each.host not in self.hidden]
         elif len(reads) > 1 and self.chance(0.15):
             # Nobody could notice the lack of a guest that they have not just seen.
             known = [each for each in guests if all(each in read[2] for read in reads[-2:])]

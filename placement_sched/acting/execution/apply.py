@@ -377,6 +377,8 @@ class Execution:
         resource = self._state.resources.get(move.resource)
         if resource is not None and self._lookout.has_lost(move.resource):
             return "the driver no longer sees it"
+        if resource is not None and self._lookout.may_be_started_by_maintenance(resource):
+            return f"the maintenance of {resource.host} may start it again; finish or abort that"
         return None
 
     def _last_check(self, convoy: books.Convoy, ended: int) -> None:

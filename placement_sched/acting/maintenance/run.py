@@ -170,7 +170,7 @@ class MaintenanceRun:
                 journal = self._open_journal()
                 lookout = Lookout(self._scheduler.manager, self._driver, self._record)
                 # A closure that an abandoned run has left in the record is ours to take over.
-                lookout.own_hosts = self._hosts
+                lookout.own_hosts, lookout.maintains = self._hosts, True
                 callbacks = self._tell, self._checkpoint, objection_of(lock)
                 self._run(
                     ClusterAccess(self._scheduler, lookout, self._planner, journal, *callbacks)

@@ -154,12 +154,13 @@ class BatchSteps:
             has_manager = cluster.session.read(self._planner.moves_first, cluster.state)
             untold = [host for host in still_open if cluster.host_state(host) == "online"]
             stranded = self._drain(untold) if has_manager and untold else self.batch.stopped
-            # Once told, the cluster's own manager would try again and again to move these.
-            self._stop(resource for resource in cluster.recorded(stranded) if resource.ha)
+            # A command may set off a manager that we know nothing of.
+            if is_managed := has_manager or not self._hooks.driver_closes:
+                # Once told, it would try again and again to move these.
+                self._stop(resource for resource in cluster.recorded(stranded) if resource.ha)
             for host in still_open:
                 close(host, self._hooks.keeper(host, remembers=False))
-            # A command may set off a manager that we know nothing of.
-            if has_manager or not self._hooks.driver_closes:
+            if is_managed:
                 cluster.let_manager_act(still_open)
             still_open = []
         self._drain(still_open)

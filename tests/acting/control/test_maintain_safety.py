@@ -16,8 +16,10 @@ from placement_sched.acting.maintenance.journal import Journal, default_path
 from placement_sched.control import maintain
 from placement_sched.drivers import TargetRefused
 from placement_sched.exceptions import InvalidInput
+from placement_sched.planning import apply
 from tests.acting.control.kit import APART, World
 from tests.acting.control.test_maintain import PINNED, Patcher, gib, patch
+from tests.acting.execution.kit import plan
 from tests.services.service import eventually
 
 
@@ -291,3 +293,35 @@ def test_a_maintenance_that_the_last_release_left_halted_is_finished(cli, tmp_pa
     log = Path("log").read_text().split()
     assert (log[:3], sorted(log[3:5])) == (["stop:gpu", "run:b", "start:gpu"], ["y:b", "z:b"])
     assert (log[5:], (folder / name).exists()) == (["run:c"], False)
+
+
+class Closing(World):
+    """A platform with a maintenance mode, and no HA manager."""
+
+    def identity(self):
+        return str(Path.cwd())
+
+    def close_host(self, name):
+        self.hosts[name]["state"] = "maintenance"
+
+    def reopen_host(self, name):
+        self.hosts[name]["state"] = "online"
+
+
+def test_what_cannot_leave_runs_on_until_the_rest_has_left():
+    world, states = Closing(x=("a",), gpu=("a", 0, PINNED)), []
+    world.while_moving = lambda: states.append(world.guests["gpu"].get("state"))
+    result = maintain(world.scheduler(), world, "a", print, execute=True, stop_stranded=True)
+    assert (result.status, states) == ("complete", [None, None])
+
+
+def test_nobody_else_moves_what_a_halted_maintenance_has_stopped():
+    world = Closing("ab", x=gib("a", 20), y=gib("b", 20))
+    halted = maintain(
+        world.scheduler(), world, "a", lambda _: False, execute=True, stop_stranded=True
+    )
+    assert (halted.status, world.guests["x"]["state"]) == ("failed", "stopped")
+    assert "may start it again" in apply(plan("x:a>b"), world.scheduler(), world).reason
+    with world.controller() as controller:
+        controller.step()
+    assert world.moves == []

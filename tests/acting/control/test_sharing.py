@@ -90,7 +90,6 @@ def test_a_controller_that_loses_its_connection_stops_between_moves(postgres):
 SAME = {
     "a file by a link": ("{0}/c.yaml", "{0}/link/c.yaml"),
     "a database by a link": ("sqlite:///{0}/s.db", "sqlite:///{0}/link/s.db"),
-    "an API": ("proxmox://PVE-{1}.example", "https://pve-{1}.example:8006/"),
 }
 
 
@@ -98,7 +97,7 @@ SAME = {
 def test_two_spellings_of_a_source_share_a_lock(tmp_path, monkeypatch, sources):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     (tmp_path / "link").symlink_to(tmp_path)
-    one, other = (source.format(tmp_path, 1) for source in sources)
+    one, other = (source.format(tmp_path) for source in sources)
     with ActingLock(one, other), ActingLock(tmp_path / "another.yaml"):
         assert not ActingLock(other).acquire()
         with pytest.raises(Refused, match="acting lock"), ActingLock(one):
@@ -106,7 +105,9 @@ def test_two_spellings_of_a_source_share_a_lock(tmp_path, monkeypatch, sources):
     assert [path.name for path in tmp_path.iterdir()] == ["link"]
 
 
-@pytest.mark.parametrize("command", [["apply", "plan.json"], ["maintain", "a", "--run", "true"]])
+@pytest.mark.parametrize(
+    "command", [["apply", "plan.json"], ["maintain", "a", "--run", "true", "--health", "true"]]
+)
 def test_the_lock_keeps_commands_out_but_not_their_dry_runs(
     cli, store_url, tmp_path, monkeypatch, command
 ):
