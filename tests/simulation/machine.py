@@ -173,6 +173,8 @@ def _time(machine):
         time=lambda: EPOCH + machine.now + machine.clock_error,
         monotonic=lambda: machine.now,
         perf_counter=lambda: machine.now,
+        thread_time=lambda: 0.0,
+        process_time=lambda: 0.0,
         sleep=machine.wait,
     )
 

@@ -62,6 +62,10 @@ def _only_announce(execution, convoy):
 
 
 def first_to_notice(safeguard, seeds):
-    """Return the first scene that ends in a violation without this safeguard, or None."""
-    with UNDONE[safeguard]():
-        return next((scene for scene in map(simulate, seeds) if scene.violation), None)
+    """Return the first scene that ends in a violation only without this safeguard, or None."""
+    for seed in seeds:
+        with UNDONE[safeguard]():
+            scene = simulate(seed)
+        if scene.violation and not simulate(seed).violation:
+            return scene
+    return None
