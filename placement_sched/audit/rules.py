@@ -84,6 +84,13 @@ def _of_group(state: ClusterState, ties: Ties) -> Iterator[Finding]:
         yield Finding("error", kind, message, names, ties.group)
         return
     members = [state.resources[m] for m in ties.group if m in state.resources]
+    for member in members:
+        if (untolerated := state.hosts.untolerated(member.tolerates)) is not None:
+            allowed &= untolerated == 0
+    if len(allowed) and not allowed.any():
+        message = f"{title} can never hold: taints keep {listed(ties.group)} off every allowed host"
+        yield Finding("error", "never-holds", message, names, ties.group)
+        return
     total = Counter[str]()
     for member in members:
         if member.state != "stopped":

@@ -306,6 +306,13 @@ def test_host_rules_that_pull_a_gang_apart_are_a_conflict():
     assert (kinds("a1"), kinds("b0")) == ([], ["conflict"])
 
 
+@pytest.mark.parametrize(("tolerates", "kinds"), [(["gpu"], []), ([], ["never-holds"])])
+def test_a_host_rule_needs_a_host_whose_taints_are_tolerated(tolerates, kinds):
+    waiting = vm("x", None, tolerates=tolerates)
+    s = scheduler(cluster(host("a", taints=["gpu"]), "b", waiting, keep("x", ["a"])))
+    assert [finding.kind for finding in audit(s)] == kinds
+
+
 def test_a_rack_that_is_being_emptied_does_not_count_toward_the_skew():
     s = scheduler(cluster(*racks(3, 1), *members(*["a0", "b0", "c0"] * 2), rule_of("spread")))
     assert maintain(s, None, ["a0", "b0"]).status == "complete"

@@ -11,7 +11,7 @@ from placement_sched.cluster.rules.ties import binds_together
 from placement_sched.framework.table import Floats, Rows
 from placement_sched.model import HostAffinity, Resource, Rule
 
-# Up to this many members, looking at each one beats keeping a tally.
+# Up to this many members, looking at each one beats keeping a census.
 _SMALL = 8
 
 
@@ -23,7 +23,7 @@ def places(resource: Resource, *, stopped: bool) -> Iterator[str]:
         yield resource.target
 
 
-class _Tally:
+class _Census:
     """A large rule's members: grouped and moving ones by id, the rest counted by row."""
 
     def __init__(self) -> None:
@@ -39,49 +39,49 @@ class RuleColumns:
         self, index: RuleIndex, resources: Mapping[str, Resource], hosts: HostTable
     ) -> None:
         self._index, self._resources, self._hosts = index, resources, hosts
-        self._tallies: dict[str, _Tally] = {}
+        self._censuses: dict[str, _Census] = {}
         self._listed: dict[str, tuple[Rows, Floats]] = {}
 
     def rows_changed(self, *, renumbered: bool) -> None:
         self._listed.clear()
         if renumbered:
-            self._tallies.clear()
+            self._censuses.clear()
 
     def rule_changed(self, name: str) -> None:
         """Forget what is known of a rule. Call it before and after the index takes a change."""
         self._listed.pop(name, None)
-        self._tallies.pop(name, None)
+        self._censuses.pop(name, None)
         if name in self._index.members and binds_together(self._index.rules[name]):
-            for member in self._index.members[name] if self._tallies else ():
+            for member in self._index.members[name] if self._censuses else ():
                 for rule in self._index.of[member]:
-                    self._tallies.pop(rule.name, None)
+                    self._censuses.pop(rule.name, None)
 
     def count(self, member: str, resource: Resource | None, sign: int) -> None:
         """Add a member to the tallies of the rules it is in now, or take it out."""
         for rule in self._index.of[member]:
-            if tally := self._tallies.get(rule.name):
-                self._count(tally, member, resource, sign)
+            if census := self._censuses.get(rule.name):
+                self._count(census, member, resource, sign)
 
-    def _count(self, tally: _Tally, member: str, resource: Resource | None, sign: int) -> None:
+    def _count(self, census: _Census, member: str, resource: Resource | None, sign: int) -> None:
         if not self._is_plain(member, resource):
             if sign > 0:
-                tally.others[member] = None
+                census.others[member] = None
             else:
-                del tally.others[member]
+                del census.others[member]
         elif resource is not None and resource.host is not None:
-            tally.by_row[resource.state == "stopped"][self._hosts.row(resource.host)] += sign
+            census.by_row[resource.state == "stopped"][self._hosts.row(resource.host)] += sign
 
     def _is_plain(self, member: str, resource: Resource | None) -> bool:
         return not (resource and resource.target) and not self._index.is_grouped(member)
 
-    def _tally(self, rule: Rule) -> _Tally:
-        tally = self._tallies.get(rule.name)
-        if tally is None:
-            tally = _Tally()
+    def _census(self, rule: Rule) -> _Census:
+        census = self._censuses.get(rule.name)
+        if census is None:
+            census = _Census()
             for member in self._index.members[rule.name]:
-                self._count(tally, member, self._resources.get(member), 1)
-            self._tallies[rule.name] = tally
-        return tally
+                self._count(census, member, self._resources.get(member), 1)
+            self._censuses[rule.name] = census
+        return census
 
     def crowding(self, rule: Rule, own: tuple[str, ...], *, stopped: bool) -> Floats:
         """For each host, how many of the rule's members, outside group `own`, are in its domain.
@@ -94,9 +94,9 @@ class RuleColumns:
         one_by_one: Iterable[str] = members
         counts = np.zeros(len(self._hosts))
         if len(members) > _SMALL:
-            tally = self._tally(rule)
-            one_by_one = tally.others
-            for by_row in tally.by_row[: 1 + stopped]:
+            census = self._census(rule)
+            one_by_one = census.others
+            for by_row in census.by_row[: 1 + stopped]:
                 rows = np.fromiter(by_row, np.intp, len(by_row))
                 counts[rows] += np.fromiter(by_row.values(), np.float64, len(by_row))
             for member in own:
