@@ -128,8 +128,11 @@ def test_a_vm_moves_rather_than_a_container():
 )
 def test_partial_data_is_never_safe(gap, caplog):
     document = cluster("A", "B", vm("x", "A"), gap)
-    assert routes(checked("evacuate", document, ["A"])[0]) == ["x>B"]
-    assert "permissions" in caplog.text
+    plan, _ = checked("evacuate", document, ["A"])
+    assert routes(plan) == ["x>B"]
+    assert plan.notes[-1].startswith(("no state or figures for C", "no size for y"))
+    # A host that is merely switched off is no sign of a missing permission.
+    assert ("permissions" in caplog.text) == ("state" not in gap)
     assert planning.resilience(scheduler(document)).status == "unknown"
 
 
