@@ -96,7 +96,7 @@ def _host(
     if facts.ha.is_idle(facts.inventory.guests.values()):
         # A dump alone cannot show that the manager has finished fencing.
         seen_by_ha &= {"maintenance"} if facts.ha.status.nodes else {"maintenance", "fence"}
-    cpu = facts.cpu_of(node.name)
+    labels = cpu.labels if (cpu := facts.cpu_of(node.name)) else {}
     # Never `offline`: that would claim the node is fenced, and its guests safe to start elsewhere.
     if node.status != "online" or seen_by_ha & {"unknown", "fence", "gone"}:
         state = "unknown"
@@ -110,7 +110,7 @@ def _host(
         state=state,
         usage=amounts(node.figures.used_cpu, node.figures.used_memory),
         traits=sorted(traits),
-        labels=({"arch": node.arch} if node.arch else {}) | (cpu.labels if cpu else {}),
+        labels={"arch": node.arch, **labels} if node.arch else labels,
         votes=facts.votes.nodes.get(node.name, 1),
         providers=providers.of_node(node.name),
     )
