@@ -5,7 +5,7 @@ from typing import Any
 
 from placement_sched.model.fields import NOTHING
 from placement_sched.model.provider import Assignment
-from placement_sched.model.value import Result
+from placement_sched.model.value import Result, plain
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +24,10 @@ class Decision(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Its fields as JSON's own types, without an empty `assignment` or `evicted`."""
-        return {
-            key: item for key, item in Result.to_dict(self).items() if item or key == "comigrated"
-        }
+        # Spelt out, since the service does this for every placement.
+        data = {"resource": self.resource, "host": self.host, "comigrated": list(self.comigrated)}
+        more = {"assignment": self.assignment, "evicted": self.evicted}
+        return data | {key: plain(item) for key, item in more.items() if item}
 
 
 @dataclass(frozen=True, slots=True)
