@@ -386,6 +386,11 @@ class Controller:
             "someone undid its last move": restraint.undone(state.resources),
             "its last moves failed": restraint.failing(),
             "it is locked": (key for key, each in state.resources.items() if each.lock),
+            "a maintenance may start it again": (
+                key
+                for key, each in state.resources.items()
+                if self._watch.may_be_started_by_maintenance(each)
+            ),
             "the source does not show it yet": self._watch.unbuilt(state.resources),
             "the state of its host is unknown": outage.waiting,
         }
