@@ -12,15 +12,26 @@ class SolverResult(NamedTuple):
     solver: Any
 
 
-def library(deadline: Deadline) -> Any:
-    # The import takes seconds, once. Charging for it would make first plans differ from later ones.
+def library() -> Any:
+    return require("ortools.sat.python.cp_model", "solver", "an exact search")
+
+
+def load(deadline: Deadline) -> None:
+    """Import the library, which takes seconds the first time. A cancel ends the wait for that."""
+    executor = ThreadPoolExecutor(1)
+    loading = executor.submit(library)
+    executor.shutdown(wait=False)
+    # Charging for it would make first plans differ from later ones.
     with deadline.paused():
-        return require("ortools.sat.python.cp_model", "solver", "an exact search")
+        while wait([loading], 0.02).not_done:
+            if deadline.is_cancelled:
+                return
+    loading.result()
 
 
 def run(model: Any, deadline: Deadline, *, effort: float, attempt: int = 0) -> SolverResult:
     """`effort` is in CP-SAT's deterministic seconds. Each `attempt` searches in another way."""
-    cp = library(deadline)
+    cp = library()
     solver = cp.CpSolver()
     if deadline.is_up():
         return SolverResult("unknown", solver)

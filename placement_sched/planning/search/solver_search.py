@@ -43,6 +43,9 @@ class SolverSearch:
 
     def run(self, *, patient: bool) -> None:
         best = self.best
+        cpsat.load(self.deadline)
+        if best.is_over():
+            return
         self.layout.replay(())
         suspects = {index: self.reach[index] for index in sorted(suspects_of(self.goal.faults()))}
         whole = self._choices(self.reach) <= _MAX_CHOICES
@@ -95,7 +98,7 @@ class SolverSearch:
         """A model of the plans that beat the incumbent: complete ones, or else `partial` ones."""
         best = self.best
         self.layout.replay(())
-        problem = Formulation(cpsat.library(self.deadline), self.goal, scope, stages=stages)
+        problem = Formulation(cpsat.library(), self.goal, scope, stages=stages)
         model = problem.model
         if partial:
             # The model leaves out what violations strand, so the bound says nothing of its count.
@@ -178,7 +181,7 @@ class SolverSearch:
             if not (faults := [f for f in self.goal.faults() if f.blamed and not f.violation]):
                 return
             scope = self._window(chance.choice(faults), _WINDOW_HOSTS * (1 + failures), chance)
-            problem = Formulation(cpsat.library(self.deadline), self.goal, scope, stages=3)
+            problem = Formulation(cpsat.library(), self.goal, scope, stages=3)
             problem.model.minimize(problem.stranded_then_moves)
             status, solver = cpsat.run(problem.model, self.deadline, effort=0.15)
             solved = status in ("optimal", "feasible")
