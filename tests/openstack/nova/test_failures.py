@@ -176,7 +176,8 @@ def test_an_error_half_way_leaves_no_claim(cloud, monkeypatch):
             raise exception.AllocationUpdateFailed(consumer_uuid=uuid, error="conflict")
         return claim(context, uuid, *args, **kwargs)
 
-    monkeypatch.setattr(cloud.client, "claim_resources", conflicting)
+    # Before pytest 9.2, undoing a `setattr` would leave a bound method on the client.
+    monkeypatch.setitem(vars(cloud.client), "claim_resources", conflicting)
     with pytest.raises(exception.AllocationUpdateFailed):
         cloud.select(ours, cloud.spec(), uuids)
     assert not any(map(cloud.placement.allocations, uuids))
@@ -191,7 +192,7 @@ def test_a_host_lost_between_the_look_and_the_claim(cloud, monkeypatch):
             cloud.placement.claim({cloud.nodes["h0"]: {"DISK_GB": 4000}})
         return claim(*args, **kwargs)
 
-    monkeypatch.setattr(cloud.client, "claim_resources", beaten)
+    monkeypatch.setitem(vars(cloud.client), "claim_resources", beaten)
     assert [one.service_host for one in pair.ask(pair.ours)[0]] == ["h1", "h2", "h3"]
 
 
