@@ -1,12 +1,12 @@
 """The served page in Chromium, against the real server."""
 
 import json
-import logging
 import os
 import time
 
 import pytest
 
+from placement_sched.platforms.proxmox.notes import Notes
 from placement_sched.service.page import ServedPage
 from tests.report.test_page import text_of
 from tests.service.kit import Live, guest, host
@@ -40,7 +40,10 @@ def service(serve, tmp_path, browser):
 
 @pytest.mark.parametrize(
     ("width", "by_keyboard"),
-    [(1280, False), (380, False), (1280, True)],
+    [
+        (1280, False),
+        *(pytest.param(*how, marks=pytest.mark.slow) for how in ((380, False), (1280, True))),
+    ],
     ids=["desktop", "phone", "keyboard"],
 )
 def test_each_action(service, browser, width, by_keyboard):
@@ -104,7 +107,11 @@ def test_a_refresh_keeps_the_readers_place_and_says_when_it_fails(service, brows
     assert browser.evaluate(place) == [before[0], pytest.approx(before[1], abs=2)]
     assert browser.text("#host-list b") == "a" and service.moved() == []
 
-    browser.wait_for(f"{SETTLED} && !clearTimeout(timer)")  # so that the next advice goes stale
+    # With no more refreshes, the advice will go stale. Until then, it has only just changed.
+    browser.evaluate("clearTimeout(timer); adviceChangedAt = Infinity")
+    browser.click("#advice .main")
+    browser.wait_for_text("#said", "look again")
+    browser.evaluate("adviceChangedAt = 0")
     service.call("PUT", "/v1/controller", {"paused": True})
     browser.click("#advice .main")
     browser.wait_for_text("#said", "does not stand")
@@ -140,9 +147,11 @@ def test_another_page_can_neither_write_nor_frame(service, browser, tmp_path):
 
 
 def test_the_page_has_the_clusters_name_and_its_readers_warnings_while_they_hold(start):
-    page, reader = ServedPage(start(driver=Live("ab"))), logging.getLogger("placement_sched.reader")
-    for holds, verdict in ((True, "Not certain"), (False, "Survives")):
-        reader.warning("pools are unseen", extra={"caveat": ("pools are unseen", holds)})
+    page, reader = ServedPage(start(driver=Live("ab"))), Notes()
+    for holds, verdict in ((True, "Not certain"), (True, "Not certain"), (False, "Survives")):
+        if holds:
+            reader.warn("pools are unseen")
+        reader.end_read()
         text = page.render()
         assert ("pools are unseen" in text, verdict in text_of(text, "overview")) == (holds, True)
     assert "<h1>the one cluster</h1>" in text
