@@ -53,14 +53,6 @@ class Quiet(simple.WSGIRequestHandler):
         pass
 
 
-def begin_immediate():
-    """On SQLite, a read that turns into a write fails at once with "database is locked"."""
-
-    @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute", retval=True)
-    def rewrite(connection, cursor, sql, values, *_):
-        return "BEGIN IMMEDIATE" if sql == "BEGIN" else sql, values
-
-
 def fork(work, *args):
     process = multiprocessing.get_context("fork").Process(target=work, args=args)
     process.start()
@@ -85,9 +77,14 @@ def run_service(name, servers, folder, auth_url):
             argv = ["keystone-manage", "--config-file", f"{folder}/keystone.conf", *words.split()]
             (command := fork(manage, argv)).join()
             assert command.exitcode == 0, f"keystone-manage {words} failed"
-    application = importlib.import_module(f"{name}.wsgi.api").application
-    begin_immediate()
-    server.serve(application)
+    application, turn = importlib.import_module(f"{name}.wsgi.api").application, threading.Lock()
+
+    def one_at_a_time(environ, respond):
+        """After a conflict, Placement opens a second transaction, which SQLite would lock out."""
+        with turn:
+            return application(environ, respond)
+
+    server.serve(one_at_a_time)
     multiprocessing.parent_process().join()
     os._exit(0)
 
@@ -277,13 +274,14 @@ endpoint_override = {url["canned"]}
         with context.target_cell(ctx, cell) as targeted:
             migration.db_sync(context=targeted)
 
-    begin_immediate()
     make_driver(folder, computes := {})
 
-    @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute")
-    def fail_while_down(connection, *_):
+    @sqlalchemy.event.listens_for(sqlalchemy.Engine, "before_cursor_execute", retval=True)
+    def before_statement(connection, cursor, sql, values, *_):
         if "cell1" in connection.engine.url.database and (folder / "cell-down").exists():
             raise OSError("the cell's database is down")
+        # On SQLite, a read that turns into a write fails at once with "database is locked".
+        return "BEGIN IMMEDIATE" if sql == "BEGIN" else sql, values
 
     for name in ("conductor", "scheduler"):
         service.Service.create(binary=f"nova-{name}", topic=name).start()
