@@ -68,10 +68,8 @@ class Move:
         if mode == "recover":
             if self._resource.local_data is not False:
                 raise self._failed("a recovery would give it a fresh disk")
-            body, version = (
-                {"evacuate": {"host": self._target}},
-                min(self._nova.version, _KEEPS_STATE),
-            )
+            body = {"evacuate": {"host": self._target}}
+            version = min(self._nova.version, _KEEPS_STATE)
         elif server[STATE] != "stopped" and mode == "migrate":
             body = {"os-migrateLive": {"host": self._target, "block_migration": "auto"}}
         try:
@@ -169,7 +167,8 @@ class Move:
 
 
 def set_power(nova: Nova, uuid: str, *, on: bool, timeout: float, pause: float) -> None:
-    verb, wanted, asked = *(("start", "active") if on else ("stop", "stopped")), False
+    verb, wanted = ("start", "active") if on else ("stop", "stopped")
+    asked = False
     for _ in polling(timeout, slowest=pause):
         with contextlib.suppress(NoAnswer):
             if (server := nova.server(uuid)) is None:

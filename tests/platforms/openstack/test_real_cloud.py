@@ -14,7 +14,7 @@ from placement_sched.testing import check_driver
 from tests.platforms.manual import commands_of
 from tests.platforms.openstack.cloud import HOST, TASK, eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("openstack")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("openstack"), pytest.mark.timeout(900)]
 
 URL = "openstack://test"
 EXECUTE = ("--execute", "--run", "true", "--health", "true")
