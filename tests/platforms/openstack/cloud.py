@@ -167,12 +167,13 @@ class Cloud:
     def clear(self):
         for fault in ("hold", "cell-down"):
             (self.folder / fault).unlink(missing_ok=True)
-        for host, service in self.services().items():
-            if service["status"] != "enabled" or service["forced_down"]:
-                self.set_service(host, status="enabled", forced_down=False)
         for server in self.servers():
             self.nova("DELETE", f"/servers/{server['id']}")
         eventually(lambda: not self.nova("GET", "/servers")["servers"])
+        # Only now: Nova keeps a host forced down while it has the record of a recovery from it.
+        for host, service in self.services().items():
+            if service["status"] != "enabled" or service["forced_down"]:
+                self.set_service(host, status="enabled", forced_down=False)
         for aggregate in self.nova("GET", "/os-aggregates")["aggregates"]:
             path = f"/os-aggregates/{aggregate['id']}"
             for host in aggregate["hosts"]:
