@@ -32,7 +32,8 @@
       # With a host, the guest exists already and has another size.
       when: placement.json.host is not defined
 
-    - name: Say where it is
+    - name: Say where an existing guest is
+      when: placement.status != 201
       ansible.builtin.debug:
         msg: "vm:{{ vmid }} has the node {{ placement.json.host }}"
 
