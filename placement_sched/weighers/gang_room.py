@@ -151,8 +151,8 @@ class _Room:
             return self.slots(asked.demand, {})[None]
         able = np.all([self._on_providers(c) >= n for c, n in need.demand.items()], axis=0)
         if need.count == 1:
-            taken = np.eye(len(able), dtype=np.bool_)[:, :, None]
+            taken = np.eye(len(able))[:, :, None]
         else:
-            taken = (able & (able.cumsum(axis=0) <= need.count))[None]
+            taken = (able & (able.cumsum(axis=0) <= need.count))[None].astype(np.float64)
         after = self.slots(asked.demand, {c: taken * n for c, n in need.demand.items()})
         return np.where(able, after, 0) if need.count == 1 else np.atleast_2d(after)
