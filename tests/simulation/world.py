@@ -60,7 +60,7 @@ class Guest:
 
     @property
     def takes_room(self):
-        return self.running or self.stopped_by_us
+        return self.running or (self.stopped_by_us and not self.lost_its_room)
 
     def __str__(self):
         flags = ", stopped" * (not self.running) + ", pinned" * self.pinned
@@ -209,8 +209,11 @@ class World:
         node = self.nodes[name]
         return node.shrunk[1] if node.shrunk[0] >= known else node.gib
 
-    def overfills(self, name, known, which=lambda guest: True):
-        there = (each for each in self.occupants(known) if each.host == name and which(each))
+    def overfills(self, name, known, starting=None):
+        """Whether a host's guests are too many: all of them, or those that run and one more."""
+        there = [each for each in self.occupants(known) if each.host == name]
+        if starting:
+            there = [starting, *(each for each in there if each.running)]
         return sum(each.gib for each in there) > self.size(name, known)
 
     def judge_arrival(self, what, guest, name, known):
@@ -381,9 +384,7 @@ class Driver:
             if world.overfills(guest.host, known):
                 world.fail(f"{guest.id} is stopped, though {guest.host} could not take it back")
         starts = running and not guest.running
-        if starts and world.overfills(
-            guest.host, known, lambda each: each.running or each is guest
-        ):
+        if starts and world.overfills(guest.host, known, starting=guest):
             world.fail(f"{guest.id} is started on {guest.host}, which has no room for it")
         if guest.running != running:
             guest.running, guest.stopped_by_us, guest.lost_its_room = running, not running, False

@@ -243,6 +243,8 @@ class MaintenanceRun:
         self._status, self._reason = "complete", ""
         if self._execute and journal.away:
             self._status, self._reason = "partial", f"{listed(journal.away)} could not go home"
+            if any(each.state == "stopped" for each in cluster.recorded(journal.away)):
+                self._reason += ", or start again there"
 
     def _take_batches(self, cluster: ClusterAccess) -> None:
         journal = cluster.journal

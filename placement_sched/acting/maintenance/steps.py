@@ -294,7 +294,7 @@ class BatchSteps:
         cluster.save()
 
     def _start_stopped(self, *, abort: bool) -> None:
-        cluster = self._cluster
+        cluster, stuck = self._cluster, []
         for resource in cluster.recorded(self._journal.stopped):
             # A host may come back with less than it had.
             if not (why := cluster.session.read(lack_of_room, cluster.scheduler, resource)):
@@ -303,7 +303,9 @@ class BatchSteps:
                 self._tell(f"{caption(resource)} stays stopped: {why}")
                 self._journal.away.append(resource.id)
             else:
-                raise Halt(f"{caption(resource)} cannot start again: {why}")
+                stuck.append(f"{caption(resource)} cannot start again: {why}")
+        if stuck:
+            raise Halt("; ".join(stuck))
 
     def _bring_home(self) -> list[str]:
         """Return the resources that could not go home."""

@@ -41,10 +41,11 @@ def test_a_guest_stays_away_from_a_host_that_came_back_smaller():
 
 
 def test_a_stopped_guest_is_not_started_on_a_host_that_came_back_smaller():
-    world = World(x=gib("a", 16, **PINNED))
+    world = World(x=gib("a", 16, **PINNED), y=gib("a", 4, **PINNED))
     usual = {"execute": True, "stop_stranded": True, "journal": "j"}
     result = maintain(world.scheduler(), world, "a", shrink(world), **usual)
     assert (result.status, "x cannot start again" in result.reason) == ("failed", True)
+    assert "state" not in world.guests["y"]
     result = maintain(world.scheduler(), world, "a", abort=True, **usual)
     assert (result.status, result.away, world.guests["x"]["state"]) == (
         "partial",
