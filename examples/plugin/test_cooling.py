@@ -41,7 +41,7 @@ def test_check_finds_a_rack_that_draws_too_much_and_repair_mends_it():
     jobs = [make_resource(f"w{w}", host="a1", labels={"watts": w}) for w in (300, 400, 900)]
     rule = {"name": "cap", "type": "power-cap", "match": {"watts": ">= 1"}, "across": "rack"}
     manager = HostManager(Cluster(hosts, jobs, [rule | {"watts": 1000}]))
-    scheduler = Scheduler(manager, filters=["power_cap"])
+    scheduler = Scheduler(manager)
     assert [f.message for f in audit(scheduler)] == ["rack a draws 1600 W, and may draw 1000 W"]
 
     (move,) = repair(scheduler).moves
@@ -49,7 +49,6 @@ def test_check_finds_a_rack_that_draws_too_much_and_repair_mends_it():
     scheduler.move(move.resource, move.target)
     manager.finish_move(move.resource)
     assert audit(scheduler) == []
-    assert "enable the filter 'power_cap'" in audit(manager)[0].message
 
 
 def test_the_policy():

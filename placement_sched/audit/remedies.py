@@ -21,7 +21,7 @@ def remedy_for(finding: Finding) -> str:
     if finding.kind == "failover":
         return "give the HA manager the rules that the findings name"
     if finding.kind == "no-effect":
-        return "add the rule's filter to enabled_filters, or disable the rule"
+        return "take the rule's filter out of disabled_filters, or disable the rule"
     if finding.kind == "violation" and not finding.rules:
         return f"{_REPAIR} (a host whose state is unknown must first come back, or be fenced)"
     return _REMEDIES.get(finding.kind, "put that right in the cluster itself, since no plan can")

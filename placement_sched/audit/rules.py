@@ -53,7 +53,7 @@ def findings(state: ClusterState, filters: Mapping[str, Any]) -> Iterator[Findin
                 level = severity(rule) if kind in _ERRORS else "warning"
                 yield Finding(level, kind, message, (rule.name,))
         elif rule.kind not in _JUDGED_HERE and rule.kind not in filters:
-            message = f"rule {rule.name!r} is not enforced: enable the filter {rule.kind!r}"
+            message = f"rule {rule.name!r} is not enforced: the filter {rule.kind!r} is disabled"
             yield Finding(severity(rule), "no-effect", message, (rule.name,))
 
 

@@ -7,7 +7,7 @@ from placement_sched.audit.findings import Finding
 from placement_sched.cluster.host_manager import HostManager, build_state
 from placement_sched.conf import prepared
 from placement_sched.model import Cluster
-from placement_sched.scheduling.configured_chain import build_chain
+from placement_sched.scheduling.configured_chain import build_chain, with_rule_filters
 from placement_sched.scheduling.scheduler import Scheduler
 
 
@@ -20,11 +20,13 @@ def audit(
     """
     if isinstance(subject, Scheduler):
         state, chain = subject.manager.session.fork(), subject.selector.chain
-    elif isinstance(subject, HostManager):
-        state, chain = subject.session.fork(), build_chain(subject.conf, None, (), None)
     else:
-        conf = prepared(conf)
-        state, chain = build_state(subject, conf), build_chain(conf, None, (), None)
+        if isinstance(subject, HostManager):
+            state, conf = subject.session.fork(), subject.conf
+        else:
+            conf = prepared(conf)
+            state = build_state(subject, conf)
+        chain = with_rule_filters(build_chain(conf, None, (), None), conf, state.index.kinds)
     findings = [*rules.findings(state, chain.filters), *present.findings(state, chain.filters)]
     findings += ha.findings(state)
     return sorted(findings, key=lambda finding: finding.severity != "error")

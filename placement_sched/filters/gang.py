@@ -1,7 +1,7 @@
 """Affinity across a label: a gang stays in one rack, zone or other domain."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from placement_sched.filters import (
     Member,
     Request,
     RuleFilter,
+    Violation,
 )
 from placement_sched.filters.domains import label_flaws, lacks_label
 from placement_sched.framework.table import Floats, Mask
@@ -55,6 +56,10 @@ class GangFilter(RuleFilter[Affinity]):
 
     def constraints(self, plan: Constraints) -> None:
         """Planners learn all that it enforces from `gangs`."""
+
+    def broken(self, rule: Affinity, cluster: ClusterView) -> Iterable[Violation]:
+        """`check` and `repair` learn of a split from `gangs` too."""
+        return ()
 
     def gangs(self, cluster: ClusterView) -> Iterator[Gang]:
         for rule, members in self.rules_in(cluster):
@@ -127,9 +132,11 @@ def _kept_apart(
         if len(parts) > most * other.max_per_domain:
             message = (
                 f"rules conflict: {rule.name!r} keeps its members in one {rule.across}, "
-                f"{other.name!r} keeps them {other.in_words()}, and no {rule.across} has more "
-                f"than {counted(most, other.across or 'host')}"
+                f"and {other.name!r} keeps them {other.in_words()}"
             )
+            if other.across != rule.across:
+                domains = counted(most, other.across or "host")
+                message += f", but no {rule.across} has more than {domains}"
             yield "conflict", message
 
 

@@ -11,12 +11,14 @@ from placement_sched.filters.base import ALL_BUT_RESIZE, BaseFilter
 from placement_sched.filters.cluster_view import ClusterView, Violation
 from placement_sched.filters.constraints import Constraints
 from placement_sched.framework.table import Floats, Mask
+from placement_sched.model.naming import caption
+from placement_sched.support.wording import listed
 
 
 class RuleFilter(BaseFilter, Generic[R]):
     """Set `kind` and implement `allowed`. Each method is about one rule of that kind.
 
-    That is enough for placements and plans. With `broken`, `check` and `repair` know the rule too.
+    That is enough for placements, plans and `check`. `broken` can tell `repair` more.
     """
 
     # The `Rule.kind` that it enforces, which is also the name to install it under.
@@ -44,8 +46,21 @@ class RuleFilter(BaseFilter, Generic[R]):
         return None
 
     def broken(self, rule: R, cluster: ClusterView) -> Iterable[Violation]:
-        """Where the rule does not hold now. Each violation's `rule` and `strict` are filled in."""
-        return ()
+        """Where the rule does not hold now. Each violation's `rule` and `strict` are filled in.
+
+        By default that is the members which a strict rule would not allow where they are, if it
+        binds both placements and plans.
+        """
+        binds_both = self.actions is None or {"place", "plan"} <= set(self.actions)
+        astray = {}
+        for member in cluster.members(rule) if rule.strict and binds_both else ():
+            if member.host is not None:
+                passes = self.allowed(rule, cluster.request(member.resource))
+                if passes is not None and not passes[cluster.hosts.row(member.host.name)]:
+                    astray[member.resource.id] = f"{caption(member.resource)} on {member.host.name}"
+        if astray:
+            message = f"rule {rule.name!r} keeps its members {rule.in_words()}"
+            yield Violation(f"{message}: {listed(astray.values())}", list(astray))
 
     def flaws(self, rule: R, cluster: ClusterView) -> Iterable[tuple[str, str]]:
         """What is wrong with the rule itself, as the kind and the message of a `Finding`."""

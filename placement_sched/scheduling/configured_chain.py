@@ -8,9 +8,11 @@ from oslo_config import cfg
 
 from placement_sched import conf as options
 from placement_sched.cluster.request import ACTIONS
+from placement_sched.cluster.rules.kinds import filter_class
 from placement_sched.exceptions import InvalidInput, PluginError
 from placement_sched.filters.base import FILTERS
 from placement_sched.filters.inherent import InherentFilter
+from placement_sched.filters.rule_filter import RuleFilter
 from placement_sched.framework.catalog import PluginSpec
 from placement_sched.framework.chain import Chain
 from placement_sched.framework.plugin import Weigher, check_choice
@@ -53,10 +55,27 @@ def build_chain(
     scorers = WEIGHERS.build(weighers, conf)
 
     for plugin in chosen.values():
-        check_choice(plugin, "depends_on", ("facts", "host", "cluster"))
-    for plugin in (*chosen.values(), *scorers.values()):
+        _check_filter(plugin)
+    for plugin in scorers.values():
         _check_actions(plugin)
     return Chain(chosen, scorers, _by_scorer(conf, multipliers, scorers))
+
+
+def with_rule_filters(chain: Chain, conf: cfg.ConfigOpts, kinds: Iterable[str]) -> Chain:
+    """The chain with the filter of each of these kinds of rule, unless the options disable it."""
+    present = {each.kind for each in chain.filters.values() if isinstance(each, RuleFilter)}
+    added = {}
+    for kind in sorted(set(kinds) - {*present, *chain.filters, *_disabled(conf)}):
+        if (found := filter_class(kind)) is None:
+            raise PluginError(f"a rule cannot be enforced: no RuleFilter has the kind {kind!r}")
+        (added[kind],) = FILTERS.build([found], conf).values()
+        _check_filter(added[kind])
+    return Chain(chain.filters | added, chain.weighers, chain.multipliers) if added else chain
+
+
+def _check_filter(plugin: Any) -> None:
+    check_choice(plugin, "depends_on", ("facts", "host", "cluster"))
+    _check_actions(plugin)
 
 
 def configured_multipliers(conf: cfg.ConfigOpts) -> dict[str, float]:

@@ -256,12 +256,16 @@ def explain(
 
 
 def with_advice(
-    selector: HostSelector, state: ClusterState, request: Request, refusal: Explanation
+    selector: HostSelector,
+    state: ClusterState,
+    request: Request,
+    refusal: Explanation,
+    spared: Collection[str] = (),
 ) -> Explanation:
     """A refusal that also says whether evicting could have helped, where priorities are in use."""
     if refusal.host is not None or not outranks_any(state, request.resource):
         return refusal
-    eviction = VictimSearch(selector, state, request).run()
+    eviction = VictimSearch(selector, state, request, spared).run()
     if eviction is None:
         return _adding(refusal, _NO_HELP)
     advice = f"with preemption it would fit on {eviction.host}, by evicting {_named(eviction)}"

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -32,7 +32,7 @@ from placement_sched.scheduling.arguments import (
     resized,
 )
 from placement_sched.scheduling.batch import Batch
-from placement_sched.scheduling.configured_chain import build_chain
+from placement_sched.scheduling.configured_chain import build_chain, with_rule_filters
 from placement_sched.scheduling.decisions import Candidate, Decision
 from placement_sched.scheduling.idle_settings import warn_of_idle_settings
 from placement_sched.scheduling.move_checks import MoveCheck, MoveScreening, following
@@ -77,6 +77,7 @@ class Scheduler:
         def take_over() -> None:
             with self.manager.session.lock:
                 self._selector, self._built_for = HostSelector(chain), setting
+                self._kinds_covered = frozenset[str]()
                 warn_of_idle_settings(conf, chain, self.manager.session.state.hosts)
 
         return take_over
@@ -85,12 +86,24 @@ class Scheduler:
     def selector(self) -> HostSelector:
         """The selection rules, which planners also run on their own copies of the state.
 
-        They follow the cluster's own choice of weigher, which `sync` or a store may change.
+        They follow the cluster's own choice of weigher, which `sync` or a store may change, and
+        take in the filter of each kind of rule that it has.
         Every question begins with this, in `_ask`, and then uses `_selector`.
         """
-        if self.manager.session.state.settings.get("weigher") is not self._built_for:
+        state = self.manager.session.state
+        if state.settings.get("weigher") is not self._built_for:
             self._reconfigured(self.manager.conf)()
+        if not self._kinds_covered.issuperset(state.index.kinds):
+            self._cover_rules()
         return self._selector
+
+    def _cover_rules(self) -> None:
+        with self.manager.session.lock:
+            index, before = self.manager.session.state.index, self._selector.chain
+            chain = with_rule_filters(before, self.manager.conf, index.kinds)
+            if chain is not before:
+                self._selector = HostSelector(chain)
+            self._kinds_covered = frozenset(index.kinds)
 
     def select(
         self,
@@ -240,7 +253,7 @@ class Scheduler:
             return self._settle(resource, request, host)
         search = preemption.VictimSearch(self._selector, state, request, batch) if preempt else None
         if not search or (eviction := search.run()) is None:
-            self._refuse(request, "best")
+            self._refuse(request, "best", batch)
         eviction.carry_out(state)
         request = self._selector.again(request, state)
         return self._settle(resource, request, eviction.host, eviction.ids)
@@ -452,14 +465,14 @@ class Scheduler:
         other.manager = self.manager.fork()
         return other
 
-    def _refuse(self, request: Request, prefer: str) -> NoReturn:
+    def _refuse(self, request: Request, prefer: str, batch: Collection[str] = ()) -> NoReturn:
         selector = self._selector
 
         def build(state: ClusterState, brief: bool) -> Explanation:
             again = selector.again(request, state)
             found = selector.explain(again, prefer, brief=brief)
             is_new = request.action in ("place", "select") and request.source is None
-            return preemption.with_advice(selector, state, again, found) if is_new else found
+            return preemption.with_advice(selector, state, again, found, batch) if is_new else found
 
         raise NoValidHost(
             Refusal(self.manager.session.lock, self.manager.session.state.moment(), build)

@@ -149,7 +149,7 @@ def test_victims_stay_within_their_budget():
 
 
 def test_a_batch_does_not_evict_its_own():
-    with pytest.raises(NoValidHost):
+    with pytest.raises(NoValidHost, match="would not help"):
         scheduler(hosts="a").place_all([vm("low", 8), URGENT], preempt=True)
 
 

@@ -1,5 +1,6 @@
 """Which resources are in which rules, kept up to date as either changes."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from placement_sched.cluster.rules.ties import NO_TIES, Ties, binds_together, trace
@@ -24,6 +25,8 @@ class RuleIndex:
 
     def __init__(self, resources: Mapping[str, Resource]) -> None:
         self.rules: dict[str, Rule] = {}
+        # How many enabled rules there are of each kind.
+        self.kinds = Counter[str]()
         # These two hold enabled rules only. Members are an ordered set.
         self.members: dict[str, dict[str, None]] = {}
         self.of: dict[str, tuple[Rule, ...]] = {}
@@ -35,7 +38,7 @@ class RuleIndex:
 
     def copy(self, resources: Mapping[str, Resource]) -> "RuleIndex":
         other = RuleIndex(resources)
-        other.rules, other.of = self.rules.copy(), self.of.copy()
+        other.rules, other.of, other.kinds = self.rules.copy(), self.of.copy(), self.kinds.copy()
         other.members = {name: ids.copy() for name, ids in self.members.items()}
         other._matching = {keys: rules.copy() for keys, rules in self._matching.items()}
         other._ties = self._ties.copy()
@@ -47,6 +50,7 @@ class RuleIndex:
             for member in list(self.members[name]):
                 self._leave(member, old)
             del self.members[name]
+            self.kinds -= Counter([old.kind])
             if old.match:
                 keys, values = _plain_terms(old)
                 if rest := tuple(r for r in self._matching[keys].pop(values) if r is not old):
@@ -56,6 +60,7 @@ class RuleIndex:
         if rule is not None:
             self.rules[name] = rule
         if rule is not None and rule.enabled:
+            self.kinds[rule.kind] += 1
             self.members[name] = {}
             if rule.match:
                 keys, values = _plain_terms(rule)
