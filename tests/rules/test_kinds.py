@@ -8,8 +8,10 @@ import pytest
 from placement_sched import Cluster, Quota, Resource, load_cluster, planning, save_cluster
 from placement_sched.audit import audit
 from placement_sched.control import maintain
-from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost
+from placement_sched.exceptions import InvalidInput, MoveBlocked, NoValidHost, PluginError
+from placement_sched.filters import RuleFilter
 from placement_sched.model import Rule
+from placement_sched.planning.planners.place_surviving import place_all_surviving
 from tests.planning.kit import GIB, apart, cluster, host, keep, scheduler, together, vm
 from tests.rules.oracle import rule_of
 
@@ -246,7 +248,7 @@ FLAWS = {
     "a gang, and apart": (
         [rule_of("gang"), apart("m0", "m1", across="rack")],
         "conflict",
-        "1 rack",
+        "keeps them apart, one per rack",
     ),
     "too few hosts": ([rule_of("gang"), apart("m0", "m1", "m2")], "conflict", "than 2 hosts"),
     "too large": ([rule_of("gang"), vm("big", None, 30, labels=X)], "never-holds", "no rack has"),
@@ -353,3 +355,71 @@ def test_the_command_line_and_the_report(cli, tmp_path):
         "within 10 GiB",
     ):
         assert words in page.read_text()
+
+
+def uneven_racks(**sizes):
+    return [
+        host(f"{r}{n}", 8, labels={"rack": r}) for r, size in sizes.items() for n in range(size)
+    ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--preempt"]])
+def test_a_gang_that_fits_nowhere_is_refused_where_it_came_nearest(cli, tmp_path, flags):
+    path = tmp_path / "c.json"
+    path.write_text(json.dumps(cluster(*uneven_racks(a=1, b=1, c=3, d=1, e=1), rule_of("gang"))))
+    result = cli("place", path, "--memory", "8G", "--label", "app=x", "--count", "4", *flags)
+    assert "3 of 4 would fit" in result.out
+
+
+@pytest.mark.parametrize("survive", [None, 1])
+def test_a_gang_takes_the_rack_in_which_it_survives_a_loss(survive):
+    s = scheduler(cluster(*uneven_racks(a=2, b=2, c=3), rule_of("gang")))
+    placed = place_all_surviving(s, newcomers(2, 8), survive)
+    assert [(each.decision.host[0], each.becomes_fatal) for each in placed] == [("c", ())] * 2
+
+
+def test_pack_goes_back_to_a_member_that_a_later_one_makes_way_for():
+    hosts = [host("a0", 16, labels={"rack": "a"}), host("b0", 2, labels={"rack": "b"})]
+    batch = [*newcomers(2, 1, "small"), *newcomers(3, 4, "large")]
+    assert planning.pack(scheduler(cluster(*hosts, rule_of("spread"))), batch).unplaced == ()
+
+
+class Upstairs(Rule):
+    type = "upstairs"
+
+
+class UpstairsFilter(RuleFilter):
+    kind = "upstairs"
+
+    def allowed(self, rule, request):
+        return request.hosts.among(["a1"])
+
+
+def test_a_rule_brings_its_own_filter_into_the_chain():
+    s = scheduler(cluster(*racks(1, 2)))
+    assert s.select(*newcomers(1)).host == "a0"
+    s.manager.add_rule(Upstairs("up", match=X))
+    assert s.place(*newcomers(1)).host == "a1"
+    assert planning.evacuate(s, ["a1"]).status == "impossible"
+    assert audit(s.manager) == []
+
+
+def test_a_filter_that_only_says_what_is_allowed_is_enough_for_check_and_repair():
+    s = scheduler(cluster(*racks(3, 2), *members(*["a0", "b0", "b1", "c0"] * 3)))
+    s.manager.add_rule(Upstairs("up", match=X))
+    assert [(f.severity, f.kind) for f in audit(s.manager)] == [("error", "violation")]
+    plan = planning.repair(s)
+    assert [move.target for move in plan.moves] == ["a1"] * 12
+    assert applied(s, plan) == []
+
+
+def test_a_rule_that_no_filter_knows_is_an_error_until_it_goes():
+    class Orphan(Rule):
+        type = "orphan"
+
+    s = scheduler(cluster(*racks(1, 2)))
+    s.manager.add_rule(Orphan("o", match=X))
+    with pytest.raises(PluginError, match="no RuleFilter has the kind 'orphan'"):
+        s.place(*newcomers(1))
+    s.manager.remove_rule("o")
+    assert s.place(*newcomers(1)).host == "a0"

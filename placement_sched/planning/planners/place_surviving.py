@@ -21,6 +21,7 @@ from placement_sched.planning.search.no_worse import NoWorse
 from placement_sched.planning.search.safe_ending import harm_of
 from placement_sched.planning.search.survival import Survival
 from placement_sched.scheduling.decisions import Decision
+from placement_sched.scheduling.gangs import gangs_around
 from placement_sched.scheduling.scheduler import Scheduler
 
 # Unless survival is demanded, a placement settles for the least harmful of this many hosts.
@@ -217,7 +218,16 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
         return self._harmful(place(among=[host])[0], unsafe[host])
 
     def place_all(self, resources: Sequence[Resource]) -> list[Placed]:
-        place = partial(self._scheduler.place_all, resources, **self._arguments)
+        around: list[str] = []  # the hosts of the domain that a gang was last given
+
+        def place(*avoided: str) -> list[Decision]:
+            arguments = self._arguments | {"exclude": (*self._exclude, *avoided)}
+            decisions = self._scheduler.place_all(resources, **arguments)
+            if not any(each.evicted for each in decisions):
+                self._arguments.pop("preempt", None)  # no other choice is worth a victim
+            around[:] = self._domain_of_gang(decisions)
+            return decisions
+
         try:
             return self._checked(place)
         except NoValidHost:
@@ -225,13 +235,34 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
                 raise
             return self._in_halves(resources)  # the first to be refused may be an earlier one
         except _Unsafe as found:
-            if self._is_hard:
-                return self._in_halves(resources)
             result = found.result
+        # One by one, a gang would stay in the domain of its first member, so others go first.
+        avoided: list[str] = []
+        while around and not self._arguments.get("preempt") and not self._deadline.is_up():
+            avoided += around
+            try:
+                return self._checked(partial(place, *avoided))
+            except _Unsafe:
+                continue
+            except NoValidHost:
+                break
+        if self._is_hard:
+            return self._in_halves(resources)
         with contextlib.suppress(_Unsafe, NoValidHost):
             return self._session.write(self._in_halves, resources)
         *others, last = place()
         return [*map(Placed, others), self._harmful(last, result)]
+
+    def _domain_of_gang(self, decisions: list[Decision]) -> list[str]:
+        """The hosts of the smallest domain that a strict gang among these placements has got."""
+        hosts, at = self._state.hosts, {each.resource: each.host for each in decisions}
+        found = []
+        for gang in gangs_around(self._scheduler.selector, self._state, at):
+            if gang.strict:
+                domains = hosts.domains(gang.across)
+                row = hosts.row(next(at[key] for key in gang.members if key in at))
+                found.append(hosts.names[domains == domains[row]].tolist())
+        return min(found, key=len, default=[])
 
     def _in_halves(self, resources: Sequence[Resource]) -> list[Placed]:
         """One check often does for many. Where it does not, each resource gets its own."""

@@ -1,6 +1,7 @@
 """Pack a layout's newcomers: search on arrays, then let the filters confirm each placement."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable
 
@@ -193,9 +194,17 @@ class NewcomerPacking:
                 place(unit, host)
             elif host != LEFT_OUT or layout.opaque:
                 refused.append(unit)
-        for tried, unit in enumerate(refused):
-            if not is_late(unit, tried) and (found := self._other_host(unit, used)) is not None:
-                place(unit, found)
+        # One placement may open a host to another, as under a spread.
+        tries, before = itertools.count(), -1
+        while refused and len(steps) > before:
+            before = len(steps)
+            for unit in refused:
+                is_due = not is_late(unit, next(tries))
+                if is_due and (found := self._other_host(unit, used)) is not None:
+                    place(unit, found)
+            refused = [
+                u for u in refused if layout.is_asked(u) and layout.places[u.index] == NOWHERE
+            ]
         return steps
 
     def _other_host(self, unit: Unit, used: Mask) -> int | None:
