@@ -134,7 +134,6 @@ def grow(cloud, host_count, server_count):
 
 def read(cloud, args):
     grow(cloud, args.hosts, args.servers)
-    os.environ["OS_PLACEMENT_SCHED_STORE__TIMEOUT"] = "300"
     driver, requests = load_driver("openstack", load_config(), cluster=URL), Counter()
     hooks = driver._connect().nova.login.session.session.hooks["response"]
     hooks.append(lambda answer, **_: requests.update(["resource_providers" in answer.url]))

@@ -167,7 +167,7 @@ def _check_distinct(hosts: Mapping[Link, Host]) -> None:
             if (other := first.setdefault(key, link)) is not link:
                 raise InvalidInput(
                     f"[{GROUP}] uris: {other.uri} and {link.uri} have the same host {key[0]}, "
-                    f"{key[1]}. List each host once: libvirt will not migrate between such twins"
+                    f"{key[1]}. List each host once: libvirt will not migrate between such hosts"
                 )
 
 

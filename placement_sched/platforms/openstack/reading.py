@@ -20,6 +20,8 @@ ENDED = ("completed", "confirmed", "reverted", "done", "error", "failed", "cance
 
 # Nova's services stamp a change by their own clocks.
 _CLOCK_SKEW = timedelta(seconds=60)
+# Nova's own page of 1,000 can take it longer than the timeout of a request.
+_SERVERS_A_PAGE = 250
 # A server's record is large, and may hold its owner's secrets in `user_data`.
 _KEPT = (
     *("id", "name", "tenant_id", "updated", "flavor", "image", "locked", "fault", HOST, TASK),
@@ -120,7 +122,7 @@ class Reader:
         )
 
     def _list_servers(self, *, whole: bool) -> None:
-        servers, query = {}, {"all_tenants": "true"}
+        servers, query = {}, {"all_tenants": "true", "limit": str(_SERVERS_A_PAGE)}
         if not whole and self._servers:
             latest = datetime.fromisoformat(max(s["updated"] for s in self._servers.values()))
             servers, query["changes-since"] = dict(self._servers), str(latest - _CLOCK_SKEW)
