@@ -1,6 +1,7 @@
 """Tell subscribers about the writes that were committed."""
 
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ class Subscribers:
     def __init__(self) -> None:
         self.callbacks: dict[object, Callback] = {}
         self._untold: deque[tuple[Update, ...]] = deque()
+        self._thread = threading.local()
 
     def add(self, callback: Callback) -> Callable[[], None]:
         ticket = object()
@@ -50,6 +52,15 @@ class Subscribers:
             self._untold.append(updates)
 
     def tell(self) -> None:
+        """A write that a callback makes is told after this one, so that all hear them in order."""
+        if self._untold and not getattr(self._thread, "is_telling", False):
+            try:
+                self._thread.is_telling = True
+                self._tell_all()
+            finally:
+                self._thread.is_telling = False
+
+    def _tell_all(self) -> None:
         while self._untold:
             try:
                 updates = self._untold.popleft()
