@@ -126,6 +126,13 @@ def test_a_subscriber_that_raises_or_waits_harms_no_write(manager, caplog):
     assert (heard, "web1" in manager, "oops" in caplog.text) == ([["web1"], ["db"]], False, True)
 
 
+def test_a_subscriber_s_own_write_is_told_after_the_one_that_woke_it(manager):
+    manager.subscribe(lambda updates: updates[0].key == "db" and manager.release("web1"))
+    heard, _ = told(manager)
+    manager.release("db")
+    assert heard == [["db"], ["web1"]]
+
+
 def test_another_process_s_write_is_told_at_the_next_use(tmp_path):
     save_cluster(CLUSTER, url := f"sqlite:///{tmp_path}/state.db")
     with HostManager.open(url) as manager, HostManager.open(url) as other:
