@@ -16,6 +16,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.openstack.cinder import internals, settings
 from placement_sched.openstack.cinder.request import CinderRequest
 from placement_sched.openstack.cinder.selector import CinderSelector
+from placement_sched.openstack.garbage import exempt_loaded_modules
 from placement_sched.openstack.versions import warn_if_untested
 from placement_sched.support.wording import printable
 
@@ -47,6 +48,7 @@ class CinderScheduler(internals.StockScheduler):
         self._lock = threading.RLock()
         self._own_plugins = settings.own_plugins(cfg.CONF)
         super().__init__(*args, **kwargs)
+        exempt_loaded_modules()
         LOG.info("placement-sched is scheduling volumes")
 
     @property
