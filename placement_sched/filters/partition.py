@@ -46,6 +46,12 @@ class PartitionFilter(RuleFilter[AntiAffinity]):
     def points(cls, rule: AntiAffinity, request: Request) -> Floats:
         return np.minimum(-_surplus(rule, request), 0).take(request.hosts.domains(rule.across))
 
+    def sparing(self, rule: AntiAffinity, request: Request) -> Mask:
+        own = _own_parts(rule, request)
+        held: dict[Any, int] = request.totals(rule, _held)
+        homes = request.hosts.by_domain(rule.across, {at: 1 for at, part in held if part in own})
+        return (homes > 0).take(request.hosts.domains(rule.across))
+
     def constraints(self, plan: Constraints) -> None:
         for rule, members in self.rules_in(plan):
             if rule.strict:

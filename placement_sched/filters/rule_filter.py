@@ -45,6 +45,13 @@ class RuleFilter(BaseFilter, Generic[R]):
         """How well each host suits a rule that is not strict. A point is worth one member."""
         return None
 
+    def sparing(self, rule: R, request: Request) -> Mask | None:
+        """The hosts on which the request would close no others to the members still to come.
+
+        `place_all` and `pack` try these first when a batch does not fit otherwise.
+        """
+        return None
+
     def broken(self, rule: R, cluster: ClusterView) -> Iterable[Violation]:
         """Where the rule does not hold now. Each violation's `rule` and `strict` are filled in.
 

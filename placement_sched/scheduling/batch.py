@@ -61,10 +61,27 @@ class Batch:
                 placed = self._state.resources[key]
                 done[key] = Decision(key, placed.host or "", (), placed.assignment)
             done |= {each.resource: each for each in self._gangs_left(limits, preempt)}
-        return [
-            done.get(key) or self._place(each, limits, preempt)
-            for key, each in self._resources.items()
-        ]
+        rest = [each for key, each in self._resources.items() if key not in done]
+
+        def in_turn(place: Callable[[Resource, Limits, bool], Decision]) -> list[Decision]:
+            found = done | {each.id: place(each, limits, preempt) for each in rest}
+            return [found[key] for key in self._resources]
+
+        try:
+            return self._state.all_or_nothing(in_turn, self._place)
+        except NoValidHost:
+            ruled = (each for each in rest if each.id in self._state.index.of)
+            if all(self._selector.sparing(self._ask(limits, each)) is None for each in ruled):
+                raise
+        return in_turn(self._place_sparingly)
+
+    def _place_sparingly(self, resource: Resource, limits: Limits, preempt: bool) -> Decision:
+        request = self._ask(limits, resource)
+        if (sparing := self._selector.sparing(request)) is not None:
+            left = self._selector.passing(request) & sparing
+            if (host := self._selector.choose(request, left=left)) is not None:
+                limits = (limits[0], limits[1], (host,))
+        return self._place(resource, limits, preempt)
 
     def _gangs_left(self, limits: Limits, preempt: bool) -> Iterator[Decision]:
         """Put each gang that is still waiting into the domain where the evictions cost least.

@@ -15,7 +15,8 @@ from placement_sched.cluster.request import (
 from placement_sched.cluster.state import ClusterState
 from placement_sched.cluster.transitions import destination
 from placement_sched.filters.base import is_inherited_blindly
-from placement_sched.framework.answers import FLOAT, call, checked
+from placement_sched.filters.rule_filter import RuleFilter
+from placement_sched.framework.answers import BOOL, FLOAT, call, checked
 from placement_sched.framework.chain import Chain, Follower
 from placement_sched.framework.explanation import Explanation, explain
 from placement_sched.framework.lazy import SlowFilters
@@ -87,6 +88,18 @@ class HostSelector:
         """A new mask of the hosts that no filter refuses."""
         followers = self.followers(request) if request.companions else ()
         return self.chains[request.action].passing(request.hosts, request, followers)
+
+    def sparing(self, request: Request) -> Mask | None:
+        """The hosts that all of its strict rules call `sparing`, or None if none has a view."""
+        found = None
+        for name, plugin in self.chain.filters.items():
+            if isinstance(plugin, RuleFilter):
+                for rule in request.ties.strict.get(plugin.kind, ()):
+                    title, shape = f"filter {name!r}", (len(request.hosts),)
+                    if (hosts := call(title, plugin.sparing, rule, request)) is not None:
+                        hosts = checked(title, hosts, shape, BOOL)
+                        found = hosts if found is None else found & hosts
+        return found
 
     def reasons(self, request: Request, host: str) -> list[tuple[str, str]]:
         """Every filter that refuses this host, with its reason."""

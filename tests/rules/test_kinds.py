@@ -423,3 +423,17 @@ def test_a_rule_that_no_filter_knows_is_an_error_until_it_goes():
         s.place(*newcomers(1))
     s.manager.remove_rule("o")
     assert s.place(*newcomers(1)).host == "a0"
+
+
+@pytest.mark.parametrize("call", ["place_all", "pack"])
+def test_a_batch_leaves_racks_for_its_later_shards(call):
+    hosts = [host(f"h{n}", 4, labels={"rack": n % 3}) for n in range(12)]
+    rule = {"name": "ring", "type": "anti-affinity", "match": X, "across": "rack", "between": "s"}
+    s = scheduler(cluster(*hosts, rule))
+    batch = [each for n in "012" for each in newcomers(7, 2, f"s{n}-", X | {"s": n})]
+    if call == "pack":
+        placements = planning.pack(s, batch).placements
+    else:
+        placements = {each.resource: each.host for each in s.place_all(batch)}
+    assert len(placements) == 21
+    assert len({(key[:2], int(name[1:]) % 3) for key, name in placements.items()}) == 3

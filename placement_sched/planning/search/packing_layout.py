@@ -54,7 +54,10 @@ class NewcomerPacking:
         if self._layout.opaque and some_refused and not self._deadline.is_cancelled:
             # A filter may limit their sum, as a quota does. Then the smallest make the most.
             others = self._confirmed(where, ganged, {}, largest_first=False)
-            self.steps = min(self.steps, others, key=self._rate)
+            # Or the search, which cannot see that filter, only led them astray.
+            asked = list(map(self._layout.is_asked, self._units))
+            unguided = self._confirmed(np.where(asked, LEFT_OUT, where), ganged, {})
+            self.steps = min(self.steps, others, unguided, key=self._rate)
             self._layout.replay(self.steps)
         possible = np.count_nonzero(self._problem.choices)
         # The bound on items says nothing about resources if some items are groups.
@@ -208,9 +211,18 @@ class NewcomerPacking:
         return steps
 
     def _other_host(self, unit: Unit, used: Mask) -> int | None:
-        """The fullest used host that takes the unit, or else the roomiest new one."""
+        """The fullest used host that takes the unit, or else the roomiest new one.
+
+        Of new ones, those go first that its rules call sparing.
+        """
         layout, fits, room = self._layout, self._goal.fits(unit), room_for(self._layout, unit)
-        for among, preference in ((fits & used, room), (fits & ~used, -room)):
+        new, choices = fits & ~used, [(fits & used, room)]
+        if layout.is_asked(unit):
+            forked = layout.forked
+            sparing = forked.selector.sparing(forked.request_for(unit.members[0].id))
+            if sparing is not None:
+                choices.append((new & sparing[forked.rows], -room))
+        for among, preference in (*choices, (new, -room)):
             hosts = np.flatnonzero(among)
             hosts = hosts[np.argsort(preference[hosts], kind="stable")]
             # Filters may be slow, so they are asked about the best few hosts first.
