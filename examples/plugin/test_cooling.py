@@ -51,6 +51,16 @@ def test_check_finds_a_rack_that_draws_too_much_and_repair_mends_it():
     assert audit(scheduler) == []
 
 
+def test_a_kind_of_rule_can_be_turned_off(tmp_path, caplog):
+    ini = tmp_path / "a.conf"
+    ini.write_text("[placement_sched]\ndisabled_filters = power_cap\n")
+    rule = {"name": "cap", "type": "power-cap", "resources": ["job"], "across": "rack", "watts": 1}
+    scheduler = make_scheduler(HOSTS, rules=[rule], conf=load_config(ini))
+    scheduler.place(make_resource("job", labels={"watts": 900}))
+    assert "the filter 'power_cap' is disabled" in audit(scheduler)[0].message
+    assert not caplog.text
+
+
 def test_the_policy():
     class Driver:
         def create(self, resource, host):

@@ -23,17 +23,23 @@ def register(commands: common.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from placement_sched.filters.base import FILTERS
+    from placement_sched.filters.rule_filter import is_rule_filter
     from placement_sched.scheduling.configured_chain import build_chain
     from placement_sched.support import loader
 
     chain = build_chain(args.conf, None, None, None)
+    disabled = FILTERS.configured(args.conf, "disabled_filters")
     enabled = {"filters": set(chain.filters), "weighers": set(chain.weighers)}
     found: dict[str, list[dict[str, Any]]] = {kind: [] for kind in KINDS}
     for kind, plugins in found.items():
         namespace = f"placement_sched.{kind}"
         for name, point in loader.installed(namespace).items():
             try:
-                summary = loader.load_class(namespace, name, "plugin").__doc__ or ""
+                plugin = loader.load_class(namespace, name, "plugin")
+                summary = plugin.__doc__ or ""
+                if kind == "filters" and is_rule_filter(plugin) and name not in disabled:
+                    enabled["filters"].add(name)  # it runs wherever its kind of rule is
             except PlacementError as error:
                 summary = f"unavailable: {error}"
             plugins.append(

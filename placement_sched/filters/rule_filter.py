@@ -104,3 +104,8 @@ class RuleFilter(BaseFilter, Generic[R]):
         for rule, _ in self.rules_in(cluster):
             for violation in self.broken(rule, cluster):
                 yield violation._replace(rule=rule.name, strict=rule.strict and violation.strict)
+
+
+def is_rule_filter(loaded: object) -> bool:
+    """Whether an entry point gave a filter that runs wherever a cluster has its kind of rule."""
+    return isinstance(loaded, type) and issubclass(loaded, RuleFilter)

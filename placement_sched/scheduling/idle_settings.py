@@ -9,6 +9,7 @@ from placement_sched import conf as options
 from placement_sched.cluster.host_manager import warn_of_idle_ratios
 from placement_sched.cluster.host_table import HostTable
 from placement_sched.filters.base import FILTERS
+from placement_sched.filters.rule_filter import is_rule_filter
 from placement_sched.framework.chain import Chain
 from placement_sched.scheduling.configured_chain import configured_multipliers, scorers_named
 from placement_sched.support import loader
@@ -39,7 +40,8 @@ def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str
                 yield "weight_multipliers", options.GROUP, cause
     could_run = (*options.DEFAULT_FILTERS, *FILTERS.configured(conf, "enabled_filters"))
     for name in FILTERS.configured(conf, "disabled_filters"):
-        if name not in could_run and "labels" in chain.filters:
+        is_idle = name not in could_run and not is_rule_filter(FILTERS.load(name))
+        if is_idle and "labels" in chain.filters:
             yield "disabled_filters", options.GROUP, f"{name} is not enabled anyway"
 
     plugins = (*chain.filters.values(), *chain.weighers.values())
@@ -50,6 +52,8 @@ def _idle_plugins(conf: cfg.ConfigOpts, chain: Chain) -> Iterator[tuple[str, str
         for name, point in loader.installed(catalog.namespace).items():
             with contextlib.suppress(Exception):  # a broken plugin is reported once it is enabled
                 kind = point.load()
+                if is_rule_filter(kind):  # a rule may bring it in at any time
+                    continue
                 for group, key in sorted({(options.group_of(kind), o.dest) for o in kind.opts}):
                     if (group, key) in unread:
                         yield (
