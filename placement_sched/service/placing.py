@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from placement_sched.acting import claims
 from placement_sched.acting.claims import Claims, is_claim
@@ -11,9 +11,10 @@ from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.controller.watch import Watch
 from placement_sched.acting.record import SharedRecord
 from placement_sched.cluster.site_overlay import overlay_of
+from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput, NoValidHost, PlacementError
-from placement_sched.model import Resource, fields
+from placement_sched.model import Affinity, Resource, fields
 from placement_sched.model.fields import FrozenMap
 from placement_sched.planning.planners.place_surviving import Placed, place_surviving
 from placement_sched.scheduling.decisions import Decision
@@ -116,6 +117,8 @@ class Placer:
             if not labels:
                 most = option(self._conf, "max_claims", SERVICE)
                 return Answer(429, {"error": f"max_claims is {most}, and that many are held"})
+            if doubt := _gang_in_motion(self._state, resource):
+                return Answer(503, {"error": doubt})
             claim = resource.replaced(labels=FrozenMap({**resource.labels, **labels}))
             placed = place_surviving(
                 self._scheduler, claim, *request[1:], time_limit=_LOSS_TIME, exclude=closed
@@ -157,6 +160,17 @@ class Placer:
             return Answer(200, decision_on(real).to_dict())
         cause = f"exists already, on {real.host}, with another size"
         return Answer(409, {"error": f"{real.id} {cause}", "host": real.host})
+
+
+def _gang_in_motion(state: ClusterState, newcomer: Resource) -> str | None:
+    """While a member is on its way to another domain, nobody knows where its gang will be."""
+    for rule in state.index.ties_for(newcomer).strict.get("gang", ()) if state.index.rules else ():
+        across = cast(Affinity, rule).across or ""
+        for member in filter(None, map(state.resources.get, state.index.members[rule.name])):
+            ends = filter(None, (member.host, member.target))
+            if len({state.host(name).labels.get(across) for name in ends}) > 1:
+                return f"{member.id}, of rule {rule.name!r}, is changing its {across}; ask again"
+    return None
 
 
 def decision_on(resource: Resource) -> Decision:

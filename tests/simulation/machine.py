@@ -173,8 +173,8 @@ def _time(machine):
         time=lambda: EPOCH + machine.now + machine.clock_error,
         monotonic=lambda: machine.now,
         perf_counter=lambda: machine.now,
-        thread_time=lambda: 0.0,
-        process_time=lambda: 0.0,
+        # To work that paces itself by its cost, all seems dear. That keeps a seed quick.
+        thread_time=itertools.count(0, 100).__next__,
         sleep=machine.wait,
     )
 
