@@ -64,7 +64,9 @@ class FragmentationWeigher(BaseWeigher):
         score = np.zeros(len(hosts))
         for room, (shape, losses) in zip(rooms, self._losses(rooms, request), strict=True):
             score -= np.minimum.reduce(losses, axis=0)
-            if shape.share >= room.unit:
+            # A host that only states how many devices it has counts them in ones.
+            is_counted = not room.is_on_providers and room.cls not in _USUAL
+            if shape.share >= (1 if is_counted else room.unit):
                 score -= (hosts.count == 0) * room.size * _WHOLE_HOST
         self._gang_costs = costs = gang_costs(hosts, request)
         if costs is not None:

@@ -40,6 +40,7 @@ class UsableRoom:
         capacity = hosts.providers.capacity(cls)
         self._pooled = ~capacity.any(axis=0)
         self.unit = float(capacity.max(initial=0) or hosts.capacity(cls).max(initial=0) or 1)
+        self.is_on_providers = bool(capacity.any())
         # How much of the class each host has, in those units.
         self.size = hosts.capacity(cls) / self.unit
         self._weights = _singles([weight for _, weight in mix])

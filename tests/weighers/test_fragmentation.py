@@ -74,9 +74,11 @@ def test_kept_costs_equal_those_worked_out_afresh(count):
         np.testing.assert_allclose(kept.losses(hosts, shape), afresh, atol=1e-5)
 
 
-def test_whole_hosts_stay_free_while_that_costs_nothing():
+@pytest.mark.parametrize("listed", [True, False], ids=["cards as providers", "a count of cards"])
+def test_whole_hosts_stay_free_while_that_costs_nothing(listed):
     cards = [Provider(f"gpu{n}", {"gpu": 1}) for n in range(8)]
-    hosts = [Host(f"h{n:02}", {"cpu": 96, "memory": "768G"}, providers=cards) for n in range(20)]
+    size = {"cpu": 96, "memory": "768G"} | ({} if listed else {"gpu": 8})
+    hosts = [Host(f"h{n:02}", size, providers=cards if listed else ()) for n in range(20)]
     scheduler = scheduler_for(Cluster(hosts), weighers=["fragmentation"])
     sizes = [(12, "120G")] * 8 + [(8, "40G")] * 56
     jobs = [Resource(f"j{n}", {"cpu": c, "memory": m, "gpu": 1}) for n, (c, m) in enumerate(sizes)]
