@@ -3,29 +3,31 @@
 import contextlib
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from placement_sched.acting import claims
 from placement_sched.acting.claims import Claims, is_claim
 from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.controller.watch import Watch
 from placement_sched.acting.record import SharedRecord
+from placement_sched.cluster import transitions
 from placement_sched.cluster.site_overlay import overlay_of
-from placement_sched.cluster.state import ClusterState
 from placement_sched.conf import option
 from placement_sched.exceptions import InvalidInput, NoValidHost, PlacementError
-from placement_sched.model import Affinity, Resource, fields
+from placement_sched.model import Resource, fields
 from placement_sched.model.fields import FrozenMap
 from placement_sched.planning.planners.place_surviving import Placed, place_surviving
 from placement_sched.scheduling.decisions import Decision
 from placement_sched.scheduling.gaps import blind_spots
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.service.opts import SERVICE
-from placement_sched.support.wording import quoted
+from placement_sched.support.wording import listed, quoted
 
 _MOST_VERDICTS = 100
 # Seconds that one placement may spend on losses. All others wait meanwhile.
 _LOSS_TIME = 2.0
+# The kinds of rule that count a moving member only at its target.
+_COUNT_AT_TARGET = ("gang", "spread")
 _COUNT = fields.integer(0)
 
 
@@ -110,6 +112,7 @@ class Placer:
         closed: Collection[str],
     ) -> Answer:
         """Without `labels`, no more claims may be made."""
+        unsure: Collection[str] = ()
         try:
             resource = with_site(request.resource) if with_site else request.resource
             if (recorded := self._state.resources.get(resource.id)) and recorded.host:
@@ -117,14 +120,20 @@ class Placer:
             if not labels:
                 most = option(self._conf, "max_claims", SERVICE)
                 return Answer(429, {"error": f"max_claims is {most}, and that many are held"})
-            if doubt := _gang_in_motion(self._state, resource):
-                return Answer(503, {"error": doubt})
+            unsure = self._resting_on_moves(resource, closed)
             claim = resource.replaced(labels=FrozenMap({**resource.labels, **labels}))
             placed = place_surviving(
-                self._scheduler, claim, *request[1:], time_limit=_LOSS_TIME, exclude=closed
+                self._scheduler,
+                claim,
+                *request[1:],
+                time_limit=_LOSS_TIME,
+                exclude=(*closed, *unsure),
             )
             return Answer(201, self._noted(placed))
         except NoValidHost as refusal:
+            if unsure:
+                cause = f"a rule allows {listed(sorted(unsure))} only if moves under way succeed"
+                return Answer(503, {"error": f"{cause}; ask again"})
             if hidden := blind_spots(self._state, refusal.explanation):
                 return Answer(503, {"error": "; ".join(hidden)})
             explanation = refusal.explanation.to_dict()
@@ -132,6 +141,24 @@ class Placer:
             return Answer(409, {"error": str(refusal), "explanation": explanation})
         except PlacementError as error:
             return Answer(400 if isinstance(error, InvalidInput) else 500, {"error": str(error)})
+
+    def _resting_on_moves(self, newcomer: Resource, closed: Collection[str]) -> set[str]:
+        """Return the hosts that would take a newcomer now, but not if moves under way failed."""
+        state = self._state
+        strict = state.index.ties_for(newcomer).strict if state.index.rules else {}
+        rules = (rule for kind in _COUNT_AT_TARGET for rule in strict.get(kind, ()))
+        members = (state.resources.get(k) for rule in rules for k in state.index.members[rule.name])
+        if not (moving := [each for each in members if each and each.target]):
+            return set()
+
+        def takers(failing: Sequence[Resource]) -> set[str]:
+            for each in failing:
+                state.put("resource", each.id, transitions.abort(each))
+            verdicts = self._scheduler.explain(newcomer, exclude=closed).hosts
+            return {verdict.host for verdict in verdicts if not verdict.filters}
+
+        outcomes = (moving, *([each] for each in moving))
+        return takers(()) - set.intersection(*(state.trial(takers, some) for some in outcomes))
 
     def _noted(self, placed: Placed) -> dict[str, Any]:
         """Return the answer's body. Its warnings stay with the claim, for a repeated request."""
@@ -160,17 +187,6 @@ class Placer:
             return Answer(200, decision_on(real).to_dict())
         cause = f"exists already, on {real.host}, with another size"
         return Answer(409, {"error": f"{real.id} {cause}", "host": real.host})
-
-
-def _gang_in_motion(state: ClusterState, newcomer: Resource) -> str | None:
-    """While a member is on its way to another domain, nobody knows where its gang will be."""
-    for rule in state.index.ties_for(newcomer).strict.get("gang", ()) if state.index.rules else ():
-        across = cast(Affinity, rule).across or ""
-        for member in filter(None, map(state.resources.get, state.index.members[rule.name])):
-            ends = filter(None, (member.host, member.target))
-            if len({state.host(name).labels.get(across) for name in ends}) > 1:
-                return f"{member.id}, of rule {rule.name!r}, is changing its {across}; ask again"
-    return None
 
 
 def decision_on(resource: Resource) -> Decision:

@@ -302,14 +302,15 @@ def test_a_claim_is_not_up_for_a_disruption_budget(start):
     assert "x is down already" in planning.apply(plan, live.scheduler(), live).reason
 
 
+@pytest.mark.parametrize("kind", ["affinity", "spread"])
 @pytest.mark.parametrize(("target", "status"), [("b", 201), ("c", 503)])
-def test_nobody_joins_a_gang_while_its_change_of_zone_may_still_fail(start, target, status):
+def test_no_promise_rests_on_a_move_that_may_still_fail(start, kind, target, status):
     job, zones = {"labels": {"job": "7"}}, {"a": "east", "b": "east", "c": "west"}
     service = start(
         {
             "hosts": [host(name, labels={"zone": zone}) for name, zone in zones.items()],
             "resources": [guest("v", 1, host="a", target=target, **job)],
-            "rules": [{"name": "j", "type": "affinity", "match": {"job": "7"}, "across": "zone"}],
+            "rules": [{"name": "j", "type": kind, "match": {"job": "7"}, "across": "zone"}],
         }
     )
     assert (ask(service, "x", 1, **job).status, place(service, "outsider", 1)) == (status, 201)
