@@ -221,7 +221,7 @@ class _Search(contextlib.AbstractContextManager["_Search"]):
         around: list[str] = []  # the hosts of the domain that a gang was last given
 
         def place(*avoided: str) -> list[Decision]:
-            arguments: dict[str, Any] = self._arguments | {"exclude": (*self._exclude, *avoided)}
+            arguments: dict[str, Any] = {**self._arguments, "exclude": (*self._exclude, *avoided)}
             decisions = self._scheduler.place_all(resources, **arguments)
             if not any(each.evicted for each in decisions):
                 self._arguments.pop("preempt", None)  # no other choice is worth a victim

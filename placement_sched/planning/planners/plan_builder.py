@@ -119,7 +119,7 @@ class PlanBuilder:
             return
         ending.effort, uprooted = _EFFORT_IF_NOT_HARD, self.goal.uprooted()
         with self.deadline.share(0.5):
-            steps = ending.retargeted(planned)
+            steps = planned if self.deadline.is_up() else ending.retargeted(planned)
             if not (self._strategy.stranded or ending.survives(steps, quick=True)):
                 ending.effort = _EFFORT_IF_NOT_HARD
                 found = ending.by_trying_all(layout.cost(planned))

@@ -122,13 +122,16 @@ def _balance(builder: PlanBuilder, measure: Measure, threshold: float) -> None:
             f"max_moves is {builder.budget}, and repairs and failback alone take more"
         )
         return
+    if deadline.is_cancelled and deadline.is_up():
+        builder.gave_up = True
+        return
     meter, balanced = ImbalanceMeter(goal.layout, measure, goal.open), False
     for turn in range(_MAX_TURNS):
         steps = preferences.mend_soft_rules(
             goal, meter, deadline, builder.reasons, builder.moves_left
         )
         builder.steps += steps
-        if meter.imbalance > threshold and (steps or not balanced):
+        if meter.imbalance > threshold and (steps or not balanced) and not deadline.is_up():
             candidates = BalanceCandidates(goal, meter)
             more = BalanceSearch(candidates, deadline, threshold, builder.moves_left).run()
             builder.steps += more

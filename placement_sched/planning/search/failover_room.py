@@ -108,7 +108,7 @@ class FailoverRoom:
             bounds.append((max(left // load[dim], 0), layout.dimensions[dim].name))
         return min(bounds, key=lambda bound: bound[0])
 
-    def surely_safe(self) -> Floats | None:
+    def surely_safe(self, must_stop: Callable[[], bool]) -> Floats | None:
         """Copies for each host that sums alone prove to be safe. None if they prove nothing."""
         margins = Margins(self._layout, self._domains, self._lose)
         if margins.least <= 0:
@@ -122,7 +122,7 @@ class FailoverRoom:
 
         def most_of(share: Callable[[int], Floats]) -> Floats:
             def is_too_many(count: int) -> bool:
-                return not margins.allow(self._copy, share(count))
+                return must_stop() or not margins.allow(self._copy, share(count))
 
             return share(bisect.bisect_left(range(1, total + 1), True, key=is_too_many))
 

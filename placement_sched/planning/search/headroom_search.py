@@ -101,9 +101,7 @@ class HeadroomSearch:
             self.by_host = filling.by_host(filling.count)
         elif hiding_failovers(self.layout):
             self.limited_by = GAPS
-        elif self._deadline.is_cancelled and len(self._state.resources) > _LARGE:
-            self._deadline.cut_short = True  # even the first count would take too long
-        else:
+        elif not self._must_stop():
             self._run_with_failovers()
         # What is hidden may be empty.
         if hidden := hiding_room(self.layout, self.layout.open) or (
@@ -111,15 +109,25 @@ class HeadroomSearch:
         ):
             self.at_most, self.notes = math.inf, [*(gap.text for gap in hidden), *self.notes]
 
+    def _must_stop(self) -> bool:
+        """In a large cluster, even the first count takes too long after a cancel."""
+        deadline = self._deadline
+        return deadline.is_cancelled and len(self._state.resources) > _LARGE and deadline.is_up()
+
     def _run_with_failovers(self) -> None:
         lost = self._judge.lost_anyway
+        if self._must_stop():
+            return
         room = self._failover_room() if self._slots and self._is_ours else None
+        if self._must_stop():
+            return
         if not (room and self._begin_with_sums(room)):
             excused = len(lost.ids)
             if not self._survives_now():
                 return
             room = room if len(lost.ids) == excused else None
-        self._search(room)
+        if not self._must_stop():
+            self._search(room)
         self.notes += lost.notes()
 
     def _failover_room(self) -> FailoverRoom:
@@ -132,7 +140,7 @@ class HeadroomSearch:
         True if that also shows the cluster to survive as it is.
         """
         layout = self.layout
-        if not self._is_counted or (counts := room.surely_safe()) is None:
+        if not self._is_counted or (counts := room.surely_safe(self._must_stop)) is None:
             return False
         is_plain = layout.online.all() and not (gaps_in(layout) or Votes(self._state).matter)
         if is_plain or self._survives_now():
