@@ -34,6 +34,8 @@ class HaManager(abc.ABC):
 
     # The platform's word for a voter that is not a host.
     arbiter: ClassVar[str] = "an arbiter"
+    # What would show that a quorum's `unproved_votes` are cast.
+    arbiter_proof: ClassVar[str] = "state 'quorum: {extra_votes: N}' in the site file if it is"
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster

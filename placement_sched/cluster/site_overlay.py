@@ -108,12 +108,19 @@ class SiteOverlay:
         self.file = file
         self.rules = {rule.name: rule for rule in file.rules}
         self._entries = {Host: _Entries(file.hosts), Resource: _Entries(file.resources)}
-        self._warned: set[tuple[str | int, ...]] = set()
+        # By place in the file: each warning that was given, and whether the last read repeated it.
+        self._warned: dict[tuple[str | int, ...], str] = {}
+        self._repeated: set[tuple[str | int, ...]] = set()
+        # Those that held for the last whole cluster.
+        self.warnings: list[str] = []
 
     def over_cluster(self, cluster: Cluster) -> Cluster:
+        self._repeated = repeated = set()
         hosts = self._over_all(Host, cluster.hosts)
         resources = self._over_all(Resource, cluster.resources)
         self._check_rules(cluster.rules, resources)
+        given = self._warned.copy().items()
+        self.warnings = [text for path, text in given if text and path in repeated]
         rules = {rule.name: rule for rule in cluster.rules} | self.rules
         return cluster.replaced(
             hosts=hosts or None,
@@ -142,7 +149,8 @@ class SiteOverlay:
             return quorum
         # Votes that the source sees to be absent are not cast, whatever the file expects.
         quorum = quorum or Quorum()
-        return quorum.replaced(extra_votes=max(self.file.extra_votes - quorum.absent_votes, 0))
+        present = max(self.file.extra_votes - quorum.absent_votes, 0)
+        return quorum.replaced(extra_votes=present, unproved_votes=None)
 
     def over(self, item: Item) -> Item:
         """Return one host or resource with the facts that are meant for it."""
@@ -239,19 +247,21 @@ class SiteOverlay:
                         f"there is no resource {listed(unknown)}", "rules", index, "resources"
                     )
                 continue
-            if ("rules", index) in self._warned:
-                continue
             if not rule.match or not any(fits(each.labels, rule.match) for each in resources):
                 self._warn("matches no resource", "rules", index)
 
     def _warn(self, cause: str, *path: str | int) -> None:
+        self._repeated.add(path)
         if path in self._warned:
             return
-        self._warned.add(path)
-        if len(self._warned) <= _MOST_WARNINGS:
-            LOG.warning("%s", printable(str(self._located(cause, *path))))
-        elif len(self._warned) == _MOST_WARNINGS + 1:
-            LOG.warning("%s: further warnings are left out", printable(self.file.source.name))
+        text = ""
+        if len(self._warned) < _MOST_WARNINGS:
+            text = printable(str(self._located(cause, *path)))
+        elif len(self._warned) == _MOST_WARNINGS:
+            text = f"{printable(self.file.source.name)}: further warnings are left out"
+        self._warned[path] = text
+        if text:
+            LOG.warning("%s", text)
 
     def _located(self, cause: str, *path: str | int) -> InvalidInput:
         """Return an error that starts with the file's name and the line of `path`."""

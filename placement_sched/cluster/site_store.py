@@ -17,6 +17,9 @@ Record = dict[str, Any]
 
 _ITEMS: dict[str, Any] = {"host": Host, "resource": Resource}
 
+# The fields of a quorum that the site file's `extra_votes` changes.
+_STATED_VOTES = ("extra_votes", "unproved_votes")
+
 
 class StoreWithSite:
     """Wraps a store. Its cursor is the store's own, and the overlay that the reader has seen.
@@ -29,7 +32,7 @@ class StoreWithSite:
         self.name, self.serial = store.name, store.serial
         # Each host and resource that the overlay changed, as the store holds it.
         self._sources: dict[tuple[str, str], Any] = {}
-        self._own_votes: int | None = None
+        self._own_votes: dict[str, int | None] = {}
 
     def pull(self, cursor: Any) -> News:
         overlay = overlay_of(self._conf)
@@ -69,7 +72,7 @@ class StoreWithSite:
                 and data
                 and overlay.file.extra_votes is not None
             ):
-                data = {"value": data["value"] | {"extra_votes": self._own_votes}}
+                data = {"value": data["value"] | {"extra_votes": None} | self._own_votes}
             lifted.append((kind, key, data))
         inner = self._store.push(lifted, inner)
         for kind, key, _ in lifted:
@@ -90,7 +93,8 @@ class StoreWithSite:
             return {"value": overlay.file.weigher}
         if (kind, key) == ("setting", "quorum"):
             own = Quorum.from_dict(data["value"]) if data else None
-            self._own_votes = own.extra_votes if own else None
+            stored = own.to_dict() if own else {}
+            self._own_votes = {k: stored[k] for k in stored.keys() & _STATED_VOTES}
             quorum = overlay.over_quorum(own)
             return None if quorum is None else {"value": quorum.to_dict()}
         if (kind, key) == ("setting", "gaps") and data:

@@ -67,14 +67,16 @@ class Quorum(Value):
     """Says that the cluster works only while a majority of its votes are present.
 
     `extra_votes` are present and belong to no host, as an arbiter's do; None if the source cannot
-    show them. `absent_votes` are expected too, but nobody casts them. `quorate` is whether it has
-    that majority now. Of two exact halves, the one with the first of `tie_breakers` that was up
+    show them. `unproved_votes` are those of them that are set up, but not seen to be cast.
+    `absent_votes` are expected too, but nobody casts them. `quorate` is whether it has that
+    majority now. Of two exact halves, the one with the first of `tie_breakers` that was up
     carries on.
     """
 
     extra_votes: int | None = field(fields.integer(0), default=None, kw_only=False)
     quorate: bool = field(fields.boolean, default=True, kw_only=False)
     absent_votes: int = field(fields.integer(0), default=0)
+    unproved_votes: int = field(fields.integer(0), default=0)
     tie_breakers: NamesField = field(fields.names, default=())
 
 

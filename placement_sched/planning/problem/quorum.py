@@ -23,13 +23,15 @@ class Votes:
         setting = state.settings.get("quorum")
         self.matter = setting is not None
         self._quorum = quorum = setting.value if setting else Quorum()
-        self.arbiter = (manager_class(state) or HaManager).arbiter
+        manager = manager_class(state) or HaManager
+        self.arbiter, self._how_to_prove = manager.arbiter, manager.arbiter_proof
         hosts = [account.host for account in state.ledger.accounts.values() if self.matter]
         self._live = {host.name: host.votes for host in hosts if host.state != "offline"}
         self._unsure = [host.name for host in hosts if host.state == "unknown"]
         extra = quorum.extra_votes or 0
         self._total = sum(host.votes for host in hosts) + extra + quorum.absent_votes
         self._present = sum(self._live.values()) + extra
+        self._unproved = min(quorum.unproved_votes, extra)
 
     def of(self, hosts: Iterable[str]) -> float:
         """The votes that the loss of these hosts would take away. Deciding a tie is half a one."""
@@ -50,11 +52,17 @@ class Votes:
         unsure = [name for name in self._unsure if name not in names]
         if answer.holds and unsure and not (worst := self._without(names, unsure)).holds:
             return QuorumAnswer(None, f"unless {listed(unsure)} still votes, {worst.why}")
+        if answer.holds and not (worst := self._without(names, unsure, self._unproved)).holds:
+            return QuorumAnswer(
+                None,
+                f"{self.arbiter} is set up, and unless it is connected, {worst.why}: "
+                f"{self._how_to_prove}",
+            )
         return answer
 
-    def _without(self, lost: set[str], down: Collection[str]) -> QuorumAnswer:
-        """The answer if the hosts that are `down` went before these were lost."""
-        left = self._present - sum(self._live.get(name, 0) for name in lost.union(down))
+    def _without(self, lost: set[str], down: Collection[str], uncast: int = 0) -> QuorumAnswer:
+        """The answer if the hosts that are `down`, and `uncast` other votes, went before these."""
+        left = self._present - uncast - sum(self._live.get(name, 0) for name in lost.union(down))
         needed, decider = self._total // 2 + 1, self._decider(down)
         is_tie = 2 * left == self._total
         if left >= needed or (is_tie and decider and decider not in lost):

@@ -88,6 +88,16 @@ def _read_folder(folder: Path, files: Mapping[str, Path], notes: Notes) -> Proxm
         statuses |= _answer(node / "replication.json", replication.parse_status) or {}
     jobs = _sections(files, "replication.cfg", replication.JOBS, notes)
     facts.mappings, facts.replication = found, replication.parse_jobs(jobs, inventory, statuses)
+    untold = (replication.guest_of(job, inventory) for job in jobs if job.name not in statuses)
+    notes.gap(
+        "it is unknown whether replication works; save nodes/NODE/replication.json too",
+        "data",
+        (
+            guest.id
+            for guest in filter(None, untold)
+            if guest.node in inventory.reachable() and facts.replication[guest.id].copies
+        ),
+    )
     facts.hardware = {
         node.name: hardware.Hardware(
             _answer(node / "status.json", hardware.parse_cpu),
@@ -101,9 +111,15 @@ def _read_folder(folder: Path, files: Mapping[str, Path], notes: Notes) -> Proxm
         for path in node.glob("mdev/*.json")
     }
     if daemons := _answer(folder / "ceph/metadata.json", ceph.parse_daemons):
-        pools = _answer(folder / "ceph/pool.json", ceph.parse_pools) or ()
+        pools = _answer(folder / "ceph/pool.json", ceph.parse_pools)
         by_node = _answer(folder / "ceph/crush.json", ceph.parse_crush)
-        facts.ceph = ceph.layout(inventory, daemons, pools, by_node)
+        facts.ceph = ceph.layout(inventory, daemons, pools or (), by_node)
+        notes.gap(
+            "Ceph runs on the nodes, and how many copies it can spare is unknown; "
+            "save ceph/pool.json too",
+            "data",
+            inventory.guests if pools is None else (),
+        )
     return facts
 
 

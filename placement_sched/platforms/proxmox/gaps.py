@@ -1,10 +1,17 @@
 """Say what is missing from a read, as narrowly as is true, and what would show it."""
 
+from collections.abc import Mapping, Set
+
 from placement_sched.model import Host, HostAffinity, Resource
 from placement_sched.platforms.proxmox.facts import ProxmoxFacts
 from placement_sched.platforms.proxmox.hardware import Hardware
 from placement_sched.platforms.proxmox.notes import Notes
 from placement_sched.support.wording import listed
+
+# The installer makes this bridge on every node.
+_INSTALLERS_BRIDGE = "vmbr0"
+# The CPU types beyond Proxmox's default, each with those that it includes.
+_NEWER_CPU_TYPES = {"x86-64-v3": {"x86-64-v3"}, "x86-64-v4": {"x86-64-v3", "x86-64-v4"}}
 
 
 def note_gaps(
@@ -15,6 +22,7 @@ def note_gaps(
     _note_storages(facts, notes)
     _note_devices(facts, notes)
     _note_bridges(facts, notes)
+    _note_cpu_types(facts, notes)
 
 
 def _note_cluster(
@@ -126,10 +134,46 @@ def _note_bridges(facts: ProxmoxFacts, notes: Notes) -> None:
     if unlisted:
         names = sorted(set[str]().union(*unlisted.values()))
         message = f"it is unknown which nodes have the bridge {listed(names)}; {how}"
-        # A folder that lists no bridges at all is taken to have the same on every node.
-        notes.gap(message, "rules", unlisted if facts.is_live or known else ())
+        if not (facts.is_live or known):
+            everywhere = {_INSTALLERS_BRIDGE} | _in_use_on(
+                facts.inventory.reachable(), facts, wanted
+            )
+            unlisted = {key: names for key, names in unlisted.items() if names - everywhere}
+        notes.gap(message, "rules", unlisted)
         notes.warn(message)
     if known and any(wanted.values()):
         up = facts.inventory.reachable()
         unread = sorted(n for n in up if facts.hardware.get(n, Hardware()).bridges is None)
         notes.gap(f"the bridges of {listed(unread)} are unknown; {how}", "room", unread)
+
+
+def _note_cpu_types(facts: ProxmoxFacts, notes: Notes) -> None:
+    """A VM of a newer CPU type does not start on an older node."""
+    unread = {node for node in facts.inventory.reachable() if not facts.cpu_of(node)}
+    if facts.is_live or not unread:
+        return
+    guests = facts.inventory.guests
+    wanted = {
+        key: _NEWER_CPU_TYPES[detail.cpu_type]
+        for key, detail in facts.details.items()
+        if detail.cpu_type in _NEWER_CPU_TYPES and guests[key].status != "stopped"
+    }
+    # A type that some node is known to lack is already kept off the unread ones.
+    settled = _in_use_on(unread, facts, wanted) | facts.scarce_cpu_levels()
+    unproved = [key for key in wanted if facts.details[key].cpu_type not in settled]
+    types = sorted({facts.details[key].cpu_type for key in unproved})
+    notes.gap(
+        f"it is unknown which nodes can run the CPU type {listed(types)}; "
+        "save nodes/NODE/status.json too",
+        "rules",
+        unproved,
+    )
+
+
+def _in_use_on(nodes: Set[str], facts: ProxmoxFacts, used: Mapping[str, Set[str]]) -> set[str]:
+    """What each of these nodes must have, since a guest that runs there uses it."""
+    by_name: dict[str, set[str]] = {}
+    for key, names in used.items():
+        for name in names:
+            by_name.setdefault(name, set()).add(facts.inventory.guests[key].node)
+    return {name for name, users in by_name.items() if nodes <= users}

@@ -40,6 +40,7 @@ class ProxmoxHaManager(HaManager):
     """Takes a version that is not known for the newest, and a `crs` for Proxmox's default."""
 
     arbiter = "a QDevice"
+    arbiter_proof = "save the answer of /cluster/config/qdevice as qdevice.json, or use the API"
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)

@@ -26,9 +26,18 @@ class CorosyncVotes:
     tie_breakers: tuple[str, ...] = ()
     # Whether `corosync.conf` sets up a QDevice. The API does not say.
     has_device: bool = False
+    # Whether the QDevice has said that it is connected.
+    is_connected: bool = False
 
     def quorum(self, quorate: bool) -> Quorum:
-        return Quorum(self.extra, quorate, absent_votes=self.absent, tie_breakers=self.tie_breakers)
+        unproved = self.extra if self.has_device and not self.is_connected else 0
+        return Quorum(
+            self.extra,
+            quorate,
+            absent_votes=self.absent,
+            unproved_votes=unproved or 0,
+            tie_breakers=self.tie_breakers,
+        )
 
 
 def parse_node_votes(answer: Any) -> dict[str, int]:
@@ -50,7 +59,7 @@ def with_qdevice(
         return replace(votes, extra=votes.extra or 0)
     count = votes.extra or _by_algorithm(str(status.get("Algorithm")), nodes)
     if (state := str(status.get("State", "not running"))) == "Connected":
-        return replace(votes, extra=count)
+        return replace(votes, extra=count, is_connected=True)
     notes.warn(f"the QDevice's state is {quoted(state)}: its votes are expected, but not cast")
     return replace(votes, extra=0, absent=count)
 

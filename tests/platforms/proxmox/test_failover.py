@@ -101,7 +101,7 @@ COROSYNC = {
 @pytest.mark.parametrize(("names", "quorum", "extra"), COROSYNC.values(), ids=COROSYNC)
 def test_votes_from_corosync_conf(read, names, quorum, extra):
     cluster = read(NODES[: len(names)], **{"corosync.conf": corosync(quorum, names)})
-    assert cluster.quorum == Quorum(extra)
+    assert cluster.quorum == Quorum(extra, unproved_votes=extra if "device" in quorum else 0)
     assert [host.votes for host in cluster.hosts] == [1, 1, 2][: len(names)]
 
 

@@ -50,9 +50,24 @@ CASES = {
     "saved after it moved": ({"nodes/b/qemu-server/100.conf": DISK}, "bc", "safe"),
     "local disk": ({VM: "scsi0: tank:vm-100-disk-0"}, "", "unsafe"),
     "replicated": (
-        {VM: "scsi0: tank:vm-100-disk-0", "replication.cfg": "local: 100-0\n\ttarget b"},
+        {VM: "scsi0: tank:vm-100-disk-0", "replication.cfg": "local: 100-0\n\ttarget b"}
+        | per_node("replication.json", a=[{"id": "100-0", "last_sync": 1}]),
         "b",
         "safe",
+    ),
+    "its replication's state is not saved": (
+        {VM: "scsi0: tank:vm-100-disk-0", "replication.cfg": "local: 100-0\n\ttarget b"},
+        "b",
+        "unknown",
+    ),
+    "the installer's bridge": ({VM: f"{DISK}net0: bridge=vmbr0"}, "bc", "safe"),
+    "a bridge that is not saved": ({VM: f"{DISK}net0: bridge=dmz"}, "", "unknown"),
+    "the default CPU type": ({VM: f"{DISK}cpu: x86-64-v2-AES"}, "bc", "safe"),
+    "a newer CPU type, and no node's": ({VM: f"{DISK}cpu: x86-64-v4"}, "", "unknown"),
+    "Ceph without its pools": (
+        {VM: DISK, "ceph/metadata.json": {"osd": [{"hostname": "a"}]}},
+        "bc",
+        "unknown",
     ),
     "its replication fails": (
         {VM: "scsi0: tank:vm-100-disk-0", "replication.cfg": "local: 100-0\n\ttarget b"}
@@ -236,3 +251,33 @@ def test_the_manuals_commands_save_the_cluster_and_no_key(tmp_path):
 def test_a_qdevice_whose_daemon_is_stopped_has_an_empty_status(saved, quorum, absent):
     found = load_cluster(saved({VM: DISK, "qdevice.json": {}} | corosync(quorum))).quorum
     assert (found.extra_votes, found.absent_votes) == (0, absent)
+
+
+@pytest.mark.parametrize("setting", ["net0: bridge=dmz", "cpu: x86-64-v3"])
+@pytest.mark.parametrize(("users", "gaps"), [("abc", 0), ("ab", 1)])
+def test_a_node_has_what_its_running_guests_use(folder, setting, users, gaps):
+    path = folder([*NODES, *STORAGES, *(guest_row(f"vm:{ord(n) + 100}", n) for n in users)])
+    for node in users:
+        (path / f"nodes/{node}/qemu-server").mkdir(parents=True)
+        (path / f"nodes/{node}/qemu-server/{ord(node) + 100}.conf").write_text(DISK + setting)
+    assert len(load_cluster(path).gaps) == gaps
+
+
+QDEVICES = {
+    "its vote is needed": (1, {}, "", "unknown"),
+    "its vote is not needed": (0, {}, "", "safe"),
+    "it is connected": (1, {"qdevice.json": {"State": "Connected"}}, "", "safe"),
+    "the site file vouches for it": (1, {}, "quorum: {extra_votes: 1}", "safe"),
+}
+
+
+@pytest.mark.parametrize(("votes", "files", "site", "verdict"), QDEVICES.values(), ids=QDEVICES)
+def test_safe_counts_on_no_unseen_qdevice(saved, cli, tmp_path, votes, files, site, verdict):
+    path = saved({VM: DISK} | files | corosync(f"device {{\nvotes: {votes}\n}}"))
+    (file := tmp_path / "site.yaml").write_text(site or "weigher: static")
+    assert cli("convert", path, tmp_path / "copy.yaml").code == 0
+    for source in (path, tmp_path / "copy.yaml"):
+        answer = cli("resilience", source, "--site", file, "--format", "json").json
+        assert answer["status"] == verdict
+        assert ("qdevice.json" in str(answer["notes"])) == (verdict == "unknown")
+        assert cli("maintain", source, "a", "--site", file).code == (verdict == "unknown")
