@@ -75,7 +75,7 @@ class ServiceAlerts(Alerts):
         unread, age = now - watch.read_at, now - watch.data_elapsed()
         if watch.is_failing or unread > option(self._conf, "max_age", CONTROL) + interval:
             if unread > 2 * interval:
-                cause = f": {ended.reason}" if ended and ended.status != "paused" else ""
+                cause = f": {ended.reason}" if ended else ""
                 self.report(_SILENT, {"silent": f"it could not be read for {unread:,.0f} s{cause}"})
         elif age > option(self._conf, "max_age", CONTROL) + interval:
             self.report(_SILENT, {"silent": f"it was last written {age:,.0f} s ago"})

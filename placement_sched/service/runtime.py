@@ -17,9 +17,10 @@ from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.reconcile import NO_QUORUM, has_quorum
 from placement_sched.acting.record import SharedRecord
 from placement_sched.audit import audit
+from placement_sched.cluster.site_overlay import overlay_of
 from placement_sched.conf import option
 from placement_sched.drivers import calls
-from placement_sched.exceptions import PlacementError, ServiceError
+from placement_sched.exceptions import InvalidInput, PlacementError, ServiceError
 from placement_sched.planning import resilience
 from placement_sched.planning.problem.deadline import stopped_by
 from placement_sched.report.source import name_of
@@ -183,8 +184,13 @@ class PlacementService:
         return float(option(self.conf, "max_age", CONTROL) + option(self.conf, "interval", SERVICE))
 
     def caveats(self) -> list[str]:
-        """Return the reader's warnings. Those about a file end when it is written anew."""
-        return self._caveats.current(0 if self._watch.is_live() else self.data_time())
+        """Return the reader's warnings and the site file's. A file's end when it is rewritten."""
+        found = self._caveats.current(0 if self._watch.is_live() else self.data_time())
+        try:
+            overlay = overlay_of(self.conf)
+        except InvalidInput as error:
+            return [*found, str(error)]
+        return [*found, *overlay.warnings] if overlay else found
 
     def loss(self) -> dict[str, Any]:
         """Return the loss that the controller guards against, as arguments of `resilience`."""

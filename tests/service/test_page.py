@@ -163,3 +163,19 @@ def test_a_file_that_nobody_rewrites_is_out_of_date(start, tmp_path):
     service.controller.step()
     said = text_of(ServedPage(service).render(), "overview")
     assert "Out of date" in said and "The data is 2 hours old" in said
+
+
+def test_the_page_has_the_site_files_warnings_while_they_hold(start, tmp_path, monkeypatch):
+    (site := tmp_path / "site.yaml").write_text("hosts: [{name: c, labels: {rack: r1}}]")
+    monkeypatch.setenv("OS_PLACEMENT_SCHED__SITE_FILE", str(site))
+    service = start({"hosts": [host("a"), host("b")]})
+    assert "matches no host" in ServedPage(service).render()
+    (tmp_path / "c.json").write_text(json.dumps({"hosts": list(map(host, "abc"))}))
+    service.controller.step()
+    assert "matches no host" not in ServedPage(service).render()
+
+    site.write_text("hosts: [{name: c, reserved: {memory: 16X}}]")
+    service.set_paused(True)
+    (tmp_path / "c.json").write_text(json.dumps({"hosts": [host("a")]}))
+    assert "16X" in service.controller.step().reason
+    assert "16X" in ServedPage(service).render()

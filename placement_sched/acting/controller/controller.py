@@ -215,7 +215,8 @@ class Controller:
             out = self._watch.own_hosts = self._watch.off_limits()
             doubts = self._watch.survey(patience)
         except PlacementError as error:
-            return idle or Round(now, "waiting", error_text(error))
+            idle = idle or Round(now, "waiting", "")
+            return Round(now, idle.status, _joined(idle.reason, error_text(error)))
         # From here on all reading is of a copy, so the manager stays free for placements.
         scheduler = self._scheduler.fork()
         state = scheduler.manager.session.state
