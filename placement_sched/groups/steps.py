@@ -16,7 +16,7 @@ from placement_sched.groups.runtime import Runtime
 from placement_sched.model import Resource, fields
 from placement_sched.scheduling.scheduler import Scheduler
 from placement_sched.support import progress
-from placement_sched.support.callbacks import finished
+from placement_sched.support.callbacks import carried_out
 from placement_sched.support.errors import error_text
 from placement_sched.support.wording import printable
 
@@ -78,7 +78,7 @@ class Steps:
         answer = None
         try:
             answer = self._driver.create(member.resource, member.host)
-            address = finished(answer, "create")
+            address = carried_out(answer, "create")
         except Exception as error:
             is_under_way = inspect.isawaitable(answer) and not inspect.iscoroutine(answer)
             # If it may exist after all, it keeps its room and its mark, for `recover` to see.
@@ -165,7 +165,7 @@ class Steps:
     def _delete(self, member: Member) -> Member | None:
         try:
             if member.host is not None:
-                finished(self._driver.delete(member.resource), "delete")
+                carried_out(self._driver.delete(member.resource), "delete")
         except Exception as error:
             reasons = [f"the driver could not delete it: {printable(error_text(error))}"]
             if earlier := self.outcomes.get(member.id):

@@ -26,3 +26,12 @@ def finished(result: T, callback: str) -> T:
             "function, such as one that calls asyncio.run_coroutine_threadsafe(...).result()"
         )
     return result
+
+
+def carried_out(result: T, callback: str) -> T:
+    """As `finished`, for a callback whose return is taken to say that it has acted."""
+    if result is False:
+        raise PluginError(f"{callback} returned False")
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise PluginError(f"{callback} returned a generator, which nothing would run")
+    return finished(result, callback)

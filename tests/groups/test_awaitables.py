@@ -97,3 +97,13 @@ def test_a_balancer_drivers_method(method, monkeypatch):
     monkeypatch.setattr(load_balance, "_driver_class", lambda _: kind)
     told = use_every_hook({"type": "load_balance", "properties": {"driver": "lazy"}})
     assert f"the balancer driver's {method} returned an awaitable" in told
+
+
+@pytest.mark.parametrize(("result", "word"), [(False, "False"), ((n for n in ()), "a generator")])
+@pytest.mark.parametrize(("method", "action"), [("create", "scale_out"), ("delete", "scale_in")])
+def test_a_driver_that_did_nothing_changes_no_membership(method, action, result, word):
+    group = make_group(1)
+    setattr(group.driver, method, lambda *_: result)
+    with pytest.raises(ActionFailed, match=f"{method} returned {word}"):
+        getattr(group, action)()
+    assert_whole(group, ["web-1"])
