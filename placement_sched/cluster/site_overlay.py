@@ -115,12 +115,12 @@ class SiteOverlay:
         self.warnings: list[str] = []
 
     def over_cluster(self, cluster: Cluster) -> Cluster:
-        self._repeated = repeated = set()
+        self._repeated = set()
         hosts = self._over_all(Host, cluster.hosts)
         resources = self._over_all(Resource, cluster.resources)
         self._check_rules(cluster.rules, resources)
         given = self._warned.copy().items()
-        self.warnings = [text for path, text in given if text and path in repeated]
+        self.warnings = [text for path, text in given if text and path in self._repeated]
         rules = {rule.name: rule for rule in cluster.rules} | self.rules
         return cluster.replaced(
             hosts=hosts or None,
