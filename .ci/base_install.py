@@ -35,6 +35,8 @@ for source, extra in (
     ("postgresql+psycopg://127.0.0.1:1/state", "postgresql"),
     ("proxmox://127.0.0.1:1", "proxmox"),
     ("placement://none", "placement"),
+    ("openstack://none", "openstack"),
+    ("libvirt://none", "libvirt"),
 ):
     code, output = run("show", source)
     assert code == 2 and f"placement-sched[{extra}]" in output, (source, output)
