@@ -60,16 +60,21 @@ def register(commands: common.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from placement_sched.acting.maintenance.journal import Journal
     from placement_sched.acting.maintenance.run import MaintenanceRun
     from placement_sched.scheduling.scheduler import Scheduler
 
-    if bool(args.hosts) == args.all:
+    if args.hosts and args.all:
         raise InvalidInput("name the hosts, or give --all, but not both")
+    if not (args.hosts or args.all or args.abort):
+        raise InvalidInput("name the hosts, or give --all")
     if args.save and not args.execute:
         raise InvalidInput("--save needs --execute: a schedule changes nothing")
     acting.check_save(args)
     driver = acting.driver_for(args)
-    journal = _journal(args, driver)
+    journal, hosts = _journal(args, driver), args.hosts
+    if not (hosts or args.all) and (unfinished := Journal.read(journal)):
+        hosts = unfinished.hosts
     with acting.open_to_act(args, driver) as (manager, lock):
 
         def save() -> None:
@@ -79,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
         maintenance = MaintenanceRun(
             Scheduler(manager),
             driver,
-            args.hosts or None,
+            hosts or None,
             {name: getattr(args, f"{name}_hook") for name in _HOOKS},
             execute=args.execute,
             batch=args.batch,
@@ -93,11 +98,14 @@ def run(args: argparse.Namespace) -> int:
             checkpoint=save,
             source=args.cluster,
         )
+        has_ended = False
         try:
             maintenance.run(lock)
+            has_ended = True
         finally:
             result = maintenance.result()
-            if result.batches or result.status != "interrupted":
+            # An error before the schedule was made speaks for itself.
+            if result.batches or has_ended:
                 _show(args, result, common.captioner(manager), journal)
     return acting.exit_code(result.status)
 

@@ -8,13 +8,15 @@ from typing import Any
 from placement_sched.drivers.base import BaseDriver
 from placement_sched.exceptions import InvalidInput, PlacementError, PluginError, ServiceError
 from placement_sched.model import Cluster, Gap
-from placement_sched.support.callbacks import finished
+from placement_sched.support.callbacks import carried_out, finished
 from placement_sched.support.errors import error_text
 from placement_sched.support.wording import quoted
 
 METHODS = tuple(
     name for name, value in vars(BaseDriver).items() if name[0] != "_" and inspect.isroutine(value)
 )
+# Those that change the cluster. A return from one counts as its success.
+_ACTIONS = ("move", "stop", "start", "close_host", "reopen_host", "create", "delete")
 
 
 def implements(driver: object, method: str) -> bool:
@@ -34,7 +36,8 @@ def call(driver: object, method: str, *arguments: object) -> Any:
     """Call a driver's method, or else `BaseDriver`'s. A result that must be awaited is an error."""
     if not implements(driver, method):
         return _default(method)(driver, *arguments)
-    return finished(getattr(driver, method)(*arguments), f"the driver's {method}")
+    check = carried_out if method in _ACTIONS else finished
+    return check(getattr(driver, method)(*arguments), f"the driver's {method}")
 
 
 def ask(driver: object, method: str, *arguments: object) -> Any:

@@ -41,6 +41,26 @@ def default_path(source: str, driver: object, *, create: bool) -> Path:
     return next(filter(Path.exists, paths), paths[0])
 
 
+def enter_as_only_journal(path: Path, usual: Path) -> None:
+    """Refuse a new journal while another of this cluster is unfinished, and note where it is.
+
+    A run that began afresh would take closed hosts and stopped resources for the normal state.
+    """
+    link, is_usual = Path(f"{usual}.elsewhere"), path.resolve() == usual.resolve()
+    for other in (usual, link):
+        if os.path.exists(other):
+            raise InvalidInput(
+                f"{other.resolve()}: this maintenance is unfinished; "
+                "give that file as --journal to go on, or to abort it"
+            )
+    try:
+        link.unlink(missing_ok=True)
+        if not is_usual:
+            link.symlink_to(path.resolve())
+    except OSError as error:
+        raise InvalidInput(f"{link}: {error.strerror}") from None
+
+
 def _names(given: object) -> list[str]:
     return list(fields.each(fields.name, given))
 

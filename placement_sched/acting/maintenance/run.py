@@ -13,7 +13,7 @@ from placement_sched.acting.lookout import Lookout
 from placement_sched.acting.maintenance.cluster_access import ClusterAccess
 from placement_sched.acting.maintenance.drain import DrainPlanner
 from placement_sched.acting.maintenance.hooks import HookLike, Hooks
-from placement_sched.acting.maintenance.journal import Journal, default_path
+from placement_sched.acting.maintenance.journal import Journal, default_path, enter_as_only_journal
 from placement_sched.acting.maintenance.result import Halt, HostBatch, MaintenanceResult
 from placement_sched.acting.maintenance.schedule import schedule
 from placement_sched.acting.maintenance.steps import BatchSteps
@@ -194,6 +194,8 @@ class MaintenanceRun:
         if (journal := Journal.read(self._path)) is None:
             if self._execute and self._path is not None:
                 check_writable(self._path)
+                if self._hooks.stem is not None:
+                    enter_as_only_journal(Path(self._path), self._hooks.stem)
             now = self._scheduler.manager.session.state.clock.now()
             journal = Journal(self._path, plain(now.replace(microsecond=0)), self._hosts)
             if self._abort:

@@ -93,8 +93,9 @@ def test_a_rerun_waits_for_the_command_that_outlived_the_last_run(cli, monkeypat
     try:
         with monkeypatch.context() as impatient:
             impatient.setenv("OS_PLACEMENT_SCHED_CONTROL__RUN_TIMEOUT", "0.1")
-            for flags in ([], ["--abort"], ["--journal", "another"]):
+            for flags in ([], ["--abort"]):
                 assert "an earlier run is still running for a" in cli(*command, *flags).out
+            assert "is unfinished" in cli(*command, "--journal", "another").err
     finally:
         Path("go").touch()
     assert cli(*command).code == 0
@@ -326,3 +327,19 @@ def test_nobody_else_moves_what_a_halted_maintenance_has_stopped():
     with world.controller() as controller:
         controller.step()
     assert world.moves == []
+
+
+OWN, OTHER = ["--journal", "own.json"], ["--journal", "other.json"]
+
+
+@pytest.mark.parametrize(("first", "second"), [([], OWN), (OWN, []), (OWN, OTHER)])
+def test_another_journal_does_not_hide_a_halted_run(cli, first, second):
+    save_cluster(World(x=("a",)).cluster(), "c.json")
+    Path("a.conf").write_text("[placement_sched_apply]\nmove_command = true")
+    command = ["maintain", "c.json", "--execute", "--config-file", "a.conf"]
+    patch = [*command[:2], "a", *command[2:], "--health", "true", "--run"]
+    assert cli(*patch, "false", *first).code == 3
+    refused = cli(*patch, "true", *second)
+    assert (refused.code, refused.out, "is unfinished" in refused.err) == (2, "", True)
+    assert "Abort complete" in cli(*command, "--abort", *first).out
+    assert cli(*patch, "true", *second).code == 0

@@ -144,3 +144,13 @@ def test_the_platform_closes_an_emptied_host_without_racing_the_plan(ha, steps):
     assert apply(drain, world.scheduler(), world).status == "complete"
     assert apply(drain, world.scheduler(), world, reverse=True).status == "complete"
     assert world.moves == [*steps, "reopen a", "x:b>a"]
+
+
+@pytest.mark.parametrize("method", ["move", "stop", "start"])
+@pytest.mark.parametrize(("result", "word"), [(False, "False"), ((n for n in ()), "a generator")])
+def test_an_action_that_did_nothing_is_never_taken_for_success(method, result, word):
+    world = World(x=("a",), gpu=("a", 0, {"mobility": "pinned"}))
+    scheduler = world.scheduler()
+    setattr(world, method, lambda *arguments: result)
+    why = maintain(scheduler, world, "a", print, execute=True, stop_stranded=True).reason
+    assert f"{method} returned {word}" in why
