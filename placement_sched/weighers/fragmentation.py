@@ -28,6 +28,9 @@ _TIE_BREAK = 1e-4
 # devices pays it: one for a share or for none would strand more elsewhere.
 _WHOLE_HOST = 0.15
 
+# The room of one class, a request's shape in it, and what each provider would lose.
+_Loss = tuple[UsableRoom, Shape, Singles]
+
 
 class _Learned(NamedTuple):
     """What the weigher knows of one table. `largest` is the largest capacity of each class."""
@@ -56,21 +59,20 @@ class FragmentationWeigher(BaseWeigher):
         # One scheduler may serve several states, such as a planner's forks.
         self._learned = weakref.WeakKeyDictionary[HostTable, _Learned]()
         # The latest request with its losses, which `weigh_providers` is about to ask for again.
-        self._latest: tuple[Request | None, list[tuple[Shape, Singles]]] = None, []
+        self._latest: tuple[Request | None, list[_Loss]] = None, []
         self._gang_costs: Floats | None = None
 
     def weigh_hosts(self, hosts: HostTable, request: Request) -> Floats:
-        _, rooms, largest = self._learned_from(hosts, request)
         score = np.zeros(len(hosts))
-        for room, (shape, losses) in zip(rooms, self._losses(rooms, request), strict=True):
+        for room, shape, losses in self._work_out(hosts, request):
             score -= np.minimum.reduce(losses, axis=0)
             # A host that only states how many devices it has counts them in ones.
             is_counted = not room.is_on_providers and room.cls not in _USUAL
             if shape.share >= (1 if is_counted else room.unit):
                 score -= (hosts.count == 0) * room.size * _WHOLE_HOST
-        self._gang_costs = costs = gang_costs(hosts, request)
-        if costs is not None:
-            score -= costs.min(axis=0)
+        if self._gang_costs is not None:
+            score -= self._gang_costs.min(axis=0)
+        largest = self._learned[hosts].largest
         for cls, amount in request.resource.demand.items():
             if amount and cls in largest:
                 score -= hosts.free(cls) * (_TIE_BREAK / largest[cls])
@@ -79,21 +81,25 @@ class FragmentationWeigher(BaseWeigher):
     def weigh_providers(self, host: HostView, need: str, request: Request) -> Floats | None:
         asked, found = self._latest
         if asked is not request:
-            found = self._losses(self._learned_from(request.hosts, request).rooms, request)
-            self._gang_costs = gang_costs(request.hosts, request)
+            found = self._work_out(request.hosts, request)
         lines, costs = len(host.providers), self._gang_costs
         parts = [
             losses[:lines, host.row].astype(np.float64)
-            for shape, losses in found
+            for _, shape, losses in found
             if shape.need == need and shape.providers == 1
         ]
         if costs is not None and len(costs) > 1 and need == size_of(request.resource).name:
             parts.append(costs[:lines, host.row])
         return -np.add.reduce(parts) if parts else None
 
-    def _losses(self, rooms: list[UsableRoom], request: Request) -> list[tuple[Shape, Singles]]:
+    def _work_out(self, hosts: HostTable, request: Request) -> list[_Loss]:
+        rooms = self._learned_from(hosts, request).rooms
+        self._gang_costs = gang_costs(hosts, request)
+        if self._gang_costs is not None and not self._classes:
+            # The gangs' room already counts cpu and memory. Counting them twice refuses more.
+            rooms = [room for room in rooms if room.cls not in _USUAL]
         shapes = [(room, shape_of(request.resource, room.cls)) for room in rooms]
-        found = [(shape, room.losses(request.hosts, shape)) for room, shape in shapes]
+        found = [(room, shape, room.losses(hosts, shape)) for room, shape in shapes]
         self._latest = request, found
         return found
 
