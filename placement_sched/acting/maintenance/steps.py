@@ -50,6 +50,8 @@ class BatchSteps:
             self._await_late_reboot()
         cluster.wait(cluster.health_timeout, self._down if abort else self._unhealthy)
         self._reopen()
+        if self._hidden():
+            cluster.wait(cluster.settle_time, self._hidden)
         self._start_stopped(abort=abort)
         away = self._bring_home()
         # Only now, or new claims could take the room of those who return.
@@ -292,6 +294,19 @@ class BatchSteps:
         cluster.closed = []
         cluster.session.write(bookkeeping.switch, cluster.state, hosts, "maintenance", "online")
         cluster.save()
+
+    def _hidden(self) -> str | None:
+        """A rerun must not take what it stopped or moved, and cannot see now, for deleted."""
+        journal, state = self._journal, self._cluster.state
+
+        def why() -> str | None:
+            for key in dict.fromkeys([*journal.stopped, *journal.homes]):
+                hosts = [*self._hosts, *journal.places.get(key, ())]
+                if key not in state.resources and (gaps := state.gaps("room", hosts)):
+                    return f"{key} is to be put back, and may be hidden: {gaps[0].text}"
+            return None
+
+        return self._cluster.session.read(why)
 
     def _start_stopped(self, *, abort: bool) -> None:
         cluster, stuck = self._cluster, []

@@ -343,3 +343,22 @@ def test_another_journal_does_not_hide_a_halted_run(cli, first, second):
     assert (refused.code, refused.out, "is unfinished" in refused.err) == (2, "", True)
     assert "Abort complete" in cli(*command, "--abort", *first).out
     assert cli(*patch, "true", *second).code == 0
+
+
+@pytest.mark.parametrize("key", ["gpu", "x"], ids=["stopped", "moved away"])
+def test_a_rerun_does_not_take_a_hidden_guest_for_deleted(configured, key):
+    world = World(x=("a",), gpu=("a", 0, PINNED))
+    before = copy.deepcopy(world.guests)
+    conf = configured("placement_sched_control", health_timeout=0.01, settle_time=0.01)
+
+    def run(is_healthy):
+        usual = {"execute": True, "stop_stranded": True, "journal": "j"}
+        scheduler = world.scheduler(conf)
+        return maintain(scheduler, world, "a", print, health=lambda _: is_healthy, **usual)
+
+    assert run(False).status == "failed"
+    hidden = world.guests.pop(key)
+    world.rest["gaps"] = [{"text": "grant VM.Audit", "hosts": [hidden["host"]]}]
+    assert f"{key} is to be put back, and may be hidden: grant VM.Audit" in run(True).reason
+    world.guests[key], world.rest["gaps"] = hidden, []
+    assert (run(True).status, world.guests) == ("complete", before)
