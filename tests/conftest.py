@@ -1,3 +1,4 @@
+import gc
 import json
 import pkgutil
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=2000)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every module and test again
 
 
 @dataclass

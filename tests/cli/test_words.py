@@ -50,7 +50,7 @@ def test_it_says(cli, named, arguments, code, words):
 
 
 def test_a_warning_is_said_once(cli, tmp_path):
-    hosts = [Host("a", SIZE), Host("b", state="unknown")]
+    hosts = [Host("a", SIZE), Host("b")]
     resources = [Resource(f"x{n}", {"cpu": n}, host="a") for n in (1, 2)]
     save_cluster(Cluster(hosts, resources), tmp_path / "c.json")
     said = cli("report", tmp_path / "c.json", "--output", tmp_path / "p.html").err.splitlines()

@@ -11,6 +11,7 @@ import requests
 
 from placement_sched import AntiAffinity, Cluster, Quorum, save_cluster
 from placement_sched.testing import make_host, make_resource
+from tests.report.test_page import text_of
 from tests.services.service import TOKEN, eventually
 
 QUICK = "[placement_sched_service]\ninterval = 0.1\n"
@@ -118,7 +119,7 @@ def test_tls_and_advice(serve, file):
     service.verify = str(cert)
     assert eventually(service.last_round)["status"] == "advised"
     assert service.hosts_of() == {"x": "a", "y": "a"}
-    assert "from a to b" in service.call("GET", "/").text
+    assert "a → b" in text_of(service.call("GET", "/").text)
     with pytest.raises(requests.ConnectionError):
         requests.get(service.url.replace("https", "http") + "/healthz", timeout=30)
 

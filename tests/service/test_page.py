@@ -12,7 +12,7 @@ from tests.report.test_page import text_of
 from tests.service.kit import Live, guest, host
 from tests.services.service import TOKEN, eventually
 
-pytestmark = pytest.mark.xdist_group("chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
 
 ODD = 'c "<i>&#/\u202e'
 GUESTS = [guest("p", 1, host="a"), guest("q", 1, host="a"), guest("r", 2, host=ODD)]
@@ -40,10 +40,7 @@ def service(serve, tmp_path, browser):
 
 @pytest.mark.parametrize(
     ("width", "by_keyboard"),
-    [
-        (1280, False),
-        *(pytest.param(*how, marks=pytest.mark.slow) for how in ((380, False), (1280, True))),
-    ],
+    [(1280, False), (380, False), (1280, True)],
     ids=["desktop", "phone", "keyboard"],
 )
 def test_each_action(service, browser, width, by_keyboard):

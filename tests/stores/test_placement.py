@@ -32,6 +32,7 @@ from tests.services.postgres import Relay
 
 # The SDK warns itself about its own defaults.
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore:Support for InfluxDB"),
     pytest.mark.xdist_group("placement"),
 ]

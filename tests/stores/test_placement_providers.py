@@ -11,6 +11,7 @@ from placement_sched.exceptions import InvalidInput
 from placement_sched.planning import evacuate
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore:Support for InfluxDB"),
     pytest.mark.xdist_group("placement"),
 ]

@@ -309,6 +309,7 @@ GUEST = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.lists(GUEST, min_size=2, max_size=6), st.lists(st.integers(0, 14), max_size=4), st.booleans()
