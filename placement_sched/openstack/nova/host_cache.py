@@ -74,6 +74,9 @@ class HostCache:
         with self._lock:
             return int(np.count_nonzero(self._columns.shortfall(amounts) == 0))
 
+    def is_empty(self) -> bool:
+        return not self._records
+
     def node_uuids(self) -> set[str]:
         with self._lock:
             return {record.node.state.uuid for record in self._records.values()}

@@ -96,7 +96,10 @@ class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
         alternates = CONF.scheduler.max_attempts - 1 if return_alternates else 0
         parts, offers = self._parts, None
         if not nova_utils.request_is_rebuild(spec_obj):
-            offers = parts.placement.ask(context, self._queries(context, spec_obj))
+            queries = self._queries(context, spec_obj)
+            if parts.cache.is_empty():  # the cheapest way to ask depends on the hosts
+                parts.cache.read_cells(context.elevated(), self._cells_for(spec_obj))
+            offers = parts.placement.ask(context, queries)
             if not offers.found:
                 if LOG.isEnabledFor(logging.INFO):
                     story = self._why_no_offer(context, spec_obj, instance_uuids[0], offers)

@@ -101,11 +101,18 @@ def traits_of(context: Any, uuid: str) -> frozenset[str]:
 
 
 def _generations(context: Any, query: list[tuple[str, str]], version: str) -> dict[str, int]:
-    answer = _read(context, f"/resource_providers?{urlencode(query)}", version)
-    return {provider["uuid"]: provider["generation"] for provider in answer["resource_providers"]}
+    path = f"/resource_providers?{urlencode(query)}"
+    return dict(_read(context, path, version, _without_links)["resource_providers"])
 
 
-def _read(context: Any, path: str, version: str) -> Any:
+def _without_links(found: dict[str, Any]) -> Any:
+    """Keeping each provider's half-dozen links, even briefly, sets off garbage collections."""
+    if "href" in found:
+        return None
+    return (found["uuid"], found["generation"]) if "uuid" in found else found
+
+
+def _read(context: Any, path: str, version: str, object_hook: Any = None) -> Any:
     try:
         client = report.report_client_singleton()
         response = client.get(path, version=version, global_request_id=context.global_id)
@@ -113,4 +120,4 @@ def _read(context: Any, path: str, version: str) -> Any:
         raise PlacementUnread(f"{path}: {error}") from error
     if response.status_code != 200:
         raise PlacementUnread(f"{path}: status {response.status_code}", response.status_code)
-    return response.json()
+    return response.json(object_hook=object_hook)
