@@ -12,7 +12,6 @@ from nova.scheduler import utils as nova_utils
 from oslo_log import log
 from oslo_service import periodic_task
 
-from placement_sched.openstack.garbage import exempt_loaded_modules
 from placement_sched.openstack.nova import refusals
 from placement_sched.openstack.nova.claims import Claims
 from placement_sched.openstack.nova.host_cache import HostCache
@@ -43,7 +42,6 @@ class SchedulerManager(manager.SchedulerManager):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self._claims, self._explained = Claims(), Recent()
         self._start_afresh()
-        exempt_loaded_modules()
 
     def _start_afresh(self) -> None:
         plugins = NovaPlugins(CONF, self.host_manager)
