@@ -47,6 +47,8 @@ _SMALL, _LARGE = 40, 8_000
 # Every way to share one more copy among the hosts is checked, if there are no more than this.
 _FEW_SHARES, _FEW_HOSTS = 100, 12
 _MANY_COPIES = 2_000
+# Past so many resources, even the first count takes too long for a caller who has cancelled.
+_QUICKLY_COUNTED = 1_500
 
 
 class HeadroomSearch:
@@ -110,9 +112,8 @@ class HeadroomSearch:
             self.at_most, self.notes = math.inf, [*(gap.text for gap in hidden), *self.notes]
 
     def _must_stop(self) -> bool:
-        """In a large cluster, even the first count takes too long after a cancel."""
-        deadline = self._deadline
-        return deadline.is_cancelled and len(self._state.resources) > _LARGE and deadline.is_up()
+        is_large = len(self._state.resources) > _QUICKLY_COUNTED
+        return is_large and self._deadline.is_cancelled and self._deadline.is_up()
 
     def _run_with_failovers(self) -> None:
         lost = self._judge.lost_anyway
