@@ -33,6 +33,7 @@ def cluster_of(size: int, rules: list[Rule] | None = None) -> Cluster:
             f"h{n:06}",
             {"cpu": rng.choice((128, 192, 256)), "memory": rng.randrange(2048, 4096) * GIB},
             usage={"cpu": rng.randrange(20), "memory": rng.randrange(1, 200) * GIB},
+            overhead={"memory": 0},  # Nova would not count it
             labels={"rack": f"r{n // 20}"},
         )
         for n in range(size)
