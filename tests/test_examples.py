@@ -22,6 +22,7 @@ def python(*arguments, code=0, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_plugin_package_installs_and_works(tmp_path):
     source = shutil.copytree(ROOT / "examples" / "plugin", tmp_path / "source")
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]

@@ -87,7 +87,10 @@ def test_a_rerun_waits_for_the_command_that_outlived_the_last_run(cli, monkeypat
     run = f"sh -c 'exec <&-; echo begun >> log; {wait}; echo ended >> log'"
     command = ["maintain", "c.json", "a", "--run", run, "--health", "true", "--execute"]
     command += ["--config-file", "a.conf"]
-    with subprocess.Popen([sys.executable, "-m", "placement_sched", *command]) as first:
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored
+    first = subprocess.Popen([sys.executable, "-m", "placement_sched", *command])
+    signal.signal(signal.SIGHUP, before)
+    with first:
         eventually(lambda: Path("log").exists() and "begun" in Path("log").read_text())
         first.send_signal(number)
     try:
