@@ -98,6 +98,7 @@ def outcomes(cluster, call):
     return before, contents(scheduler.manager)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 @pytest.mark.parametrize("name", CALLS)
 def test_an_exception_at_any_line_leaves_true_accounts(name, error):

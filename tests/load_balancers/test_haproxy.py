@@ -15,6 +15,8 @@ from placement_sched.planning import apply, evacuate
 from tests.groups.support import DEMAND, Driver, claims, make_group, make_scheduler, move, spy
 from tests.services.haproxy import running_haproxy, wait_for
 
+pytestmark = pytest.mark.slow
+
 UNCHECKED = {"admin_state_up": False}
 
 
@@ -77,7 +79,6 @@ def test_no_request_fails_under_load(haproxy, web_driver, balanced):
     assert (haproxy.states(), web_driver.servers, claims(group)) == ({}, {}, [])
 
 
-@pytest.mark.slow
 def test_an_applied_evacuation_restarts_members_with_no_request_lost(haproxy, web_driver):
     group = make_group(driver=web_driver, live_migration=False)
     manager = group.scheduler.manager
@@ -95,7 +96,6 @@ def test_an_applied_evacuation_restarts_members_with_no_request_lost(haproxy, we
     assert_serving(haproxy, group)
 
 
-@pytest.mark.slow
 def test_the_load_does_notice_a_member_that_is_not_drained(haproxy, balanced):
     group = balanced(2)
     group.disable("load_balance")
@@ -106,7 +106,6 @@ def test_the_load_does_notice_a_member_that_is_not_drained(haproxy, balanced):
     assert_serving(haproxy, group)
 
 
-@pytest.mark.slow
 def test_a_replacement_that_never_serves_is_discarded(haproxy, web_driver, balanced):
     group = balanced(1, lb_status_timeout=1.5)
     web_driver.boot = 3600
@@ -158,7 +157,6 @@ def test_a_drain_that_times_out_may_close_connections(haproxy, balanced):
     assert_serving(haproxy, group)
 
 
-@pytest.mark.slow
 def test_a_later_refusal_or_a_failed_move_puts_the_member_back(haproxy, balanced, monkeypatch):
     group = balanced(2)
     group.attach(spy([], priority=900, refuse="scale_in"))
@@ -172,7 +170,6 @@ def test_a_later_refusal_or_a_failed_move_puts_the_member_back(haproxy, balanced
     assert_serving(haproxy, group)
 
 
-@pytest.mark.slow
 def test_a_slow_restart_is_reported_and_joins_by_itself(haproxy, web_driver, balanced):
     group = balanced(2, lb_status_timeout=1.5)
     web_driver.boot = 3600
@@ -204,7 +201,6 @@ def test_members_come_back_after_a_reload(haproxy, balanced, then):
 
 
 @pytest.mark.parametrize("first", ["reconcile", "scale_out"])
-@pytest.mark.slow
 def test_a_member_that_was_moving_during_a_reload_comes_back_later(haproxy, balanced, first):
     group = balanced(2)
     group.scheduler.move("web-1")
@@ -269,7 +265,6 @@ def test_faults_5_6_and_13_the_pool_loses_exactly_those_that_go(haproxy, balance
 
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "cluster.json", "sqlite"])
-@pytest.mark.slow
 def test_a_saved_group_goes_on_balancing(haproxy, web_driver, balanced, tmp_path, name):
     saved = balanced(2, vip={"address": "192.0.2.80"}).scheduler.manager.snapshot()
     place = f"sqlite:///{tmp_path}/state.db" if name == "sqlite" else tmp_path / name
@@ -348,7 +343,6 @@ def test_fault_1_a_failed_attach_leaves_no_server(haproxy, web_driver):
     assert (haproxy.states(), group.scheduler.manager.snapshot()) == ({}, before)
 
 
-@pytest.mark.slow
 def test_nothing_changes_while_haproxy_is_away(haproxy, web_driver):
     group = make_group(1, driver=web_driver)
     group.attach(policy(haproxy, health_monitor=UNCHECKED, lb_status_timeout=0.5))
