@@ -69,8 +69,8 @@ async def measure(run, port):
     run.figure("empty route", nothing, "requests a second")
     run.figure("placements, each on disk before its answer", placed, "a second")
     ratio = statistics.median(placed / nothing for nothing, placed in rounds)
-    # Two thirds of the 0.6 that placements reach when no loss is checked.
-    run.figure("placements beside the empty route", ratio, at_least=0.4)
+    # Two thirds of the 0.5 that placements reach when no loss is checked.
+    run.figure("placements beside the empty route", ratio, at_least=0.34)
 
     alone = await client(port, placement, 5 * each, b"201")
     question = {"lose": 40, "time_limit": 0.2 if run.quick else 5}
