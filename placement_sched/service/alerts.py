@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from placement_sched.acting.alerts import HALTED, Alerts, Topic, halted
 from placement_sched.acting.controller.controller import Controller, Round
 from placement_sched.acting.controller.history import History
-from placement_sched.acting.controller.opts import CONTROL
 from placement_sched.acting.lock import ActingLock
 from placement_sched.acting.opts import SERVICE
 from placement_sched.audit import Finding
@@ -71,13 +70,13 @@ class ServiceAlerts(Alerts):
 
     def _of_silence(self, ended: Round | None) -> None:
         watch, now = self._watch, time.monotonic()
-        interval = option(self._conf, "interval", SERVICE)
+        interval, oldest = option(self._conf, "interval", SERVICE), watch.oldest_usable()
         unread, age = now - watch.read_at, now - watch.data_elapsed()
-        if watch.is_failing or unread > option(self._conf, "max_age", CONTROL) + interval:
+        if watch.is_failing or unread > oldest:
             if unread > 2 * interval:
                 cause = f": {ended.reason}" if ended else ""
                 self.report(_SILENT, {"silent": f"it could not be read for {unread:,.0f} s{cause}"})
-        elif age > option(self._conf, "max_age", CONTROL) + interval:
+        elif age > oldest:
             self.report(_SILENT, {"silent": f"it was last written {age:,.0f} s ago"})
         else:
             self.report(_SILENT, {})

@@ -118,7 +118,7 @@ class PlacementService:
     def objection(self) -> str | None:
         """Return why no placement can be trusted now, if that is so."""
         age = time.monotonic() - self._watch.read_at
-        if age > self._patience():
+        if age > self._watch.oldest_usable():
             return f"the cluster could not be read for {age:,.0f} s"
         return None if has_quorum(self.manager.session.state) else NO_QUORUM
 
@@ -178,10 +178,8 @@ class PlacementService:
 
     def stale_after(self) -> timedelta:
         """Return the age at which the data is stale. A store that nothing observes may be quiet."""
-        return STALE_AFTER if self._watch.seen is None else timedelta(seconds=self._patience())
-
-    def _patience(self) -> float:
-        return float(option(self.conf, "max_age", CONTROL) + option(self.conf, "interval", SERVICE))
+        watch = self._watch
+        return STALE_AFTER if watch.seen is None else timedelta(seconds=watch.oldest_usable())
 
     def caveats(self) -> list[str]:
         """Return the reader's warnings and the site file's. A file's end when it is rewritten."""

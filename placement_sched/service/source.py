@@ -19,6 +19,7 @@ from placement_sched.conf import option
 from placement_sched.drivers import calls
 from placement_sched.drivers.routing import is_store, read_source, scheme_of
 from placement_sched.model import Cluster, Resource
+from placement_sched.service.opts import SERVICE
 
 
 class _FileOrUrl:
@@ -117,6 +118,11 @@ class ServiceWatch(Watch):
         if age > option(self.manager.conf, "max_age", CONTROL):
             doubts.append(f"{self._cluster} was last written longer than max_age ago")
         return doubts
+
+    def oldest_usable(self) -> float:
+        """Return the age, in seconds, past which the data is too old to go by."""
+        conf = self.manager.conf
+        return float(option(conf, "max_age", CONTROL) + option(conf, "interval", SERVICE))
 
     def is_live(self) -> bool:
         return self.seen is not None and self._source.written is None
